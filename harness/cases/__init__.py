@@ -1,0 +1,1 @@
+"""Folders to cases: discovery, one reader a layout, tensor files. Knows no engine."""

@@ -1,0 +1,116 @@
+"""What a case folder says, whatever its layout."""
+
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
+from pathlib import Path
+
+from harness.errors import BadInput
+from harness.formats import ModelFiles
+from harness.results import Stage
+from harness.tolerance import Tolerance
+
+DEFAULT_TOLERANCE = Tolerance(0.05, source="the layout")
+
+
+class Layout(Enum):
+    """How files are matched with tensors."""
+
+    NAMED = auto()  # <name>.txt
+    PLAIN = auto()  # input_0.txt and output.txt
+    ONNX = auto()  # input_N.pb and output_N.pb
+
+
+@dataclass(frozen=True)
+class Origin:
+    file: Path | None = None
+    line: int | None = None
+
+    def fault(self, cause: str) -> BadInput:
+        return BadInput(cause, self.file, self.line)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    origin: Origin = Origin()
+    dims: tuple[int, ...] | None = None
+    dtype: str | None = None
+    file: str | None = None  # from the data set's folder
+    fallback_file: str | None = None
+    fill: float | None = None
+    tolerance: Tolerance | None = None
+
+    def overridden_by(self, other: "TensorSpec") -> "TensorSpec":
+        given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name) is not None}
+        return replace(self, **given)
+
+
+Specs = dict[str, TensorSpec]
+
+
+def merged(base: Specs, overrides: Specs) -> Specs:
+    return base | {name: base.get(name, spec).overridden_by(spec) for name, spec in overrides.items()}
+
+
+@dataclass
+class DataSet:
+    folder: Path
+    name: str | None = None
+    layout: Layout = Layout.NAMED
+    inputs: Specs = field(default_factory=dict)
+    outputs: Specs = field(default_factory=dict)  # none listed: all of the model's
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    stage: Stage
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    tolerance: Tolerance | None = None
+    skip: str | None = None
+    known_failure: KnownFailure | None = None
+
+
+@dataclass(frozen=True)
+class Stream:
+    steps: int
+    state: dict[str, str]  # output: the input that it feeds at the next step
+    origin: Origin = Origin()
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Where expected tensors come from when they are computed at each run."""
+
+    model: ModelFiles | None = None
+    target: str | None = None
+
+
+@dataclass
+class Case:
+    id: str
+    folder: Path
+    model: ModelFiles | None = None
+    data_sets: list[DataSet] = field(default_factory=list)
+    tolerance: Tolerance | None = None
+    layout_tolerance: Tolerance = DEFAULT_TOLERANCE
+    targets: dict[str, TargetSettings] = field(default_factory=dict)
+    stream: Stream | None = None
+    reference: Reference | None = None
+    control_flow: bool = False
+    warnings: list[str] = field(default_factory=list)
+    problem: str | None = None  # why the case is blocked on every target
+
+    @property
+    def files(self) -> ModelFiles:
+        assert self.model, "only a blocked case has no model"
+        return self.model
+
+    def settings_for(self, target: str) -> TargetSettings:
+        return self.targets.get(target, TargetSettings())
+
+    def shorten(self, message: str) -> str:
+        """Paths in a message count from the case's folder, so that they read the same on every machine."""
+        return message.replace(f"{self.folder}/", "").replace(f"{self.folder}: ", "")

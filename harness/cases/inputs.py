@@ -1,0 +1,165 @@
+"""Reads a data set's inputs into arrays of the configured dims."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from harness.cases.binding import Binding, Bound
+from harness.cases.case import Stream
+from harness.cases.dims import checked_dims, format_dims
+from harness.cases.tensor_files import dtype_named, read_tensor
+from harness.errors import BadInput
+from harness.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
+
+
+@dataclass
+class Feed:
+    """A case that is no stream is one step without state."""
+
+    steps: int = 1
+    stepped: Tensors = field(default_factory=dict)  # the first axis counts steps
+    initial: Tensors = field(default_factory=dict)
+    state: dict[str, str] = field(default_factory=dict)
+    order: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def inputs_at(self, step: int, previous_outputs: Tensors) -> Tensors:
+        inputs = self.initial | {name: array[step, ...] for name, array in self.stepped.items()}
+        if step:
+            inputs |= {fed: previous_outputs[output] for output, fed in self.state.items()}
+        return {name: inputs[name] for name in self.order}
+
+
+def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad: bool) -> Feed:
+    feed = Feed(stream.steps, state=stream.state) if stream else Feed()
+    feed.order = list(binding.inputs)
+    for name, bound in binding.inputs.items():
+        reader = _Reader(name, bound, signature, feed, pad)
+        is_state = name in feed.state.values()
+        if bound.spec.fill is not None and not bound.spec.file:
+            feed.initial[name] = reader.filled(bound.spec.fill)
+        elif is_state and not bound.exists and not bound.spec.file:
+            feed.initial[name] = reader.filled(0)
+        elif stream and not is_state:
+            feed.stepped[name] = reader.read(steps=(stream.steps,))
+        else:
+            feed.initial[name] = reader.read()
+    return feed
+
+
+def padded(values: Array, size: int, path: Path, warnings: list[str]) -> Array:
+    """What MNN's script does without a word."""
+    action = "padded with zeros" if values.size < size else "cut"
+    warnings.append(f"{path}: {values.size:,} values {action} to {size:,} (--pad-tensors)")
+    filler = np.full(max(size - values.size, 0), "" if is_text(values.dtype) else 0, values.dtype)
+    return np.concatenate([values[:size], filler])
+
+
+def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> Array:
+    """A file's int64 or bool values as the int32 that some formats make of them, where nothing is lost."""
+    if not signature.binding_dtypes and dtype == np.int32 and values.dtype in (np.int64, np.bool_):
+        narrowed = values.astype(np.int32)
+        return narrowed if (narrowed == values).all() else values
+    return values
+
+
+class _Reader:
+    def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool) -> None:
+        self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
+        self._info: TensorInfo = signature.inputs.get(name) or signature.weights[name]
+        self._dtype = self._choose_dtype()
+        if bound.spec.dims is not None and not self._fits_rank(bound.spec.dims):
+            raise bound.spec.origin.fault(self._rank_fault(bound.spec.dims))
+
+    def filled(self, value: float) -> Array:
+        dims = self._dims()
+        if dims is None:
+            raise self._needs_dims()
+        return np.full(dims, value, self._dtype or np.float32)
+
+    def read(self, steps: tuple[int, ...] = ()) -> Array:
+        path = self._bound.require(f"input {self._name!r}")
+        stored = read_tensor(path, self._dtype)
+        if stored.has_form:
+            return self._checked(in_model_dtype(stored.values, self._dtype, self._signature), steps, path)
+        values, dims = stored.values, self._dims()
+        if dims is None:
+            dims = self._dims_from_count(values.size // math.prod(steps))
+        size = math.prod(steps + dims)
+        if values.size != size and self._pad:
+            values = padded(values, math.prod(self._within_limits(steps + dims)), path, self._feed.warnings)
+        if values.size != size:
+            each = f" at each of {steps[0]} steps" if steps else ""
+            hint = "; a comma separates values, so write decimals with a point" if values.size == 2 * size else ""
+            raise BadInput(
+                f"holds {values.size:,} values, but input {self._name!r} with dims {format_dims(dims)}{each} "
+                f"needs {size:,}{hint}",
+                path,
+            )
+        return values.reshape(steps + dims)
+
+    def _checked(self, values: Array, steps: tuple[int, ...], path: Path) -> Array:
+        if self._dtype is not None and values.dtype != self._dtype:
+            raise BadInput(f"holds {describe(values)}, but input {self._name!r} is {self._dtype.name}", path)
+        dims = values.shape[len(steps) :]
+        if values.shape[: len(steps)] != steps:
+            raise BadInput(f"holds {describe(values)}, but its first axis should count the {steps[0]} steps", path)
+        if self._bound.spec.dims not in (None, dims):
+            configured = format_dims(self._bound.spec.dims or ())
+            raise BadInput(f"holds {describe(values)}, but the config gives dims {configured}", path)
+        if not self._fits_rank(dims):
+            raise BadInput(self._rank_fault(dims), path)
+        return values
+
+    def _choose_dtype(self) -> DType | None:
+        spec, declared = self._bound.spec, self._info.dtype
+        if spec.dtype is None:
+            return declared
+        try:
+            dtype = dtype_named(spec.dtype)
+        except ValueError as error:
+            raise spec.origin.fault(str(error)) from None
+        if declared is not None and dtype != declared and self._signature.binding_dtypes:
+            raise spec.origin.fault(f"input {self._name!r} is {declared.name} in the model, not {spec.dtype}")
+        return dtype
+
+    def _dims(self) -> tuple[int, ...] | None:
+        given = self._bound.spec.dims
+        if given == (1,) and self._info.dims == ():  # config.txt as MNN knows it cannot spell a scalar
+            return ()
+        dims = self._info.static_dims if given is None else given
+        return dims and self._within_limits(dims)
+
+    def _within_limits(self, dims: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return checked_dims(dims)
+        except ValueError as error:
+            raise self._bound.spec.origin.fault(f"input {self._name!r}: {error}") from None
+
+    def _dims_from_count(self, count: int) -> tuple[int, ...]:
+        """With one dim open, the count of values leaves no choice."""
+        declared = self._info.dims or ()
+        known = math.prod(dim for dim in declared if isinstance(dim, int))
+        if sum(isinstance(dim, str) for dim in declared) != 1 or not known or not count or count % known:
+            raise self._needs_dims()
+        dims = tuple(dim if isinstance(dim, int) else count // known for dim in declared)
+        self._feed.notes.append(f"input {self._name} has dims {format_dims(dims)}, by the count of its values")
+        return dims
+
+    def _needs_dims(self) -> BadInput:
+        declared = "no dims" if self._info.dims is None else f"dims {format_dims(self._info.dims)}"
+        return self._bound.spec.origin.fault(f"input {self._name!r} has {declared} in the model; give dims in a config")
+
+    def _fits_rank(self, dims: tuple[int, ...]) -> bool:
+        declared = self._info.dims
+        return declared is None or len(dims) == len(declared) or (dims, declared) == ((1,), ())
+
+    def _rank_fault(self, dims: tuple[int, ...]) -> str:
+        declared = self._info.dims or ()
+        return (
+            f"input {self._name!r} has {len(declared)} dims in the model ({format_dims(declared)}), "
+            f"not {len(dims)} ({format_dims(dims)})"
+        )

@@ -1,0 +1,82 @@
+"""The commands that show what there is: `list`, `targets` and `cache`."""
+
+import argparse
+
+from harness.cache import Cache, default_folder
+from harness.cases.case import Case
+from harness.cases.dims import format_dims
+from harness.cases.discovery import discover
+from harness.cases.selection import matching
+from harness.cli import arguments as shared
+from harness.cli import terminal
+from harness.execution.pool import Pool
+from harness.execution.tasks import Task
+from harness.reports.console import table
+from harness.reports.text import counted, one_line
+from harness.results import Exit
+
+
+def define_list(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=list_cases)
+    shared.add_roots(parser)
+
+
+def list_cases(arguments: argparse.Namespace) -> int:
+    cases = matching([case for found in discover(arguments.roots).values() for case in found], arguments.patterns)
+    if not cases:
+        terminal.complain("no case found")
+        return Exit.NOTHING_RAN
+    rows = [[one_line(text) for text in (c.id, c.model.path.name if c.model else "", _outline(c))] for c in cases]
+    terminal.show(f"{table(rows, ['case', 'model', 'tensors'])}\n\n{counted(len(cases), 'case')}")
+    return Exit.OK
+
+
+def _outline(case: Case) -> str:
+    if case.problem:
+        return f"blocked: {case.problem}"
+    first = case.data_sets[0]
+    inputs = (name if spec.dims is None else f"{name} {format_dims(spec.dims)}" for name, spec in first.inputs.items())
+    parts = [f"{', '.join(inputs) or 'as in the model'} -> {', '.join(first.outputs) or 'as in the model'}"]
+    if not first.inputs and not first.outputs:
+        parts = ["as in the model"]
+    parts += [counted(len(case.data_sets), "data set")] * (len(case.data_sets) > 1)
+    parts += [counted(case.stream.steps, "step")] if case.stream else []
+    return "; ".join(parts)
+
+
+def define_targets(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=show_targets)
+    shared.add_config(parser)
+
+
+def show_targets(arguments: argparse.Namespace) -> int:
+    targets = shared.options_from(arguments).known_targets.values()
+    tasks = [Task("harness.execution.availability:probe", target, 60, target.engine) for target in targets]
+    with Pool() as pool:
+        answers = {done.task.argument.name: done.value or (False, done.death) for done in pool.run(tasks)}
+    rows = []
+    for target in targets:
+        available, detail = answers[target.name]
+        state = "no" if not available else "builds only" if target.build_only else "yes"
+        rows.append([one_line(target.name), state, one_line(detail)])
+    terminal.show(table(rows, ["target", "available", "engine, or why not"]))
+    return Exit.OK
+
+
+def define_cache(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=show_cache)
+    parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show", help="default: show")
+    parser.add_argument("--clear", action="store_true", help="the same as the action `clear`")
+    shared.add_cache_dir(parser)
+    shared.add_config(parser)
+
+
+def show_cache(arguments: argparse.Namespace) -> int:
+    cache = Cache(shared.options_from(arguments).cache_dir or default_folder())
+    entries = cache.entries()
+    content = f"{counted(len(entries), 'compiled model')}, {sum(entry.size for entry in entries) / 1e6:,.1f} MB"
+    if arguments.clear or arguments.action == "clear":
+        cache.clear()
+        content = f"removed {content}"
+    terminal.show(one_line(f"{cache.folder}: {content}"))
+    return Exit.OK

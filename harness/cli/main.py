@@ -1,0 +1,37 @@
+"""The `model-harness` command."""
+
+import argparse
+import sys
+
+from harness.cli import inspection, run, terminal
+from harness.errors import HarnessError
+from harness.results import Exit
+from harness.version import VERSION
+
+_VERBS = {
+    "run": (run.define, "run the cases under the roots and report"),
+    "list": (inspection.define_list, "show the cases without running them"),
+    "targets": (inspection.define_targets, "show which targets work on this machine, and why not"),
+    "cache": (inspection.define_cache, "show or clear the compile cache"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="model-harness", description="Regression tests for neural-network models.")
+    parser.add_argument("--version", action="version", version=f"model-harness {VERSION}")
+    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (define, summary) in _VERBS.items():
+        define(
+            verbs.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
+        )
+    terminal.set_up()
+    # Only a verb's own parser can take options between its positional arguments.
+    verb = verbs.choices.get(sys.argv[1]) if len(sys.argv) > 1 else None
+    arguments = verb.parse_intermixed_args(sys.argv[2:]) if verb else parser.parse_args()
+    try:
+        return int(arguments.command(arguments))
+    except (HarnessError, OSError) as error:
+        terminal.complain(f"error: {error}")
+        return Exit.USAGE
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED

@@ -1,0 +1,109 @@
+"""The main job: `python run_tests.py` and `model-harness run`."""
+
+import argparse
+import contextlib
+import shlex
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.cli import arguments as shared
+from harness.cli import terminal
+from harness.configuration import override, suite_options
+from harness.errors import HarnessError, UsageError
+from harness.options import Options, check_suite_label
+from harness.publishing import check_destinations, publish
+from harness.reports.progress import Progress
+from harness.results import Exit, Fault, Report
+from harness.runner import Run, new_report
+
+DESCRIPTION = "Run every model folder under the roots, compare its outputs, and print the summary lines."
+EPILOG = "Exit status: 0 all well, 1 something failed or was blocked, 2 wrong call, 3 nothing ran, 130 interrupted."
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.description, parser.epilog = DESCRIPTION, EPILOG
+    parser.usage = "%(prog)s ROOT... [options]"
+    parser.set_defaults(command=command, program="model-harness run")
+    what = parser.add_argument_group("what to run")
+    shared.add_roots(what)
+    what.add_argument(
+        "--target",
+        dest="targets",
+        action="append",
+        metavar="NAME",
+        help="repeatable (default: llvm; mnn for MNN models)",
+    )
+    shared.add_config(what)
+    shared.add_allow_code(what)
+
+    verdicts = parser.add_argument_group("verdicts")
+    shared.add_tolerance(verdicts)
+    verdicts.add_argument("--repeat", type=int, metavar="N", help="run each compiled model N times; all must pass")
+    verdicts.add_argument("--reference", metavar="TARGET", help="take expected tensors from this target, not files")
+    shared.add_flag(verdicts, "--pad-tensors", help="pad or cut tensor files of the wrong size, with a warning")
+
+    reports = parser.add_argument_group("reports")
+    shared.add_reports(reports)
+    reports.add_argument("--suite-id", metavar="ID", help="for the summary lines (default: MODEL)")
+    reports.add_argument("--suite-name", metavar="TEXT", help="for the summary lines (default: model test)")
+
+    resources = parser.add_argument_group("resources")
+    shared.add_limits(resources)
+    shared.add_cache(resources)
+
+
+def run_tests() -> int:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    define(parser)
+    parser.set_defaults(program=f"python {shlex.quote(sys.argv[0])}")
+    terminal.set_up()
+    return command(parser.parse_intermixed_args())
+
+
+def command(arguments: argparse.Namespace) -> int:
+    def execute(options: Options) -> Report:
+        return Run(arguments.roots, options, Progress(terminal.finish_undisturbed), arguments.program).execute()
+
+    return with_summary_lines(arguments, arguments.roots, execute)
+
+
+def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: Callable[[Options], Report]) -> int:
+    """Dashboards read the summary lines and not the exit status, so they are printed whatever goes wrong."""
+    given = shared.given_options(arguments)
+    options = Options()
+    try:
+        with contextlib.suppress(UsageError):  # so that a bad suite file is reported where the flags ask
+            override(options, **given)
+        options = suite_options(getattr(arguments, "config", None))
+        report = make(override(options, **given))
+    except (Exception, KeyboardInterrupt) as error:
+        terminal.finish_undisturbed()
+        report = _report_of_fault(error, roots, options)
+    terminal.show_report(report, options.verbose)
+    return report.exit_status
+
+
+def _report_of_fault(error: BaseException, roots: list[Path], options: Options) -> Report:
+    try:
+        check_suite_label(options.suite_id, options.suite_name)
+    except UsageError:
+        options.suite_id, options.suite_name = Options.suite_id, Options.suite_name
+    if isinstance(error, HarnessError):
+        fault = Fault(str(error), Exit.USAGE)
+        terminal.complain(f"error: {error}")
+    elif isinstance(error, KeyboardInterrupt):
+        fault = Fault("interrupted", Exit.INTERRUPTED)
+    else:
+        fault = Fault(f"model-harness itself failed: {error!r}")
+        for line in "".join(traceback.format_exception(error)).splitlines():
+            terminal.complain(line)
+    report = new_report(roots, options)
+    report.faults.append(fault)
+    # Last night's green report must not outlive tonight's fault.
+    options.history = None
+    with contextlib.suppress(UsageError):
+        check_destinations(options)
+        publish(report, options)
+    return report

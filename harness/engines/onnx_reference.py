@@ -1,0 +1,30 @@
+"""ONNX's reference evaluator: slow, but it knows every standard operator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from harness.engines.protocol import Context, Program, graph_for
+from harness.models.model import Model
+from harness.results import Stage
+from harness.signature import Array, Tensors
+from harness.targets import Target
+
+
+class OnnxReferenceEngine:
+    def __init__(self, target: Target) -> None:
+        self.version = f"onnx {onnx.__version__}"
+
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        context.enter(Stage.IMPORT)
+        graph = graph_for(model, inputs, outputs)
+        evaluator = ReferenceEvaluator(graph.whole())
+
+        def run(inputs: Tensors) -> list[Array]:
+            feeds = {name: array.copy() for name, array in inputs.items()}
+            arrays = map(np.asarray, evaluator.run(graph.output_names[: len(outputs)], feeds))
+            return [array.astype(object) if array.dtype.kind == "U" else array for array in arrays]
+
+        return Program(run)

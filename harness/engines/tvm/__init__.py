@@ -1,0 +1,1 @@
+"""Apache TVM: import, compile, load and run."""

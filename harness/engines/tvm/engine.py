@@ -1,0 +1,148 @@
+"""TVM as an engine: from the cache or through the compiler, to a device."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+import tvm
+import tvm_ffi
+import xxhash
+
+from harness.cache import Cache
+from harness.engines.protocol import Context, Program
+from harness.engines.tvm.compiler import Compiler
+from harness.engines.tvm.devices import local_device, resolve_target
+from harness.engines.tvm.fingerprint import fingerprint
+from harness.engines.tvm.frontends import Source, source_for
+from harness.engines.tvm.runtime import LocalModel, to_array
+from harness.errors import Unsupported
+from harness.models.model import Model
+from harness.results import Stage
+from harness.signature import Array, Tensors
+from harness.targets import Target
+
+# LLVM aborts the process if a write fails, so object files go only where there is room to spare.
+_ROOM_BYTES = 64 << 20
+
+
+class Loaded(Protocol):
+    def run(self, arguments: Sequence[Array], threads: int) -> Any: ...
+
+
+class TvmEngine:
+    def __init__(self, target: Target) -> None:
+        self.version = f"tvm {tvm.__version__}"
+        self._settings, self._target = target, resolve_target(target)
+        self._compiler = Compiler(target, self._target)
+        if target.rpc and not target.build_only:
+            from harness.engines.tvm.remote import RemoteDevice
+
+            self._remote = RemoteDevice(target, self._target)
+        elif not target.build_only:
+            self._device = local_device(target, self._target)
+
+    @cached_property
+    def _fingerprint(self) -> bytes:
+        return fingerprint(self._settings, self._target)
+
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        context.enter(Stage.IMPORT)
+        source = source_for(model, inputs, outputs)
+        if self._settings.build_only:
+            self._build_only(source, context)
+            return Program(_never_run, source.fixed)
+        cache = context.cache
+        key = xxhash.xxh3_128_hexdigest(self._fingerprint + source.digest()) if cache else ""
+        hit = self._from_cache(cache, key, context) if cache else None
+        loaded = hit or self._compile(source, key, context)
+        return Program(partial(_run, loaded, source, outputs, context), source.fixed, cache and hit is not None)
+
+    def _from_cache(self, cache: Cache, key: str, context: Context) -> Loaded | None:
+        if not (folder := cache.find(key)):
+            return None
+        context.enter(Stage.COMPILE)
+        try:
+            return self._load(folder, context)
+        except (RuntimeError, OSError, ValueError):  # such as another run evicting it just now
+            cache.discard(key)
+            context.enter(Stage.IMPORT)
+            return None
+
+    def _compile(self, source: Source, key: str, context: Context) -> Loaded:
+        module = source.to_relax()
+        context.enter(Stage.COMPILE)
+        with _workspace(context, must_save=bool(self._settings.rpc)) as (folder, cache):
+            compiled = self._compiler.compile(module, folder, context.cores)
+            if folder:
+                try:
+                    self._compiler.save(compiled, folder)
+                    # What is cached has loaded once, so a file cut short by a full disk never gets in.
+                    loaded = self._load(folder, context)
+                except (RuntimeError, OSError, ValueError, Unsupported) as error:
+                    if self._settings.rpc:
+                        raise
+                    context.warn(f"the compiled model was not cached: {' '.join(str(error).split())[:200]}")
+                else:
+                    if cache:
+                        cache.publish(folder, key)
+                    return loaded
+        return LocalModel.from_memory(compiled, self._device)
+
+    def _load(self, folder: Path, context: Context) -> Loaded:
+        return (
+            self._remote.load(folder, context) if self._settings.rpc else LocalModel.from_folder(folder, self._device)
+        )
+
+    def _build_only(self, source: Source, context: Context) -> None:
+        """Never cached: with nothing to run, a hit would be a remembered verdict."""
+        module = source.to_relax()
+        context.enter(Stage.COMPILE)
+        with tempfile.TemporaryDirectory() as folder:
+            compiled = self._compiler.compile(module, Path(folder), context.cores)
+            if self._settings.cross_compiler or self._target.kind.name == "c":
+                self._compiler.save(compiled, Path(folder))
+
+
+@contextmanager
+def _workspace(context: Context, must_save: bool) -> Iterator[tuple[Path | None, Cache | None]]:
+    """A folder to build in, and the cache that it may join."""
+    cache, folder = context.cache, None
+    if cache:
+        try:
+            if shutil.disk_usage(cache.folder).free < _ROOM_BYTES:
+                raise OSError("its disk is full")
+            folder = cache.draft()
+        except OSError as error:
+            context.warn(f"the compiled model was not cached: {error}")
+            cache = None
+    if not folder and (must_save or (tvm.support.cc.get_cc() and _has_temporary_room())):
+        folder = Path(tempfile.mkdtemp())
+    try:
+        yield folder, cache
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_temporary_room() -> bool:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free >= _ROOM_BYTES
+    except OSError:
+        return False
+
+
+def _run(loaded: Loaded, source: Source, outputs: Sequence[str], context: Context, inputs: Tensors) -> list[Array]:
+    result = loaded.run([inputs[name] for name in source.arguments], context.cores())
+    several = isinstance(result, tvm_ffi.Array | tuple | list) and not isinstance(result, tvm_ffi.Shape)
+    values = list(result) if several else [result]
+    if len(values) != source.result_count:
+        raise Unsupported(f"TVM gave {len(values)} tensors where {source.result_count} were due")
+    return [to_array(name, values[position]) for name, position in zip(outputs, source.results, strict=True)]
+
+
+def _never_run(inputs: Tensors) -> NoReturn:
+    raise Unsupported("this target only builds")

@@ -1,0 +1,64 @@
+"""Everything outside the model that decides what the compiler makes of it."""
+
+import contextlib
+import functools
+import mmap
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import tvm
+import tvm_ffi
+import xxhash
+
+from harness import models
+from harness.machine import cpu_features
+from harness.targets import Target
+
+_MAPPED_FROM_BYTES = 1 << 20
+
+
+def fingerprint(target: Target, resolved: tvm.target.Target) -> bytes:
+    settings = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
+    if resolved.kind.name != "llvm":  # another compiler makes the machine code
+        settings += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *target.cross_compiler[:1])]
+    return repr([settings, cpu_features(), np.__version__, onnx.__version__, _code_digest()]).encode()
+
+
+@functools.cache
+def _code_digest() -> str:
+    """By content: an edited checkout keeps its version string, and a reinstall of the same build changes its dates."""
+    packages = [Path(str(package.__file__)).parent for package in (tvm, tvm_ffi, models)] + [Path(__file__).parent]
+    files = [path for package in packages for path in _sources(package)] + _native_libraries()
+    digest = xxhash.xxh3_128()
+    for path in files:
+        with path.open("rb") as file:
+            large = os.fstat(file.fileno()).st_size > _MAPPED_FROM_BYTES
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
+            digest.update(os.fsencode(path.name) + xxhash.xxh3_128_digest(content))
+    return digest.hexdigest()
+
+
+def _sources(package: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+
+
+def _native_libraries() -> list[Path]:
+    """The ones in use, which a checkout keeps outside the Python package."""
+    paths = {library._name for library in tvm.base._LOADED_LIBS.values()} | {tvm_ffi.core.__file__}
+    with contextlib.suppress(OSError):
+        mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
+        paths |= {path for path in set(mapped) if Path(path).name.startswith(("libtvm", "libLLVM"))}
+    return sorted({Path(path).resolve() for path in paths if Path(path).exists()}, key=lambda path: path.name)
+
+
+def _version_of(tool: str | None) -> bytes | None:
+    try:
+        return subprocess.run([tool or "cc", "--version"], capture_output=True).stdout
+    except OSError:
+        return None

@@ -1,0 +1,76 @@
+"""Models to Relax modules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import tvm
+from tvm import relax
+
+from harness.engines.protocol import graph_for
+from harness.errors import Unsupported
+from harness.formats import Format
+from harness.models.model import Model
+from harness.models.specialise import inlined, shape_inputs, specialised
+from harness.signature import Tensors
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model to import. All but `to_relax` is cheap, since a cache hit needs nothing more."""
+
+    to_relax: Callable[[], tvm.IRModule]
+    digest: Callable[[], bytes]
+    arguments: Sequence[str]  # TVM renames inputs, so they go by position
+    results: Sequence[int]  # the position of each output asked for
+    result_count: int
+    fixed: Sequence[str] = ()
+
+
+def source_for(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
+    reader = {Format.TFLITE: _from_tflite, Format.KERNEL: _from_kernel}.get(model.files.format, _from_graph)
+    return reader(model, inputs, outputs)
+
+
+def _from_graph(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
+    graph = inlined(graph_for(model, inputs, outputs))
+    fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)}
+    arguments = [name for name in graph.input_names if name not in fixed]
+
+    def to_relax() -> tvm.IRModule:
+        from tvm.relax.frontend.onnx import from_onnx
+
+        if strings := [name for name in arguments if inputs[name].dtype == object]:
+            raise Unsupported(f"TVM has no string tensors, and input {strings[0]!r} is one")
+        shapes = {name: list(inputs[name].shape) for name in arguments}
+        return relax.transform.DecomposeOpsForInference()(from_onnx(specialised(graph, fixed).whole(), shapes))
+
+    def digest() -> bytes:
+        return graph.digest() + repr({name: array.tobytes() for name, array in fixed.items()}).encode()
+
+    return Source(to_relax, digest, arguments, range(len(outputs)), len(graph.output_names), list(fixed))
+
+
+def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
+    from tvm.relax.frontend.tflite import from_tflite
+
+    from harness.models.tflite_model import TfliteModel, parse_tflite
+
+    assert isinstance(model, TfliteModel)
+    data, names = model.rewritten(inputs, outputs)
+
+    def to_relax() -> tvm.IRModule:
+        return relax.transform.DecomposeOpsForInference()(from_tflite(parse_tflite(data)))
+
+    return Source(to_relax, lambda: data, list(model.signature.inputs), range(len(outputs)), len(names))
+
+
+def _from_kernel(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
+    from harness.engines.tvm.kernels import kernel_module
+
+    # Code can read anything, so the digest is of what it returns.
+    module = kernel_module(model, inputs)
+    names = list(model.signature.outputs)
+    results = [names.index(name) for name in outputs]
+    return Source(
+        lambda: module, lambda: tvm.ir.save_json(module).encode(), list(model.signature.inputs), results, len(names)
+    )

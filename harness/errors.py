@@ -1,0 +1,47 @@
+"""Errors whose text is meant for the user, and is shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class HarnessError(Exception):
+    pass
+
+
+class UsageError(HarnessError):
+    """A wrong call or suite file."""
+
+
+class BadInput(HarnessError):
+    """A file that is missing, unreadable or past a limit. It blocks its case."""
+
+    def __init__(self, cause: str, file: Path | None = None, line: int | None = None) -> None:
+        place = "" if file is None else f"{file}: " if line is None else f"{file}:{line}: "
+        super().__init__(place + cause)
+
+
+class Unavailable(HarnessError):
+    """A target that this machine lacks. The text says how to get it."""
+
+    @classmethod
+    def missing(cls, error: ImportError, extra: str | None = None) -> "Unavailable":
+        package = f"'.[{extra}]'" if extra else "."
+        return cls(f"{error}; to get it, run `pip install {package}` in the model-harness checkout")
+
+
+class Unsupported(HarnessError):
+    """A sound model that cannot be translated or run. It fails its case."""
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more if names else "none"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The closing words of a message about an unknown name."""
+    known = list(known)
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {listing(known, 24)}"

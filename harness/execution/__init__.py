@@ -1,0 +1,1 @@
+"""One job, and the isolated workers that run jobs."""

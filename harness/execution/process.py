@@ -1,0 +1,89 @@
+"""One worker process, as its parent sees it."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from multiprocessing.connection import Connection
+
+LOG_BYTES = 16_000
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; from harness.execution.worker import main; main(*map(int, sys.argv[1:3]))"
+)
+
+
+class WorkerProcess:
+    def __init__(self, cores: int, scratch: str) -> None:
+        ours, theirs = socket.socketpair()
+        environment = {
+            "TVM_THREAD_POOL_SPIN_COUNT": "3000",
+            **os.environ,
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+            "TMPDIR": scratch,
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            # The most that TVM may use. Each job narrows it to its own share.
+            "TVM_NUM_THREADS": str(cores),
+            "TVM_BIND_THREADS": "0",
+        }
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                # In a group of its own, Ctrl-C passes it by, and one signal ends it and its compilers.
+                start_new_session=True,
+            )
+        assert self._process.stdout
+        self.connection = Connection(ours.detach())
+        self.output = self._process.stdout
+        self.output_open = True
+        os.set_blocking(self.output.fileno(), False)
+        self._log = b""
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, message: object) -> None:
+        # If it has died, that shows when its connection is read.
+        with contextlib.suppress(OSError):
+            self.connection.send(message)
+
+    def drain_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            chunk = os.read(self.output.fileno(), 1 << 20)
+            self.output_open = bool(chunk)
+            self._log = (self._log + chunk)[-LOG_BYTES:]
+
+    def take_log(self) -> str:
+        if self.output_open:
+            self.drain_output()
+        log, self._log = self._log, b""
+        return log.decode(errors="replace").strip()
+
+    def cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.returncode
+        if code is None or code >= 0:
+            return f"the worker exited with status {code}"
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        detail = "killed, most likely for lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
+        return f"crashed with {name} ({detail})"
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self.connection.close()
+        self.output.close()
+        self.output_open = False

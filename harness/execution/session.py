@@ -1,0 +1,97 @@
+"""A model on an engine, inside a worker."""
+
+import ctypes
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from harness.cache import Cache
+from harness.cases.inputs import Feed
+from harness.engines.protocol import Program
+from harness.engines.registry import engine_for
+from harness.errors import HarnessError
+from harness.execution.link import Link
+from harness.models.model import Model
+from harness.results import Stage
+from harness.signature import Tensors
+from harness.targets import Target
+
+_MESSAGE_CHARACTERS = 600
+_PROGRAMS_KEPT = 8
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+
+
+class Session:
+    """Prepares the model once for each set of dims. It is also the context that engines are given."""
+
+    def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
+        self.cache = cache
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.cache_hit: bool | None = None
+        self._engine, self._model, self._link = engine_for(target), model, link
+        self._programs: list[tuple[object, Program]] = []
+
+    def enter(self, stage: Stage) -> None:
+        self._link.enter(stage)
+
+    def cores(self) -> int:
+        return self._link.cores()
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+    def prepare(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
+        for key, program in self._programs:
+            if key == _key(inputs, outputs, program):
+                return program
+        program = self._engine.prepare(self._model, inputs, outputs, self)
+        self._programs = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
+        self.notes += [f"input {name} was fixed to the case's value, as a constant" for name in program.fixed]
+        if program.cache_hit is not None:
+            self.cache_hit = program.cache_hit and self.cache_hit is not False
+        return program
+
+    def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
+        program = self.prepare(inputs, outputs)
+        self.enter(Stage.RUN)
+        with _scrambled_memory():
+            return dict(zip(outputs, program.run(inputs), strict=True))
+
+    def steps(self, feed: Feed, outputs: Sequence[str], where: str = "") -> Iterator[Tensors]:
+        """The outputs of each step. `where` opens any message about a step."""
+        results: Tensors = {}
+        for step in range(feed.steps):
+            self._link.progress.where = f"{where}step {step}: " if feed.stepped or feed.state else where
+            results = self.run(feed.inputs_at(step, results), list(dict.fromkeys([*outputs, *feed.state])))
+            yield results
+
+
+def error_message(error: BaseException) -> str:
+    """One line for the result. An engine's traceback goes to the log."""
+    if isinstance(error, HarnessError):
+        return str(error)
+    traceback.print_exception(error, limit=-6, file=sys.stderr)
+    text = " ".join(str(error).split())
+    text = text if len(text) <= _MESSAGE_CHARACTERS else f"{text[:_MESSAGE_CHARACTERS]}..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _key(inputs: Tensors, outputs: Sequence[str], program: Program) -> object:
+    forms = [(name, array.shape, array.dtype) for name, array in inputs.items()]
+    return forms, list(outputs), [inputs[name].tobytes() for name in program.fixed if name in inputs]
+
+
+@contextmanager
+def _scrambled_memory() -> Iterator[None]:
+    """Has glibc fill new memory with a pattern.
+
+    Otherwise an output that an engine never writes could hold the right answer, left by an earlier run.
+    """
+    _mallopt(_M_PERTURB, 0xA5)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)

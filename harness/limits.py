@@ -1,0 +1,10 @@
+"""Input past these limits is refused before anything is allocated for it."""
+
+CONFIG_BYTES = 1 << 20
+CONFIG_DEPTH = 32
+CONFIG_VALUES = 200_000  # after YAML aliases are expanded
+TENSOR_ELEMENTS = 1 << 31
+TENSOR_RANK = 32
+NUMBER_CHARACTERS = 1000
+STREAM_STEPS = 100_000
+FOLDER_DEPTH = 64

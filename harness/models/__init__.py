@@ -1,0 +1,1 @@
+"""Model files to graphs that an engine can take."""

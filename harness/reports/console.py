@@ -1,0 +1,117 @@
+"""The report for a terminal or a log."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from harness.errors import listing
+from harness.reports.text import counted, defused, one_line, visible
+from harness.results import ChangeKind, Changes, Report, Result, Status
+
+# Past this many cases, the table shows only those with a red result.
+LARGE_SUITE = 50
+LOG_LINES = 12
+CHANGES_PER_KIND = 15
+_COLOURS = {"passed": 32, "failed": 31, "blocked": 35, "skipped": 33}
+
+
+def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
+    """All but the summary lines."""
+    sections = [
+        changes_text(report.changes, verbose) if report.changes else "",
+        _matrix(report, verbose, colour),
+        *(_details(result, verbose, colour) for result in report.results if _is_detailed(result, verbose)),
+        "\n".join(_remarks(report, verbose)),
+        "\n".join([*(f"error: {one_line(fault.message)}" for fault in report.faults), totals(report)]),
+    ]
+    return defused("\n\n".join(filter(None, sections)))
+
+
+def table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
+    from tabulate import tabulate
+
+    return tabulate(rows, [one_line(header) for header in headers], disable_numparse=True)
+
+
+def totals(report: Report) -> str:
+    counts = Counter(result.status for result in report.results)
+    text = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no results"
+    hits = [result.cache_hit for result in report.results if result.cache_hit is not None]
+    return f"{text} in {report.seconds:.1f} s" + f"; {sum(hits):,} of {len(hits):,} from the compile cache" * bool(hits)
+
+
+def changes_text(changes: Changes, verbose: bool = False) -> str:
+    lines = [f"Changes since {one_line(changes.since)}:" + " none" * (not changes.items)]
+    lines += [f"  {one_line(version)}" for version in changes.versions]
+    for kind in ChangeKind:
+        items = [change for change in changes.items if change.kind is kind]
+        shown = items if verbose else items[:CHANGES_PER_KIND]
+        lines += [f"  {kind} ({len(items)})"] * bool(items)
+        lines += ["    " + one_line(f"{c.case} on {c.target}" + f": {c.detail}" * bool(c.detail)) for c in shown]
+        lines += [f"    and {len(items) - len(shown)} more"] * (len(items) > len(shown))
+    return "\n".join(lines)
+
+
+def _matrix(report: Report, verbose: bool, colour: bool) -> str:
+    by_case: defaultdict[str, dict[str, Result]] = defaultdict(dict)
+    for result in report.results:
+        by_case[result.case][result.target] = result
+    everything = verbose or len(by_case) <= LARGE_SUITE
+    targets = report.targets
+    rows = [
+        [one_line(case), *(_cell(results[target], colour) if target in results else "" for target in targets)]
+        for case, results in by_case.items()
+        if everything or any(result.status.is_red for result in results.values())
+    ]
+    hidden = len(by_case) - len(rows)
+    footer = f"({counted(hidden, 'case')} with nothing red not shown; -v shows all)" * bool(hidden)
+    return "\n".join(filter(None, [table(rows, ["case", *targets]) if rows else "", footer]))
+
+
+def _cell(result: Result, colour: bool) -> str:
+    if result.status is Status.PASSED:
+        detail = "" if result.relative_max_diff is None else f" {result.relative_max_diff:.2g}"
+    elif result.status in (Status.FAILED, Status.XFAILED):
+        detail = f" at {result.stage}"
+    else:
+        detail = " (built)" * result.built_only
+    return _painted(result.status, result.status, colour) + detail
+
+
+def _painted(text: str, status: Status, colour: bool) -> str:
+    return f"\x1b[{_COLOURS[status.counted_as]}m{text}\x1b[0m" if colour else text
+
+
+def _is_detailed(result: Result, verbose: bool) -> bool:
+    return result.status.is_red or (verbose and bool(result.log or result.status is Status.XFAILED))
+
+
+def _details(result: Result, verbose: bool, colour: bool) -> str:
+    if result.status is Status.BLOCKED and result.message.startswith("interrupted"):
+        return ""
+    stage = f", at {result.stage}" if result.stage else ""
+    title = one_line(f"{result.case} on {result.target}{stage}")
+    lines = [one_line(result.message)] * bool(result.message) + visible(result.explanation).splitlines()
+    log = visible(result.log).splitlines()
+    if not verbose:
+        log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[-LOG_LINES:]]
+    lines += [f"| {line}" for line in log]
+    commands = {"rerun": result.rerun, "explain": result.explain_command}
+    lines += [f"{label}: {one_line(command)}" for label, command in commands.items() if command]
+    return f"{_painted(result.status.upper(), result.status, colour)} {title}\n" + textwrap.indent(
+        "\n".join(lines), "  "
+    )
+
+
+def _remarks(report: Report, verbose: bool) -> Iterator[str]:
+    """Each distinct remark once, with the cases that it is about."""
+    cases: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    with_notes = verbose or len({result.case for result in report.results}) <= LARGE_SUITE
+    for result in report.results:
+        remarks = [f"warning: {warning}" for warning in result.warnings]
+        remarks += [f"note: {note}" for note in result.notes if with_notes]
+        remarks += [f"skipped on {result.target}: {result.message}"] * (result.status is Status.SKIPPED)
+        for remark in remarks:
+            cases[remark][result.case] = None
+    yield from (f"warning: {one_line(warning)}" for warning in report.warnings)
+    yield from (one_line(f"{remark} [{listing(names, 3)}]") for remark, names in cases.items())

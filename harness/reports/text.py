@@ -1,0 +1,25 @@
+"""Makes other people's text safe to print."""
+
+import re
+
+from harness.options import SUMMARY_MARKER
+
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def visible(text: str) -> str:
+    """Spells out the control characters, except for tabs and line feeds."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def defused(text: str) -> str:
+    """Breaks up what a dashboard would take for a summary line. A shell reads the two quotes as nothing."""
+    return SUMMARY_MARKER.sub("TEST_''", text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
