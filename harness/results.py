@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 
+UNFINISHED = "the run ended before this case did"
+
 
 class Status(StrEnum):
     PASSED = "passed"
@@ -171,7 +173,10 @@ class Report:
 
     @property
     def summary(self) -> dict[str, int]:
-        counts = {"blocked": int(bool(self.faults)), "failed": 0, "passed": 0, "skipped": 0}
+        # An interruption already counts through the cases that it left unfinished.
+        unfinished = any(result.message == UNFINISHED for result in self.results)
+        at_fault = any(fault.exit_status is not Exit.INTERRUPTED or not unfinished for fault in self.faults)
+        counts = {"blocked": int(at_fault), "failed": 0, "passed": 0, "skipped": 0}
         for result in self.results:
             counts[result.status.counted_as] += 1
         return counts

@@ -29,7 +29,7 @@ from harness.machine import describe_machine, git_commit
 from harness.options import Options
 from harness.publishing import check_destinations, publish
 from harness.reports.progress import Observer
-from harness.results import Exit, Fault, Report, Result, Stage, Status
+from harness.results import UNFINISHED, Exit, Fault, Report, Result, Stage, Status
 from harness.version import VERSION
 
 PathLike = str | os.PathLike[str]
@@ -177,11 +177,7 @@ class Run:
         options, report = self._options, self._report
         for item in self._planned:
             key = (item.case, item.target) if isinstance(item, Result) else (item.case.id, item.target.name)
-            unfinished = (
-                item
-                if isinstance(item, Result)
-                else Result(*key, Status.BLOCKED, None, "interrupted before it finished")
-            )
+            unfinished = item if isinstance(item, Result) else Result(*key, Status.BLOCKED, None, UNFINISHED)
             report.results.append(self._results.get(key, unfinished))
         if options.known_failures and options.update_known_failures:
             self._update_known_failures(options.known_failures)

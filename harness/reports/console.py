@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.errors import listing
 from harness.reports.text import counted, defused, one_line, visible
-from harness.results import ChangeKind, Changes, Report, Result, Status
+from harness.results import UNFINISHED, ChangeKind, Changes, Report, Result, Status
 
 # Past this many cases, the table shows only those with a red result.
 LARGE_SUITE = 50
@@ -20,7 +20,7 @@ def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
     sections = [
         changes_text(report.changes, verbose) if report.changes else "",
         _matrix(report, verbose, colour),
-        *(_details(result, verbose, colour) for result in report.results if _is_detailed(result, verbose)),
+        *(_details(results, verbose, colour) for results in _alike(report, verbose)),
         "\n".join(_remarks(report, verbose)),
         "\n".join([*(f"error: {one_line(fault.message)}" for fault in report.faults), totals(report)]),
     ]
@@ -82,15 +82,20 @@ def _painted(text: str, status: Status, colour: bool) -> str:
     return f"\x1b[{_COLOURS[status.counted_as]}m{text}\x1b[0m" if colour else text
 
 
-def _is_detailed(result: Result, verbose: bool) -> bool:
-    return result.status.is_red or (verbose and bool(result.log or result.status is Status.XFAILED))
+def _alike(report: Report, verbose: bool) -> list[list[Result]]:
+    """The results to show in full. A folder that is broken for every target is shown once."""
+    groups: defaultdict[object, list[Result]] = defaultdict(list)
+    for result in report.results:
+        wanted = result.status.is_red or (verbose and (result.log or result.status is Status.XFAILED))
+        if wanted and result.message != UNFINISHED:
+            groups[result.case, result.message, result.status is Status.BLOCKED or result.target].append(result)
+    return list(groups.values())
 
 
-def _details(result: Result, verbose: bool, colour: bool) -> str:
-    if result.status is Status.BLOCKED and result.message.startswith("interrupted"):
-        return ""
+def _details(results: list[Result], verbose: bool, colour: bool) -> str:
+    result = results[0]
     stage = f", at {result.stage}" if result.stage else ""
-    title = one_line(f"{result.case} on {result.target}{stage}")
+    title = one_line(f"{result.case} on {', '.join(each.target for each in results)}{stage}")
     lines = [one_line(result.message)] * bool(result.message) + visible(result.explanation).splitlines()
     log = visible(result.log).splitlines()
     if not verbose:

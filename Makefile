@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+EXTRAS := dev,mnn
+
+.PHONY: run test
+
+run: .venv/.base
+	$(BIN)/python run_tests.py resources
+
+test: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n 2
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.all: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$(EXTRAS)]'
+	touch $@ .venv/.base
