@@ -23,7 +23,7 @@ Location = tuple[str | int, ...]
 
 
 class Settings(pydantic.BaseModel):
-    """A mapping in which an unknown key is an error, and a key without a value counts as absent."""
+    """A mapping in which an unknown key is an error, and so is a single setting left without a value."""
 
     model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -32,10 +32,12 @@ class Settings(pydantic.BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return {} if given is None else given
-        known = [info.alias or name for name, info in cls.model_fields.items()]
-        for key in given:
-            if key not in known and cls.model_config["extra"] == "forbid":
+        known = {info.alias or name: info.default for name, info in cls.model_fields.items()}
+        for key in given if cls.model_config["extra"] == "forbid" else ():
+            if key not in known:
                 raise KeyFault(key, f"unknown key {key!r}; {suggestion(key, known)}")
+            if given[key] is None and known[key] not in ({}, [], ""):
+                raise KeyFault(key, f"{key} has no value; give one, or remove the key")
         return {key: value for key, value in given.items() if value is not None}
 
 
@@ -128,8 +130,8 @@ def read_yaml(path: Path, size_limit: int = limits.CONFIG_BYTES) -> Document:
         root = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        tabbed = line and "\t" in "".join(text.splitlines()[line - 1 : line])
-        hint = "; indent with spaces, not tabs" if tabbed else ""
+        near = "".join(text.splitlines()[max(line - 2, 0) : line]) if line else ""
+        hint = "; use plain spaces, not tabs or no-break spaces" if "\t" in near or "\xa0" in near else ""
         raise BadInput(f"not valid YAML: {error.problem}{hint}", path, line) from None
     except yaml.YAMLError as error:
         raise BadInput(f"not valid YAML: {str(error).splitlines()[0]}", path) from None

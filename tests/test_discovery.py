@@ -82,6 +82,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1]\n" + "".join(
         ("config.yaml", "tolerance: 0.1\ntolerance: 0.2", "config.yaml:2: 'tolerance' is given twice"),
         ("config.yaml", "# none\ntolerance: 1", "config.yaml:2: a relative tolerance of 1 would pass all zeros"),
         ("config.yaml", "tolerance: nan", "finite"),
+        ("config.yaml", "tolerance:", "config.yaml:1: tolerance has no value"),
         ("config.yaml", "tolerance: 0,1", "config.yaml:1: tolerance: should be a valid number"),
         ("config.yaml", "tolerance: 0.1\nrtol: 0.1", "not both"),
         ("config.yaml", "outputs: []", "config.yaml:1: outputs is empty"),

@@ -25,7 +25,7 @@ SHAPE_SLOTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("SequenceAt", "SequenceErase", "Tile", "TopK", "Trilu", "Unsqueeze", "Upsample"), (1,)),
     "ConstantOfShape": (0,),
     "MaxUnpool": (2,),
-    "NonMaxSuppression": (2, 3, 4),
+    "NonMaxSuppression": (2,),
     "OneHot": (1, 2),
     "Pad": (1, 2, 3),
     "Range": (0, 1, 2),

@@ -97,7 +97,8 @@ class Compiler:
 
     def _pass_context(self) -> tvm.transform.PassContext:
         level = {} if self._settings.opt_level is None else {"opt_level": self._settings.opt_level}
-        return tvm.transform.PassContext(**level)
+        # The kernels' checks of their arguments take LLVM as long as the kernels do. The VM still checks the inputs.
+        return tvm.transform.PassContext(config={"tirx.disable_assert": self._settings.pipeline == "fast"}, **level)
 
 
 def _call_each_other(kernels: dict[tvm.ir.GlobalVar, tvm.tirx.PrimFunc]) -> bool:
