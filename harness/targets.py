@@ -76,7 +76,8 @@ BUILT_IN = {
     target.name: target
     for target in (
         Target("llvm", "tvm"),
-        Target("llvm-fast", "tvm", target={"kind": "llvm", "mcpu": "native"}, pipeline="fast"),
+        # The schedules unroll and vectorise; LLVM's higher levels would only double the compile time.
+        Target("llvm-fast", "tvm", target={"kind": "llvm", "mcpu": "native", "opt-level": 1}, pipeline="fast"),
         Target("c", "tvm", target="c"),
         Target("cuda", "tvm", target="cuda"),
         Target("onnxruntime", "onnxruntime"),

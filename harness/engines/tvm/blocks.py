@@ -1,0 +1,60 @@
+"""What the schedule rules need to know of a block."""
+
+import math
+from dataclasses import dataclass
+
+import tvm
+from tvm import tirx
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    variable: tirx.Var
+    loop: LoopRV
+    extent: int
+
+    def indexes(self, index: tvm.ir.Expr) -> bool:
+        return any(self.variable.same_as(used) for used in tirx.analysis.undefined_vars(index))
+
+    def is_in(self, indices: list[tvm.ir.Expr]) -> bool:
+        return any(map(self.indexes, indices))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A single store, under one plain loop of static extent for each of its axes."""
+
+    handle: SBlockRV
+    node: tvm.s_tir.SBlock
+    spatial: list[Axis]
+    reduced: list[Axis]
+
+    @classmethod
+    def of(cls, schedule: Schedule, handle: SBlockRV) -> "Block | None":
+        node, loops = schedule.get(handle), schedule.get_loops(handle)
+        extents = [getattr(axis.dom.extent, "value", 0) for axis in node.iter_vars]
+        if not isinstance(node.body, tirx.BufferStore) or len(loops) != len(extents) or min(extents, default=1) < 1:
+            return None
+        axes: dict[int, list[Axis]] = {tirx.IterVar.DataPar: [], tirx.IterVar.CommReduce: []}
+        for axis, loop, extent in zip(node.iter_vars, loops, extents, strict=True):
+            if axis.iter_type not in axes:
+                return None
+            axes[axis.iter_type].append(Axis(axis.var, loop, extent))
+        return cls(handle, node, *axes.values())
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.extent for axis in self.spatial)
+
+    @property
+    def work(self) -> int:
+        return self.size * math.prod(axis.extent for axis in self.reduced)
+
+    @property
+    def dtype(self) -> str:
+        return str(self.node.body.buffer.dtype)
+
+    def read_indices(self, position: int) -> list[tvm.ir.Expr]:
+        return [bounds.min for bounds in self.node.reads[position].region]

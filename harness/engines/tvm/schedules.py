@@ -1,0 +1,180 @@
+"""Loop schedules for CPUs, by rule.
+
+No rule changes the order in which a sum is taken or which operations are done, so NaN and infinities come
+out as they do from the stock kernel.
+"""
+
+import math
+from dataclasses import dataclass
+
+import tvm
+from tvm.ir import prim
+from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir.schedule import LoopRV
+from tvm.target import codegen
+
+from harness.engines.tvm.blocks import Axis, Block
+
+# Starting threads costs more than this many operations do.
+PARALLEL_FROM_WORK = 200_000
+_FMA_LATENCY, _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 4, 2, 2
+_WIDEST_ROW = 16
+_DTYPES = ("float32", "float64", "int8", "uint8", "int16", "int32", "int64")
+
+
+@dataclass(frozen=True)
+class Registers:
+    count: int
+    bits: int
+
+    @classmethod
+    def of(cls, target: tvm.target.Target) -> "Registers":
+        features = set(codegen.llvm_get_cpu_features(target)) - {str(f)[1:] for f in target.attrs.get("mattr", ()) if f[0] == "-"}
+        if "avx512f" in features:
+            return cls(32, 512)
+        return cls(16, 256) if "avx" in features else cls(32 if "neon" in features else 16, 128)
+
+
+def scheduled(kernel: tvm.tirx.PrimFunc, registers: Registers) -> tvm.tirx.PrimFunc:
+    """A kernel that no rule fits is returned as it is."""
+    if kernel.attrs.get("hand_written") or not isinstance(kernel.body, tvm.s_tir.SBlockRealize):
+        return kernel
+    try:
+        schedule = Schedule(kernel, error_render_level="none", enable_check=False)
+        handles = schedule.get_child_blocks(schedule.get_sblock("root"))
+        blocks = [block for handle in handles if (block := Block.of(schedule, handle))]
+        if len(blocks) < len(handles) or any(block.dtype not in _DTYPES for block in blocks):
+            return kernel
+        for block in _inline_producers(schedule, blocks):
+            if not block.reduced:
+                _map(schedule, block)
+            elif not _contraction(schedule, block, registers):
+                _window(schedule, block)
+    except ScheduleError:
+        return kernel
+    return schedule.mod["main"]
+
+
+def _inline_producers(schedule: Schedule, blocks: list[Block]) -> list[Block]:
+    """Inlines plain copies, and each step of an elementwise chain. Returns the blocks that remain."""
+    kept = []
+    elementwise = not any(block.reduced for block in blocks)
+    outputs = [schedule.get(handle) for handle in schedule.get_output_blocks(schedule.get_sblock("root"))]
+    for block in blocks:
+        is_inner = not block.reduced and not any(block.node.same_as(output) for output in outputs)
+        is_step = elementwise and block.size == blocks[-1].size and len(schedule.get_consumers(block.handle)) == 1
+        if is_inner and (is_step or isinstance(block.node.body.value, tvm.ir.TensorLoad)):
+            schedule.compute_inline(block.handle)
+        else:
+            kept.append(block.handle)
+    return [block for handle in kept if (block := Block.of(schedule, handle))]
+
+
+def _map(schedule: Schedule, block: Block) -> None:
+    """Elementwise operators, padding and copies."""
+    if not block.spatial:
+        return
+    *outer, last = block.spatial
+    width = max(_divisors(last.extent, _WIDEST_ROW))
+    if width > 1:
+        schedule.vectorize(schedule.split(last.loop, [None, width])[1])
+    _parallelise(schedule, block, [axis.loop for axis in outer[:2]])
+
+
+def _contraction(schedule: Schedule, block: Block, registers: Registers) -> bool:
+    """Convolutions and matmuls: a tile of the output stays in registers for the whole sum.
+
+    The tile's vectors run along the axis of the weights, which are first packed to make that contiguous.
+    """
+    value = block.node.body.value
+    if len(block.node.reads) != 2 or not isinstance(value, prim.Add) or not isinstance(value.b, prim.Mul):
+        return False
+    data, weights = block.read_indices(0), block.read_indices(1)
+    columns = [a for a in block.spatial if a.is_in(weights) and _shared_run(a, data) > 1]
+    rows = [a for a in block.spatial if a.extent > 1 and not a.is_in(weights)]
+    if not columns:
+        return False
+    column, row = columns[-1], rows[-1] if rows else None
+    lanes = registers.bits // tvm.DataType(block.dtype).bits
+    width, height = _best_tile(_shared_run(column, data), row.extent if row else 1, lanes, registers.count)
+
+    tile = schedule.cache_write(block.handle, 0, "local")
+    _move_last(schedule, block, ("write", 0), [column.indexes(index) for index in block.node.body.indices])
+    panel = None
+    if row:
+        panel = schedule.cache_read(block.handle, 1, "global")
+        _move_last(schedule, block, ("read", 1), [column.indexes(index) for index in weights])
+
+    column_outer, column_inner = schedule.split(column.loop, [None, width])
+    row_outer, row_inner = ([loop] for loop in schedule.split(row.loop, [None, height])) if row else ([], [])
+    per_panel = [a.loop for a in block.spatial if a is not column and a.is_in(weights)] + [column_outer]
+    within = [a.loop for a in block.spatial if a is not row and not a.is_in(weights)] + row_outer
+    schedule.reorder(*per_panel, *within, *(axis.loop for axis in block.reduced), *row_inner, column_inner)
+    schedule.reverse_compute_at(tile, (per_panel + within)[-1], preserve_unit_loops=True)
+    if panel:
+        schedule.compute_at(panel, column_outer, preserve_unit_loops=True)
+        if column.indexes(weights[-1]):
+            schedule.vectorize(schedule.get_loops(panel)[-1])
+    for loop in row_inner:
+        schedule.unroll(loop)
+    schedule.vectorize(column_inner)
+    _parallelise(schedule, block, per_panel)
+    schedule.decompose_reduction(block.handle, block.reduced[0].loop)
+    return True
+
+
+def _window(schedule: Schedule, block: Block) -> None:
+    """Pooling and depthwise convolutions: a row of the output is summed as one vector."""
+    if not block.spatial:
+        return
+    *outer, last = block.spatial
+    width = max(_divisors(last.extent, _WIDEST_ROW))
+    if width > 1 and block.node.reads and last.is_in(block.read_indices(0)[-1:]):
+        row, vector = schedule.split(last.loop, [None, width])
+        schedule.reorder(row, *(axis.loop for axis in block.reduced), vector)
+        schedule.vectorize(vector)
+    _parallelise(schedule, block, [axis.loop for axis in outer[:2]])
+    schedule.decompose_reduction(block.handle, block.reduced[0].loop)
+
+
+def _shared_run(axis: Axis, indices: list[tvm.ir.Expr]) -> int:
+    """How many neighbours along the axis read the same element: all, those of one group, or one."""
+    uses = [index for index in indices if axis.indexes(index)]
+    if not uses:
+        return axis.extent
+    group = uses[0]
+    while isinstance(group, prim.Add | prim.Mul):
+        group = group.a
+    return math.gcd(group.b.value, axis.extent) if isinstance(group, prim.FloorDiv) and len(uses) == 1 else 1
+
+
+def _best_tile(columns: int, rows: int, lanes: int, registers: int) -> tuple[int, int]:
+    """The tile with the most products a cycle, of those that divide the output and fit in the registers."""
+
+    def merit(tile: tuple[int, int]) -> tuple[float, float]:
+        width, height = tile
+        vectors = math.ceil(width / lanes)
+        # Beside the sums: the vectors of weights, and one element of the data.
+        if vectors * height + vectors + 1 > registers:
+            return 0, 0
+        cycles = max(vectors * height / _FMAS_PER_CYCLE, (vectors + height) / _LOADS_PER_CYCLE, _FMA_LATENCY)
+        return width * height / cycles, width * height / (vectors + height)
+
+    # LLVM keeps a tile of any other width in memory.
+    widths = [width for width in _divisors(columns, 4 * lanes) if width.bit_count() == 1]
+    return max(((width, height) for width in widths for height in _divisors(rows, registers)), key=merit)
+
+
+def _divisors(number: int, most: int) -> list[int]:
+    return [divisor for divisor in range(1, most + 1) if number % divisor == 0]
+
+
+def _move_last(schedule: Schedule, block: Block, buffer: tuple[str, int], moved: list[bool]) -> None:
+    order = sorted(range(len(moved)), key=moved.__getitem__)
+    if order != sorted(order):
+        schedule.transform_layout(block.handle, buffer, lambda *indices: [indices[position] for position in order])
+
+
+def _parallelise(schedule: Schedule, block: Block, loops: list[LoopRV]) -> None:
+    if loops and block.work >= PARALLEL_FROM_WORK:
+        schedule.parallel(schedule.fuse(*loops) if len(loops) > 1 else loops[0])
