@@ -81,7 +81,10 @@ def _blocks(file: BinaryIO) -> Iterator[bytes]:
         if b"#" in block:
             in_comment = block.rfind(b"#") > max(block.rfind(b"\n"), block.rfind(b"\r"))
             block = _COMMENT.sub(b"\n", block)
-        block, _, rest = block.translate(_TO_LINES).rpartition(b"\n")
+        # Searching is ten times faster than translating, and large files are mostly one number a line already.
+        if any(separator in block for separator in _SEPARATORS.replace(b"\n", b"")):
+            block = block.translate(_TO_LINES)
+        block, _, rest = block.rpartition(b"\n")
         if len(rest) > max(limits.NUMBER_CHARACTERS, BLOCK_BYTES):
             raise _BadToken(rest.decode(errors="replace"), "is not a number")
         rest = b"#" if in_comment else rest

@@ -19,6 +19,8 @@ class WorkerProcess:
         ours, theirs = socket.socketpair()
         environment = {
             "TVM_THREAD_POOL_SPIN_COUNT": "3000",
+            # Huge pages, where the kernel offers them: page faults are half the time of loading weights.
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
             **os.environ,
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "TMPDIR": scratch,
