@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev,mnn
+TOOLS ?= ../shared/tools
 
-.PHONY: run test
+.PHONY: run test bench
 
 run: .venv/.base
 	$(BIN)/python run_tests.py resources
@@ -13,6 +14,9 @@ test: .venv/.all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2
+
+bench: .venv/.all
+	$(BIN)/python -m benchmarks --tools $(TOOLS) $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -29,7 +29,9 @@ class Registers:
 
     @classmethod
     def of(cls, target: tvm.target.Target) -> "Registers":
-        features = set(codegen.llvm_get_cpu_features(target)) - {str(f)[1:] for f in target.attrs.get("mattr", ()) if f[0] == "-"}
+        features = set(codegen.llvm_get_cpu_features(target)) - {
+            str(f)[1:] for f in target.attrs.get("mattr", ()) if f[0] == "-"
+        }
         if "avx512f" in features:
             return cls(32, 512)
         return cls(16, 256) if "avx" in features else cls(32 if "neon" in features else 16, 128)

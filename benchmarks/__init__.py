@@ -1,0 +1,1 @@
+"""Speed, memory and conformance, as ratios within one run: `python -m benchmarks --help`."""

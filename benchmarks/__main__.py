@@ -1,0 +1,21 @@
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import PROJECT, Bench
+from harness.machine import describe_machine
+
+NAMES = ["speed", "scale", "conformance"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")
+parser.add_argument("--tools", type=Path, required=True, help="the folder of make_suites.py and baseline.py")
+parser.add_argument("--suites", type=Path, default=PROJECT / "build/suites", help="where built suites are kept")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(NAMES):
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+print("{cpu}, {cores} cores\n".format(**describe_machine()))
+for name in arguments.names or NAMES:
+    with tempfile.TemporaryDirectory() as scratch:
+        importlib.import_module(f"benchmarks.{name}").main(Bench(arguments.tools, arguments.suites, Path(scratch)))
