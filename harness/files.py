@@ -59,9 +59,9 @@ def read_json(path: Path, limit: int | None = limits.CONFIG_BYTES) -> Any:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path to write to, which takes the place of `path` only if the block succeeds."""
-    path = path.resolve()
+    suffix, path = path.suffix, path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    draft = path.with_name(f".{uuid.uuid4().hex}{suffix}")
     try:
         yield draft
         if path.exists():

@@ -34,7 +34,7 @@ class Binding:
 
 
 def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
-    _check_names(case, data_set, signature)
+    check_names(case, data_set, signature)
     notes: list[str] = []
     inputs, outputs = data_set.inputs, data_set.outputs
     if data_set.layout is Layout.ONNX:
@@ -53,12 +53,13 @@ def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
         for number, (name, spec) in enumerate(specs.items()):
             usual = f"{kind}_{number}.pb" if data_set.layout is Layout.ONNX else None
             bound[name] = _locate(case, data_set.folder, name, spec, usual)
-    if unchecked := [name for name in signature.outputs if name not in outputs]:
+    states = case.stream.state if case.stream else {}
+    if unchecked := [name for name in signature.outputs if name not in outputs and name not in states]:
         notes.append(f"outputs not checked: {listing(unchecked)}")
     return binding
 
 
-def _check_names(case: Case, data_set: DataSet, signature: Signature) -> None:
+def check_names(case: Case, data_set: DataSet, signature: Signature) -> None:
     for name, spec in data_set.inputs.items():
         if name not in signature.inputs and name not in signature.weights:
             raise spec.origin.fault(f"the model has no input {name!r}; {suggestion(name, signature.inputs)}")
@@ -131,9 +132,8 @@ def _plain(case: Case, data_set: DataSet, signature: Signature, notes: list[str]
 
 
 def _locate(case: Case, folder: Path, name: str, spec: TensorSpec, usual: str | None = None) -> Bound:
-    candidates = [spec.file] if spec.file else [f"{name.lstrip('/')}{suffix}" for suffix in (".txt", ".npy", ".pb")]
-    # A config written on Windows has backslashes.
-    paths = [Path(os.path.normpath(folder / file.replace("\\", "/"))) for file in candidates]
+    candidates = spec.candidates(name)
+    paths = [Path(os.path.normpath(folder / file)) for file in candidates]
     if not paths[0].is_relative_to(case.folder):
         raise spec.origin.fault(f"{candidates[0]} is outside the case folder; tensor files stay inside it")
     found = [path for path in paths if os.path.lexists(path)]

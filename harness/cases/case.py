@@ -39,6 +39,11 @@ class TensorSpec:
     fill: float | None = None
     tolerance: Tolerance | None = None
 
+    def candidates(self, name: str) -> list[str]:
+        """The files that may hold the tensor. A config written on Windows has backslashes."""
+        files = [self.file] if self.file else [f"{name.lstrip('/')}{suffix}" for suffix in (".txt", ".npy", ".pb")]
+        return [file.replace("\\", "/") for file in files]
+
     def overridden_by(self, other: "TensorSpec") -> "TensorSpec":
         given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name) is not None}
         return replace(self, **given)

@@ -5,7 +5,7 @@ import math
 from harness.cases.binding import Bound
 from harness.cases.dims import format_dims
 from harness.cases.inputs import in_model_dtype, padded
-from harness.cases.tensor_files import Stored, read_tensor, records_form
+from harness.cases.tensor_files import Stored, read_tensor
 from harness.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
 from harness.signature import Array, DType, Signature, TensorInfo, describe
@@ -48,10 +48,9 @@ class ExpectedFile:
         self._stored = stored = read_tensor(self._path, dtype)
         if has_no_finite_value(stored.values):
             self.warnings.append(f"{self._path}: no value is finite, so this checks little")
-        if self._dims is not None:
+        if self._dims is not None and stored.has_form:
             dims = (self._steps, *self._dims) if self._steps else self._dims
-            fits = stored.values.shape == dims if records_form(self._path) else stored.values.size == math.prod(dims)
-            if not fits and not self._pad:
-                held = describe(stored.values) if stored.has_form else f"{stored.values.size:,} values"
-                raise BadInput(f"holds {held}, but the config gives dims {format_dims(dims)}", self._path)
+            if stored.values.shape != dims:
+                cause = f"holds {describe(stored.values)}, but the config gives dims {format_dims(dims)}"
+                raise BadInput(cause, self._path)
         return stored

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.cases.case import Case, DataSet, Layout
+from harness.cases.case import Case, DataSet, Layout, Reference, Specs
 from harness.cases.config_txt import apply_config_txt
 from harness.cases.onnx_layout import DATA_SET_PREFIX, apply_onnx_layout
 from harness.errors import BadInput, listing
@@ -84,6 +84,8 @@ def _read(case: Case, entries: Listing) -> None:
         case.model = replace(case.model, control_flow=case.control_flow)
     if case.model.format is Format.KERNEL:
         case.model = replace(case.model, kernel=_kernel_interface(case, config))
+        if not case.reference and not any(_has_files(data_set, data_set.outputs) for data_set in case.data_sets):
+            case.reference = Reference()
 
 
 def _only_model(case: Case, entries: Listing, config: "ConfigYaml | None") -> ModelFiles:
@@ -124,10 +126,12 @@ def _settle_data_sets(case: Case, entries: Listing) -> None:
 
 def _has_own_tensors(top: DataSet, entries: Listing) -> bool:
     """Without any, the top level only holds the defaults of the data sets."""
-    named = (spec.file or name.lstrip("/") for name, spec in (top.inputs | top.outputs).items())
-    return any(name.endswith((".txt", ".npy", ".pb")) and name != "config.txt" for name in entries.files) or any(
-        (top.folder / f"{name}{suffix}").is_file() for name in named for suffix in ("", ".txt", ".npy")
-    )
+    any_file = any(name.endswith((".txt", ".npy", ".pb")) and name != "config.txt" for name in entries.files)
+    return any_file or _has_files(top, top.inputs | top.outputs)
+
+
+def _has_files(data_set: DataSet, specs: Specs) -> bool:
+    return any((data_set.folder / file).is_file() for name, spec in specs.items() for file in spec.candidates(name))
 
 
 def _kernel_interface(case: Case, config: "ConfigYaml | None") -> KernelInterface:

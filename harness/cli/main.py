@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from harness.cli import inspection, run, terminal
+from harness.cli import authoring, inspection, run, terminal
 from harness.errors import HarnessError
 from harness.results import Exit
 from harness.version import VERSION
@@ -12,6 +12,9 @@ _VERBS = {
     "run": (run.define, "run the cases under the roots and report"),
     "list": (inspection.define_list, "show the cases without running them"),
     "targets": (inspection.define_targets, "show which targets work on this machine, and why not"),
+    "add": (authoring.define_add, "make a case folder from a model, and try it"),
+    "record": (authoring.define_record, "refresh expected tensors after an intended change"),
+    "sweep": (authoring.define_sweep, "expand a spec into a case for each combination of parameters"),
     "cache": (inspection.define_cache, "show or clear the compile cache"),
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,6 +10,8 @@ import sys
 from multiprocessing.connection import Connection
 
 LOG_BYTES = 16_000
+# On a crash TVM prints the native stack, most of which is the interpreter's own.
+_INTERPRETER_FRAME = re.compile(r'^  File "(\./)?(Python|Objects|Modules|Include)/.*\n', re.MULTILINE)
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; from harness.execution.worker import main; main(*map(int, sys.argv[1:3]))"
 )
@@ -67,7 +70,7 @@ class WorkerProcess:
         if self.output_open:
             self.drain_output()
         log, self._log = self._log, b""
-        return log.decode(errors="replace").strip()
+        return _INTERPRETER_FRAME.sub("", log.decode(errors="replace")).strip()
 
     def cause_of_death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):

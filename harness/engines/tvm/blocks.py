@@ -4,9 +4,13 @@ import math
 from dataclasses import dataclass
 
 import tvm
+import tvm_ffi
 from tvm import tirx
+from tvm.ir import prim
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+_VECTOR_CALLS = ("if_then_else", "sqrt", "fabs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,13 @@ class Block:
     @property
     def dtype(self) -> str:
         return str(self.node.body.buffer.dtype)
+
+    @property
+    def has_vector_form(self) -> bool:
+        """TVM cannot lower some functions for vectors (sinh), and an overlong shift gives another value in one."""
+        found: list[tvm.ir.Expr] = []
+        tvm_ffi.structural_walk(self.node.body, ((tvm.ir.Call, prim.LShift, prim.RShift), found.append))
+        return all(isinstance(e, tvm.ir.Call) and getattr(e.op, "name", "").endswith(_VECTOR_CALLS) for e in found)
 
     def read_indices(self, position: int) -> list[tvm.ir.Expr]:
         return [bounds.min for bounds in self.node.reads[position].region]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from harness.engines.protocol import graph_for
@@ -71,6 +72,9 @@ def _from_kernel(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Sourc
     module = kernel_module(model, inputs)
     names = list(model.signature.outputs)
     results = [names.index(name) for name in outputs]
-    return Source(
-        lambda: module, lambda: tvm.ir.save_json(module).encode(), list(model.signature.inputs), results, len(names)
-    )
+
+    def digest() -> bytes:
+        # The script leaves out the values of constants; the hash has them, but in only 64 bits.
+        return f"{tvm_ffi.structural_hash(module)} {module.script()}".encode()
+
+    return Source(lambda: module, digest, list(model.signature.inputs), results, len(names))

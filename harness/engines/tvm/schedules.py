@@ -78,7 +78,7 @@ def _map(schedule: Schedule, block: Block) -> None:
         return
     *outer, last = block.spatial
     width = max(_divisors(last.extent, _WIDEST_ROW))
-    if width > 1:
+    if width > 1 and block.has_vector_form:
         schedule.vectorize(schedule.split(last.loop, [None, width])[1])
     _parallelise(schedule, block, [axis.loop for axis in outer[:2]])
 
@@ -90,6 +90,8 @@ def _contraction(schedule: Schedule, block: Block, registers: Registers) -> bool
     """
     value = block.node.body.value
     if len(block.node.reads) != 2 or not isinstance(value, prim.Add) or not isinstance(value.b, prim.Mul):
+        return False
+    if not block.has_vector_form:
         return False
     data, weights = block.read_indices(0), block.read_indices(1)
     columns = [a for a in block.spatial if a.is_in(weights) and _shared_run(a, data) > 1]
@@ -131,7 +133,7 @@ def _window(schedule: Schedule, block: Block) -> None:
         return
     *outer, last = block.spatial
     width = max(_divisors(last.extent, _WIDEST_ROW))
-    if width > 1 and block.node.reads and last.is_in(block.read_indices(0)[-1:]):
+    if width > 1 and block.has_vector_form and block.node.reads and last.is_in(block.read_indices(0)[-1:]):
         row, vector = schedule.split(last.loop, [None, width])
         schedule.reorder(row, *(axis.loop for axis in block.reduced), vector)
         schedule.vectorize(vector)

@@ -1,0 +1,1 @@
+"""Making and refreshing cases: `add`, `record` and `sweep`."""

@@ -1,0 +1,62 @@
+"""Makes new case folders, whole or not at all."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.authoring.recipe import Drafted, Recipe
+from harness.errors import UsageError
+from harness.execution.pool import Pool
+from harness.execution.tasks import Finished, Task
+from harness.formats import Format, ModelFiles
+from harness.options import Options
+from harness.targets import Target, native_target
+
+
+def add_case(recipe: Recipe, timeout: float) -> Drafted:
+    refuse_to_overwrite(recipe.folder)
+    with draft_folder(recipe.folder) as draft, Pool(1) as pool:
+        drafted = drafted_by(pool.call(Task("harness.authoring.drafting:draft_case", (recipe, draft), timeout)))
+        if not drafted.error:
+            put_in_place(draft, recipe.folder)
+    return drafted
+
+
+def reference_for(model: ModelFiles, options: Options) -> Target:
+    reference = options.target_named(options.reference or native_target(model.format).name)
+    if reference.build_only or not reference.takes(model.format):
+        raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
+    if model.format is Format.KERNEL and not options.allow_code:
+        raise UsageError(f"{model.path.name} is code; pass --allow-code to run it")
+    return reference
+
+
+def drafted_by(finished: Finished) -> Drafted:
+    return finished.value or Drafted(error=f"the reference {finished.death} at {finished.progress.stage}")
+
+
+def refuse_to_overwrite(folder: Path) -> None:
+    if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise UsageError(f"{folder} exists, and is not overwritten; `record` refreshes the tensors of a case")
+
+
+@contextmanager
+def draft_folder(folder: Path) -> Iterator[Path]:
+    """Hidden from discovery, and on the file system of `folder`, so that one rename puts it there."""
+    draft = next(parent for parent in folder.resolve().parents if parent.exists()) / f".draft-{uuid.uuid4().hex}"
+    draft.mkdir()
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def put_in_place(draft: Path, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
+        for path in draft.iterdir():
+            path.rename(folder / path.name)
+    else:
+        draft.rename(folder)

@@ -1,0 +1,126 @@
+"""Chooses the dims and values of a new case's inputs."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import xxhash
+
+from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.usage import Usage, usages
+from harness.authoring.values import seeded_values
+from harness.cases.binding import Binding, Bound
+from harness.cases.case import DataSet, TensorSpec
+from harness.cases.dims import checked_dims, format_dims
+from harness.cases.inputs import Feed, read_feed
+from harness.cases.tensor_files import dtype_named
+from harness.errors import UsageError, suggestion
+from harness.models.model import GraphModel, Model
+from harness.signature import Array, TensorInfo
+
+BATCH, IMAGE_SIDE, CHANNELS, OTHER_DIM = 1, 224, 3, 16
+
+
+class InputMaker:
+    def __init__(self, recipe: Recipe, model: Model) -> None:
+        self._recipe, self._signature = recipe, model.signature
+        self.notes: list[str] = []
+        signature = model.signature
+        for name in recipe.inputs.keys() - signature.inputs.keys() - signature.weights.keys():
+            raise UsageError(f"the model has no input {name!r}; {suggestion(name, signature.inputs)}")
+        self._wishes = {name: InputRecipe() for name in signature.inputs} | recipe.inputs
+        self._given = self._read_files()
+        self.infos = self._choose_forms()
+        graph = model.graph(self.infos, []) if isinstance(model, GraphModel) else None
+        # Where the graph cannot be read, a wide integer may be an index into a table of two.
+        opaque = {n: Usage(index_bound=2) for n, info in self.infos.items() if info.dtype in (np.int32, np.int64)}
+        self._usages = usages(graph) if graph else {} if recipe.model.kernel else opaque
+
+    def feed(self, another: bool = False) -> Feed:
+        """`another` gives other values for all but the inputs that configure the model."""
+        feed = replace(self._given, stepped=dict(self._given.stepped), initial=dict(self._given.initial))
+        feed.order = list(self._wishes)
+        for name, wish in self._wishes.items():
+            usage = self._usages.get(name, Usage())
+            if wish.file and (not another or usage.shape_slot):
+                continue
+            rng = np.random.default_rng([self._recipe.seed, another, xxhash.xxh32_intdigest(name.encode())])
+            if name in feed.state.values():
+                feed.initial[name] = np.zeros(self.infos[name].static_dims or (), self.infos[name].dtype)
+            elif self._recipe.stream:
+                feed.stepped[name] = np.stack([self._values(name, usage, rng) for _ in range(feed.steps)])
+            else:
+                feed.initial[name] = self._values(name, usage, rng)
+        return feed
+
+    def _values(self, name: str, usage: Usage, rng: np.random.Generator) -> Array:
+        wish, dims, dtype = self._wishes[name], self.infos[name].static_dims or (), self.infos[name].dtype
+        assert dtype is not None
+        if wish.values is not None:
+            return np.broadcast_to(np.array(wish.values, dtype), dims)
+        if wish.range:
+            drawn = rng.uniform(*wish.range, dims)
+            return np.asarray(np.floor(drawn) if dtype.kind in "iu" else drawn, dtype)
+        return seeded_values(name, dims, dtype, usage, rng)
+
+    def _read_files(self) -> Feed:
+        bound = {
+            name: Bound(
+                TensorSpec(dims=wish.dims, dtype=wish.dtype, file=wish.file.name), wish.file, wish.file.exists()
+            )
+            for name, wish in self._wishes.items()
+            if wish.file
+        }
+        feed = read_feed(Binding(DataSet(self._recipe.folder), bound, {}), self._signature, self._recipe.stream, False)
+        self.notes += feed.notes
+        return feed
+
+    def _choose_forms(self) -> dict[str, TensorInfo]:
+        declared = {name: self._signature.inputs.get(name) or self._signature.weights[name] for name in self._wishes}
+        infos = {name: TensorInfo.of(array) for name, array in self._given.inputs_at(0, {}).items()}
+        chosen = {name: wish.dims for name, wish in self._wishes.items() if wish.dims is not None}
+        chosen |= {name: info.static_dims or () for name, info in infos.items()}
+        # A symbol that one input settles holds for the others.
+        symbols = {
+            symbol: dim
+            for name, dims in chosen.items()
+            for symbol, dim in zip(declared[name].dims or (), dims, strict=False)
+            if isinstance(symbol, str) and symbol != "?"
+        }
+        for name, wish in self._wishes.items():
+            dims = chosen[name] if name in chosen else self._default_dims(name, declared[name].dims, symbols)
+            if len(declared[name].dims or dims) != len(dims):
+                raise UsageError(
+                    f"input {name!r} is {format_dims(declared[name].dims or ())}, so it cannot be {format_dims(dims)}"
+                )
+            try:
+                dtype = dtype_named(wish.dtype) if wish.dtype else declared[name].dtype or np.dtype(np.float32)
+                infos.setdefault(name, TensorInfo(dtype, checked_dims(dims)))
+            except ValueError as error:
+                raise UsageError(f"input {name!r}: {error}") from None
+        return {name: infos[name] for name in self._wishes}
+
+    def _default_dims(
+        self, name: str, declared: tuple[int | str, ...] | None, symbols: dict[str, int]
+    ) -> tuple[int, ...]:
+        if declared is None:
+            raise UsageError(f"the model gives input {name!r} no dims; give them with --dims {name}=1x3x224x224")
+        dims = []
+        for axis, dim in enumerate(declared):
+            if isinstance(dim, str):
+                symbol = f"{axis} of {name}" if dim == "?" else dim
+                if symbol not in symbols:
+                    symbols[symbol] = _default_dim(dim, axis, declared)
+                    self.notes.append(f"dim {symbol} is open, and was set to {symbols[symbol]}; --dims changes it")
+                dim = symbols[symbol]
+            dims.append(dim)
+        return tuple(dims)
+
+
+def _default_dim(symbol: str, axis: int, declared: tuple[int | str, ...]) -> int:
+    if re.search("batch", symbol, re.IGNORECASE) or (axis == 0 and len(declared) > 1):
+        return BATCH
+    if re.search("channel", symbol, re.IGNORECASE):
+        return CHANNELS
+    is_image = len(declared) == 4 and any(dim in (1, 3) or "channel" in str(dim) for dim in declared[1::2])
+    return IMAGE_SIDE if is_image else OTHER_DIM

@@ -1,0 +1,44 @@
+"""What a new case is to be made from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.cache import Cache
+from harness.cases.case import Stream
+from harness.formats import ModelFiles
+from harness.targets import Target
+
+
+@dataclass
+class InputRecipe:
+    dims: tuple[int, ...] | None = None
+    dtype: str | None = None
+    file: Path | None = None
+    values: Any = None
+    range: tuple[float, float] | None = None
+
+
+@dataclass
+class Recipe:
+    model: ModelFiles
+    reference: Target
+    folder: Path  # where the case will stand once it is whole
+    inputs: dict[str, InputRecipe] = field(default_factory=dict)
+    extra_outputs: list[str] = field(default_factory=list)
+    stream: Stream | None = None
+    tolerance: float | None = None
+    seed: int = 0
+    link: bool = False
+    npy: bool = False
+    cache: Cache | None = None
+
+
+@dataclass
+class Drafted:
+    """What a worker says of a case that it was asked to write."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+    wrong_call: bool = False

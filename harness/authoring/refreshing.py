@@ -1,0 +1,95 @@
+"""Rewrites one case's expected tensors, inside a worker."""
+
+import re
+from contextlib import ExitStack
+
+from harness.authoring.case_files import Steps, common_dims, flow, write_steps
+from harness.authoring.drafting import run_steps, weakness
+from harness.authoring.recording import Movement, Recorded
+from harness.cases.binding import Bound
+from harness.cases.expected import ExpectedFile
+from harness.compare import compare
+from harness.engines.registry import engine_for
+from harness.errors import BadInput
+from harness.execution.job import Job
+from harness.execution.link import Link
+from harness.execution.loading import load_inputs
+from harness.execution.session import Session, error_message
+from harness.files import read_bytes, replacing
+from harness.models.opening import open_model
+from harness.results import Stage
+from harness.signature import Signature
+
+
+def refresh_case(argument: tuple[Job, bool], link: Link) -> Recorded:
+    job, dry_run = argument
+    recorded = Recorded(job.case.id)
+    try:
+        outdated = _measure(job, link, recorded)
+        config = _config_with_new_dims(job, outdated)
+        if not dry_run:
+            _rewrite(job, outdated, config)
+    except (Exception, SystemExit) as error:
+        return Recorded(job.case.id, error=job.case.shorten(error_message(error)))
+    return recorded
+
+
+def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound, Steps]]:
+    engine_for(job.target)
+    link.enter(Stage.LOAD)
+    model = open_model(job.case.files)
+    session = Session(job.target, model, link, job.cache)
+    outdated = []
+    for data_set in job.case.data_sets:
+        loaded = load_inputs(job.case, data_set, model.signature)
+        fed = {bound.path for bound in loaded.binding.inputs.values()}
+        for name, steps in run_steps(session, loaded.feed, list(loaded.binding.outputs)).items():
+            bound = loaded.binding.outputs[name]
+            if bound.path in fed:
+                raise BadInput("holds an input too, and is not overwritten; give the output a `file:`", bound.path)
+            distance, is_outdated = _distance(job, name, bound, steps, model.signature)
+            recorded.movements.append(Movement(job.case.shorten(str(bound.path)), distance, is_outdated))
+            if is_outdated:
+                outdated.append((name, bound, steps))
+                recorded.warnings += filter(None, [weakness(name, steps)])
+    return outdated
+
+
+def _distance(job: Job, name: str, bound: Bound, steps: Steps, signature: Signature) -> tuple[str, bool]:
+    if not bound.exists:
+        return "new", True
+    rule = job.policy.rule_for(bound.spec.tolerance)
+    try:
+        old = ExpectedFile(name, bound, signature, job.case.stream and job.case.stream.steps, pad=False)
+        results = [compare(name, array, old.at_step(step, array), rule) for step, array in enumerate(steps)]
+    except BadInput as error:
+        return f"unreadable: {job.case.shorten(str(error))}", True
+    outdated = not all(result.passed for result in results)
+    if unmeasured := [r for r in results if not r.passed and r.relative_max_diff is None]:
+        return unmeasured[0].message.removeprefix(f"{name}: ").partition(";")[0], True
+    return f"{max(result.relative_max_diff or 0 for result in results):.3g}", outdated
+
+
+def _config_with_new_dims(job: Job, outdated: list[tuple[str, Bound, Steps]]) -> bytes | None:
+    """An output's dims in config.yaml are part of what is expected, so they move with it."""
+    lines = None
+    for name, bound, steps in outdated:
+        spec, dims = bound.spec, common_dims(steps)
+        if spec.dims is None or list(spec.dims) == dims:
+            continue
+        lines = lines or read_bytes(job.case.folder / "config.yaml").splitlines(keepends=True)
+        number = (spec.origin.line or 1) - 1
+        pattern = re.compile(rb"dims: *\[[^\]]*\]")
+        if dims is None or len(pattern.findall(lines[number])) != 1:
+            raise spec.origin.fault(f"{name} is now {dims or 'growing'}; correct or remove its dims, then record again")
+        lines[number] = pattern.sub(f"dims: {flow(dims)}".encode(), lines[number])
+    return b"".join(lines) if lines else None
+
+
+def _rewrite(job: Job, outdated: list[tuple[str, Bound, Steps]], config: bytes | None) -> None:
+    """Every file is written before any takes its place."""
+    with ExitStack() as files:
+        for name, bound, steps in outdated:
+            write_steps(files.enter_context(replacing(bound.path)), steps, job.case.stream is not None, name)
+        if config:
+            files.enter_context(replacing(job.case.folder / "config.yaml")).write_bytes(config)

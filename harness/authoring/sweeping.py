@@ -1,0 +1,94 @@
+"""Writes a sweep's cases, and leaves alone those that it has written before."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import xxhash
+
+from harness.authoring.adding import draft_folder, drafted_by, put_in_place, reference_for
+from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.sweep_spec import Definition, expand
+from harness.errors import UsageError
+from harness.execution.pool import Pool
+from harness.execution.tasks import Task
+from harness.files import read_bytes
+from harness.formats import Format, KernelInterface, ModelFiles
+from harness.options import Options
+
+# Marks a folder as a sweep's own, and records what it was made from.
+STAMP = ".sweep"
+
+
+@dataclass(frozen=True)
+class Swept:
+    name: str
+    state: str  # written, unchanged, failed or left over
+    remark: str = ""
+
+
+def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
+    definitions = expand(spec)
+    recipes = {name: _recipe(spec, out / name, definition, options) for name, definition in definitions.items()}
+    digests = {name: _digest(definitions[name], recipe) for name, recipe in recipes.items()}
+    for name in definitions:
+        if (out / name).exists() and not (out / name / STAMP).exists():
+            raise UsageError(f"{out / name} was not made by a sweep, and is not overwritten")
+    due = {name: recipe for name, recipe in recipes.items() if not _is_current(recipe.folder, digests[name])}
+    yield from (Swept(name, "unchanged") for name in recipes if name not in due)
+    left_over = (stamp.parent.name for stamp in sorted(out.glob(f"*/{STAMP}")) if stamp.parent.name not in recipes)
+    yield from (Swept(name, "left over", "not in this spec; remove it if it is no longer wanted") for name in left_over)
+    if not due:
+        return
+
+    with draft_folder(out / "case") as drafts, Pool(options.jobs) as pool:
+        function = "harness.authoring.sweep_models:draft_sweep_case"
+        tasks = [Task(function, (definitions[n], due[n], drafts / n), options.timeout, n) for n in due]
+        for finished in pool.run(tasks):
+            name, drafted = finished.task.group, drafted_by(finished)
+            if drafted.error:
+                yield Swept(name, "failed", drafted.error)
+                continue
+            files = sorted(path.name for path in (drafts / name).iterdir())
+            (drafts / name / STAMP).write_text(json.dumps({"digest": digests[name], "files": files}) + "\n")
+            if (out / name).exists():
+                shutil.move(out / name, drafts / f".old-{name}")
+            put_in_place(drafts / name, out / name)
+            yield Swept(name, "written", "; ".join(drafted.warnings))
+
+
+def _recipe(spec: Path, folder: Path, definition: Definition, options: Options) -> Recipe:
+    inputs = {
+        name: InputRecipe(
+            given.dims,
+            given.dtype or (None if definition.template else definition.dtype),
+            None,
+            given.values,
+            given.range,
+        )
+        for name, given in definition.inputs.items()
+        if given.when
+    }
+    model = ModelFiles(Format.ONNX, Path("model.onnxtxt"))
+    if definition.kernel:
+        interface = KernelInterface(tuple(inputs), tuple(definition.outputs), definition.attributes)
+        model = ModelFiles(Format.KERNEL, spec.parent / definition.kernel, kernel=interface)
+    reference = reference_for(model, replace(options, reference=options.reference or definition.reference))
+    seed = xxhash.xxh32_intdigest(f"{definition.seed} {folder.name}".encode())
+    return Recipe(model, reference, folder, inputs, tolerance=definition.tolerance, seed=seed)
+
+
+def _digest(definition: Definition, recipe: Recipe) -> str:
+    code = read_bytes(recipe.model.path) if definition.kernel else b""
+    made_from = definition.model_dump_json(exclude_defaults=True) + recipe.reference.name
+    return xxhash.xxh3_128_hexdigest(made_from.encode() + code)
+
+
+def _is_current(folder: Path, digest: str) -> bool:
+    try:
+        stamp = json.loads((folder / STAMP).read_bytes())
+        return stamp["digest"] == digest and all((folder / name).exists() for name in stamp["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -1,0 +1,167 @@
+"""The commands that write cases: `add`, `record` and `sweep`."""
+
+import argparse
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from harness import limits
+from harness.authoring.adding import add_case, reference_for
+from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.recording import record_cases
+from harness.cases.case import Stream
+from harness.cases.dims import parse_dims
+from harness.cases.discovery import discover
+from harness.cases.selection import matching
+from harness.cli import arguments as shared
+from harness.cli import terminal
+from harness.errors import UsageError
+from harness.formats import Format, KernelInterface, model_files
+from harness.options import Options
+from harness.reports.console import table
+from harness.reports.text import counted, one_line
+from harness.results import Exit
+from harness.runner import Run
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def _add_reference_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reference",
+        metavar="TARGET",
+        help="gives the expected tensors (default: onnxruntime, or the format's own engine)",
+    )
+    shared.add_config(parser)
+    shared.add_allow_code(parser)
+    shared.add_limits(parser)
+
+
+def define_add(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=add)
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file of any format")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="the case folder to make")
+    for flag, metavar, help in (
+        ("--dims", "NAME=1x3x224x224", "an input's dims"),
+        ("--input", "NAME=FILE", "an input's values, in place of seeded ones"),
+        ("--state", "OUTPUT=INPUT", "for a stream: an output that feeds an input at the next step"),
+    ):
+        parser.add_argument(flag, type=_pair, action="append", default=[], metavar=metavar, help=f"{help}; repeatable")
+    parser.add_argument(
+        "--output", action="append", default=[], metavar="NAME", help="check this tensor too; repeatable"
+    )
+    parser.add_argument("--steps", type=int, metavar="N", help="make a stream of N steps")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the inputs (default: 0)")
+    parser.add_argument("--link", action="store_true", help="point at the model instead of copying it")
+    parser.add_argument("--npy", action="store_true", help="write tensors as .npy, for large ones")
+    parser.add_argument("--weights", type=Path, metavar="FILE", help="for Caffe and Caffe2 (default: beside the model)")
+    parser.add_argument("--control-flow", action="store_true", help="for an MNN model with branches or loops")
+    parser.add_argument(
+        "--target", dest="targets", action="append", metavar="NAME", help="try the case on this (default: llvm)"
+    )
+    _add_reference_options(parser)
+    shared.add_cache(parser)
+
+
+def add(arguments: argparse.Namespace) -> int:
+    options = shared.options_from(arguments)
+    recipe = _recipe(arguments, options)
+    drafted = add_case(recipe, options.timeout)
+    if drafted.error:
+        terminal.complain(f"error: {drafted.error}")
+        return Exit.USAGE if drafted.wrong_call else Exit.RED
+    lines = [f"wrote {arguments.folder}, with expected tensors from {recipe.reference.name}"]
+    lines += [f"note: {note}" for note in drafted.notes] + [f"warning: {warning}" for warning in drafted.warnings]
+    terminal.show("\n".join(map(one_line, lines)) + "\n")
+    # A suite file's reports and history are for its nightly run, not for this trial.
+    kept = ("targets", "known_targets", "config", "timeout", "allow_code", "cache_dir", "cache_size", "no_cache")
+    report = Run([arguments.folder], Options(**{name: getattr(options, name) for name in kept})).execute()
+    terminal.show_report(report, summary=False)
+    return report.exit_status
+
+
+def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
+    inputs: dict[str, InputRecipe] = {}
+    for name, text in arguments.dims:
+        try:
+            inputs[name] = InputRecipe(parse_dims(text))
+        except ValueError as error:
+            raise UsageError(f"--dims {name}: {error}") from None
+    for name, file in arguments.input:
+        inputs.setdefault(name, InputRecipe()).file = Path(file).expanduser()
+    if arguments.seed < 0:
+        raise UsageError("--seed must not be negative")
+    stream = None
+    if arguments.state or arguments.steps is not None:
+        if not 1 <= (arguments.steps or 0) <= limits.STREAM_STEPS:
+            raise UsageError(f"a stream needs --steps, from 1 to {limits.STREAM_STEPS:,}")
+        stream = Stream(arguments.steps, dict(arguments.state))
+    model = replace(model_files(arguments.model, arguments.weights), control_flow=arguments.control_flow)
+    if model.format is Format.KERNEL:
+        model = replace(model, kernel=KernelInterface(tuple(inputs), tuple(arguments.output or ["y"]), {}))
+    reference = reference_for(model, options)
+    return Recipe(
+        model,
+        reference,
+        arguments.folder,
+        inputs,
+        arguments.output,
+        stream,
+        seed=arguments.seed,
+        link=arguments.link,
+        npy=arguments.npy,
+    )
+
+
+def define_record(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=record)
+    shared.add_roots(parser)
+    parser.add_argument("--dry-run", action="store_true", help="show how far each tensor would move, and write nothing")
+    shared.add_tolerance(parser)
+    _add_reference_options(parser)
+
+
+def record(arguments: argparse.Namespace) -> int:
+    options = shared.options_from(arguments)
+    cases = matching([case for found in discover(arguments.roots).values() for case in found], options.patterns)
+    if not cases:
+        terminal.complain("no case found")
+        return Exit.NOTHING_RAN
+    recorded = sorted(record_cases(cases, options, arguments.dry_run), key=lambda each: each.case)
+    action = "would be rewritten" if arguments.dry_run else "rewritten"
+    rows = [
+        [*map(one_line, (each.case, move.file, move.distance)), action if move.outdated else "kept"]
+        for each in recorded
+        for move in each.movements
+    ]
+    lines = [f"warning: {each.case}: {warning}" for each in recorded for warning in each.warnings]
+    lines += [f"error: {each.case}: {each.error}" for each in recorded if each.error]
+    lines.append(f"{sum(row[-1] == action for row in rows)} of {counted(len(rows), 'tensor')} {action}")
+    if rows:
+        terminal.show(table(rows, ["case", "file", "moves by (relative max diff)", ""]) + "\n")
+    terminal.show("\n".join(map(one_line, lines)))
+    return Exit.RED if any(each.error for each in recorded) else Exit.OK
+
+
+def define_sweep(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=sweep)
+    parser.add_argument("spec", type=Path, metavar="SPEC", help="a YAML spec; see configs/sweeps/")
+    parser.add_argument("out", type=Path, metavar="OUT", help="the folder that gets one case for each combination")
+    _add_reference_options(parser)
+
+
+def sweep(arguments: argparse.Namespace) -> int:
+    from harness.authoring import sweeping
+
+    states: Counter[str] = Counter()
+    for swept in sweeping.sweep(arguments.spec, arguments.out, shared.options_from(arguments)):
+        states[swept.state] += 1
+        if swept.remark:
+            terminal.show(one_line(f"{swept.name}: {swept.state}: {swept.remark}"))
+    terminal.show(one_line(f"{arguments.out}: {', '.join(f'{count} {state}' for state, count in states.items())}"))
+    return Exit.RED if states["failed"] else Exit.OK
