@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dev,mnn
+EXTRAS := dev,mnn,tflite
 TOOLS ?= ../shared/tools
 
 .PHONY: run test bench

@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import relax
 
 from harness.engines.protocol import graph_for
-from harness.errors import Unsupported
+from harness.errors import Unavailable, Unsupported
 from harness.formats import Format
 from harness.models.model import Model
 from harness.models.specialise import inlined, shape_inputs, specialised
@@ -52,15 +52,19 @@ def _from_graph(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source
 
 
 def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
+    try:
+        import tflite
+    except ImportError as error:
+        raise Unavailable.missing(error, "tflite") from None
     from tvm.relax.frontend.tflite import from_tflite
 
-    from harness.models.tflite_model import TfliteModel, parse_tflite
+    from harness.models.tflite_model import TfliteModel
 
     assert isinstance(model, TfliteModel)
     data, names = model.rewritten(inputs, outputs)
 
     def to_relax() -> tvm.IRModule:
-        return relax.transform.DecomposeOpsForInference()(from_tflite(parse_tflite(data)))
+        return relax.transform.DecomposeOpsForInference()(from_tflite(tflite.Model.GetRootAsModel(data, 0)))
 
     return Source(to_relax, lambda: data, list(model.signature.inputs), range(len(outputs)), len(names))
 

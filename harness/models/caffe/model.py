@@ -1,0 +1,114 @@
+"""A Caffe net as it stands in the TEST phase."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from harness.errors import BadInput, Unsupported
+from harness.formats import ModelFiles
+from harness.models.caffe.context import Lowering
+from harness.models.caffe.layers import LAYERS
+from harness.models.caffe.prototxt import read_prototxt
+from harness.models.caffe.weights import Weights
+from harness.models.graph import Graph
+from harness.models.lowering.builder import Builder
+from harness.models.lowering.fields import Fields
+from harness.models.lowering.net import FLOAT, Layer, NetModel, unread_blobs
+from harness.signature import TensorInfo
+
+# Fields that cannot change the numbers at inference.
+_HARMLESS = {
+    *("weight_filler", "bias_filler", "filler", "param", "blobs_lr", "weight_decay", "blob_share_mode"),
+    *("loss_weight", "propagate_down", "moving_average_fraction", "stable_prod_grad", "dropout_ratio"),
+    *("engine", "force_nd_im2col", "force_backward", "debug_info", "name"),
+    # A layer reads only its own block of parameters.
+    *(field for field, _, _ in LAYERS.values()),
+}
+_V1_TYPES = {name.upper(): name for name in LAYERS} | {"INNER_PRODUCT": "InnerProduct"}
+_PHASES = ("TRAIN", "TEST")
+
+
+class CaffeModel(NetModel):
+    def __init__(self, files: ModelFiles) -> None:
+        self._net = read_prototxt(files.path)
+        self._blobs = Weights(files.weights)
+        try:
+            layers = _test_layers(self._net)
+            self._sources = [layer for layer in layers if not layer.inputs]
+            inputs = _header_inputs(self._net) | {n: i for layer in self._sources for n, i in _tops(layer).items()}
+        except Unsupported as error:
+            raise BadInput(str(error), files.path) from None
+        layers = [layer for layer in layers if layer.inputs]
+        super().__init__(files, layers, inputs, unread_blobs(layers), {})
+
+    def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
+        self._net.refuse_unread(_HARMLESS)
+        for layer in self._sources:
+            if layer.type != "Input":
+                raise Unsupported(f"layer {layer.name!r} ({layer.type}) is not supported; a deploy net has an Input")
+            layer.fields.refuse_unread(_HARMLESS)
+        return super().graph(inputs, outputs)
+
+    def lower(self, layer: Layer, builder: Builder) -> Sequence[str]:
+        if layer.type not in LAYERS:
+            raise Unsupported("this type of layer is not supported")
+        field, most_bottoms, lower = LAYERS[layer.type]
+        if layer.fields.choice("phase", _PHASES, "TEST") == "TRAIN" and layer.type in ("Dropout", "BatchNorm"):
+            raise Unsupported("phase: TRAIN is not supported")
+        values = lower(Lowering(builder, layer, layer.fields.message(field), self._blobs))
+        values = [values] if isinstance(values, str) else values
+        if len(values) != len(layer.outputs) or 0 < most_bottoms < len(layer.inputs):
+            raise Unsupported(f"{len(layer.inputs)} bottoms with {len(layer.outputs)} tops are not supported")
+        layer.fields.refuse_unread(_HARMLESS)
+        return values
+
+
+def _test_layers(net: Fields) -> list[Layer]:
+    state = net.message("state")
+    state.raw("phase")  # whoever loads a net chooses the phase, and we choose TEST
+    level, stages = state.integer("level", 0), set(state.all("stage", str))
+
+    def holds(rule: Fields) -> bool:
+        conditions = [
+            rule.choice("phase", _PHASES, "TEST") == "TEST",
+            rule.integer("min_level", level) <= level,
+            rule.integer("max_level", level) >= level,
+            stages.issuperset(rule.all("stage", str)),
+            stages.isdisjoint(rule.all("not_stage", str)),
+        ]
+        return all(conditions)
+
+    is_v1 = "layers" in net
+    given = net.messages("layer") + net.messages("layers")
+    # Each layer answers for its own fields, and one of another phase for none.
+    net.values = {name: values for name, values in net.values.items() if name not in ("layer", "layers")}
+    layers = []
+    for fields in given:
+        include, exclude = (list(map(holds, fields.messages(field))) for field in ("include", "exclude"))
+        if any(include) if include else not any(exclude):
+            kind = fields.one("type", str, "V0")
+            kind = _V1_TYPES.get(kind, kind) if is_v1 else kind
+            bottoms, tops = (tuple(fields.all(field, str)) for field in ("bottom", "top"))
+            layers.append(Layer(fields.one("name", str, kind), kind, bottoms, tops, fields))
+    return layers
+
+
+def _header_inputs(net: Fields) -> dict[str, TensorInfo]:
+    names, dims = net.all("input", str), net.integers("input_dim")
+    if dims and len(dims) != 4 * len(names):
+        raise Unsupported("input_dim must be given four times for each input")
+    shapes = [shape.integers("dim") for shape in net.messages("input_shape")]
+    return _with_shapes(names, shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)])
+
+
+def _tops(source: Layer) -> dict[str, TensorInfo]:
+    shapes = source.fields.message("input_param").messages("shape")
+    return _with_shapes(source.outputs, [shape.integers("dim") for shape in shapes])
+
+
+def _with_shapes(names: Sequence[str], shapes: list[list[int]]) -> dict[str, TensorInfo]:
+    """No shapes, one for all, or one for each."""
+    if not shapes:
+        return dict.fromkeys(names, FLOAT)
+    if len(shapes) not in (1, len(names)):
+        raise Unsupported(f"{len(shapes)} shapes are given for {len(names)} inputs")
+    return {name: replace(FLOAT, dims=tuple(shapes[index % len(shapes)])) for index, name in enumerate(names)}

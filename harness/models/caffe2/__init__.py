@@ -1,0 +1,1 @@
+"""Caffe2: a predict net and an init net, lowered to ONNX."""

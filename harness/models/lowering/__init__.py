@@ -1,0 +1,1 @@
+"""What Caffe and Caffe2 share on their way to ONNX."""

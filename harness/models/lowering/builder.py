@@ -1,0 +1,121 @@
+"""Builds an ONNX graph layer by layer, knowing the dims of every tensor."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from harness.errors import Unsupported
+from harness.models.graph import INLINE_ELEMENTS, Graph, stub_for, value_info
+from harness.models.inference import Inference
+from harness.signature import Array, TensorInfo
+
+OPSET = 17
+
+
+class Builder:
+    def __init__(self, inputs: Mapping[str, TensorInfo], reserved: Iterable[str]) -> None:
+        self._body = onnx.GraphProto(name="lowered", input=[value_info(name, info) for name, info in inputs.items()])
+        self._known = Inference({"": OPSET})
+        self._known.types |= {value.name: value.type for value in self._body.input}
+        self._taken = {*inputs, *reserved}
+        self._weights: dict[str, Callable[[], bytes | Array]] = {}
+        self._layers: dict[str, str] = {}
+        self._layer = ""
+        self._drafted: list[Any] = []  # the nodes and constants of the layer in hand
+
+    def has(self, name: str) -> bool:
+        return name in self._known.types
+
+    def dims(self, name: str) -> tuple[int, ...]:
+        dims = self._known.info(name).static_dims
+        if dims is None:
+            raise Unsupported(f"{name} has no value, or its dims do not work out")
+        return dims
+
+    def axis(self, name: str, axis: int) -> int:
+        rank = len(self.dims(name))
+        if not -rank <= axis < rank:
+            raise Unsupported(f"axis {axis} is out of range for dims {list(self.dims(name))}")
+        return axis % rank
+
+    def value(self, name: str) -> Array:
+        if name not in self._known.constants:
+            raise Unsupported(f"{name} must be a constant")
+        return self._known.value(name)
+
+    def constant(self, values: Any, dtype: Any = np.float32) -> str:
+        array, name = np.asarray(values, dtype, order="C"), self._fresh(f"{self._layer}/constant")
+        if array.size > INLINE_ELEMENTS:
+            key = f"weight{len(self._weights)}"
+            self._weights[key] = partial(array.reshape(-1).view, np.uint8)
+            element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = stub_for(onnx.TensorProto(name=name, dims=array.shape, data_type=element_type), key)
+        else:
+            tensor = numpy_helper.from_array(array, name)
+        self._known.add_constant(name, tensor)
+        self._drafted.append(tensor)
+        return name
+
+    def integers(self, values: Any) -> str:
+        return self.constant(values, np.int64)
+
+    def nodes(self, op_type: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
+        outputs = [self._fresh(f"{self._layer}/{op_type}") for _ in range(count)]
+        node = helper.make_node(op_type, inputs, outputs, outputs[0], **attributes)
+        try:
+            self._known.add_node(node)
+        except ValueError as error:
+            raise Unsupported(f"{op_type} does not take dims {[list(self.dims(n)) for n in inputs]}: {error}") from None
+        self._drafted.append(node)
+        self._layers[node.name] = self._layer
+        return outputs
+
+    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        return self.nodes(op_type, inputs, 1, **attributes)[0]
+
+    def reshape(self, name: str, dims: Sequence[int]) -> str:
+        """One of `dims` may be -1."""
+        size, known = math.prod(self.dims(name)), math.prod(dim for dim in dims if dim != -1)
+        resolved = tuple(size // max(known, 1) if dim == -1 else dim for dim in dims)
+        if math.prod(resolved) != size or list(dims).count(-1) > 1:
+            raise Unsupported(f"dims {list(self.dims(name))} cannot be reshaped to {list(dims)}")
+        return name if resolved == self.dims(name) else self.node("Reshape", name, self.integers(resolved))
+
+    def begin_layer(self, name: str) -> None:
+        self._layer = name
+
+    def end_layer(self, values: Sequence[str], names: Sequence[str]) -> None:
+        """Gives the layer's values their final names."""
+        own = {item.name for item in self._drafted if isinstance(item, onnx.TensorProto)}
+        own |= {name for item in self._drafted if isinstance(item, onnx.NodeProto) for name in item.output}
+        final: dict[str, str] = {}
+        for value, name in zip(values, names, strict=False):
+            draft = value if value in own and value not in final else self.node("Identity", value)
+            final[draft] = name
+            self._known.types[name] = self._known.types[draft]
+            if value in self._known.constants:
+                self._known.constants[name] = self._known.constants[value]
+        for item in self._drafted:
+            if isinstance(item, onnx.TensorProto):
+                item.name = final.get(item.name, item.name)
+                self._body.initializer.append(item)
+            else:
+                item.input[:], item.output[:] = ([final.get(n, n) for n in side] for side in (item.input, item.output))
+                self._body.node.append(item)
+        self._drafted = []
+
+    def graph(self, outputs: Sequence[str]) -> Graph:
+        self._body.output.extend(value_info(name, self._known.info(name)) for name in outputs)
+        proto = helper.make_model_gen_version(self._body, opset_imports=[helper.make_opsetid("", OPSET)])
+        return Graph(proto, self._weights, self._layers)
+
+    def _fresh(self, stem: str) -> str:
+        name = next(n for number in itertools.count(1) if (n := stem + f"_{number}" * (number > 1)) not in self._taken)
+        self._taken.add(name)
+        return name
