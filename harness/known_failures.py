@@ -1,26 +1,31 @@
 """Expected failures, by target, case and stage."""
 
 import fnmatch
+import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.cases.case import KnownFailure
 from harness.errors import BadInput, UsageError
 from harness.files import write_text
-from harness.results import Result, Status
+from harness.results import Result, Stage, Status
 
 _SIZE_LIMIT = 32 << 20
 _REASON_CHARACTERS = 160
 _HEADER = "# Known failures: target, then case id or glob, then the stage at which it fails and why.\n"
 
 
+def _bears_on(known: KnownFailure, result: Result) -> bool:
+    """A blocked or skipped result shows nothing about a failure, and a mere build nothing about one at run."""
+    if result.built_only:
+        return known.stage in (Stage.IMPORT, Stage.COMPILE)
+    return result.status in (Status.PASSED, Status.FAILED)
+
+
 def excuse(result: Result, known: KnownFailure | None) -> None:
-    """A blocked or skipped result is left as it is: it shows nothing about the failure."""
-    if known is None or result.status not in (Status.PASSED, Status.FAILED) and not result.built_only:
-        return
-    if result.built_only and known.stage not in ("import", "compile"):
+    if known is None or not _bears_on(known, result):
         return
     result.known_failure = known.reason
     if result.status is not Status.FAILED:
@@ -70,38 +75,41 @@ class KnownFailures:
         write_text(path, _HEADER + body)
 
     def find(self, result: Result) -> KnownFailure | None:
-        key = self._key_for(result)
-        return key and self.entries[key[0]][key[1]]
+        return next((self.entries[target][case] for target, case in self._keys_for(result)), None)
 
-    def updated(self, results: Iterable[Result], complete_targets: Iterable[str] = ()) -> "KnownFailures":
+    def updated(self, results: Iterable[Result], found: Collection[str]) -> "KnownFailures":
         """The list that makes these results green. Entries that they say nothing about stay.
 
-        A glob that has become wrong for one of its cases gives way to entries for those that still fail.
+        A glob that has become wrong for one case gives way to entries for the other cases in `found` that it covered.
         """
-        decided = [r for r in results if r.status in (Status.PASSED, Status.FAILED) or r.built_only]
+        decided = {(r.target, r.case): r for r in results if r.status in (Status.PASSED, Status.FAILED) or r.built_only}
         entries = {target: dict(cases) for target, cases in self.entries.items()}
-        for result in decided:
-            if result.status is not Status.FAILED:
-                for target, case in self._keys_for(result):
-                    if not result.built_only or self.entries[target][case].stage in ("import", "compile"):
-                        entries[target].pop(case, None)
+        disproved = {
+            (target, pattern)
+            for result in decided.values()
+            if result.status is not Status.FAILED
+            for target, pattern in self._keys_for(result)
+            if _bears_on(self.entries[target][pattern], result)
+        }
+        ran = {target for target, _ in decided}
+        for target, pattern in sorted(disproved):
+            known = entries[target].pop(pattern)
+            for case in fnmatch.filter(found, pattern) if (target, pattern) in self._globs else ():
+                if not any((name, case) in decided for name in fnmatch.filter(ran, target)):
+                    entries[target].setdefault(glob.escape(case), known)
         kept = KnownFailures(entries)
-        for result in decided:
-            if result.status is Status.FAILED and result.stage:
-                now, before = kept.find(result), self.find(result)
-                if now is None or now.stage is not result.stage:
-                    reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
-                    entries.setdefault(result.target, {})[result.case] = KnownFailure(result.stage, reason)
+        for result in decided.values():
+            now, before = kept.find(result), self.find(result)
+            if result.status is Status.FAILED and result.stage and (now is None or now.stage is not result.stage):
+                reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
+                cases = entries.setdefault(result.target, {})
+                cases.pop(result.case, None)
+                cases[glob.escape(result.case)] = KnownFailure(result.stage, reason)
         return KnownFailures(entries)
 
-    def _key_for(self, result: Result) -> tuple[str, str] | None:
-        return next(iter(self._keys_for(result)), None)
-
     def _keys_for(self, result: Result) -> list[tuple[str, str]]:
-        exact = [(result.target, result.case)] * (result.case in self.entries.get(result.target, ()))
-        return exact + [
-            (target, case)
-            for target, case in self._globs
-            if fnmatch.fnmatchcase(result.target, target)
-            and (case == result.case or fnmatch.fnmatchcase(result.case, case))
-        ]
+        """The entries that cover it, the most specific first."""
+        own = self.entries.get(result.target, ())
+        exact = [(result.target, case) for case in (result.case, glob.escape(result.case)) if case in own]
+        matches = fnmatch.fnmatchcase
+        return exact + [key for key in self._globs if matches(result.target, key[0]) and matches(result.case, key[1])]

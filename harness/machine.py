@@ -40,9 +40,13 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def git_commit(folder: Path) -> str | None:
+def place_in_git(folder: Path) -> tuple[str, str | None]:
+    """The folder's path in its repository, or else its name, and the commit checked out."""
+    command = ["git", "-C", str(folder), "rev-parse", "HEAD", "--show-prefix"]
     try:
-        done = subprocess.run(["git", "-C", folder, "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.strip() if done.returncode == 0 else None
+        commit, prefix = os.fsdecode(subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)).split(
+            "\n"
+        )[:2]
+    except (OSError, subprocess.SubprocessError):
+        return folder.resolve().name, None
+    return prefix.rstrip("/") or ".", commit

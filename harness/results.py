@@ -85,6 +85,15 @@ class Culprit:
 
 
 @dataclass(slots=True)
+class Trend:
+    """The last comparable runs, oldest first, ending with this one."""
+
+    statuses: list[Status]
+    diffs: list[float | None]
+    run_seconds: list[float]
+
+
+@dataclass(slots=True)
 class Result:
     """One case on one target."""
 
@@ -107,6 +116,7 @@ class Result:
     culprit: Culprit | None = None
     explanation: str = ""
     explain_command: str = ""
+    trend: Trend | None = None
 
     @property
     def total_seconds(self) -> float:
@@ -161,6 +171,7 @@ class Report:
     suite_id: str = "MODEL"
     suite_name: str = "model test"
     roots: list[str] = field(default_factory=list)
+    root_names: list[str] = field(default_factory=list)  # the same wherever the suite is checked out
     patterns: list[str] = field(default_factory=list)
     shard: tuple[int, int] | None = None
     suite_digest: str = ""  # of the ids of all cases selected, before sharding
@@ -196,6 +207,15 @@ class Report:
     @property
     def ok(self) -> bool:
         return self.exit_status == Exit.OK
+
+    def note_engine_versions(self) -> None:
+        versions: dict[str, list[str]] = {}
+        for engine, _, version in sorted({result.engine.partition(" ") for result in self.results if result.engine}):
+            versions.setdefault(engine, []).append(version)
+        for engine, found in versions.items():
+            self.versions[engine] = ", ".join(found)
+            if len(found) > 1:
+                self.warnings.append(f"the results come from different versions of {engine}: {', '.join(found)}")
 
     def require_that_something_ran(self) -> None:
         if not self.faults and all(r.status is Status.SKIPPED and not r.built_only for r in self.results):

@@ -59,6 +59,10 @@ def add_cache(parser: Parser) -> None:
 
 def add_reports(parser: Parser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="the whole report")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="one page that works offline")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="for Jenkins and GitLab")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="for a job summary")
+    parser.add_argument("--history", type=Path, metavar="DB", help="record the run there, and report what changed")
     add_flag(parser, "-v", "--verbose", help="show every case, and all that the engines printed")
 
 

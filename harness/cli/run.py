@@ -13,7 +13,7 @@ from harness.cli import terminal
 from harness.configuration import override, suite_options
 from harness.errors import HarnessError, UsageError
 from harness.options import Options, check_suite_label
-from harness.publishing import check_destinations, publish
+from harness.publishing import write_reports_of_fault
 from harness.reports.progress import Progress
 from harness.results import Exit, Fault, Report
 from harness.runner import Run, new_report
@@ -43,6 +43,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     verdicts.add_argument("--repeat", type=int, metavar="N", help="run each compiled model N times; all must pass")
     verdicts.add_argument("--reference", metavar="TARGET", help="take expected tensors from this target, not files")
     shared.add_flag(verdicts, "--pad-tensors", help="pad or cut tensor files of the wrong size, with a warning")
+    verdicts.add_argument("--known-failures", type=Path, metavar="FILE", help="failures to expect, by target and case")
+    shared.add_flag(verdicts, "--update-known-failures", help="create or rewrite that file from this run")
+    verdicts.add_argument("--min-cases", type=int, metavar="N", help="fail if fewer cases than this are found")
 
     reports = parser.add_argument_group("reports")
     shared.add_reports(reports)
@@ -76,7 +79,8 @@ def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: C
     try:
         with contextlib.suppress(UsageError):  # so that a bad suite file is reported where the flags ask
             override(options, **given)
-        options = suite_options(getattr(arguments, "config", None))
+        options.config = getattr(arguments, "config", None)
+        options = suite_options(options.config)
         report = make(override(options, **given))
     except (Exception, KeyboardInterrupt) as error:
         terminal.finish_undisturbed()
@@ -101,9 +105,5 @@ def _report_of_fault(error: BaseException, roots: list[Path], options: Options) 
             terminal.complain(line)
     report = new_report(roots, options)
     report.faults.append(fault)
-    # Last night's green report must not outlive tonight's fault.
-    options.history = None
-    with contextlib.suppress(UsageError):
-        check_destinations(options)
-        publish(report, options)
+    write_reports_of_fault(report, options)
     return report

@@ -15,6 +15,7 @@ def rerun_command(program: str, roots: list[Path], result: Result, options: Opti
     words += _shared_flags(result, options)
     words += ["--repeat", str(options.repeat)] * (options.repeat > 1)
     words += ["--reference", options.reference] if options.reference else []
+    words += ["--known-failures", _path(options.known_failures)] if options.known_failures else []
     words += ["--pad-tensors"] * options.pad_tensors + ["--allow-code"] * options.allow_code
     return f"{program} {shlex.join(words)}"
 

@@ -32,14 +32,14 @@ class Planner:
         default = self._options.target_named(default_target(case.model and case.model.format).name)
         return self._options.targets or [replace(default, required=True)]
 
-    def plan(self, case: Case) -> Iterator[Job | Result]:
+    def plan(self, case: Case) -> Iterator[tuple[str, Job | Result]]:
         for target in self.targets_of(case):
             if verdict := self._foregone(case, target):
                 status, message = verdict
                 stage = Stage.LOAD if status is Status.BLOCKED else None
-                yield Result(case.id, target.name, status, stage, message, warnings=list(case.warnings))
+                yield target.name, Result(case.id, target.name, status, stage, message, warnings=list(case.warnings))
             else:
-                yield self.job(case, target)
+                yield target.name, self.job(case, target)
 
     def job(self, case: Case, target: Target) -> Job:
         options = self._options

@@ -96,16 +96,20 @@ def _details(results: list[Result], verbose: bool, colour: bool) -> str:
     result = results[0]
     stage = f", at {result.stage}" if result.stage else ""
     title = one_line(f"{result.case} on {', '.join(each.target for each in results)}{stage}")
-    lines = [one_line(result.message)] * bool(result.message) + visible(result.explanation).splitlines()
-    log = visible(result.log).splitlines()
-    if not verbose:
-        log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[-LOG_LINES:]]
-    lines += [f"| {line}" for line in log]
-    commands = {"rerun": result.rerun, "explain": result.explain_command}
-    lines += [f"{label}: {one_line(command)}" for label, command in commands.items() if command]
+    lines = detail_lines(result, None if verbose else LOG_LINES)
     return f"{_painted(result.status.upper(), result.status, colour)} {title}\n" + textwrap.indent(
         "\n".join(lines), "  "
     )
+
+
+def detail_lines(result: Result, log_lines: int | None) -> list[str]:
+    """What went wrong and what to do next, with the end of the engine's log, or with all of it for None."""
+    lines = [one_line(result.message)] * bool(result.message) + visible(result.explanation).splitlines()
+    log = visible(result.log).splitlines()
+    if log_lines is not None:
+        log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[max(len(log) - log_lines, 0) :]]
+    commands = {"rerun": result.rerun, "explain": result.explain_command}
+    return lines + [f"| {line}" for line in log] + [f"{label}: {one_line(c)}" for label, c in commands.items() if c]
 
 
 def _remarks(report: Report, verbose: bool) -> Iterator[str]:

@@ -1,0 +1,32 @@
+"""Adds a run to the history, and tells its report of the runs before."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from harness.history.changes import changes_between
+from harness.history.database import open_history
+from harness.history.records import RunRecord
+from harness.results import Report, Stage, Trend
+
+RUNS_LOOKED_AT = 10
+
+
+def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -> None:
+    now = RunRecord.of(report)
+    with open_history(path, create=True) as history:
+        comparable = [run for run in history.runs() if run.is_baseline_for(now)]
+        # A try of one target by day must not become the baseline of the night's run on several.
+        comparable = [run for run in comparable if set(run.targets) >= set(now.targets)] or comparable
+        earlier = [history.with_samples(run) for run in comparable[-RUNS_LOOKED_AT:]]
+        history.add(now)
+    if not earlier or (report.results and not now.complete):
+        return
+    report.changes = changes_between(earlier, now, found)
+    for result in report.results:
+        key = result.case, result.target
+        samples = [run.samples[key] for run in (*earlier, now) if key in run.samples]
+        result.trend = Trend(
+            [sample.status for sample in samples],
+            [sample.relative_max_diff and float(f"{sample.relative_max_diff:.3g}") for sample in samples],
+            [round(sample.seconds_in(Stage.RUN), 4) for sample in samples],
+        )

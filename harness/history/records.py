@@ -1,0 +1,92 @@
+"""What the history keeps of a run."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from harness.results import Exit, Report, Result, Stage, Status
+
+Key = tuple[str, str]  # case and target
+
+
+class Sample(NamedTuple):
+    status: Status
+    stage: str | None
+    message: str
+    relative_max_diff: float | None
+    tolerance: float | None
+    cache_hit: bool | None
+    seconds: tuple[float, ...]  # by stage
+
+    @classmethod
+    def of(cls, result: Result) -> "Sample":
+        worst = max(result.outputs, key=lambda output: output.relative_max_diff or 0, default=None)
+        seconds = tuple(result.seconds.get(stage, 0.0) for stage in Stage)
+        tolerance = worst.tolerance if worst else None
+        return cls(
+            result.status, result.stage, result.message, result.relative_max_diff, tolerance, result.cache_hit, seconds
+        )
+
+    @property
+    def works(self) -> bool:
+        return self.status in (Status.PASSED, Status.XPASSED)
+
+    @property
+    def broken(self) -> bool:
+        return self.status in (Status.FAILED, Status.BLOCKED, Status.XFAILED)
+
+    def seconds_in(self, stage: Stage) -> float:
+        return self.seconds[_STAGES.index(stage)]
+
+
+_STAGES = list(Stage)
+
+
+@dataclass
+class RunRecord:
+    started: str
+    seconds: float
+    suite: str
+    suite_name: str
+    patterns: list[str]
+    shard: list[int] | None
+    targets: list[str]
+    commit: str | None
+    versions: dict[str, str]
+    machine: dict[str, str]
+    summary: dict[str, int]
+    faults: list[str]
+    complete: bool
+    label: str = ""
+    number: int = 0
+    samples: dict[Key, Sample] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, report: Report, label: str = "") -> "RunRecord":
+        interrupted = report.exit_status == Exit.INTERRUPTED
+        return cls(
+            report.started,
+            report.seconds,
+            f"{report.suite_id}: {', '.join(report.root_names)}",
+            report.suite_name,
+            sorted(report.patterns),
+            list(report.shard) if report.shard else None,
+            report.targets,
+            report.commit,
+            report.versions,
+            report.machine,
+            report.summary,
+            [fault.message for fault in report.faults],
+            complete=bool(report.results) and not interrupted,
+            label=label,
+            samples={(result.case, result.target): Sample.of(result) for result in report.results},
+        )
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.patterns or self.shard)
+
+    def is_baseline_for(self, later: "RunRecord") -> bool:
+        """Whether it ran to its end, and over at least the same part of the same suite."""
+        covers = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)
+        shares_a_target = not later.targets or not set(self.targets).isdisjoint(later.targets)
+        return self.complete and self.suite == later.suite and covers and shares_a_target

@@ -1,0 +1,67 @@
+"""A job summary. It stays short, as GitHub drops one over a megabyte."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from harness.errors import listing
+from harness.reports.causes import Cause, causes_of
+from harness.reports.console import totals
+from harness.reports.text import one_line
+from harness.results import Changes, Report, Status
+
+MOST_CHANGES, MOST_CAUSES, MOST_PER_CAUSE, MOST_CHARACTERS = 100, 40, 10, 300
+
+
+def render(report: Report) -> str:
+    blocks = [f"# {'✅' if report.ok else '❌'} {_text(report.suite_name)}", _text(totals(report))]
+    blocks += [f"**Error:** {_text(fault.message)}" for fault in report.faults]
+    blocks += _changes(report.changes) if report.changes else []
+    counts = Counter((result.target, result.status) for result in report.results)
+    if counts:
+        rows = [[target, *(str(counts[target, status]) for status in Status)] for target in report.targets]
+        blocks.append(_table(["target", *Status], rows))
+    causes = causes_of(report)
+    blocks += ["## Failures by cause"] * bool(causes)
+    blocks += [block for cause in causes[:MOST_CAUSES] for block in _cause(cause)]
+    blocks += _more(len(causes) - MOST_CAUSES, "causes")
+    blocks.append(_text(", ".join(f"{name} {version}" for name, version in report.versions.items())))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _changes(changes: Changes) -> Iterator[str]:
+    yield f"## Changes since {_text(changes.since)}"
+    yield from ["\n".join(f"- {_text(version)}" for version in changes.versions)] * bool(changes.versions)
+    rows = [[change.kind, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]
+    yield _table(["change", "case", "target", "detail"], rows) if rows else "None."
+    yield from _more(len(changes.items) - MOST_CHANGES, "changes")
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    red = [result for result in cause.results if result.status.is_red]
+    known = len(cause.results) - len(red)
+    counts = ", ".join([f"{len(red)} red"] * bool(red) + [f"{known} known"] * bool(known))
+    yield f"### {_text(cause.title)} ({counts}{f', at {cause.stage}' * bool(cause.stage)})"
+    if cause.operators:
+        yield _text(listing((f"{name} ({count})" for name, count in cause.operators.most_common()), 30))
+    if red:
+        rows = [[r.case, r.target, r.message, r.rerun] for r in red[:MOST_PER_CAUSE]]
+        yield _table(["case", "target", "message", "rerun"], rows)
+    yield from _more(len(red) - MOST_PER_CAUSE, "results")
+
+
+def _more(count: int, what: str) -> list[str]:
+    return [f"And {count:,} more {what}."] * (count > 0)
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [headers, ["---"] * len(headers), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _text(text: str) -> str:
+    """Escapes all that Markdown, HTML or GitHub's links and mentions would act on."""
+    text = one_line(text)
+    text = text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS)
+    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@<!-- -->")
