@@ -30,15 +30,12 @@ class ExpectedSource(Protocol):
 class LoadedSet:
     binding: Binding
     feed: Feed
+    where: str  # opens a message about this data set
     expected: dict[str, ExpectedSource] = field(default_factory=dict)
 
     @property
     def name(self) -> str | None:
         return self.binding.data_set.name
-
-    @property
-    def where(self) -> str:
-        return f"{self.name}: " if self.name else ""
 
 
 @dataclass
@@ -61,7 +58,8 @@ def load(job: Job, link: Link) -> LoadedCase:
 
 def load_inputs(case: Case, data_set: DataSet, signature: Signature, pad: bool = False) -> LoadedSet:
     binding = bind(case, data_set, signature)
-    return LoadedSet(binding, read_feed(binding, signature, case.stream, pad))
+    where = f"{data_set.name}: " if data_set.name and len(case.data_sets) > 1 else ""
+    return LoadedSet(binding, read_feed(binding, signature, case.stream, pad), where)
 
 
 def _with_files(job: Job) -> LoadedCase:

@@ -1,6 +1,7 @@
 """A model on an engine, inside a worker."""
 
 import ctypes
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,10 @@ from harness.signature import Tensors
 from harness.targets import Target
 
 _MESSAGE_CHARACTERS = 600
+# An error code, and the source file and C++ signature that raised it. The log keeps them.
+_ONNXRUNTIME_PREAMBLE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? "
+)
 _PROGRAMS_KEPT = 8
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
@@ -74,7 +79,7 @@ def error_message(error: BaseException) -> str:
     if isinstance(error, HarnessError):
         return str(error)
     traceback.print_exception(error, limit=-6, file=sys.stderr)
-    text = " ".join(str(error).split())
+    text = _ONNXRUNTIME_PREAMBLE.sub("", " ".join(str(error).split()))
     text = text if len(text) <= _MESSAGE_CHARACTERS else f"{text[:_MESSAGE_CHARACTERS]}..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 

@@ -34,7 +34,7 @@ def changes_between(earlier: Sequence[RunRecord], now: RunRecord, found: Collect
         found = {case for case, _ in now.samples}
     if found is not None:
         gone = ((key, sample) for key, sample in last.samples.items() if key[0] not in found)
-        changes.items += [Change(ChangeKind.VANISHED, *key, f"was {sample.status}") for key, sample in gone]
+        changes.items += [Change(ChangeKind.VANISHED, *key, f"last time: {sample.status}") for key, sample in gone]
     order = list(ChangeKind)
     changes.items.sort(key=lambda change: order.index(change.kind))
     return changes
@@ -67,7 +67,7 @@ def _verdict_changes(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKi
     elif now.works and before.broken:
         yield (
             ChangeKind.FIXED,
-            f"was {before.status} at {before.stage}" + "; still listed as a known failure" * now.status.is_red,
+            f"last time: {before.status} at {before.stage}" + "; still listed as a known failure" * now.status.is_red,
         )
     elif now.status is Status.SKIPPED and before.status is not Status.SKIPPED:
         yield ChangeKind.NO_LONGER_RUN, now.message
