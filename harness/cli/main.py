@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from harness.cli import authoring, history, inspection, run, terminal
+from harness.cli import authoring, explain, history, inspection, run, terminal
 from harness.errors import HarnessError
 from harness.results import Exit
 from harness.version import VERSION
@@ -15,6 +15,7 @@ _VERBS = {
     "add": (authoring.define_add, "make a case folder from a model, and try it"),
     "record": (authoring.define_record, "refresh expected tensors after an intended change"),
     "sweep": (authoring.define_sweep, "expand a spec into a case for each combination of parameters"),
+    "explain": (explain.define, "name the operator at fault, and write a minimal reproducer"),
     "history": (history.define, "list past runs, follow one case, or compare two runs"),
     "cache": (inspection.define_cache, "show or clear the compile cache"),
 }

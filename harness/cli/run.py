@@ -46,6 +46,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     verdicts.add_argument("--known-failures", type=Path, metavar="FILE", help="failures to expect, by target and case")
     shared.add_flag(verdicts, "--update-known-failures", help="create or rewrite that file from this run")
     verdicts.add_argument("--min-cases", type=int, metavar="N", help="fail if fewer cases than this are found")
+    shared.add_flag(verdicts, "--explain", help="look for the operator at fault in each failure")
+    verdicts.add_argument("--explain-budget", type=float, metavar="S", help="for all of them together (default: 600)")
 
     reports = parser.add_argument_group("reports")
     shared.add_reports(reports)

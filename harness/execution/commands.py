@@ -14,9 +14,8 @@ def rerun_command(program: str, roots: list[Path], result: Result, options: Opti
     words = [*map(_path, roots), *([f"-k={pattern}"] if pattern.startswith("-") else ["-k", pattern])]
     words += _shared_flags(result, options)
     words += ["--repeat", str(options.repeat)] * (options.repeat > 1)
-    words += ["--reference", options.reference] if options.reference else []
     words += ["--known-failures", _path(options.known_failures)] if options.known_failures else []
-    words += ["--pad-tensors"] * options.pad_tensors + ["--allow-code"] * options.allow_code
+    words += ["--allow-code"] * options.allow_code
     return f"{program} {shlex.join(words)}"
 
 
@@ -30,6 +29,8 @@ def explain_command(program: str, case: Case, result: Result, options: Options) 
 def _shared_flags(result: Result, options: Options) -> list[str]:
     words = ["--target", result.target]
     words += ["--config", _path(options.config)] if options.config else []
+    words += ["--reference", options.reference] if options.reference else []
+    words += ["--pad-tensors"] * options.pad_tensors
     words += ["--tolerance", repr(options.tolerance)] * (options.tolerance is not None)
     return words + ["--timeout", f"{options.timeout:g}"] * (options.timeout != Options.timeout)
 

@@ -62,6 +62,18 @@ def load_inputs(case: Case, data_set: DataSet, signature: Signature, pad: bool =
     return LoadedSet(binding, read_feed(binding, signature, case.stream, pad), where)
 
 
+def inputs_for_target(job: Job, data_set: DataSet, model: Model) -> LoadedSet:
+    return _own_inputs(job, data_set, model, _reference_model(job.case, model))
+
+
+def _reference_model(case: Case, model: Model) -> Model:
+    return open_model(case.reference.model) if case.reference and case.reference.model else model
+
+
+def _own_inputs(job: Job, data_set: DataSet, model: Model, other: Model) -> LoadedSet:
+    return load_inputs(*_view(job.case, data_set, model.signature, other.signature), model.signature, job.pad_tensors)
+
+
 def _with_files(job: Job) -> LoadedCase:
     case, model = job.case, open_model(job.case.files)
     data_sets = [load_inputs(case, data_set, model.signature, job.pad_tensors) for data_set in case.data_sets]
@@ -85,10 +97,10 @@ class _Computed:
 def _with_reference(job: Job, link: Link) -> LoadedCase:
     assert job.reference
     case, model = job.case, open_model(job.case.files)
-    other = open_model(case.reference.model) if case.reference and case.reference.model else model
+    other = _reference_model(case, model)
     data_sets = []
     for data_set in case.data_sets:
-        loaded = load_inputs(*_view(case, data_set, model.signature, other.signature), model.signature, job.pad_tensors)
+        loaded = _own_inputs(job, data_set, model, other)
         names = {name: _counterpart(name, model, other) for name in loaded.binding.outputs}
         feed = loaded.feed if other is model else _other_feed(job, data_set, loaded.feed, model, other, names)
         where = f"the reference, {job.reference.name}: {loaded.where}"

@@ -1,0 +1,1 @@
+"""Finds the operator at fault, and writes a small case that shows it."""

@@ -1,0 +1,48 @@
+"""Explains one case on one target."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from harness.authoring.adding import refuse_to_overwrite
+from harness.cases.discovery import case_at
+from harness.errors import UsageError
+from harness.execution.planning import Planner
+from harness.execution.pool import Pool
+from harness.explain.finding import Finding
+from harness.explain.investigation import investigate
+from harness.explain.probes import Prober
+from harness.files import check_writable, write_text
+from harness.options import Options
+from harness.results import Result
+
+
+def explain_case(
+    folder: Path, options: Options, out: Path | None, json_file: Path | None, say: Callable[[str], None]
+) -> tuple[Result, Finding]:
+    if out:
+        refuse_to_overwrite(out)
+    if json_file:
+        check_writable(json_file)
+    case = case_at(folder)
+    planner = Planner(options)
+    (_, job), *others = planner.plan(case)
+    if others:
+        raise UsageError("name one target with --target")
+    if isinstance(job, Result):
+        raise UsageError(f"{folder} is {job.status} on {job.target}: {job.message}")
+    with Pool(options.jobs) as pool:
+        prober = Prober(pool, options.timeout, None, say)
+        (result,) = prober.judge(f"the case on {job.target.name}", job)
+        finding = investigate(job, result, prober, out)
+    if json_file:
+        facts = {
+            "schema": 1,
+            "case": case.id,
+            "target": result.target,
+            "status": result.status,
+            "message": result.message,
+        }
+        write_text(json_file, json.dumps(facts | asdict(finding), indent=1, ensure_ascii=False) + "\n")
+    return result, finding

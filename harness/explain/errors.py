@@ -1,0 +1,56 @@
+"""Explains an engine's error, a crash or a hang."""
+
+import bisect
+import re
+
+from harness.explain.finding import Finding, Kind
+from harness.explain.numbers import first_wrong_alone
+from harness.explain.probes import Answer
+from harness.explain.scene import Scene, Undecided
+from harness.explain.shrinking import Group, shrink
+from harness.results import Stage
+
+_MOST_SUSPECTS = 4
+
+
+def explain_error(scene: Scene, stage: Stage) -> tuple[Finding, Group]:
+    cutter = scene.cutter
+    (failure,) = scene.on_target("the model as it is", scene.whole, last_stage=stage)
+    if failure.error is None:
+        raise Undecided("it did not fail on another try; if it fails only at times, try --repeat")
+    seen: dict[Group, Answer] = {}
+
+    def fails(group: Group) -> bool:
+        part = cutter.part(group, scene.values)
+        if not part.outputs:
+            return False
+        (seen[group],) = scene.on_target(f"a cut of {len(group)} of the nodes", part, last_stage=stage)
+        return seen[group].fails_like(failure)
+
+    positions = tuple(range(len(cutter.nodes)))
+    has_reference = scene.learn_values(positions)
+    if not has_reference:
+        # The start of a graph needs no values to run, and the reference may manage all before the fault.
+        positions = positions[: bisect.bisect_left(positions, True, 1, key=lambda end: fails(positions[:end]))]
+        if len(positions) > 1:
+            scene.learn_values(positions[:-1])
+    words = set(re.findall(r"\w+", failure.error))
+    named = [position for position in positions if cutter.nodes[position].op_type in words][:_MOST_SUSPECTS]
+    group = shrink(positions, fails, named if has_reference else positions[-1:])
+    error = seen.get(group, failure).error
+
+    if len(group) > 1 and has_reference:
+        # A node that gives a wrong shape makes the next one fail.
+        (alone,) = scene.on_target(f"{len(group) - 1} nodes, each alone", cutter.side_by_side(group[:-1], scene.values))
+        if wrong := first_wrong_alone(scene, group, alone.outputs):
+            wrong[0].notes.append(f"that makes {scene.title(group[-1])} fail at {stage}: {error}")
+            return wrong
+    subject = (
+        f"{scene.title(group[0])} fails by itself" if len(group) == 1 else f"these {len(group)} nodes fail together"
+    )
+    finding = Finding(Kind.ERROR, f"{subject} at {stage}: {error}")
+    if not has_reference:
+        finding.notes.append(
+            f"no reference runs the model either, so it or its inputs may be invalid: {scene.reference_error}"
+        )
+    return finding, group
