@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dev,mnn,tflite
+EXTRAS := dev,mnn,tflite,rpc,dask
 TOOLS ?= ../shared/tools
 
 .PHONY: run test bench

@@ -144,7 +144,7 @@ def _plant(bench: Bench, source: Path) -> Path:
     position = next(n for n in range(len(nodes) // 2, len(nodes)) if nodes[n].op_type in ("Conv", "MatMul"))
     host, name = _Host(np.random.default_rng(0)), nodes[position].output[0]
     nodes[position].output[0] = "before"
-    host.node("IsInf", host.node("Div", "before", np.float32(0)), detect_positive=0, detect_negative=0)
+    host.node("IsInf", host.node("Mul", "before", np.float32(np.inf)), detect_positive=0, detect_negative=0)
     host.nodes[-1].name = "fault"
     host.node("Add", "before", host.node("Cast", host.nodes[-1].output[0], to=onnx.TensorProto.FLOAT))
     host.nodes[-1].output[0] = name

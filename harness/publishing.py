@@ -17,6 +17,7 @@ _RENDERERS = {
     "markdown": "harness.reports.markdown:render",
     "json": "harness.reports.json_report:render",
 }
+REPORT_KINDS = tuple(_RENDERERS)
 
 
 def report_files(options: Options) -> dict[str, Path]:

@@ -174,7 +174,7 @@ class Report:
     root_names: list[str] = field(default_factory=list)  # the same wherever the suite is checked out
     patterns: list[str] = field(default_factory=list)
     shard: tuple[int, int] | None = None
-    suite_digest: str = ""  # of the ids of all cases selected, before sharding
+    suite_digest: str = ""  # of the targets, and of the cases selected before sharding
     commit: str | None = None
     started: str = ""
     seconds: float = 0.0

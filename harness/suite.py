@@ -39,7 +39,8 @@ class Suite:
         everything = [case for cases in by_root.values() for case in cases]
         self.found = {case.id for case in everything}
         selected = matching(everything, options.patterns)
-        self.digest = xxhash.xxh3_64_hexdigest("\0".join(sorted(case.id for case in selected)).encode())
+        scope = [sorted(case.id for case in selected), sorted(target.name for target in options.targets)]
+        self.digest = xxhash.xxh3_64_hexdigest(ascii(scope).encode())
         status = Exit.RED if everything else Exit.NOTHING_RAN
         self.faults = [Fault(f"{root}: no case found", status) for root, cases in by_root.items() if not cases]
         if everything and not selected:

@@ -17,8 +17,8 @@ from harness.models.cutting import Cutter
 from harness.models.rewrites import exposed
 
 X = "1 -2 3 -4"
-WRONG = """g (float[4] x) => (float[4] y) <float zero = {0}> {
-    a = Tanh (x) b = Neg (a) c = Div (b, zero)
+WRONG = """g (float[4] x) => (float[4] y) {
+    a = Tanh (x) zero = Sub (a, a) c = Div (a, zero)
     [fault] d = IsInf <detect_positive = 0> (c)
     e = Cast <to = 1> (d) f = Add (e, x) y = Exp (f)
 }"""

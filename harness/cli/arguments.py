@@ -63,6 +63,8 @@ def add_reports(parser: Parser) -> None:
     parser.add_argument("--junit", type=Path, metavar="FILE", help="for Jenkins and GitLab")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="for a job summary")
     parser.add_argument("--history", type=Path, metavar="DB", help="record the run there, and report what changed")
+    parser.add_argument("--suite-id", metavar="ID", help="for the summary lines (default: MODEL)")
+    parser.add_argument("--suite-name", metavar="TEXT", help="for the summary lines (default: model test)")
     add_flag(parser, "-v", "--verbose", help="show every case, and all that the engines printed")
 
 

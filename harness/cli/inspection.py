@@ -9,8 +9,7 @@ from harness.cases.discovery import discover
 from harness.cases.selection import matching
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.execution.pool import Pool
-from harness.execution.tasks import Task
+from harness.execution.probing import probe_targets
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit
@@ -51,9 +50,7 @@ def define_targets(parser: argparse.ArgumentParser) -> None:
 
 def show_targets(arguments: argparse.Namespace) -> int:
     targets = shared.options_from(arguments).known_targets.values()
-    tasks = [Task("harness.execution.availability:probe", target, 60, target.engine) for target in targets]
-    with Pool() as pool:
-        answers = {done.task.argument.name: done.value or (False, done.death) for done in pool.run(tasks)}
+    answers = probe_targets(targets)
     rows = []
     for target in targets:
         available, detail = answers[target.name]

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from harness.cli import authoring, explain, history, inspection, run, terminal
+from harness.cli import authoring, explain, history, inspection, merge, run, terminal
 from harness.errors import HarnessError
 from harness.results import Exit
 from harness.version import VERSION
@@ -17,6 +17,7 @@ _VERBS = {
     "sweep": (authoring.define_sweep, "expand a spec into a case for each combination of parameters"),
     "explain": (explain.define, "name the operator at fault, and write a minimal reproducer"),
     "history": (history.define, "list past runs, follow one case, or compare two runs"),
+    "merge": (merge.define, "join the JSON reports of a suite's shards into one"),
     "cache": (inspection.define_cache, "show or clear the compile cache"),
 }
 

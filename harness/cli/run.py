@@ -37,6 +37,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     shared.add_config(what)
     shared.add_allow_code(what)
+    what.add_argument("--shard", metavar="I/N", help="only part I of N, counted from 1; `merge` joins the parts")
 
     verdicts = parser.add_argument_group("verdicts")
     shared.add_tolerance(verdicts)
@@ -51,12 +52,11 @@ def define(parser: argparse.ArgumentParser) -> None:
 
     reports = parser.add_argument_group("reports")
     shared.add_reports(reports)
-    reports.add_argument("--suite-id", metavar="ID", help="for the summary lines (default: MODEL)")
-    reports.add_argument("--suite-name", metavar="TEXT", help="for the summary lines (default: model test)")
 
     resources = parser.add_argument_group("resources")
     shared.add_limits(resources)
     shared.add_cache(resources)
+    resources.add_argument("--scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
 
 
 def run_tests() -> int:

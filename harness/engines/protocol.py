@@ -14,6 +14,7 @@ from harness.targets import Target
 
 class Context(Protocol):
     cache: Cache | None
+    timeout: float
 
     def enter(self, stage: Stage) -> None:
         """Time, errors and crashes from here on are put down to this stage."""
@@ -22,6 +23,9 @@ class Context(Protocol):
         """How many cores this job may use just now."""
 
     def warn(self, text: str) -> None: ...
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        """Calls it when the job is over."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a worker and its parent say to each other."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
@@ -13,6 +14,7 @@ class Call:
     function: str  # `module:name`, so that the parent need not import it
     argument: Any
     cores: int
+    timeout: float
 
 
 @dataclass
@@ -35,8 +37,10 @@ class Done:
 class Link:
     """The worker's end, for the length of one call."""
 
-    def __init__(self, connection: Connection, cores: int) -> None:
-        self._connection, self._cores = connection, cores
+    def __init__(self, connection: Connection, call: Call) -> None:
+        self._connection, self._cores = connection, call.cores
+        self.timeout = call.timeout
+        self.cleanup = ExitStack()  # unwound when the call returns
         self._since: float | None = None
         self.progress = Progress()
         self.retire = False  # set when this process can no longer be trusted

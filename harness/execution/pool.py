@@ -78,7 +78,7 @@ class Pool:
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))
         for worker, running in self._busy.items():
             if worker in starting:
-                worker.send(Call(running.task.function, running.task.argument, share))
+                worker.send(Call(running.task.function, running.task.argument, share, running.task.timeout))
             elif running.cores != share:
                 worker.send(share)
             running.cores = share

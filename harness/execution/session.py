@@ -4,7 +4,7 @@ import ctypes
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from harness.cache import Cache
@@ -32,7 +32,7 @@ class Session:
     """Prepares the model once for each set of dims. It is also the context that engines are given."""
 
     def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
-        self.cache = cache
+        self.cache, self.timeout = cache, link.timeout
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.cache_hit: bool | None = None
@@ -47,6 +47,9 @@ class Session:
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        self._link.cleanup.callback(callback)
 
     def prepare(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
         for key, program in self._programs:

@@ -33,6 +33,7 @@ def main(descriptor: int, parent: int) -> None:
         except EOFError:
             return
         if isinstance(call, Call):  # else more cores, for a job that has just ended
-            link = Link(connection, call.cores)
-            value = pkgutil.resolve_name(call.function)(call.argument, link)
+            link = Link(connection, call)
+            with link.cleanup:
+                value = pkgutil.resolve_name(call.function)(call.argument, link)
             connection.send(Done(value, link.retire))

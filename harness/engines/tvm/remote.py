@@ -1,0 +1,129 @@
+"""A device behind TVM RPC: compiled here, run there."""
+
+import contextlib
+import math
+import socket
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax, rpc
+
+from harness.engines.protocol import Context
+from harness.engines.tvm.compiler import KERNELS, PROGRAM
+from harness.engines.tvm.runtime import to_device
+from harness.errors import Unavailable, Unsupported, listing
+from harness.signature import Array
+from harness.targets import Target
+
+_CONNECT_SECONDS = 5
+
+
+class RemoteDevice:
+    """A server takes one session at a time, so a job holds one only from its first run to its end."""
+
+    def __init__(self, settings: Target, target: tvm.target.Target) -> None:
+        assert settings.rpc
+        self._address = settings.rpc
+        self._device = target.get_target_device_type(), settings.device
+        self._session: rpc.RPCSession | None = None
+        self._machines: dict[str, relax.VirtualMachine] = {}
+        self._check_reachable()
+
+    def load(self, folder: Path, context: Context) -> "RemoteModel":
+        files = {name: (folder / name).read_bytes() for name in (PROGRAM, KERNELS) if (folder / name).exists()}
+        return RemoteModel(self, files, context)
+
+    def run(self, model: "RemoteModel", arguments: Sequence[Array]) -> Any:
+        """Raises ConnectionError if the session is lost. A kernel that crashes on the device looks the same."""
+        if self._session is None:
+            self._check_reachable()
+            model.context.at_end(self.disconnect)
+        try:
+            self._session = self._session or self._connect(model.context.timeout)
+            device = self._session.device(*self._device)
+            if model.name not in self._machines:
+                self._machines[model.name] = relax.VirtualMachine(self._upload(model), device, memory_cfg="naive")
+            machine = self._machines[model.name]
+            machine.set_input("main", *(to_device(array, device) for array in arguments))
+            machine.invoke_stateful("main")
+            return self._fetched(machine.get_outputs("main"))
+        except (RuntimeError, OSError) as error:
+            if self._is_connected():
+                raise
+            self.disconnect()
+            raise ConnectionError(" ".join(str(error).split())[:200]) from None
+
+    def disconnect(self) -> None:
+        session, self._session, self._machines = self._session, None, {}
+        if session:
+            with contextlib.suppress(RuntimeError, OSError):
+                session.get_function("CloseRPCConnection")()
+
+    def _check_reachable(self) -> None:
+        host, port, key = self._address.host, self._address.port, self._address.key
+        try:
+            # TVM's own calls would keep trying for a minute.
+            socket.create_connection((host, port), _CONNECT_SECONDS).close()
+            servers = rpc.connect_tracker(host, port).summary()["server_info"] if key else []
+        except (OSError, RuntimeError) as error:
+            raise Unavailable(
+                f"no TVM RPC {'tracker' if key else 'server'} answers at {host}:{port}: {error}"
+            ) from None
+        keys = sorted({server["key"].split(":")[1] for server in servers})
+        if key and key not in keys:
+            raise Unavailable(f"the tracker at {host}:{port} has no device {key!r}; it has: {listing(keys)}")
+
+    def _connect(self, timeout: float) -> rpc.RPCSession:
+        """With a timeout, the server frees itself of a kernel that hangs."""
+        host, port, key = self._address.host, self._address.port, self._address.key
+        if key:
+            return rpc.connect_tracker(host, port).request(key, session_timeout=math.ceil(timeout), max_retry=2)
+        return rpc.connect(host, port, session_timeout=math.ceil(timeout))
+
+    def _upload(self, model: "RemoteModel") -> tvm.runtime.Module:
+        session = self._session
+        assert session
+        for name, data in model.files.items():
+            session.upload(bytearray(data), model.name + name)
+        path = session.get_function("tvm.rpc.server.workpath")(model.name + PROGRAM)
+        program = session.get_function("relax.ExecutableLoadFromFile")(path)
+        if KERNELS in model.files:
+            tvm.get_global_func("rpc.ImportRemoteModule")(program, session.load_module(model.name + KERNELS))
+        return program
+
+    def _fetched(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [self._fetched(item) for item in value]
+        if isinstance(value, tvm_ffi.Tensor):
+            return value.copyto(tvm.cpu())
+        if isinstance(value, tvm_ffi.Object) and self._session:  # a shape, of which RPC sends only a handle
+            return tvm.get_global_func("ffi.FromJSONGraphString")(
+                self._session.get_function("ffi.ToJSONGraphString")(value, None)
+            )
+        return value
+
+    def _is_connected(self) -> bool:
+        try:
+            return bool(self._session and self._session.get_function("tvm.rpc.server.workpath")("."))
+        except (RuntimeError, OSError):
+            return False
+
+
+class RemoteModel:
+    def __init__(self, device: RemoteDevice, files: dict[str, bytes], context: Context) -> None:
+        self._device, self.files, self.context = device, files, context
+        self.name = uuid.uuid4().hex
+
+    def run(self, arguments: Sequence[Array], threads: int) -> Any:
+        try:
+            return self._device.run(self, arguments)
+        except ConnectionError as error:
+            self.context.warn(f"the connection to the device was lost, and the run was retried once: {error}")
+        try:
+            return self._device.run(self, arguments)
+        except (ConnectionError, Unavailable) as error:
+            raise Unsupported(f"lost the device twice, so the model most likely crashed on it: {error}") from None

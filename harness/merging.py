@@ -1,0 +1,52 @@
+"""Joins the reports of a suite's shards."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.errors import UsageError, listing
+from harness.reports.json_report import read_report
+from harness.results import Exit, Report
+
+
+def merge_reports(paths: Sequence[Path]) -> Report:
+    """Raises a HarnessError unless the files are each part of one run, once."""
+    parts: dict[int, tuple[Path, Report]] = {}
+    reports = [(path, read_report(path)) for path in paths]
+    first = reports[0][1]
+    for path, report in reports:
+        if not report.shard or not first.shard:
+            faults = f", or did not start: {report.faults[0].message}" if report.faults else ""
+            raise UsageError(f"{path} is from a run that had no --shard{faults}")
+        number, count = report.shard
+        if (count, report.suite_digest, report.suite_id) != (first.shard[1], first.suite_digest, first.suite_id):
+            raise UsageError(f"{path} and {paths[0]} differ in their cases, targets, suite id or number of shards")
+        if number in parts:
+            raise UsageError(f"shard {number}/{count} is repeated: {parts[number][0]} and {path}")
+        parts[number] = path, report
+    if len(parts) < count:
+        missing = (f"{number}/{count}" for number in range(1, min(count, len(parts) + 8) + 1) if number not in parts)
+        raise UsageError(f"shard {listing(missing)} is missing")
+
+    shards = [report for _, report in reports]
+    results = sorted(
+        (result for shard in shards for result in shard.results), key=lambda result: result.case.split("/")
+    )
+    # One shard may well have nothing to run; the whole may not.
+    faults = {f.message: f for shard in shards for f in shard.faults if f.exit_status is not Exit.NOTHING_RAN}
+    warnings = [warning for shard in shards for warning in shard.warnings]
+    if len(commits := {shard.commit or "none" for shard in shards}) > 1:
+        warnings.append(f"the shards ran different commits of the suite: {listing(sorted(commits))}")
+    merged = replace(
+        first,
+        results=results,
+        faults=list(faults.values()),
+        warnings=list(dict.fromkeys(warnings)),
+        shard=None,
+        changes=None,
+        started=min(shard.started for shard in shards),
+        seconds=max(shard.seconds for shard in shards),
+    )
+    merged.note_engine_versions()
+    merged.require_that_something_ran()
+    return merged
