@@ -44,7 +44,7 @@ class _Host:
 
 
 def main(bench: Bench) -> None:
-    rows = []
+    rows: list[list[Any]] = []
     for case, op_type in _embedded_faults(bench):
         found, _ = _explain(bench, case)
         rows.append([case.name, op_type, found["culprit"] and found["culprit"]["op_type"], _is_named(found)])

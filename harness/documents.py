@@ -146,7 +146,11 @@ def _check_depth(text: str, path: Path) -> None:
     for event in yaml.parse(text, _LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.CONFIG_DEPTH:
-            raise BadInput(f"nested deeper than the limit of {limits.CONFIG_DEPTH}", path, event.start_mark.line + 1)
+            raise BadInput(
+                f"nested deeper than the limit of {limits.CONFIG_DEPTH}",
+                path,
+                event.start_mark.line + 1 if event.start_mark else None,
+            )
 
 
 @dataclass

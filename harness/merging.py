@@ -16,8 +16,8 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     first = reports[0][1]
     for path, report in reports:
         if not report.shard or not first.shard:
-            faults = f", or did not start: {report.faults[0].message}" if report.faults else ""
-            raise UsageError(f"{path} is from a run that had no --shard{faults}")
+            why = f", or did not start: {report.faults[0].message}" if report.faults else ""
+            raise UsageError(f"{path} is from a run that had no --shard{why}")
         number, count = report.shard
         if (count, report.suite_digest, report.suite_id) != (first.shard[1], first.suite_digest, first.suite_id):
             raise UsageError(f"{path} and {paths[0]} differ in their cases, targets, suite id or number of shards")

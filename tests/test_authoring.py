@@ -52,7 +52,8 @@ def test_add_makes_a_case_that_stands_alone_with_inputs_that_suit_their_use(tmp_
 
 
 def test_awkward_names_open_dims_links_and_npy(tmp_path):
-    graph = """g (float[N,W] "a/b", float[N,W] a_b, float16[2] "onnx::Conv_1") => (float[N,W] "/m/Add_output_0", float16[2] config) {
+    graph = """g (float[N,W] "a/b", float[N,W] a_b, float16[2] "onnx::Conv_1")
+        => (float[N,W] "/m/Add_output_0", float16[2] config) {
         "/m/Add_output_0" = Sub ("a/b", a_b) config = Neg ("onnx::Conv_1") }"""
     done = add(tmp_path, graph, "--link", "--npy", *ORT)
     assert done.returncode == 0, done.stdout + done.stderr

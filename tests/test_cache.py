@@ -59,7 +59,8 @@ def test_every_change_to_the_model_misses_and_no_verdict_is_remembered(tmp_path)
 
 
 def test_target_pipeline_and_opt_level_are_in_the_key(tmp_path):
-    targets = "{llvm: , c: , a: {target: {kind: llvm, opt-level: 1}}, b: {pipeline: zero}, d: {opt_level: 0}, same: {engine: tvm}}"
+    targets = """{llvm: , c: , a: {target: {kind: llvm, opt-level: 1}}, b: {pipeline: zero}, d: {opt_level: 0},
+        same: {engine: tvm}}"""
     write_files(tmp_path, {"suite.yaml": f"targets: {targets}"})
     report = harness.run(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml", cache_dir=tmp_path, jobs=1)
     assert report.ok

@@ -56,7 +56,7 @@ def test_a_crash_on_the_device_fails_one_case_and_a_wrong_number_is_not_retried(
 
 @contextlib.contextmanager
 def dropping_once(port):
-    """A relay that cuts the first session in the middle of its upload."""
+    """A relay that cuts the first session once the model is uploaded."""
     listener, dropped = socket.create_server((HOST, 0)), []
 
     def relay():
@@ -66,7 +66,7 @@ def dropping_once(port):
                     sent = 0
                     while data := (source := select.select([near, far], [], [])[0][0]).recv(1 << 16):
                         sent += len(data)
-                        if sent > 2000 and not dropped:
+                        if sent > 2000 and source is far and not dropped:
                             dropped.append(True)
                             break
                         (far if source is near else near).sendall(data)

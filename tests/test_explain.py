@@ -85,7 +85,8 @@ def test_the_wrong_node_is_named_and_its_reproducer_stands_alone(tmp_path):
 
 
 def test_a_wrong_shape_in_a_later_output(tmp_path):
-    graph = "g (float[2,2] x, float[2] s) => (float[A,B] m) { a = Neg (x) y, mean = LayerNormalization (a, s) m = Identity (mean) }"
+    graph = """g (float[2,2] x, float[2] s) => (float[A,B] m) {
+        a = Neg (x) y, mean = LayerNormalization (a, s) m = Identity (mean) }"""
     recorded(tmp_path, graph, x=X, s="1 2")
     assert explain(tmp_path)["culprit"]["op_type"] == "LayerNormalization"
 

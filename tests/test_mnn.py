@@ -18,7 +18,8 @@ MODELS = {
     "branch": onnx_model("""g (float[2] x) => (float[2] y) <float zero = {0}> {
         s = ReduceSum <keepdims = 0> (x)
         c = Greater (s, zero)
-        y = If (c) <then_branch = t () => (float[2] a) { a = Neg (x) }, else_branch = e () => (float[2] b) { b = Abs (x) }>
+        y = If (c) <then_branch = t () => (float[2] a) { a = Neg (x) },
+            else_branch = e () => (float[2] b) { b = Abs (x) }>
     }"""),
 }
 # The package's `mnnconvert` command would install packages and send telemetry; this is the converter alone.

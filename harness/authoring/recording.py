@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from harness.authoring.adding import reference_for
 from harness.cases.case import Case
 from harness.errors import UsageError
 from harness.execution.planning import Planner
 from harness.execution.pool import Pool
 from harness.execution.tasks import Task
 from harness.options import Options
-
-from harness.authoring.adding import reference_for
 
 
 @dataclass

@@ -60,7 +60,7 @@ def _distance(job: Job, name: str, bound: Bound, steps: Steps, signature: Signat
         return "new", True
     rule = job.policy.rule_for(bound.spec.tolerance)
     try:
-        old = ExpectedFile(name, bound, signature, job.case.stream and job.case.stream.steps, pad=False)
+        old = ExpectedFile(name, bound, signature, len(steps) if job.case.stream else None, pad=False)
         results = [compare(name, array, old.at_step(step, array), rule) for step, array in enumerate(steps)]
     except BadInput as error:
         return f"unreadable: {job.case.shorten(str(error))}", True

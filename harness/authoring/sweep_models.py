@@ -46,10 +46,10 @@ def _operator_model(definition: Definition) -> onnx.ModelProto:
     for name, value in definition.attributes.items():
         if name not in schema.attributes:
             raise ValueError(f"{operator} has no attribute {name!r}; {suggestion(name, schema.attributes)}")
-        kind = int(schema.attributes[name].type)
+        kind = schema.attributes[name].type.value
         if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
             value = list(map(float, value)) if isinstance(value, list) else float(value)
-        node.attribute.append(helper.make_attribute(name, value, attr_type=kind))  # type: ignore[arg-type]
+        node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
 
     inputs = [
         value_info(name, TensorInfo(dtype_named(given.dtype or definition.dtype), given.dims))

@@ -94,13 +94,13 @@ class ConfigYaml:
 
     def reference(self) -> Reference | None:
         given = self.settings.reference
-        return given and Reference(self._model_at(given.model, given.weights), given.target)
+        return Reference(self._model_at(given.model, given.weights), given.target) if given else None
 
     def apply(self, case: Case) -> None:
         settings = self.settings
         case.tolerance = settings.rule("config.yaml") or case.tolerance
         for name, given in settings.targets.items():
-            known = given.known_failure and KnownFailure(given.known_failure.stage, given.known_failure.reason)
+            known = KnownFailure(given.known_failure.stage, given.known_failure.reason) if given.known_failure else None
             skip = None if (given.skip or "").lower() in ("false", "no", "off") else given.skip
             case.targets[name] = TargetSettings(given.rule(f"config.yaml, for {name}"), skip, known)
         if settings.stream:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from harness.cache import Cache
-from harness.models.model import GraphModel, Model
 from harness.models.graph import Graph
+from harness.models.model import GraphModel, Model
 from harness.results import Stage
 from harness.signature import Array, TensorInfo, Tensors
 from harness.targets import Target

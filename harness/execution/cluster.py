@@ -27,7 +27,7 @@ def run_on_cluster(address: str, jobs: list[Job], warnings: list[str]) -> Genera
         raise UsageError(f"--scheduler: {Unavailable.missing(error, 'dask')}") from None
     logging.getLogger("distributed").setLevel(logging.ERROR)
     try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise UsageError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
@@ -73,8 +73,9 @@ class _Cluster:
                 task := self._queue.take(None)
             ):
                 yield from self._submit(task)
-            with contextlib.suppress(TimeoutError, distributed.CancelledError):
-                distributed.wait(list(self._submitted), POLL_SECONDS, "FIRST_COMPLETED") if self._submitted else None
+            if self._submitted:
+                with contextlib.suppress(TimeoutError, distributed.CancelledError):
+                    distributed.wait(list(self._submitted), POLL_SECONDS, "FIRST_COMPLETED")
             for future in [future for future in self._submitted if future.done()]:
                 yield from self._collect(future)
 
@@ -105,7 +106,8 @@ class _Cluster:
         for name in self._targets:
             versions = {address: self._answer(address, name)[1] for address in self._able(name)}
             if len(set(versions.values())) > 1:
-                yield f"the workers differ on {name}: {listing(f'{address} has {v}' for address, v in versions.items())}"
+                each = listing(f"{address} has {version}" for address, version in versions.items())
+                yield f"the workers differ on {name}: {each}"
 
     def _fault_of(self, address: str) -> str | None:
         abilities = self._abilities[address]
@@ -114,7 +116,7 @@ class _Cluster:
         if abilities.version != VERSION:
             return f"it has model-harness {abilities.version}, not {VERSION}"
         if abilities.unseen:
-            return f"it does not see {abilities.unseen[0]}; workers need the suite at the same path, on a shared file system"
+            return f"it does not see {abilities.unseen[0]}; the suite must be at that path, on a shared file system"
         return None
 
     def _answer(self, address: str, target: str) -> tuple[bool, str]:

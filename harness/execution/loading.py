@@ -151,7 +151,7 @@ def _counterpart(name: str, model: Model, other: Model) -> str:
 def _other_feed(job: Job, data_set: DataSet, feed: Feed, model: Model, other: Model, names: dict[str, str]) -> Feed:
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
     if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
-        stepped, initial = ({theirs[0]: array for array in part.values()} for part in (feed.stepped, feed.initial))
+        stepped, initial = (dict(zip(theirs, part.values(), strict=False)) for part in (feed.stepped, feed.initial))
         return replace(feed, stepped=stepped, initial=initial, order=theirs)
     case, data_set = _view(job.case, data_set, other.signature, model.signature)
     data_set.outputs = dict.fromkeys(names.values(), TensorSpec())

@@ -1,6 +1,7 @@
 """Decides, for each case and target, on a job or on a result that needs none."""
 
 import contextlib
+import difflib
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -29,10 +30,11 @@ class Planner:
         self._run_id = uuid.uuid4().hex
 
     def targets_of(self, case: Case) -> list[Target]:
-        default = self._options.target_named(default_target(case.model and case.model.format).name)
+        default = self._options.target_named(default_target(case.model.format if case.model else None).name)
         return self._options.targets or [replace(default, required=True)]
 
     def plan(self, case: Case) -> Iterator[tuple[str, Job | Result]]:
+        self._warn_of_misspelt_targets(case)
         for target in self.targets_of(case):
             if verdict := self._foregone(case, target):
                 status, message = verdict
@@ -86,6 +88,15 @@ class Planner:
             if name == target.name and other.path.resolve() == case.files.path.resolve():
                 return Status.SKIPPED, f"{name} is the reference, and would be compared with itself"
         return None
+
+    def _warn_of_misspelt_targets(self, case: Case) -> None:
+        """Only near misses, as a case may have settings for a target of another suite file."""
+        known = self._options.known_targets
+        for name in case.targets:
+            if name not in known and difflib.get_close_matches(name, known, cutoff=0.8):
+                case.warnings.append(
+                    f"config.yaml: no target of this run is called {name!r}; {suggestion(name, known)}"
+                )
 
     def _reference_name(self, case: Case) -> str | None:
         if self._options.reference or not case.reference:

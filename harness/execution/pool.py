@@ -87,7 +87,7 @@ class Pool:
         sources: list[Any] = [worker.connection for worker in self._busy]
         sources += [worker.output for worker in self._busy if worker.output_open]
         patience = min(running.deadline for running in self._busy.values()) - time.monotonic()
-        ready = wait(sources, min(max(patience, 0), 1))
+        ready: list[Any] = wait(sources, min(max(patience, 0), 1))
         ended = []
         for worker, running in list(self._busy.items()):
             if worker.output in ready:

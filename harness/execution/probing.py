@@ -13,4 +13,4 @@ def probe_targets(targets: Iterable[Target]) -> dict[str, tuple[bool, str]]:
     """By name: whether it is available, and the engine's version or why not."""
     tasks = [Task("harness.execution.availability:probe", target, _PROBE_SECONDS, target.engine) for target in targets]
     with Pool() as pool:
-        return {done.task.argument.name: done.value or (False, done.death) for done in pool.run(tasks)}
+        return {done.task.argument.name: done.value or (False, str(done.death)) for done in pool.run(tasks)}

@@ -34,7 +34,8 @@ def first_wrong_alone(scene: Scene, positions: Sequence[int], alone: Tensors) ->
         return None
     # A node that is off by less than the case allows yields to one that is off by more.
     _, position, name, result = min(wrong, key=lambda item: item[:3])
-    summary = f"{scene.title(position)} is wrong when given {scene.reference.name}'s inputs: {result.message.partition('; ')[0]}"
+    fault = result.message.partition("; ")[0]
+    summary = f"{scene.title(position)} is wrong when given {scene.reference.name}'s inputs: {fault}"
     finding = Finding(Kind.WRONG_NODE, summary)
     node = cutter.nodes[position]
     if node.input and node.input[0] in values and is_tie(node, values[node.input[0]], alone[name], values[name]):

@@ -7,9 +7,9 @@ from harness.errors import BadInput
 from harness.files import opened
 from harness.formats import ModelFiles
 from harness.models.model import Model
-from harness.signature import Signature, TensorInfo
+from harness.signature import DType, Signature, TensorInfo
 
-DTYPES = {
+DTYPES: dict[DType, object] = {
     np.dtype(np.float32): MNN.expr.float,
     np.dtype(np.int32): MNN.expr.int,
     np.dtype(np.uint8): MNN.expr.uint8,

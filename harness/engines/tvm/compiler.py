@@ -24,6 +24,7 @@ from harness.targets import Target
 
 PROGRAM, KERNELS = "program.vm", "kernels.so"
 KERNELS_PER_BATCH = 16
+_CRASH_GUARD = Path(__file__).with_name("crash_guard.c")
 T = TypeVar("T")
 
 
@@ -64,6 +65,8 @@ class Compiler:
     def save(self, compiled: Compiled, folder: Path) -> None:
         compiled.program.write_to_file(str(folder / PROGRAM))
         compiler, *options = self._settings.cross_compiler or (cc.get_cc() or "cc",)
+        if self._settings.rpc:
+            options += ["-fPIC", str(_CRASH_GUARD), *["-Wl,-z,nodelete"] * (sys.platform == "linux")]
         if compiled.objects:
             self._link(compiled.objects, folder / KERNELS, compiler, options)
         elif compiled.kernels:

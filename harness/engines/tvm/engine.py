@@ -59,7 +59,9 @@ class TvmEngine:
         key = xxhash.xxh3_128_hexdigest(self._fingerprint + source.digest()) if cache else ""
         hit = self._from_cache(cache, key, context) if cache else None
         loaded = hit or self._compile(source, key, context)
-        return Program(partial(_run, loaded, source, outputs, context), source.fixed, cache and hit is not None)
+        return Program(
+            partial(_run, loaded, source, outputs, context), source.fixed, hit is not None if cache else None
+        )
 
     def _from_cache(self, cache: Cache, key: str, context: Context) -> Loaded | None:
         if not (folder := cache.find(key)):

@@ -22,7 +22,7 @@ _MAPPED_FROM_BYTES = 1 << 20
 
 
 def fingerprint(target: Target, resolved: tvm.target.Target) -> bytes:
-    settings = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
+    settings: list[object] = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
     if resolved.kind.name != "llvm":  # another compiler makes the machine code
         settings += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *target.cross_compiler[:1])]
     return repr([settings, cpu_features(), np.__version__, onnx.__version__, _code_digest()]).encode()
@@ -45,7 +45,7 @@ def _code_digest() -> str:
 def _sources(package: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(package):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", "crash_guard.c")))
 
 
 def _native_libraries() -> list[Path]:

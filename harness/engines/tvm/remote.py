@@ -3,8 +3,10 @@
 import contextlib
 import math
 import socket
+import time
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from harness.errors import Unavailable, Unsupported, listing
 from harness.signature import Array
 from harness.targets import Target
 
-_CONNECT_SECONDS = 5
+_CONNECT_SECONDS, _ANSWER_SECONDS, _SILENCE_SECONDS = 5, 30, 120
 
 
 class RemoteDevice:
@@ -31,6 +33,7 @@ class RemoteDevice:
         self._device = target.get_target_device_type(), settings.device
         self._session: rpc.RPCSession | None = None
         self._machines: dict[str, relax.VirtualMachine] = {}
+        self._silent_until = 0.0
         self._check_reachable()
 
     def load(self, folder: Path, context: Context) -> "RemoteModel":
@@ -82,7 +85,13 @@ class RemoteDevice:
         host, port, key = self._address.host, self._address.port, self._address.key
         if key:
             return rpc.connect_tracker(host, port).request(key, session_timeout=math.ceil(timeout), max_retry=2)
-        return rpc.connect(host, port, session_timeout=math.ceil(timeout))
+        # A server whose listener has died still accepts connections, and TVM would wait for its answer for ever.
+        if time.monotonic() > self._silent_until:
+            attempt = ThreadPoolExecutor(1).submit(rpc.connect, host, port, session_timeout=math.ceil(timeout))
+            if wait([attempt], _ANSWER_SECONDS).done:
+                return attempt.result()
+            self._silent_until = time.monotonic() + _SILENCE_SECONDS
+        raise Unavailable(f"the TVM RPC server at {host}:{port} does not answer; it is in use, or needs a restart")
 
     def _upload(self, model: "RemoteModel") -> tvm.runtime.Module:
         session = self._session

@@ -69,7 +69,7 @@ def _inline_producers(schedule: Schedule, blocks: list[Block]) -> list[Block]:
             schedule.compute_inline(block.handle)
         else:
             kept.append(block.handle)
-    return [block for handle in kept if (block := Block.of(schedule, handle))]
+    return list(filter(None, (Block.of(schedule, handle) for handle in kept)))
 
 
 def _map(schedule: Schedule, block: Block) -> None:

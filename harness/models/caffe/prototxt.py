@@ -1,6 +1,7 @@
 """Protobuf's text format to Fields. With no schema, a layer or field that we do not know can still be named."""
 
 from pathlib import Path
+from typing import Any
 
 from google.protobuf import text_format
 
@@ -21,7 +22,7 @@ def read_prototxt(path: Path) -> Fields:
         raise BadInput(f"not a prototxt: {str(error).rpartition(chr(39) + ': ')[2]}", path, error.GetLine()) from None
 
 
-def _message(tokens: text_format.Tokenizer, closing: str, depth: int) -> Fields:
+def _message(tokens: Any, closing: str, depth: int) -> Fields:
     if depth > limits.CONFIG_DEPTH:
         raise tokens.ParseError(f"nested deeper than the limit of {limits.CONFIG_DEPTH}")
     fields = Fields(line=tokens.ParseErrorPreviousToken("").GetLine() if closing else None)
@@ -40,7 +41,7 @@ def _message(tokens: text_format.Tokenizer, closing: str, depth: int) -> Fields:
     return fields
 
 
-def _value(tokens: text_format.Tokenizer, depth: int) -> str | Fields:
+def _value(tokens: Any, depth: int) -> str | Fields:
     token = tokens.token
     if token.startswith(("'", '"')):
         return tokens.ConsumeString()

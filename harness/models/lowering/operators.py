@@ -71,7 +71,7 @@ def pool(
     if not average:
         if any(pad >= width for pad, width in zip([*head, *tail], [*kernel, *kernel], strict=True)):
             # ONNX has no window that is all padding.
-            data, head, tail = _pad(builder, data, head, tail, np.finfo(np.float32).min), none, none
+            data, head, tail = _pad(builder, data, head, tail, float(np.finfo(np.float32).min)), none, none
         return builder.node("MaxPool", data, pads=[*head, *tail], **window)
     if counted_tail is not None:
         counted = list(map(min, tail, counted_tail))
