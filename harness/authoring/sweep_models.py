@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -46,7 +47,7 @@ def _operator_model(definition: Definition) -> onnx.ModelProto:
     for name, value in definition.attributes.items():
         if name not in schema.attributes:
             raise ValueError(f"{operator} has no attribute {name!r}; {suggestion(name, schema.attributes)}")
-        kind = schema.attributes[name].type.value
+        kind: Any = int(schema.attributes[name].type)  # type: ignore[call-overload]
         if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
             value = list(map(float, value)) if isinstance(value, list) else float(value)
         node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
