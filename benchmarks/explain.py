@@ -146,7 +146,8 @@ def _plant(bench: Bench, source: Path) -> Path:
     nodes[position].output[0] = "before"
     host.node("IsInf", host.node("Mul", "before", np.float32(np.inf)), detect_positive=0, detect_negative=0)
     host.nodes[-1].name = "fault"
-    host.node("Add", "before", host.node("Cast", host.nodes[-1].output[0], to=onnx.TensorProto.FLOAT))
+    flags = host.node("Cast", host.nodes[-1].output[0], to=onnx.TensorProto.FLOAT)
+    host.node("Add", "before", host.node("Mul", "before", flags))
     host.nodes[-1].output[0] = name
     graph = model.graph
     nodes[position + 1 : position + 1] = host.nodes

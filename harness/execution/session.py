@@ -38,6 +38,8 @@ class Session:
         self.cache_hit: bool | None = None
         self._engine, self._model, self._link = engine_for(target), model, link
         self._programs: list[tuple[object, Program]] = []
+        # A program refers back to its session, so its weights would stay until the next garbage collection.
+        link.cleanup.callback(self._programs.clear)
 
     def enter(self, stage: Stage) -> None:
         self._link.enter(stage)
@@ -56,7 +58,7 @@ class Session:
             if key == _key(inputs, outputs, program):
                 return program
         program = self._engine.prepare(self._model, inputs, outputs, self)
-        self._programs = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
+        self._programs[:] = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
         self.notes += [f"input {name} was fixed to the case's value, as a constant" for name in program.fixed]
         if program.cache_hit is not None:
             self.cache_hit = program.cache_hit and self.cache_hit is not False

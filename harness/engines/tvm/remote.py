@@ -1,6 +1,7 @@
 """A device behind TVM RPC: compiled here, run there."""
 
 import contextlib
+import gc
 import math
 import socket
 import time
@@ -65,6 +66,9 @@ class RemoteDevice:
         if session:
             with contextlib.suppress(RuntimeError, OSError):
                 session.get_function("CloseRPCConnection")()
+            # TVM has room for 32 sessions a process, and its VM holds on to one through a reference cycle.
+            del session
+            gc.collect()
 
     def _check_reachable(self) -> None:
         host, port, key = self._address.host, self._address.port, self._address.key
