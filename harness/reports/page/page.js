@@ -222,7 +222,7 @@ function showDetail(result) {
     result.known_failure && make("p", { class: "quiet" }, `Known failure: ${result.known_failure}`),
     result.warnings.map((text) => make("p", { class: "warning" }, text)),
     result.notes.map((text) => make("p", { class: "quiet" }, text)),
-    part(result.culprit ? `Culprit: ${result.culprit.op_type}, node ${result.culprit.node}` : "Explanation", wide(result.explanation)),
+    part(result.culprit ? `Culprit: ${result.culprit.op_type}, node ${result.culprit.node}` : "Explanation", result.explanation && make("pre", {}, result.explanation)),
     part("Outputs", result.outputs.length && outputsTable(result.outputs)),
     result.outputs.filter((output) => output.mismatch).map(mismatchDetail),
     part("Trend", result.trend?.statuses.length > 1 && trendCharts(result.trend)),
