@@ -65,8 +65,13 @@ def wrong_on_tvm_case(folder, config=""):
     return make_case(folder, WRONG_ON_TVM, config, x="inf -inf", y="0 1")
 
 
+def report_of(root, targets=None, **options):
+    """With one worker: pytest keeps every core busy already, and each worker imports its engines anew."""
+    return harness.run(root, targets, **{"jobs": 1} | options)
+
+
 def verdicts(root, target="onnxruntime", **options):
-    return {result.case: result for result in harness.run(root, [target], **options).results}
+    return {result.case: result for result in report_of(root, [target], **options).results}
 
 
 def verdict(folder, target="onnxruntime", **options):

@@ -7,9 +7,20 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import NEG, PROJECT, RESOURCES, UNKNOWN_TO_TVM, cli, make_case, onnx_model, snapshot, verdict, write_files
+from support import (
+    NEG,
+    PROJECT,
+    RESOURCES,
+    UNKNOWN_TO_TVM,
+    cli,
+    make_case,
+    onnx_model,
+    report_of,
+    snapshot,
+    verdict,
+    write_files,
+)
 
-import harness
 from harness.authoring.names import file_stems
 from harness.authoring.sweep_spec import expand
 from harness.errors import BadInput
@@ -141,7 +152,7 @@ def test_record_rewrites_only_what_moved_in_the_folders_own_layout(tmp_path):
         "onnx_model_zoo/test_data_set_0/output_0.pb",
     }
     assert (tmp_path / "reshaped/config.yaml").read_text() == "outputs:\n  y: {dims: [4]}  # mine\n"
-    assert harness.run(tmp_path, ["onnxruntime"]).ok
+    assert report_of(tmp_path, ["onnxruntime"]).ok
 
 
 def test_record_leaves_a_case_alone_when_any_of_its_data_sets_fails(tmp_path):
@@ -154,12 +165,12 @@ def test_record_leaves_a_case_alone_when_any_of_its_data_sets_fails(tmp_path):
     ("name", "count"), [("fifo_buffer", 21), ("conv", 48), ("concat", 14), ("batch_normalization", 5)]
 )
 def test_the_shipped_sweeps_pass_and_a_second_sweep_changes_nothing(tmp_path, name, count):
-    command = ["sweep", PROJECT / f"configs/sweeps/{name}.yaml", tmp_path, "--allow-code"]
+    command = ["sweep", PROJECT / f"configs/sweeps/{name}.yaml", tmp_path, "--allow-code", "--jobs=1"]
     assert f"{count} written" in cli(*command).stdout
     before = snapshot(tmp_path)
     assert f"{count} unchanged" in cli(*command).stdout
     assert snapshot(tmp_path) == before
-    assert harness.run(tmp_path, allow_code=True).summary == {"blocked": 0, "failed": 0, "passed": count, "skipped": 0}
+    assert report_of(tmp_path, allow_code=True).summary == {"blocked": 0, "failed": 0, "passed": count, "skipped": 0}
 
 
 SPEC = "operator: Relu\nvary: {n: %s}\ninputs:\n  x: {dims: ['{{ %s }}']}"

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nets import as_case, caffe2_files, caffe2_net, convolve, deconvolve, normal, run_lowered, softmax
-from support import verdicts
+from support import report_of, verdicts
 
-import harness
 from harness.models.lowering.ssa import Step, to_ssa
 
 X, W, C, V = normal(2, 4, 5, 5), normal(4, 4, 3, 3), normal(4), np.abs(normal(4))
@@ -103,7 +102,7 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("caffe2")
     for name, case in OPERATORS.items():
         as_case(root / name, *case)
-    return {(result.case, result.target): result for result in harness.run(root, ["llvm", "onnxruntime"]).results}
+    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
 
 
 @pytest.mark.parametrize("target", ["llvm", "onnxruntime"])

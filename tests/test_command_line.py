@@ -3,7 +3,7 @@ import os
 import shlex
 
 import pytest
-from support import PROJECT, RESOURCES, cli, counts, make_case, run_script, verdict, write_files
+from support import PROJECT, RESOURCES, cli, counts, make_case, report_of, run_script, verdict, write_files
 
 import harness
 
@@ -105,7 +105,7 @@ def test_a_suite_file_defines_tvm_targets(tmp_path):
       typo: {target: lvm}
     """
     write_files(tmp_path, {"suite.yaml": targets})
-    report = harness.run(RESOURCES / "models/cnn", config=tmp_path / "suite.yaml")
+    report = report_of(RESOURCES / "models/cnn", config=tmp_path / "suite.yaml")
     assert [result.status for result in report.results] == ["passed", "passed", "blocked"]
 
 

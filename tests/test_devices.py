@@ -7,7 +7,7 @@ import threading
 import pytest
 import yaml
 from servers import free_port, listens, serving, wait_until
-from support import PROJECT, RESOURCES, UNKNOWN_TO_TVM, crashing_case, make_case, verdicts, write_files
+from support import PROJECT, RESOURCES, UNKNOWN_TO_TVM, crashing_case, make_case, report_of, verdicts, write_files
 from tvm import cuda, rpc
 
 import harness
@@ -108,10 +108,10 @@ def test_an_unreachable_device(tmp_path, required, status):
 
 def test_build_only_targets_never_pass(tmp_path):
     shutil.copytree(RESOURCES / "models/cnn", tmp_path / "cnn")
-    report = harness.run(tmp_path, config=PROJECT / "configs/build_only.yaml")
+    report = report_of(tmp_path, config=PROJECT / "configs/build_only.yaml")
     assert [(r.status, r.message) for r in report.results] == [("skipped", "built, not run")] * 2
     assert report.ok
-    report = harness.run(
+    report = report_of(
         make_case(tmp_path / "det", UNKNOWN_TO_TVM, x="1 2 3 4", y="-2"), config=PROJECT / "configs/build_only.yaml"
     )
     assert [result.status for result in report.results] == ["failed"] * 2

@@ -60,8 +60,17 @@ def faulty(tmp_path, monkeypatch):
     return ["--config", tmp_path / "suite.yaml", "--target", "faulty"]
 
 
-def explain(tmp_path, *options):
-    done = cli("explain", tmp_path / "case", "--out", tmp_path / "out", "--json", tmp_path / "f.json", *options)
+def explain(tmp_path, *options, jobs=1):
+    done = cli(
+        "explain",
+        tmp_path / "case",
+        "--out",
+        tmp_path / "out",
+        "--json",
+        tmp_path / "f.json",
+        f"--jobs={jobs}",
+        *options,
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads((tmp_path / "f.json").read_text())
 
@@ -72,7 +81,7 @@ def recorded(tmp_path, graph, config="tolerance: 1e-4", **tensors):
 
 def test_the_wrong_node_is_named_and_its_reproducer_stands_alone(tmp_path):
     recorded(tmp_path, WRONG, x=X)
-    assert explain(tmp_path)["culprit"] == {"node": "fault", "op_type": "IsInf", "layer": None}
+    assert explain(tmp_path, jobs=2)["culprit"] == {"node": "fault", "op_type": "IsInf", "layer": None}
     out = tmp_path / "out"
     assert len(onnx.load(out / "model.onnx").graph.node) == 1
     assert [result.status for result in harness.run(out, ["llvm", "onnxruntime"]).results] == ["failed", "passed"]

@@ -1,6 +1,6 @@
 import pytest
 import yaml
-from support import make_case, write_files
+from support import make_case, report_of, write_files
 
 import harness
 
@@ -8,7 +8,7 @@ WRONG = {"y": "0 0 0 0"}
 
 
 def statuses(root, **options):
-    report = harness.run(root / "suite", ["onnxruntime"], known_failures=root / "known.yaml", **options)
+    report = report_of(root / "suite", ["onnxruntime"], known_failures=root / "known.yaml", **options)
     return {result.case: result.status for result in report.results}, report
 
 

@@ -3,9 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import onnx_model, write_files
-
-import harness
+from support import onnx_model, report_of, write_files
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.normal(size=(5, 3, 1, 1)).astype(np.float32)
@@ -56,7 +54,7 @@ def results(tmp_path_factory):
     }
     for name, files in cases.items():
         write_files(work / "tree" / name, files)
-    return {result.case: result for result in harness.run(work / "tree").results}
+    return {result.case: result for result in report_of(work / "tree").results}
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import UNKNOWN_TO_TVM, crashing_case, make_case, run_script, write_files
+from support import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, run_script, write_files
 
-import harness
 from harness import Report, Result, Stage, Status
 from harness.reports import html, json_report, junit, markdown
 from harness.results import Fault
@@ -23,9 +22,9 @@ def report(tmp_path_factory):
     make_case(root / "suite" / NASTY)
     for name in ("det1", "det2"):
         make_case(root / "suite" / name, UNKNOWN_TO_TVM, x="1 2 3 4", y="-2")
-    harness.run(root / "suite", history=root / "h.db")
+    report_of(root / "suite", history=root / "h.db")
     make_case(root / "suite" / NASTY, y="-1 2 -3 -8")
-    report = harness.run(root / "suite", history=root / "h.db")
+    report = report_of(root / "suite", history=root / "h.db")
     report.results[0].log = "</script><!-- \0 \udcff ]]>"
     return report
 

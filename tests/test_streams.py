@@ -9,6 +9,7 @@ from support import (
     crashing_case,
     make_case,
     onnx_text,
+    report_of,
     snapshot,
     verdict,
     verdicts,
@@ -61,7 +62,7 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("streams")
     for name, (arguments, _, _) in CASES.items():
         make_case(root / name, **arguments)
-    return {(result.case, result.target): result for result in harness.run(root, ["llvm", "onnxruntime"]).results}
+    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
 
 
 @pytest.mark.parametrize("target", ["llvm", "onnxruntime"])

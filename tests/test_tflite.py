@@ -3,9 +3,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from nets import convolve, normal
-from support import cli, write_files
-
-import harness
+from support import cli, report_of, write_files
 
 WEIGHTS = normal(2, 3, 3, 1)
 
@@ -73,7 +71,7 @@ def test_float_resized_quantized_and_broken_models(tmp_path, target):
     write_files(tmp_path / "quantized", {"m.tflite": QUANTIZED, "config.yaml": "tolerance: 0"} | tensors)
     # At this size SAME pads differently, which shows whether the recorded dims of `t` were brought up to date.
     write_files(tmp_path / "resized", conv_case(7, (1, 1, 1, 1)))
-    results = harness.run(tmp_path, [target]).results
+    results = report_of(tmp_path, [target]).results
     assert [result.status for result in results] == ["passed", "blocked", "passed", "passed"], results
 
 

@@ -11,6 +11,7 @@ from support import (
     UNKNOWN_TO_TVM,
     make_case,
     onnx_model,
+    report_of,
     snapshot,
     verdict,
     write_files,
@@ -133,7 +134,7 @@ def results(tmp_path_factory):
     make_case(root / "unknown_to_tvm", UNKNOWN_TO_TVM, x="1 2 3 4", y="-2")
     make_case(root / "strings", "g (string[2] x) => (string[2] y) { y = Identity (x) }", x='a b\n""', y='"a b"\n""')
     before = snapshot(root)
-    report = harness.run(root, TARGETS)
+    report = report_of(root, TARGETS)
     assert snapshot(root) == before
     return {(result.case, result.target): result for result in report.results}
 
@@ -180,7 +181,7 @@ def test_tolerance_precedence(tmp_path):
     write_files(tmp_path, {"suite.yaml": "targets: [onnxruntime]\ntolerance: 0.1"})
 
     def used(**options):
-        outputs = [r.outputs[0] for r in harness.run(tmp_path, config=tmp_path / "suite.yaml", **options).results]
+        outputs = [r.outputs[0] for r in report_of(tmp_path, config=tmp_path / "suite.yaml", **options).results]
         return [output.tolerance for output in outputs], outputs[0].tolerance_source
 
     assert used() == ([0.1, 0.2, 0.3, 0.4], "the suite file")
@@ -212,6 +213,6 @@ def test_external_data_through_links_and_when_missing(tmp_path):
     (case / "w.bin").rename(tmp_path / "blob")
     assert "w.bin" in verdict(case).message
     (case / "w.bin").symlink_to(tmp_path / "blob")
-    assert harness.run(case, TARGETS).summary["passed"] == 2
+    assert report_of(case, TARGETS).summary["passed"] == 2
     (tmp_path / "blob").write_bytes(b"short")
     assert "cut short" in verdict(case).message
