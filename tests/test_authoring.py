@@ -98,6 +98,21 @@ def test_weak_outputs_get_a_warning(tmp_path):
     assert all(text in stdout for text in ("flat is constant", "nan is all NaN", "still is barely moved"))
 
 
+def test_only_the_random_output_is_said_to_differ_between_runs(tmp_path):
+    graph = """g (float[4] x) => (float[4] noisy, float[4] steady) {
+        noise = RandomNormalLike (x) noisy = Add (x, noise) steady = Neg (x) }"""
+    warnings = re.findall(r"warning: (\w+) differs between two runs", add(tmp_path, graph, *ORT).stdout)
+    assert warnings == ["noisy"]
+
+
+def test_a_dim_named_as_a_sum_gets_the_sum(tmp_path):
+    graph = """g (float["past + new + 1"] gain, float[past] a, float[new] b, float[1] c) => (float[N] y) {
+        all = Concat <axis = 0> (a, b, c) y = Mul (all, gain) }"""
+    done = add(tmp_path, graph, "--dims", "b=3", *ORT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert config_of(tmp_path)["inputs"]["gain"]["dims"] == [16 + 3 + 1]
+
+
 @pytest.mark.parametrize(
     ("graph", "options", "status", "cause"),
     [

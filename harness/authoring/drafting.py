@@ -79,7 +79,7 @@ class _Draft:
         self._place_model(writer)
         self._write_tensors(writer, maker, feed, outputs)
         writer.finish()
-        return Drafted(maker.notes, self._weaknesses(maker, outputs))
+        return Drafted(maker.notes, self._weaknesses(maker, feed, outputs))
 
     def _place_model(self, writer: CaseWriter) -> None:
         recipe, files = self._recipe, self._recipe.model
@@ -124,17 +124,27 @@ class _Draft:
             "of max|got - expected| / max|expected|",
         )
 
-    def _weaknesses(self, maker: InputMaker, outputs: dict[str, Steps]) -> list[str]:
+    def _weaknesses(self, maker: InputMaker, feed: Feed, outputs: dict[str, Steps]) -> list[str]:
         warnings = {name: weakness(name, steps) for name, steps in outputs.items()}
+        for name, steps in run_steps(self._session, feed, list(outputs)).items():
+            if not warnings[name] and not _close(steps, outputs[name], tolerances=1):
+                warnings[name] = (
+                    f"{name} differs between two runs of {self._recipe.reference.name} on the same inputs, so no "
+                    "target can be expected to match it; seed or switch off what is random in the model"
+                )
         try:
             others = run_steps(self._session, maker.feed(another=True), list(outputs))
         except Exception:  # made-up values may not suit a model whose own inputs were given
             others = {}
         for name, steps in others.items():
-            rule = Rule(Tolerance(10 * (tolerance_for(steps[0].dtype) or 0)))
-            if all(compare(name, a, Expected(b), rule).passed for a, b in zip(steps, outputs[name], strict=True)):
-                warnings[name] = warnings[name] or f"{name} is barely moved by another input, so it checks little"
+            if not warnings[name] and _close(steps, outputs[name], tolerances=10):
+                warnings[name] = f"{name} is barely moved by another input, so it checks little"
         return list(filter(None, warnings.values()))
+
+
+def _close(steps: Steps, expected: Steps, tolerances: int) -> bool:
+    rule = Rule(Tolerance(tolerances * (tolerance_for(steps[0].dtype) or 0)))
+    return all(compare("", got, Expected(want), rule).passed for got, want in zip(steps, expected, strict=True))
 
 
 def _data_files(model: Model) -> list[str]:

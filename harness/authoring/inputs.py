@@ -105,16 +105,20 @@ class InputMaker:
     ) -> tuple[int, ...]:
         if declared is None:
             raise UsageError(f"the model gives input {name!r} no dims; give them with --dims {name}=1x3x224x224")
-        dims = []
-        for axis, dim in enumerate(declared):
-            if isinstance(dim, str):
-                symbol = f"{axis} of {name}" if dim == "?" else dim
-                if symbol not in symbols:
-                    symbols[symbol] = _default_dim(dim, axis, declared)
-                    self.notes.append(f"dim {symbol} is open, and was set to {symbols[symbol]}; --dims changes it")
-                dim = symbols[symbol]
-            dims.append(dim)
-        return tuple(dims)
+
+        def size(dim: str, axis: int) -> int:
+            symbol = f"{axis} of {name}" if dim == "?" else dim
+            if symbol in symbols:
+                return symbols[symbol]
+            if dim.isdecimal():
+                return int(dim)
+            if "+" in dim:  # exporters name the mask of a decoder `past_sequence_length + sequence_length`
+                return sum(size(term.strip(), axis) for term in dim.split("+"))
+            symbols[symbol] = _default_dim(dim, axis, declared)
+            self.notes.append(f"dim {symbol} is open, and was set to {symbols[symbol]}; --dims changes it")
+            return symbols[symbol]
+
+        return tuple(size(dim, axis) if isinstance(dim, str) else dim for axis, dim in enumerate(declared))
 
 
 def _default_dim(symbol: str, axis: int, declared: tuple[int | str, ...]) -> int:

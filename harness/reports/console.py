@@ -107,6 +107,7 @@ def detail_lines(result: Result, log_lines: int | None) -> list[str]:
     lines = [one_line(result.message)] * bool(result.message) + visible(result.explanation).splitlines()
     log = visible(result.log).splitlines()
     if log_lines is not None:
+        log = [line for line in log if line.strip(" ^~")]  # the carets under a traceback's lines
         log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[max(len(log) - log_lines, 0) :]]
     commands = {"rerun": result.rerun, "explain": result.explain_command}
     return lines + [f"| {line}" for line in log] + [f"{label}: {one_line(c)}" for label, c in commands.items() if c]
