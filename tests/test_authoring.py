@@ -130,6 +130,14 @@ def test_nothing_is_left_half_made(tmp_path, graph, options, status, cause):
     assert "Traceback" not in done.stderr
 
 
+def test_a_kernel_is_added_once_its_dims_are_given(tmp_path):
+    write_files(tmp_path, {"k.py": "def build(a, b): return a - b\ndef reference(a, b): return a - b"})
+    command = ["add", "k.py", "case", "--allow-code"]
+    assert "give --dims" in cli(*command, cwd=tmp_path).stderr
+    done = cli(*command, "--dims=a=2x3", "--dims=b=3", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_add_refuses_to_overwrite(tmp_path):
     before = snapshot(make_case(tmp_path / "suite/case"))
     assert add(tmp_path, NEG).returncode == 2

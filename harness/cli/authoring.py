@@ -103,6 +103,8 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         stream = Stream(arguments.steps, dict(arguments.state))
     model = replace(model_files(arguments.model, arguments.weights), control_flow=arguments.control_flow)
     if model.format is Format.KERNEL:
+        if not inputs:
+            raise UsageError("a kernel declares no inputs; give --dims NAME=2x3 for each, in its arguments' order")
         model = replace(model, kernel=KernelInterface(tuple(inputs), tuple(arguments.output or ["y"]), {}))
     reference = reference_for(model, options)
     return Recipe(
