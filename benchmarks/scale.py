@@ -15,7 +15,7 @@ assert harness.run(sys.argv[1], cache_dir=sys.argv[2], json=sys.argv[2] + "/repo
 print(time.perf_counter() - started, {PEAK})
 """
 READ = f"""
-import pathlib, sys, numpy, pyarrow.csv
+import pathlib, sys, numpy, pyarrow.compute
 from harness.cases.text_tensors import read_text_tensor
 before = {PEAK}
 print(read_text_tensor(pathlib.Path(sys.argv[1]), numpy.dtype("float32")).nbytes, {PEAK} - before)

@@ -11,6 +11,8 @@ from harness.signature import Array, DType, describe, is_integer, is_text
 from harness.tolerance import Rule, Tolerance
 
 ALL_ZERO_BOUND = 1e-6
+# Widening a large tensor whole costs more in fresh memory than in arithmetic.
+BLOCK_ELEMENTS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,15 @@ def _are_integers(*arrays: Array) -> bool:
 
 def _errors(got: Array, want: Array) -> tuple[Array, float, Array]:
     """|got - want| where both are finite, max|want| over its finite elements, and where NaN or inf is misplaced."""
+    error, scale, misplaced = np.empty(got.size), 0.0, np.empty(got.size, bool)
+    for start in range(0, got.size, BLOCK_ELEMENTS):
+        block = slice(start, start + BLOCK_ELEMENTS)
+        error[block], largest, misplaced[block] = _block_errors(got[block], want[block])
+        scale = max(scale, largest)
+    return error, scale, misplaced
+
+
+def _block_errors(got: Array, want: Array) -> tuple[Array, float, Array]:
     wide_got, wide_want = widened(got), widened(want)
     with np.errstate(invalid="ignore", over="ignore"):
         error = np.abs(wide_got - wide_want)

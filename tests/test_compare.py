@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from harness.compare import Expected, compare
+from harness.compare import BLOCK_ELEMENTS, Expected, compare
 from harness.mismatch import Sketch
 from harness.tolerance import Rule, Tolerance, TolerancePolicy
 
@@ -85,6 +85,18 @@ def test_a_mismatch_says_where_and_how_much():
         "y: relative max diff 0.25 over 0.05 at [1, 1]: got 5.0, expected 4.0; "
         "2 of 4 elements off; tolerance 0.26 would pass"
     )
+
+
+@pytest.mark.parametrize("index", [0, BLOCK_ELEMENTS - 1, BLOCK_ELEMENTS, 2 * BLOCK_ELEMENTS])
+@pytest.mark.parametrize(("value", "passes"), [(5, True), (7, False), (NAN, False)])
+def test_a_large_tensor_has_one_scale_and_no_unchecked_element(index, value, passes):
+    expected = np.ones(2 * BLOCK_ELEMENTS + 1)
+    expected[BLOCK_ELEMENTS + 1] = 100
+    actual = expected.copy()
+    actual[index] = value
+    result = check(actual, expected)
+    assert result.passed is passes
+    assert passes or f"at [{index}]" in result.message
 
 
 @given(arrays(np.float32, array_shapes(min_dims=0, min_side=0)), st.sampled_from([LOOSE, ELEMENTWISE]))

@@ -117,21 +117,17 @@ def _parse(block: bytes, dtype: DType, use_arrow: bool) -> Array:
 def _parse_with_arrow(block: bytes) -> Array | None:
     """None if anything is unusual, which the slow parser then takes or names."""
     import pyarrow
-    from pyarrow import csv
 
-    if block.startswith(codecs.BOM_UTF8):  # Arrow would pass over one in the middle of the file
-        return None
+    # Where each number starts and ends once the line feeds are gone; an empty line repeats an offset.
+    line_ends = np.append(np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")), len(block))
+    offsets = np.append(0, line_ends - np.arange(line_ends.size))
+    offsets = offsets[np.diff(offsets, prepend=-1) > 0]
+    buffers = [None, pyarrow.py_buffer(offsets.astype(np.int32)), pyarrow.py_buffer(block.replace(b"\n", b""))]
+    tokens = pyarrow.Array.from_buffers(pyarrow.binary(), offsets.size - 1, buffers)
     try:
-        table = csv.read_csv(
-            pyarrow.py_buffer(block),
-            csv.ReadOptions(column_names=["value"], use_threads=False, block_size=4 * BLOCK_BYTES + 1024),
-            csv.ParseOptions(quote_char=False),
-            csv.ConvertOptions(column_types={"value": pyarrow.float64()}, null_values=[]),
-            memory_pool=pyarrow.system_memory_pool(),
-        )
+        return np.from_dlpack(tokens.cast(pyarrow.float64(), memory_pool=pyarrow.system_memory_pool()))
     except pyarrow.ArrowInvalid:
         return None
-    return np.concatenate([np.zeros(0), *(np.from_dlpack(chunk) for chunk in table.column(0).chunks)])
 
 
 def _parse_with_python(block: bytes, dtype: DType) -> Array:
