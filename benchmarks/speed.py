@@ -6,6 +6,8 @@ from benchmarks.measure import Bench, Measured, show, timed
 
 SUITES = {"nets": ["llvm-fast", "llvm"], "small": ["llvm"], "tensors": ["llvm"]}
 WARM_RUNS = 3
+# One sample of a suite that takes seconds is mostly noise.
+ROUNDS = {"tensors": 7}
 
 
 def main(bench: Bench) -> None:
@@ -13,16 +15,22 @@ def main(bench: Bench) -> None:
     run_stage: dict[str, float] = {}
     for name, targets in SUITES.items():
         suite = bench.suite(name)
-        baseline = timed(bench.tools / "baseline.py", suite)
+        baselines = []
+        cold: dict[str, list[Measured]] = {target: [] for target in targets}
+        warm: dict[str, list[Measured]] = {target: [] for target in targets}
+        for _ in range(ROUNDS.get(name, 1)):
+            baselines.append(timed(bench.tools / "baseline.py", suite))
+            for target in targets:
+                options = ["--target", target, "--cache-dir", bench.new_folder()]
+                options += ["--tolerance", "1e-4"] * (name == "nets")
+                cold[target].append(bench.run(suite, *options))
+                warm[target] += [bench.run(suite, *options) for _ in range(WARM_RUNS)]
+        baseline = statistics.median(baselines)
         for target in targets:
-            options = ["--target", target, "--cache-dir", bench.new_folder()] + ["--tolerance", "1e-4"] * (
-                name == "nets"
-            )
-            cold, *warm = (bench.run(suite, *options) for _ in range(1 + WARM_RUNS))
-            seconds = [cold.seconds, statistics.median(run.seconds for run in warm)]
+            seconds = [statistics.median(run.seconds for run in runs[target]) for runs in (cold, warm)]
             rows.append([name, target, f"{baseline:.1f} s", *(f"{s:.1f} s, {baseline / s:.1f}x" for s in seconds)])
             if name == "nets":
-                run_stage[target] = _median_run_stage(warm)
+                run_stage[target] = _median_run_stage(warm[target])
     show(["suite", "target", "baseline", "empty cache", "warm cache"], rows)
 
     runs = [bench.run(bench.suite("nets"), "--target", "onnxruntime") for _ in range(WARM_RUNS)]
