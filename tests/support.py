@@ -74,6 +74,11 @@ def verdicts(root, target="onnxruntime", **options):
     return {result.case: result for result in report_of(root, [target], **options).results}
 
 
+def verdicts_on_both(root):
+    """By case and target."""
+    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+
+
 def verdict(folder, target="onnxruntime", **options):
     (result,) = harness.run(folder, [target], **options).results
     return result

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from nets import as_case, caffe_layer, caffemodel, convolve, deconvolve, normal, run_lowered, softmax
-from support import cli, report_of, verdicts, write_files
+from support import cli, verdicts, verdicts_on_both, write_files
 
 from harness.errors import BadInput
 from harness.models.caffe.prototxt import read_prototxt
@@ -162,7 +162,7 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("caffe")
     for name, case in LAYERS.items():
         as_case(root / name, *case)
-    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+    return verdicts_on_both(root)
 
 
 @pytest.mark.parametrize("target", ["llvm", "onnxruntime"])

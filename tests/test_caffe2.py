@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nets import as_case, caffe2_files, caffe2_net, convolve, deconvolve, normal, run_lowered, softmax
-from support import report_of, verdicts
+from support import verdicts, verdicts_on_both
 
 from harness.models.lowering.ssa import Step, to_ssa
 
@@ -102,7 +102,7 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("caffe2")
     for name, case in OPERATORS.items():
         as_case(root / name, *case)
-    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+    return verdicts_on_both(root)
 
 
 @pytest.mark.parametrize("target", ["llvm", "onnxruntime"])

@@ -9,10 +9,10 @@ from support import (
     crashing_case,
     make_case,
     onnx_text,
-    report_of,
     snapshot,
     verdict,
     verdicts,
+    verdicts_on_both,
     wrong_on_tvm_case,
 )
 
@@ -62,7 +62,7 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("streams")
     for name, (arguments, _, _) in CASES.items():
         make_case(root / name, **arguments)
-    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+    return verdicts_on_both(root)
 
 
 @pytest.mark.parametrize("target", ["llvm", "onnxruntime"])

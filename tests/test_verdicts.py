@@ -14,6 +14,7 @@ from support import (
     report_of,
     snapshot,
     verdict,
+    verdicts_on_both,
     write_files,
     wrong_on_tvm_case,
 )
@@ -134,9 +135,9 @@ def results(tmp_path_factory):
     make_case(root / "unknown_to_tvm", UNKNOWN_TO_TVM, x="1 2 3 4", y="-2")
     make_case(root / "strings", "g (string[2] x) => (string[2] y) { y = Identity (x) }", x='a b\n""', y='"a b"\n""')
     before = snapshot(root)
-    report = report_of(root, TARGETS)
+    results = verdicts_on_both(root)
     assert snapshot(root) == before
-    return {(result.case, result.target): result for result in report.results}
+    return results
 
 
 @pytest.mark.parametrize("target", TARGETS)
