@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev,mnn,tflite,rpc,dask
-TOOLS ?= ../shared/tools
+INSTALL := $(BIN)/python -m pip install -q
 
-.PHONY: run test bench
+.PHONY: run test bench constraints
 
 run: .venv/.base
 	$(BIN)/python run_tests.py resources
@@ -16,15 +16,19 @@ test: .venv/.all
 	$(BIN)/pytest -q -n 2
 
 bench: .venv/.all
-	$(BIN)/python -m benchmarks --tools $(TOOLS) $(BENCH)
+	$(BIN)/python -m benchmarks $(BENCH)
+
+constraints: | $(BIN)/python
+	$(INSTALL) --upgrade --upgrade-strategy eager -e '.[$(EXTRAS)]'
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+.venv/.base: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e .
 	touch $@
 
-.venv/.all: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[$(EXTRAS)]'
+.venv/.all: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@ .venv/.base

@@ -4,13 +4,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import PROJECT, Bench
-from harness.machine import describe_machine
+from harness.support.machine import describe_machine
 
 NAMES = ["speed", "scale", "conformance", "history", "explain", "cluster"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")
-parser.add_argument("--tools", type=Path, required=True, help="the folder of make_suites.py and baseline.py")
 parser.add_argument("--suites", type=Path, default=PROJECT / "build/suites", help="where built suites are kept")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(NAMES):
@@ -18,4 +17,4 @@ if unknown := set(arguments.names) - set(NAMES):
 print("{cpu}, {cores} cores\n".format(**describe_machine()))
 for name in arguments.names or NAMES:
     with tempfile.TemporaryDirectory() as scratch:
-        importlib.import_module(f"benchmarks.{name}").main(Bench(arguments.tools, arguments.suites, Path(scratch)))
+        importlib.import_module(f"benchmarks.{name}").main(Bench(arguments.suites, Path(scratch)))

@@ -3,7 +3,7 @@
 from distributed import LocalCluster
 
 from benchmarks.measure import Bench, show
-from harness.machine import usable_cores
+from harness.support.machine import usable_cores
 
 
 def main(bench: Bench) -> None:

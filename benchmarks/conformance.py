@@ -1,6 +1,5 @@
 """ONNX's node tests on each target, against stock TVM's verdicts."""
 
-import json
 import sys
 from collections import Counter
 
@@ -11,7 +10,7 @@ TVM_BUGS = ("test_isinf_negative", "test_isinf_positive", "test_roialign_mode_ma
 
 
 def main(bench: Bench) -> None:
-    stock = json.loads((bench.tools.parent / "corpus/ops-stock.json").read_text())
+    stock = bench.stock_verdicts()
     options = [f"--target={target}" for target in TARGETS]
     report = bench.run(bench.suite("ops"), *options, "--cache-dir", bench.new_folder(), green=False).report
     verdicts = {

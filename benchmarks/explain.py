@@ -75,7 +75,7 @@ def _is_named(found: dict[str, Any]) -> bool:
 def _embedded_faults(bench: Bench) -> list[tuple[Path, str]]:
     """Of the node tests that stock TVM gets wrong, those that onnxruntime passes and that still show when embedded."""
     root, rng = bench.new_folder(), np.random.default_rng(0)
-    wrong = json.loads((bench.tools.parent / "corpus/ops-stock.json").read_text())["wrong"]
+    wrong = bench.stock_verdicts()["wrong"]
     results = bench.run(
         bench.suite("ops"), "--target=onnxruntime", *(f"-k={name}" for name in wrong), green=False
     ).report["results"]

@@ -1,6 +1,7 @@
 """Runs whole processes, and measures them."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,13 @@ from typing import Any
 from tabulate import tabulate
 
 PROJECT = Path(__file__).resolve().parent.parent
+BASELINE = PROJECT / "benchmarks/baseline.py"
 
 
 @dataclass(frozen=True)
 class Measured:
+    """One whole run, with its JSON report."""
+
     seconds: float
     report: dict[str, Any]
 
@@ -25,7 +29,8 @@ class Measured:
 
 @dataclass(frozen=True)
 class Bench:
-    tools: Path  # holds make_suites.py and baseline.py
+    """Builds suites on first use, and times runs of the harness on them."""
+
     suites: Path
     scratch: Path
 
@@ -33,9 +38,21 @@ class Bench:
         folder = self.suites / name
         if not folder.exists():
             draft = self.suites / f".{name}"
-            timed(self.tools / "make_suites.py", name, draft)
+            shutil.rmtree(draft, ignore_errors=True)
+            if name == "small":
+                for case in self.stock_verdicts()["passed"]:
+                    shutil.copytree(self.suite("ops") / case, draft / case)
+            else:
+                timed("-m", "benchmarks.suites", name, draft)
             draft.rename(folder)
         return folder
+
+    def stock_verdicts(self) -> dict[str, list[str]]:
+        """The node tests by what the baseline script makes of them: passed, wrong or error."""
+        path = self.suites / "stock.json"
+        if not path.exists():
+            timed(BASELINE, self.suite("ops"), path)
+        return json.loads(path.read_text())
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -16,7 +16,7 @@ print(time.perf_counter() - started, {PEAK})
 """
 READ = f"""
 import pathlib, sys, numpy, pyarrow.compute
-from harness.cases.text_tensors import read_text_tensor
+from harness.tensors.text import read_text_tensor
 before = {PEAK}
 print(read_text_tensor(pathlib.Path(sys.argv[1]), numpy.dtype("float32")).nbytes, {PEAK} - before)
 """

@@ -2,7 +2,7 @@
 
 import statistics
 
-from benchmarks.measure import Bench, Measured, show, timed
+from benchmarks.measure import BASELINE, Bench, Measured, show, timed
 
 SUITES = {"nets": ["llvm-fast", "llvm"], "small": ["llvm"], "tensors": ["llvm"]}
 WARM_RUNS = 3
@@ -19,10 +19,10 @@ def main(bench: Bench) -> None:
         cold: dict[str, list[Measured]] = {target: [] for target in targets}
         warm: dict[str, list[Measured]] = {target: [] for target in targets}
         for _ in range(ROUNDS.get(name, 1)):
-            baselines.append(timed(bench.tools / "baseline.py", suite))
+            baselines.append(timed(BASELINE, suite))
             for target in targets:
                 options = ["--target", target, "--cache-dir", bench.new_folder()]
-                options += ["--tolerance", "1e-4"] * (name == "nets")
+                options += ["--tolerance", "1e-4"] if name == "nets" else []
                 cold[target].append(bench.run(suite, *options))
                 warm[target] += [bench.run(suite, *options) for _ in range(WARM_RUNS)]
         baseline = statistics.median(baselines)

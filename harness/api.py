@@ -23,7 +23,7 @@ def run(
     `-k` is `patterns`. A wrong call raises UsageError.
     """
     # Imported here, as pytest imports this package at every start for the sake of its plugin.
-    from harness.configuration import override, suite_options
+    from harness.config.overrides import override, suite_options
     from harness.runner import Run
 
     paths = [Path(roots)] if isinstance(roots, str | os.PathLike) else list(map(Path, roots))

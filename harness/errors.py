@@ -4,17 +4,30 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
+from harness.results import Failure, FailureKind
+
 
 class HarnessError(Exception):
-    pass
+    """The base of them all."""
+
+    kind = FailureKind.ENGINE_ERROR
+
+    @property
+    def failure(self) -> Failure:
+        """The error as a result carries it."""
+        return Failure(self.kind, str(self))
 
 
 class UsageError(HarnessError):
     """A wrong call or suite file."""
 
+    kind = FailureKind.BAD_INPUT
+
 
 class BadInput(HarnessError):
     """A file that is missing, unreadable or past a limit. It blocks its case."""
+
+    kind = FailureKind.BAD_INPUT
 
     def __init__(self, cause: str, file: Path | None = None, line: int | None = None) -> None:
         place = "" if file is None else f"{file}: " if line is None else f"{file}:{line}: "
@@ -24,6 +37,8 @@ class BadInput(HarnessError):
 class Unavailable(HarnessError):
     """A target that this machine lacks. The text says how to get it."""
 
+    kind = FailureKind.UNAVAILABLE
+
     @classmethod
     def missing(cls, error: ImportError, extra: str | None = None) -> "Unavailable":
         package = f"'.[{extra}]'" if extra else "."
@@ -32,6 +47,24 @@ class Unavailable(HarnessError):
 
 class Unsupported(HarnessError):
     """A sound model that cannot be translated or run. It fails its case."""
+
+    kind = FailureKind.UNSUPPORTED
+
+
+class Failed(HarnessError):
+    """Carries a failure that is already data up to the job that it ends."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.text)
+        self._failure = failure
+
+    @property
+    def failure(self) -> Failure:
+        return self._failure
+
+
+class EngineError(HarnessError):
+    """An engine reported an error without raising one. It fails its case."""
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

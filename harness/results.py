@@ -1,12 +1,19 @@
 """Statuses, stages and the report: plain data, which every output format reads."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 
-UNFINISHED = "the run ended before this case did"
+Key = tuple[str, str]  # a case's id and a target's name
+# Names in quotes, lists, numbers, and a file at the start.
+_PARTICULARS = re.compile(
+    r"(?<!\w)'[^']*'|\"[^\"]*\"|\[[^\]]*\]|(?<![A-Za-z\d])\d[\d.,x]*(?<![,.])|^\S+\.\w+(?::\d+)?(?=: )"
+)
 
 
 class Status(StrEnum):
+    """The verdict on one case on one target."""
+
     PASSED = "passed"
     FAILED = "failed"
     BLOCKED = "blocked"
@@ -24,6 +31,8 @@ class Status(StrEnum):
 
 
 class Stage(StrEnum):
+    """The steps of a job, in their order."""
+
     LOAD = "load"
     IMPORT = "import"
     COMPILE = "compile"
@@ -32,11 +41,68 @@ class Stage(StrEnum):
 
 
 class Exit(IntEnum):
+    """The exit statuses of every command."""
+
     OK = 0
     RED = 1
     USAGE = 2
     NOTHING_RAN = 3
     INTERRUPTED = 130
+
+
+class FailureKind(StrEnum):
+    """The ways in which a case can go wrong."""
+
+    MISMATCH = "mismatch"
+    NOT_FINITE = "not finite"  # NaN or infinity out of place
+    WRONG_SHAPE = "wrong shape"
+    WRONG_DTYPE = "wrong dtype"
+    UNSUPPORTED = "unsupported"
+    ENGINE_ERROR = "engine error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    BAD_INPUT = "bad input"
+    UNAVAILABLE = "unavailable"
+    UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Place:
+    """Where in a case something happened."""
+
+    reference: str | None = None  # the reference's name, if it was running and not the target
+    data_set: str | None = None
+    repeat: int | None = None  # counted from 1, under --repeat
+    step: int | None = None  # counted from 0, in a stream
+
+
+@dataclass(frozen=True, slots=True)
+class Failure(Place):
+    """One thing that went wrong. Messages are made from these fields, and never the other way round."""
+
+    kind: FailureKind
+    detail: str = ""
+    tensor: str | None = None
+    operators: tuple[str, ...] = ()
+    layer: str | None = None  # in a Caffe or Caffe2 model
+    error_type: str | None = None  # of the exception that the engine raised
+    signal: str | None = None
+
+    def at(self, place: Place) -> "Failure":
+        return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
+
+    @property
+    def text(self) -> str:
+        """What went wrong, without the place."""
+        return ": ".join(filter(None, [self.tensor, self.error_type, self.detail]))
+
+    @property
+    def gist(self) -> str:
+        """An error's words without the names and numbers in them, so that two of one cause read alike."""
+        return ": ".join(filter(None, [self.error_type, _PARTICULARS.sub("…", self.detail)]))
+
+
+UNFINISHED = Failure(FailureKind.UNFINISHED, "the run ended before this case did")
 
 
 @dataclass(slots=True)
@@ -62,10 +128,21 @@ class Mismatch:
 
 
 @dataclass(slots=True)
+class Figure:
+    """What a rule other than the tolerance measured."""
+
+    rule: str
+    bound: float
+    value: float | None
+
+
+@dataclass(slots=True)
 class OutputResult:
+    """One output of one data set, against what was expected of it."""
+
     name: str
     passed: bool
-    rule: str  # relative_max_diff, elementwise or equal
+    rule: str  # relative_max_diff, elementwise or equal; with no tolerance, the first of `figures`
     tolerance: float  # rtol, under the elementwise rule
     tolerance_source: str
     atol: float | None = None
@@ -75,13 +152,22 @@ class OutputResult:
     step: int | None = None
     message: str = ""
     mismatch: Mismatch | None = None
+    failure: Failure | None = None
+    figures: list[Figure] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Culprit:
+    """A node that `explain` found at fault."""
+
     node: str
     op_type: str
     layer: str | None = None  # in a Caffe or Caffe2 model
+
+    @property
+    def title(self) -> str:
+        layer = f" (of layer {self.layer!r})" if self.layer else ""
+        return f"{self.op_type} node {self.node!r}{layer}"
 
 
 @dataclass(slots=True)
@@ -117,6 +203,15 @@ class Result:
     explanation: str = ""
     explain_command: str = ""
     trend: Trend | None = None
+    failures: list[Failure] = field(default_factory=list)  # one for each wrong output, or one error
+
+    @classmethod
+    def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":
+        return cls(*key, status, stage, failure.text, failures=[failure])
+
+    @property
+    def key(self) -> Key:
+        return self.case, self.target
 
     @property
     def total_seconds(self) -> float:
@@ -136,6 +231,8 @@ class Fault:
 
 
 class ChangeKind(StrEnum):
+    """How a result can differ from an earlier one, the most urgent first."""
+
     NEWLY_FAILING = "newly failing"
     VANISHED = "vanished"
     NO_LONGER_RUN = "no longer run"
@@ -148,6 +245,8 @@ class ChangeKind(StrEnum):
 
 @dataclass(slots=True)
 class Change:
+    """One difference in one result."""
+
     kind: ChangeKind
     case: str
     target: str
@@ -165,6 +264,8 @@ class Changes:
 
 @dataclass
 class Report:
+    """A whole run: its results, and the facts that make it comparable with another."""
+
     results: list[Result] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -185,7 +286,7 @@ class Report:
     @property
     def summary(self) -> dict[str, int]:
         # An interruption already counts through the cases that it left unfinished.
-        unfinished = any(result.message == UNFINISHED for result in self.results)
+        unfinished = any(UNFINISHED in result.failures for result in self.results)
         at_fault = any(fault.exit_status is not Exit.INTERRUPTED or not unfinished for fault in self.faults)
         counts = {"blocked": int(at_fault), "failed": 0, "passed": 0, "skipped": 0}
         for result in self.results:

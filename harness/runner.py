@@ -4,19 +4,20 @@ import platform
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from harness.execution.job import Job
-from harness.execution.pool import Pool
-from harness.execution.tasks import Finished
-from harness.machine import describe_machine, place_in_git
-from harness.options import Options
-from harness.publishing import check_destinations, publish
+from harness.config.options import Options
+from harness.jobs.dispatch import outcome_of, task_for
+from harness.jobs.job import Job, Outcome
 from harness.reports.progress import Observer
-from harness.results import UNFINISHED, Exit, Fault, Report, Result, Status
-from harness.suite import Key, Suite, results_of
+from harness.results import UNFINISHED, Exit, Fault, Key, Report, Result, Status
+from harness.suite.publishing import check_destinations, publish
+from harness.suite.suite import Suite
+from harness.support.machine import describe_machine, place_in_git
 from harness.version import VERSION
+from harness.workers.pool import Pool
 
 
 def new_report(roots: Sequence[Path], options: Options) -> Report:
@@ -35,6 +36,8 @@ def new_report(roots: Sequence[Path], options: Options) -> Report:
 
 
 class Run:
+    """Plans when it is made; `execute` then runs the jobs, concludes their results, and publishes the report."""
+
     def __init__(
         self, roots: list[Path], options: Options, observer: Observer | None = None, program: str = "model-harness run"
     ) -> None:
@@ -46,7 +49,8 @@ class Run:
         self._report = report = new_report(roots, options)
         report.faults, report.warnings = suite.faults, suite.planner.warnings
         report.shard, report.suite_digest = options.shard_numbers(), suite.digest
-        self._results = {key: item for key, item in suite.plan.items() if isinstance(item, Result)}
+        self._jobs = [item for item in suite.plan.values() if isinstance(item, Job)]
+        self._outcomes: dict[Key, Outcome] = {}
 
     def execute(self) -> Report:
         try:
@@ -58,57 +62,56 @@ class Run:
         finally:
             self._observer.ended()
         self._conclude()
-        publish(self._report, self._options, self._suite.found)
-        return self._report
+        return publish(self._report, self._options, self._suite.found)
 
     def _run_jobs(self) -> None:
         suite, cache = self._suite, self._suite.planner.cache
         self._observer.started(len(suite.plan))
-        for result in self._results.values():
-            self._observer.finished(result, result.status)
-        jobs = suite.planner.longest_first(self._jobs().values())
-        with closing(self._finished(jobs)) as finished:
-            for result in results_of(jobs, finished):
-                if not result.status.is_red and not self._options.verbose:
-                    result.log = ""
-                self._results[result.case, result.target] = result
-                self._observer.finished(result, suite.excused_status(result))
+        for item in suite.plan.values():
+            if isinstance(item, Result):
+                self._record(Outcome(item))
+        with closing(self._outcomes_of(suite.planner.longest_first(self._jobs))) as outcomes:
+            for outcome in outcomes:
+                self._record(outcome)
         if cache:
-            ran = {job.name: self._results[key] for key, job in self._jobs().items()}
-            cache.remember_durations({name: round(result.total_seconds, 3) for name, result in ran.items()})
+            cache.remember_durations({j.name: round(self._outcomes[j.key].result.total_seconds, 3) for j in self._jobs})
             cache.prune()
 
-    def _jobs(self) -> dict[Key, Job]:
-        return {key: item for key, item in self._suite.plan.items() if isinstance(item, Job)}
-
-    def _finished(self, jobs: list[Job]) -> Generator[Finished, None, None]:
+    def _outcomes_of(self, jobs: list[Job]) -> Generator[Outcome, None, None]:
         if self._options.scheduler:
-            from harness.execution.cluster import run_on_cluster
+            from harness.cluster.client import run_on_cluster
 
             yield from run_on_cluster(self._options.scheduler, jobs, self._report.warnings)
         else:
             with Pool(self._options.jobs) as pool:
-                yield from pool.run(job.task() for job in jobs)
+                yield from map(outcome_of, pool.run(map(task_for, jobs)))
+
+    def _record(self, outcome: Outcome) -> None:
+        if outcome.result.log and not outcome.result.status.is_red and not self._options.verbose:
+            outcome = replace(outcome, result=replace(outcome.result, log=""))
+        self._outcomes[outcome.result.key] = outcome
+        self._observer.finished(self._suite.expected(outcome.result))
 
     def _explain_failures(self) -> None:
         from harness.explain.in_run import explain_failures
 
-        ran = [(job, self._results[key]) for key, job in self._jobs().items()]
-        failures = [(job, result) for job, result in ran if self._suite.excused_status(result) is Status.FAILED]
-        explain_failures(failures, self._options, self._observer)
+        ran = [(job, self._outcomes[job.key].result) for job in self._jobs]
+        failures = [(job, result) for job, result in ran if self._suite.expected(result).status is Status.FAILED]
+        for result in explain_failures(failures, self._options, self._observer):
+            self._outcomes[result.key] = replace(self._outcomes[result.key], result=result)
 
     def _conclude(self) -> None:
         options, report = self._options, self._report
-        report.results = [
-            self._results.get(key) or Result(*key, Status.BLOCKED, None, UNFINISHED) for key in self._suite.plan
+        outcomes = [
+            self._outcomes.get(key) or Outcome(Result.not_run(key, Status.BLOCKED, UNFINISHED))
+            for key in self._suite.plan
         ]
         if options.known_failures and options.update_known_failures:
             try:
-                self._suite.update_known_failures(report.results, options.known_failures)
+                self._suite.update_known_failures([outcome.result for outcome in outcomes], options.known_failures)
             except OSError as error:
                 report.faults.append(Fault(f"cannot write {options.known_failures}: {error.strerror}"))
-        for result in report.results:
-            self._suite.conclude(result)
+        report.results = self._suite.concluded(outcomes)
         report.note_engine_versions()
         report.require_that_something_ran()
         report.seconds = round(time.perf_counter() - self._started, 3)

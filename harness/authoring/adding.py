@@ -5,36 +5,41 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from harness.authoring.drafting import draft_case
 from harness.authoring.recipe import Drafted, Recipe
+from harness.config.options import Options
+from harness.engines.targets import Target
 from harness.errors import UsageError
-from harness.execution.pool import Pool
-from harness.execution.tasks import Finished, Task
-from harness.formats import Format, ModelFiles
-from harness.options import Options
-from harness.targets import Target, native_target
+from harness.models.model import ModelFiles
+from harness.results import Failure
+from harness.workers.pool import Pool
+from harness.workers.tasks import Finished, Task
 
 
 def add_case(recipe: Recipe, timeout: float) -> Drafted:
     refuse_to_overwrite(recipe.folder)
     with draft_folder(recipe.folder) as draft, Pool(1) as pool:
-        drafted = drafted_by(pool.call(Task("harness.authoring.drafting:draft_case", (recipe, draft), timeout)))
+        drafted = drafted_by(pool.call(Task(draft_case, (recipe, draft), timeout)))
         if not drafted.error:
             put_in_place(draft, recipe.folder)
     return drafted
 
 
 def reference_for(model: ModelFiles, options: Options) -> Target:
-    reference = options.target_named(options.reference or native_target(model.format).name)
-    if reference.build_only or not reference.takes(model.format):
+    reference = options.target_named(options.reference or model.format.reference)
+    if reference.settings.only_builds or not reference.takes(model.format):
         raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
-    if model.format is Format.KERNEL and not options.allow_code:
+    if model.format.is_code and not options.allow_code:
         raise UsageError(f"{model.path.name} is code; pass --allow-code to run it")
     return reference
 
 
-def drafted_by(finished: Finished) -> Drafted:
-    return finished.value or Drafted(error=f"the reference {finished.death} at {finished.progress.stage}")
+def drafted_by(finished: Finished[Any, Drafted]) -> Drafted:
+    if isinstance(finished.value, Failure):
+        return Drafted(error=f"the reference {finished.value.text} at {finished.progress.stage}")
+    return finished.value
 
 
 def refuse_to_overwrite(folder: Path) -> None:

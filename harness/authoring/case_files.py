@@ -1,18 +1,17 @@
 """Writes the tensors and the config of a case folder."""
 
-import json
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ruamel.yaml.comments import CommentedMap
 
 from harness.authoring.names import file_stems
 from harness.cases.case import Stream
-from harness.cases.tensor_files import records_form, write_tensor
-from harness.signature import Array, DType, is_integer, is_text
+from harness.support.yaml_writing import as_text, on_one_line, yaml_text
+from harness.tensors.files import records_form, write_tensor
+from harness.tensors.signature import Array, DType, is_integer, is_text
 
 FLOAT32_TOLERANCE = 1e-4
 # A few units in the last place for the short floats, and one step for quantized values.
@@ -42,45 +41,35 @@ def common_dims(steps: Steps) -> list[int] | None:
     return list(steps[0].shape) if all(step.shape == steps[0].shape for step in steps) else None
 
 
-def flow(value: Any) -> str:
-    """YAML on one line."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(flow, value))}]"
-    is_plain = isinstance(value, str) and re.fullmatch(
-        r"(?!(?i:null|true|false|on|off|yes|no)$)[A-Za-z_][\w./-]*", value, re.ASCII
-    )
-    return value if is_plain else json.dumps(value, ensure_ascii=False)
-
-
-@dataclass
 class CaseWriter:
-    folder: Path
-    npy: bool = False
-    stream: Stream | None = None
-    lines: list[str] = field(default_factory=list)
+    """Collects the settings of a new case while it writes the tensors. `finish` writes `config.yaml`."""
 
-    def comment(self, text: str) -> None:
-        self.lines.append(f"# {' '.join(text.split())}")
+    def __init__(self, folder: Path, heading: str, npy: bool = False, stream: Stream | None = None) -> None:
+        self.folder, self.npy, self.stream = folder, npy, stream
+        self._config = CommentedMap()
+        self._config.yaml_set_start_comment(" ".join(heading.split()))
 
     def setting(self, key: str, value: Any, comment: str = "") -> None:
-        self.lines.append(f"{key}: {flow(value)}" + f"  # {comment}" * bool(comment))
+        self._config[key] = on_one_line(value)
+        if comment:
+            self._config.yaml_add_eol_comment(comment, key)
 
     def tensors(
         self, inputs: dict[str, Steps], outputs: dict[str, Steps], extras: dict[tuple[str, str], dict[str, Any]]
     ) -> None:
         """`extras` holds more settings, by section and tensor. An input with no steps gets no file."""
         taken = [path.stem for path in self.folder.iterdir() if path.suffix in (".txt", ".npy", ".pb")]
-        stems = file_stems(inputs | outputs, taken + ["input_0"] * ("input_0" not in inputs))
+        if "input_0" not in inputs:
+            taken.append("input_0")  # which would make it MNN's plain layout
+        stems = file_stems(inputs | outputs, taken)
         for section, tensors in (("inputs", inputs), ("outputs", outputs)):
-            self.lines += [f"{section}:"] * bool(tensors)
             for name, steps in tensors.items():
                 settings = self._write(name, stems[name], steps, section == "inputs") if steps else {}
-                self.lines.append(f"  {flow(name)}: {flow(settings | extras.get((section, name), {}))}")
+                settings |= extras.get((section, name), {})
+                self._config.setdefault(section, {})[as_text(name)] = on_one_line(settings)
 
     def finish(self) -> None:
-        (self.folder / "config.yaml").write_text("\n".join(self.lines) + "\n", "utf-8")
+        (self.folder / "config.yaml").write_text(yaml_text(self._config), "utf-8")
 
     def _write(self, name: str, stem: str, steps: Steps, is_input: bool) -> dict[str, Any]:
         path = self.folder / f"{stem}{'.npy' if self.npy else '.txt'}"

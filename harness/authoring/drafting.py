@@ -12,17 +12,17 @@ from harness.authoring.recipe import Drafted, Recipe
 from harness.cases.binding import check_names
 from harness.cases.case import Case, DataSet, TensorSpec
 from harness.cases.inputs import Feed
-from harness.compare import Expected, compare, has_no_finite_value
-from harness.engines.registry import engine_for
+from harness.comparison.compare import Expected, compare, has_no_finite_value
+from harness.comparison.criteria import Criteria
+from harness.comparison.tolerance import Tolerance
+from harness.engines.failures import failure_of
 from harness.errors import BadInput, UsageError
-from harness.execution.link import Link
-from harness.execution.session import Session, error_message
-from harness.formats import Format
-from harness.models.model import Model
-from harness.models.onnx_model import OnnxModel
-from harness.models.opening import open_model
-from harness.results import Stage
-from harness.tolerance import Rule, Tolerance
+from harness.jobs.session import Session
+from harness.jobs.started import engine_for
+from harness.models import kernel
+from harness.models.formats import open_model
+from harness.results import Place, Stage
+from harness.workers.link import Link
 
 
 def draft_case(argument: tuple[Recipe, Path], link: Link) -> Drafted:
@@ -32,11 +32,13 @@ def draft_case(argument: tuple[Recipe, Path], link: Link) -> Drafted:
     except (UsageError, BadInput, OSError) as error:
         return Drafted(error=str(error), wrong_call=True)
     except (Exception, SystemExit) as error:
-        return Drafted(error=f"{recipe.reference.name} gave no expected tensors: {error_message(error)}")
+        return Drafted(
+            error=f"{recipe.reference.name} gave no expected tensors: {failure_of(error, recipe.reference.kind).text}"
+        )
 
 
 def run_steps(session: Session, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
-    steps = list(session.steps(feed, outputs))
+    steps = list(session.steps(feed, outputs, Place()))
     return {name: [step[name] for step in steps] for name in outputs}
 
 
@@ -55,6 +57,8 @@ def weakness(name: str, steps: Steps) -> str | None:
 
 
 class _Draft:
+    """Runs the reference on made-up inputs, and writes the model, the tensors and the config."""
+
     def __init__(self, recipe: Recipe, folder: Path, link: Link) -> None:
         self._recipe, self._folder = recipe, folder
         self._engine = engine_for(recipe.reference).version
@@ -74,8 +78,8 @@ class _Draft:
         if both := [name for name in outputs if name in feed.order]:
             raise UsageError(f"{both[0]!r} is both an input and an output, so the two would share a file")
 
-        writer = CaseWriter(self._folder, recipe.npy, recipe.stream)
-        writer.comment(f"Expected tensors from {self._engine}. `model-harness record` refreshes them.")
+        heading = f"Expected tensors from {self._engine}. `model-harness record` refreshes them."
+        writer = CaseWriter(self._folder, heading, recipe.npy, recipe.stream)
         self._place_model(writer)
         self._write_tensors(writer, maker, feed, outputs)
         writer.finish()
@@ -88,10 +92,10 @@ class _Draft:
                 # The file itself is not resolved: in a model hub's cache it links to a blob with no suffix.
                 writer.setting(key, os.path.relpath(path.parent.resolve() / path.name, recipe.folder.resolve()))
             elif path:
-                name = "model.py" if files.format is Format.KERNEL else path.name.lstrip(".")
+                name = "model.py" if files.format == kernel.FORMAT else path.name.lstrip(".")
                 shutil.copyfile(path, self._folder / name)
                 writer.setting(key, name)
-        for name in [] if recipe.link else _data_files(self._model):
+        for name in [] if recipe.link else self._model.data_files:
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(files.path.parent / name, self._folder / name)
         if files.control_flow:
@@ -143,9 +147,5 @@ class _Draft:
 
 
 def _close(steps: Steps, expected: Steps, tolerances: int) -> bool:
-    rule = Rule(Tolerance(tolerances * (tolerance_for(steps[0].dtype) or 0)))
+    rule = Criteria(Tolerance(tolerances * (tolerance_for(steps[0].dtype) or 0)))
     return all(compare("", got, Expected(want), rule).passed for got, want in zip(steps, expected, strict=True))
-
-
-def _data_files(model: Model) -> list[str]:
-    return model.data_files if isinstance(model, OnnxModel) else []

@@ -11,17 +11,19 @@ from harness.authoring.usage import Usage, usages
 from harness.authoring.values import seeded_values
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import DataSet, TensorSpec
-from harness.cases.dims import checked_dims, format_dims
 from harness.cases.inputs import Feed, read_feed
-from harness.cases.tensor_files import dtype_named
 from harness.errors import UsageError, suggestion
 from harness.models.model import GraphModel, Model
-from harness.signature import Array, TensorInfo
+from harness.tensors.dims import checked_dims, format_dims
+from harness.tensors.files import dtype_named
+from harness.tensors.signature import Array, TensorInfo
 
 BATCH, IMAGE_SIDE, CHANNELS, OTHER_DIM = 1, 224, 3, 16
 
 
 class InputMaker:
+    """Settles each input's dims and dtype once; `feed` then draws seeded values for them."""
+
     def __init__(self, recipe: Recipe, model: Model) -> None:
         self._recipe, self._signature = recipe, model.signature
         self.notes: list[str] = []

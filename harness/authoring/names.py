@@ -22,7 +22,8 @@ def file_stems(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str
     stems = {}
     # A name that is legal as it stands has the first claim to its file.
     for name in sorted(names, key=lambda name: legal_name(name) != name):
-        candidates = (legal_name(name) + f"_{number}" * (number > 1) for number in itertools.count(1))
+        stem = legal_name(name)
+        candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         stems[name] = next(stem for stem in candidates if stem.lower() not in used)
         used.add(stems[name].lower())
     return stems

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.cache import Cache
 from harness.cases.case import Stream
-from harness.formats import ModelFiles
-from harness.targets import Target
+from harness.engines.cache import Cache
+from harness.engines.targets import Target
+from harness.models.model import ModelFiles
 
 
 @dataclass
 class InputRecipe:
+    """What was asked of one input. Whatever is left open is chosen."""
+
     dims: tuple[int, ...] | None = None
     dtype: str | None = None
     file: Path | None = None
@@ -21,6 +23,8 @@ class InputRecipe:
 
 @dataclass
 class Recipe:
+    """A model, the reference that gives its expected tensors, and the wishes for the case."""
+
     model: ModelFiles
     reference: Target
     folder: Path  # where the case will stand once it is whole

@@ -1,30 +1,16 @@
 """Refreshes the expected tensors of existing cases."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from harness.authoring.adding import reference_for
+from harness.authoring.refreshing import Recorded, refresh_case
 from harness.cases.case import Case
+from harness.config.options import Options
 from harness.errors import UsageError
-from harness.execution.planning import Planner
-from harness.execution.pool import Pool
-from harness.execution.tasks import Task
-from harness.options import Options
-
-
-@dataclass
-class Movement:
-    file: str
-    distance: str
-    outdated: bool
-
-
-@dataclass
-class Recorded:
-    case: str
-    movements: list[Movement] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    error: str | None = None
+from harness.results import Failure
+from harness.suite.planning import Planner
+from harness.workers.pool import Pool
+from harness.workers.tasks import Task
 
 
 def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator[Recorded]:
@@ -41,8 +27,10 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
             except UsageError as error:
                 yield Recorded(case.id, error=str(error))
             else:
-                function = "harness.authoring.refreshing:refresh_case"
-                tasks.append(Task(function, (job, dry_run), job.timeout, case.id, job.target.shared_device))
+                tasks.append(Task(refresh_case, (job, dry_run), job.timeout, job.target.shared_device))
     with Pool(options.jobs) as pool:
         for finished in pool.run(tasks):
-            yield finished.value or Recorded(finished.task.group, error=f"the reference {finished.death}")
+            if isinstance(finished.value, Failure):
+                yield Recorded(finished.task.argument[0].case.id, error=f"the reference {finished.value.text}")
+            else:
+                yield finished.value

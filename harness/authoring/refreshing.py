@@ -2,23 +2,43 @@
 
 import re
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 
-from harness.authoring.case_files import Steps, common_dims, flow, write_steps
+from harness.authoring.case_files import Steps, common_dims, write_steps
 from harness.authoring.drafting import run_steps, weakness
-from harness.authoring.recording import Movement, Recorded
 from harness.cases.binding import Bound
 from harness.cases.expected import ExpectedFile
-from harness.compare import compare
-from harness.engines.registry import engine_for
+from harness.cases.loading import load_inputs
+from harness.comparison.compare import compare
+from harness.engines.failures import failure_of
 from harness.errors import BadInput
-from harness.execution.job import Job
-from harness.execution.link import Link
-from harness.execution.loading import load_inputs
-from harness.execution.session import Session, error_message
-from harness.files import read_bytes, replacing
-from harness.models.opening import open_model
+from harness.jobs.job import Job
+from harness.jobs.session import Session
+from harness.jobs.started import engine_for
+from harness.models.formats import open_model
+from harness.models.model import Model
 from harness.results import Stage
-from harness.signature import Signature
+from harness.support.files import read_bytes, replacing
+from harness.workers.link import Link
+
+
+@dataclass
+class Movement:
+    """How far one expected tensor is from what the reference gives now."""
+
+    file: str
+    distance: str
+    outdated: bool
+
+
+@dataclass
+class Recorded:
+    """What `record` found in one case."""
+
+    case: str
+    movements: list[Movement] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
 
 
 def refresh_case(argument: tuple[Job, bool], link: Link) -> Recorded:
@@ -30,7 +50,7 @@ def refresh_case(argument: tuple[Job, bool], link: Link) -> Recorded:
         if not dry_run:
             _rewrite(job, outdated, config)
     except (Exception, SystemExit) as error:
-        return Recorded(job.case.id, error=job.case.shorten(error_message(error)))
+        return Recorded(job.case.id, error=job.case.shorten(failure_of(error, job.target.kind).text))
     return recorded
 
 
@@ -47,7 +67,7 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
             bound = loaded.binding.outputs[name]
             if bound.path in fed:
                 raise BadInput("holds an input too, and is not overwritten; give the output a `file:`", bound.path)
-            distance, is_outdated = _distance(job, name, bound, steps, model.signature)
+            distance, is_outdated = _distance(job, name, bound, steps, model)
             recorded.movements.append(Movement(job.case.shorten(str(bound.path)), distance, is_outdated))
             if is_outdated:
                 outdated.append((name, bound, steps))
@@ -55,18 +75,18 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
     return outdated
 
 
-def _distance(job: Job, name: str, bound: Bound, steps: Steps, signature: Signature) -> tuple[str, bool]:
+def _distance(job: Job, name: str, bound: Bound, steps: Steps, model: Model) -> tuple[str, bool]:
     if not bound.exists:
         return "new", True
-    rule = job.policy.rule_for(bound.spec.tolerance)
+    rule = job.policy.criteria_for(bound.spec.criteria)
     try:
-        old = ExpectedFile(name, bound, signature, len(steps) if job.case.stream else None, pad=False)
+        old = ExpectedFile(name, bound, model, len(steps) if job.case.stream else None, pad=False)
         results = [compare(name, array, old.at_step(step, array), rule) for step, array in enumerate(steps)]
     except BadInput as error:
         return f"unreadable: {job.case.shorten(str(error))}", True
     outdated = not all(result.passed for result in results)
-    if unmeasured := [r for r in results if not r.passed and r.relative_max_diff is None]:
-        return unmeasured[0].message.removeprefix(f"{name}: ").partition(";")[0], True
+    if unmeasured := [r.failure for r in results if r.failure and r.relative_max_diff is None]:
+        return unmeasured[0].detail, True
     return f"{max(result.relative_max_diff or 0 for result in results):.3g}", outdated
 
 
@@ -82,7 +102,7 @@ def _config_with_new_dims(job: Job, outdated: list[tuple[str, Bound, Steps]]) ->
         pattern = re.compile(rb"dims: *\[[^\]]*\]")
         if dims is None or len(pattern.findall(lines[number])) != 1:
             raise spec.origin.fault(f"{name} is now {dims or 'growing'}; correct or remove its dims, then record again")
-        lines[number] = pattern.sub(f"dims: {flow(dims)}".encode(), lines[number])
+        lines[number] = pattern.sub(f"dims: {dims}".encode(), lines[number])
     return b"".join(lines) if lines else None
 
 

@@ -11,11 +11,11 @@ from onnx import helper
 from harness.authoring.drafting import draft_case
 from harness.authoring.recipe import Drafted, Recipe
 from harness.authoring.sweep_spec import Definition
-from harness.cases.tensor_files import dtype_named
 from harness.errors import suggestion
-from harness.execution.link import Link
-from harness.models.graph import value_info
-from harness.signature import TensorInfo
+from harness.models.graphs.graph import value_info
+from harness.tensors.files import dtype_named
+from harness.tensors.signature import TensorInfo
+from harness.workers.link import Link
 
 
 def draft_sweep_case(argument: tuple[Definition, Recipe, Path], link: Link) -> Drafted:

@@ -12,15 +12,18 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BeforeValidator, Field, model_validator
 
-from harness import limits
 from harness.authoring.names import legal_name
 from harness.cases.config_yaml import Dims
-from harness.documents import Document, Location, OneOrMore, Settings, read_yaml, typed
+from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
-from harness.tolerance import Tolerance
+from harness.support import limits
+from harness.support.documents import Document, Location, OneOrMore, Settings, read_yaml
+from harness.support.settings import typed
 
 
 class SweepInput(Settings):
+    """One input of the operator, template or kernel."""
+
     dims: Dims
     dtype: str | None = None
     values: Annotated[Any, BeforeValidator(typed)] = None
@@ -52,6 +55,8 @@ class Definition(Settings):
 
 
 class _Axes(Settings, extra="ignore"):
+    """The parameters, and which of their combinations count."""
+
     vary: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(typed), Field(min_length=1)]
     where: str = "true"
 
@@ -104,13 +109,9 @@ def _combinations(vary: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
 def _spelled(value: Any) -> str:
     if isinstance(value, dict):
         value = list(value.values())
-    return (
-        ("x".join(map(_spelled, value)) or "scalar")
-        if isinstance(value, list)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return "x".join(map(_spelled, value)) or "scalar"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _filled(value: Any, location: Location, parameters: dict[str, Any], document: Document) -> Any:

@@ -10,13 +10,15 @@ import xxhash
 
 from harness.authoring.adding import draft_folder, drafted_by, put_in_place, reference_for
 from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.sweep_models import draft_sweep_case
 from harness.authoring.sweep_spec import Definition, expand
+from harness.config.options import Options
 from harness.errors import UsageError
-from harness.execution.pool import Pool
-from harness.execution.tasks import Task
-from harness.files import read_bytes
-from harness.formats import Format, KernelInterface, ModelFiles
-from harness.options import Options
+from harness.models import kernel, onnx
+from harness.models.model import KernelInterface, ModelFiles
+from harness.support.files import read_bytes
+from harness.workers.pool import Pool
+from harness.workers.tasks import Task
 
 # Marks a folder as a sweep's own, and records what it was made from.
 STAMP = ".sweep"
@@ -24,6 +26,8 @@ STAMP = ".sweep"
 
 @dataclass(frozen=True)
 class Swept:
+    """What became of one case of a sweep."""
+
     name: str
     state: str  # written, unchanged, failed or left over
     remark: str = ""
@@ -44,10 +48,9 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
         return
 
     with draft_folder(out / "case") as drafts, Pool(options.jobs) as pool:
-        function = "harness.authoring.sweep_models:draft_sweep_case"
-        tasks = [Task(function, (definitions[n], due[n], drafts / n), options.timeout, n) for n in due]
+        tasks = {Task(draft_sweep_case, (definitions[n], due[n], drafts / n), options.timeout): n for n in due}
         for finished in pool.run(tasks):
-            name, drafted = finished.task.group, drafted_by(finished)
+            name, drafted = tasks[finished.task], drafted_by(finished)
             if drafted.error:
                 yield Swept(name, "failed", drafted.error)
                 continue
@@ -71,10 +74,10 @@ def _recipe(spec: Path, folder: Path, definition: Definition, options: Options) 
         for name, given in definition.inputs.items()
         if given.when
     }
-    model = ModelFiles(Format.ONNX, Path("model.onnxtxt"))
+    model = ModelFiles(onnx.FORMAT, Path("model.onnxtxt"))
     if definition.kernel:
         interface = KernelInterface(tuple(inputs), tuple(definition.outputs), definition.attributes)
-        model = ModelFiles(Format.KERNEL, spec.parent / definition.kernel, kernel=interface)
+        model = ModelFiles(kernel.FORMAT, spec.parent / definition.kernel, kernel=interface)
     reference = reference_for(model, replace(options, reference=options.reference or definition.reference))
     seed = xxhash.xxh32_intdigest(f"{definition.seed} {folder.name}".encode())
     return Recipe(model, reference, folder, inputs, tolerance=definition.tolerance, seed=seed)

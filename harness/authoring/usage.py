@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from harness.models.graph import Graph, all_graphs
-from harness.models.inference import Inference
-from harness.models.specialise import SHAPE_SLOTS, inlined, specialised
+from harness.models.graphs.graph import Graph, all_graphs
+from harness.models.graphs.inference import Inference
+from harness.models.graphs.specialise import SHAPE_SLOTS, inlined, specialised
 
 # These hand the values of their first input on unchanged.
 _CARRIERS = {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
@@ -23,6 +23,8 @@ _INDEXED_ALONG |= {"SoftmaxCrossEntropyLoss": 1, "NegativeLogLikelihoodLoss": 1}
 
 @dataclass
 class Usage:
+    """The constraints that the operators which read an input put on its values."""
+
     index_bound: int | None = None
     shape_slot: tuple[str, int] | None = None
     positive: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.authoring.usage import Usage
 from harness.errors import UsageError
-from harness.signature import Array, DType, is_integer, is_text
+from harness.tensors.signature import Array, DType, is_integer, is_text
 
 _WORDS = np.array(["alpha", "Bravo", "charlie", "Delta", "echo", "foxtrot"], object)
 # Values that are valid in a shape slot whatever the data is, by their count.

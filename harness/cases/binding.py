@@ -1,20 +1,18 @@
 """Matches a data set's files with a model's tensors."""
 
 import os
-import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.cases.case import Case, DataSet, Layout, Origin, Specs, TensorSpec, merged
-from harness.cases.tensor_files import embedded_name
+from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.errors import BadInput, listing, suggestion
-from harness.signature import Signature
-
-_PLAIN_OUTPUTS = ("output.txt", "output_0.txt")
+from harness.tensors.signature import Signature
 
 
 @dataclass(frozen=True)
 class Bound:
+    """A tensor's settings, with its file."""
+
     spec: TensorSpec
     path: Path  # where its file is, or would be
     exists: bool
@@ -27,6 +25,8 @@ class Bound:
 
 @dataclass
 class Binding:
+    """Every tensor that a data set feeds or checks, with its file."""
+
     data_set: DataSet
     inputs: dict[str, Bound]
     outputs: dict[str, Bound]
@@ -35,24 +35,17 @@ class Binding:
 
 def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
     check_names(case, data_set, signature)
-    notes: list[str] = []
-    inputs, outputs = data_set.inputs, data_set.outputs
-    if data_set.layout is Layout.ONNX:
-        inputs = merged(_numbered(data_set.folder, "input", signature), inputs)
-        by_number = _numbered(data_set.folder, "output", signature)
-        outputs = merged(by_number, outputs) if outputs else _all_outputs(case, data_set, signature) | by_number
-    elif data_set.layout is Layout.PLAIN:
-        inputs, outputs = _plain(case, data_set, signature, notes)
-    inputs = {name: TensorSpec() for name in signature.inputs} | inputs
-    outputs = outputs or _all_outputs(case, data_set, signature)
+    if data_set.match_files:
+        data_set = data_set.match_files(case, data_set, signature)
+    inputs = {name: TensorSpec() for name in signature.inputs} | data_set.inputs
+    outputs = data_set.outputs or all_outputs(case, data_set, signature)
     if not outputs:
         raise BadInput("there is no output to check", case.files.path)
 
+    notes = list(data_set.notes)
     binding = Binding(data_set, {}, {}, notes)
-    for bound, specs, kind in ((binding.inputs, inputs, "input"), (binding.outputs, outputs, "output")):
-        for number, (name, spec) in enumerate(specs.items()):
-            usual = f"{kind}_{number}.pb" if data_set.layout is Layout.ONNX else None
-            bound[name] = _locate(case, data_set.folder, name, spec, usual)
+    for bound, specs in ((binding.inputs, inputs), (binding.outputs, outputs)):
+        bound |= {name: _locate(case, data_set.folder, name, spec) for name, spec in specs.items()}
     states = case.stream.state if case.stream else {}
     if unchecked := [name for name in signature.outputs if name not in outputs and name not in states]:
         notes.append(f"outputs not checked: {listing(unchecked)}")
@@ -81,57 +74,18 @@ def _check_output(name: str, origin: Origin, signature: Signature) -> None:
     raise origin.fault(f"the model has no tensor {name!r}; {suggestion(name, known)}")
 
 
-def _all_outputs(case: Case, data_set: DataSet, signature: Signature) -> Specs:
+def all_outputs(case: Case, data_set: DataSet, signature: Signature) -> Specs:
     """A stream's state is checked through the steps that follow it, and directly only if it has a file."""
     states = case.stream.state if case.stream else {}
-    wanted = [name for name in signature.outputs if name not in states or _has_file(case, data_set, name)]
+    wanted = [name for name in signature.outputs if name not in states or has_file(case, data_set, name)]
     return {name: TensorSpec() for name in wanted or signature.outputs}
 
 
-def _has_file(case: Case, data_set: DataSet, name: str) -> bool:
+def has_file(case: Case, data_set: DataSet, name: str) -> bool:
     return _locate(case, data_set.folder, name, TensorSpec()).exists
 
 
-def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
-    by_position = list(signature.inputs if kind == "input" else signature.outputs)
-    by_name = (signature.inputs, signature.weights) if kind == "input" else (by_position, signature.intermediates)
-    matches = (re.fullmatch(rf"{kind}_([0-9]+)\.pb", path.name) for path in folder.iterdir())
-    specs: Specs = {}
-    for position, file in sorted((int(match[1]), match[0]) for match in matches if match):
-        name = embedded_name(folder / file)
-        if not any(name in names for names in by_name):
-            if position >= len(by_position):
-                raise BadInput(f"the model has no such {kind}; it has: {listing(by_position)}", folder / file)
-            name = by_position[position]
-        if name in specs:
-            raise BadInput(f"is for {name!r}, and so is {specs[name].file}", folder / file)
-        specs[name] = TensorSpec(Origin(folder / file), file=file)
-    return specs
-
-
-def _plain(case: Case, data_set: DataSet, signature: Signature, notes: list[str]) -> tuple[Specs, Specs]:
-    if not signature.inputs or not signature.outputs:
-        raise BadInput("the model has no input for this file", data_set.folder / "input_0.txt")
-    configured = (case.folder / "config.yaml").exists()
-    first, *others = signature.inputs
-    inputs = merged({first: TensorSpec(file="input_0.txt")}, data_set.inputs)
-    for name in others:
-        if not (name in inputs and inputs[name].file) and not (configured and _has_file(case, data_set, name)):
-            inputs[name] = replace(inputs.get(name, TensorSpec()), fill=0)
-            notes.append(f"input {name} is all zeros: this layout feeds the first input only")
-
-    files = [file for file in _PLAIN_OUTPUTS if (data_set.folder / file).exists()]
-    if configured and not files:
-        return inputs, data_set.outputs
-    if len(files) > 1 and not all(file.removesuffix(".txt") in signature.outputs for file in files):
-        notes.append("output_0.txt is not read, as there is an output.txt")
-    outputs = {next(iter(signature.outputs)): TensorSpec(file=(files or _PLAIN_OUTPUTS)[0])}
-    if configured:
-        outputs |= {name: TensorSpec() for name in signature.outputs if _has_file(case, data_set, name)}
-    return inputs, merged(outputs, data_set.outputs)
-
-
-def _locate(case: Case, folder: Path, name: str, spec: TensorSpec, usual: str | None = None) -> Bound:
+def _locate(case: Case, folder: Path, name: str, spec: TensorSpec) -> Bound:
     candidates = spec.candidates(name)
     paths = [Path(os.path.normpath(folder / file)) for file in candidates]
     if not paths[0].is_relative_to(case.folder):
@@ -143,4 +97,4 @@ def _locate(case: Case, folder: Path, name: str, spec: TensorSpec, usual: str | 
         found = [folder / spec.fallback_file]
     if found:
         return Bound(spec, found[0], True)
-    return Bound(spec, folder / usual if usual and not spec.file else paths[0], False)
+    return Bound(spec, folder / spec.usual_file if spec.usual_file and not spec.file else paths[0], False)

@@ -1,27 +1,23 @@
 """What a case folder says, whatever its layout."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from enum import Enum, auto
 from pathlib import Path
 
+from harness.comparison.criteria import Criteria
+from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
-from harness.formats import ModelFiles
+from harness.models.model import ModelFiles
 from harness.results import Stage
-from harness.tolerance import Tolerance
+from harness.tensors.signature import Signature
 
 DEFAULT_TOLERANCE = Tolerance(0.05, source="the layout")
 
 
-class Layout(Enum):
-    """How files are matched with tensors."""
-
-    NAMED = auto()  # <name>.txt
-    PLAIN = auto()  # input_0.txt and output.txt
-    ONNX = auto()  # input_N.pb and output_N.pb
-
-
 @dataclass(frozen=True)
 class Origin:
+    """Where a setting was made, for messages."""
+
     file: Path | None = None
     line: int | None = None
 
@@ -31,13 +27,16 @@ class Origin:
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """What a config says of one tensor. None is what it leaves open."""
+
     origin: Origin = Origin()
     dims: tuple[int, ...] | None = None
     dtype: str | None = None
     file: str | None = None  # from the data set's folder
-    fallback_file: str | None = None
+    fallback_file: str | None = None  # where no file has the tensor's name
+    usual_file: str | None = None  # where its layout would put it, if there is no file yet
     fill: float | None = None
-    tolerance: Tolerance | None = None
+    criteria: Criteria | None = None
 
     def candidates(self, name: str) -> list[str]:
         """The files that may hold the tensor. A config written on Windows has backslashes."""
@@ -58,28 +57,38 @@ def merged(base: Specs, overrides: Specs) -> Specs:
 
 @dataclass
 class DataSet:
+    """One set of inputs and expected outputs. A case with only its own files has one, without a name."""
+
     folder: Path
     name: str | None = None
-    layout: Layout = Layout.NAMED
     inputs: Specs = field(default_factory=dict)
     outputs: Specs = field(default_factory=dict)  # none listed: all of the model's
+    # For a layout whose files are not called after their tensors: gives this data set with each tensor's `file`.
+    match_files: Callable[["Case", "DataSet", Signature], "DataSet"] | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class KnownFailure:
+    """How a case is expected to fail on a target."""
+
     stage: Stage
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class TargetSettings:
-    tolerance: Tolerance | None = None
+    """What a case says of one target."""
+
+    criteria: Criteria | None = None
     skip: str | None = None
     known_failure: KnownFailure | None = None
 
 
 @dataclass(frozen=True)
 class Stream:
+    """A model that runs step after step, with outputs fed back as inputs."""
+
     steps: int
     state: dict[str, str]  # output: the input that it feeds at the next step
     origin: Origin = Origin()
@@ -95,11 +104,13 @@ class Reference:
 
 @dataclass
 class Case:
+    """A folder with a model and its data sets. Nothing but its configs has been read."""
+
     id: str
     folder: Path
     model: ModelFiles | None = None
     data_sets: list[DataSet] = field(default_factory=list)
-    tolerance: Tolerance | None = None
+    criteria: Criteria | None = None
     layout_tolerance: Tolerance = DEFAULT_TOLERANCE
     targets: dict[str, TargetSettings] = field(default_factory=dict)
     stream: Stream | None = None

@@ -6,8 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from harness import limits
-from harness.cases import config_txt
 from harness.cases.case import (
     Case,
     DataSet,
@@ -20,53 +18,74 @@ from harness.cases.case import (
     TensorSpec,
     merged,
 )
-from harness.cases.dims import format_dims, parse_dims
-from harness.documents import Location, Settings, ToleranceSettings, as_mapping, read_yaml, typed
-from harness.formats import ModelFiles, model_files
+from harness.cases.layouts import mnn_described
+from harness.comparison.schema import CriteriaSettings
+from harness.models.formats import model_files
+from harness.models.model import ModelFiles
 from harness.results import Stage
+from harness.support import limits
+from harness.support.documents import Location, Settings, read_yaml
+from harness.support.settings import as_mapping, typed
+from harness.tensors.dims import format_dims, parse_dims
 
 Dims = Annotated[tuple[int, ...], BeforeValidator(parse_dims)]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class _Input(Settings):
+    """An entry of `inputs`."""
+
     dims: Dims | None = None
     file: Text | None = None
     dtype: str | None = None
 
 
-class _Output(ToleranceSettings):
+class _Output(CriteriaSettings):
+    """An entry of `outputs`."""
+
     dims: Dims | None = None
     file: Text | None = None
 
 
 class _Tensors(Settings):
+    """The tensors of the top level, or of one data set."""
+
     inputs: Annotated[dict[Text, _Input], BeforeValidator(as_mapping)] = {}
     outputs: Annotated[dict[Text, _Output], BeforeValidator(as_mapping)] = {}
 
 
 class KnownFailureSettings(Settings):
+    """A known failure as a file spells it."""
+
     stage: Stage
     reason: str = ""
 
 
-class _Target(ToleranceSettings):
+class _Target(CriteriaSettings):
+    """An entry of `targets`."""
+
     skip: Text | None = None
     known_failure: KnownFailureSettings | None = None
 
 
 class _Stream(Settings):
+    """The key `stream`."""
+
     steps: Annotated[int, Field(ge=1, le=limits.STREAM_STEPS)]
     state: dict[str, str] = {}
 
 
 class _Reference(Settings):
+    """The key `reference`."""
+
     model: Text | None = None
     weights: Text | None = None
     target: Text | None = None
 
 
-class _Config(_Tensors, ToleranceSettings):
+class _Config(_Tensors, CriteriaSettings):
+    """The whole file, with MNN's flat keys at the end."""
+
     model: Text | None = None
     weights: Text | None = None
     targets: dict[str, _Target] = {}
@@ -84,6 +103,8 @@ class _Config(_Tensors, ToleranceSettings):
 
 
 class ConfigYaml:
+    """A parsed `config.yaml`. `apply` lays it over what the layout has read."""
+
     def __init__(self, path: Path) -> None:
         self._folder = path.parent
         self._document = read_yaml(path)
@@ -98,18 +119,18 @@ class ConfigYaml:
 
     def apply(self, case: Case) -> None:
         settings = self.settings
-        case.tolerance = settings.rule("config.yaml") or case.tolerance
+        case.criteria = settings.criteria("config.yaml") or case.criteria
         for name, given in settings.targets.items():
             known = KnownFailure(given.known_failure.stage, given.known_failure.reason) if given.known_failure else None
             skip = None if (given.skip or "").lower() in ("false", "no", "off") else given.skip
-            case.targets[name] = TargetSettings(given.rule(f"config.yaml, for {name}"), skip, known)
+            case.targets[name] = TargetSettings(given.criteria(f"config.yaml, for {name}"), skip, known)
         if settings.stream:
             case.stream = Stream(settings.stream.steps, settings.stream.state, self._origin("stream"))
             if len(set(case.stream.state.values())) < len(case.stream.state):
                 raise case.stream.origin.fault("two outputs feed the same input")
 
         flat = DataSet(case.folder)
-        config_txt.apply_mnn_keys(case, flat, self._mnn_entries())
+        mnn_described.apply_mnn_keys(case, flat, self._mnn_entries())
         inputs, outputs = self._specs(settings, ())
         for data_set in case.data_sets:
             data_set.inputs = merged(merged(data_set.inputs, flat.inputs), inputs)
@@ -127,7 +148,7 @@ class ConfigYaml:
             first = case.data_sets[0]
             # Other input dims give other output dims.
             outputs = {output: replace(spec, dims=None) for output, spec in first.outputs.items()}
-            data_set = DataSet(folder, name, first.layout, first.inputs, outputs)
+            data_set = DataSet(folder, name, first.inputs, outputs, first.match_files)
             case.data_sets.append(data_set)
         inputs, outputs = self._specs(tensors, location)
         data_set.inputs, data_set.outputs = merged(data_set.inputs, inputs), merged(data_set.outputs, outputs)
@@ -144,23 +165,23 @@ class ConfigYaml:
                 self._origin(*location, "outputs", name),
                 dims=given.dims,
                 file=given.file,
-                tolerance=given.rule("config.yaml, for this output"),
+                criteria=given.criteria("config.yaml, for this output"),
             )
             for name, given in tensors.outputs.items()
         }
         return inputs, outputs
 
-    def _mnn_entries(self) -> config_txt.Entries:
+    def _mnn_entries(self) -> mnn_described.Entries:
         """MNN's flat keys, spelled as config.txt would spell them."""
         entries = {}
-        for key in config_txt.KEYS:
+        for key in mnn_described.KEYS:
             value = getattr(self.settings, key)
             if isinstance(value, list):
                 if key == "input_dims" and self._is_one_input() and all(str(dim).isdigit() for dim in value):
                     value = [value]
                 value = ",".join(format_dims(item) if isinstance(item, list) else str(item or "") for item in value)
             if (key,) in self._document.lines:
-                entries[key] = config_txt.Entry(str(value or ""), self._origin(key))
+                entries[key] = mnn_described.Entry(str(value or ""), self._origin(key))
         return entries
 
     def _is_one_input(self) -> bool:

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import limits
 from harness.cases.case import Case
-from harness.cases.reader import Listing, read_case
+from harness.cases.folder import Folder
+from harness.cases.layouts import layout_of
+from harness.cases.reader import looks_like_a_case, read_case
 from harness.errors import UsageError, listing
+from harness.support import limits
 
 
 def discover(roots: Sequence[Path]) -> dict[Path, list[Case]]:
@@ -43,6 +45,8 @@ def case_at(folder: Path) -> Case:
 
 
 class _Walk:
+    """One root's tree, depth first."""
+
     def __init__(self, root_name: str, model_only: set[str]) -> None:
         self._root_name = root_name
         self._model_only = model_only
@@ -53,7 +57,7 @@ class _Walk:
         case_id = ("/".join(parts) or self._root_name).encode("utf-8", "backslashreplace").decode()
         try:
             status = folder.stat()
-            entries = _list(folder)
+            entries = Folder.at(folder)
         except OSError as error:
             yield Case(case_id, folder, problem=f"cannot read the folder: {error.strerror}")
             return
@@ -65,12 +69,13 @@ class _Walk:
             return
 
         # Inside a case, a subfolder of tensors may well hold an input_0.txt.
-        if (entries.models or "config.yaml" in entries.files) if inside_case else entries.looks_like_a_case:
+        if (entries.models or "config.yaml" in entries.files) if inside_case else looks_like_a_case(entries):
             case = read_case(case_id, entries)
             self._data_set_folders.update(data_set.folder for data_set in case.data_sets if data_set.name)
-            if not entries.has_layout:
+            if layout_of(entries):
+                inside_case = True
+            else:
                 self._model_only.add(case_id)
-            inside_case = inside_case or entries.has_layout
             yield case
         elif not inside_case:
             for name in entries.files:
@@ -82,13 +87,6 @@ class _Walk:
             if folder / name not in self._data_set_folders:
                 yield from self.cases(folder / name, (*parts, name), inside_case)
         self._ancestors.remove(identity)
-
-
-def _list(folder: Path) -> Listing:
-    with os.scandir(folder) as scan:
-        is_folder = {entry.name: entry.is_dir() for entry in scan if not entry.name.startswith(".")}
-    names = sorted(is_folder)
-    return Listing(folder, [name for name in names if not is_folder[name]], [name for name in names if is_folder[name]])
 
 
 def _shared_model_folders(cases: list[Case], model_only: set[str]) -> set[str]:

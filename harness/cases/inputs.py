@@ -8,10 +8,10 @@ import numpy as np
 
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
-from harness.cases.dims import checked_dims, format_dims
-from harness.cases.tensor_files import dtype_named, read_tensor
 from harness.errors import BadInput
-from harness.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
+from harness.tensors.dims import checked_dims, format_dims
+from harness.tensors.files import dtype_named, read_tensor
+from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
 
 
 @dataclass
@@ -67,6 +67,8 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
 
 
 class _Reader:
+    """Reads or fills one input, and checks it against the model."""
+
     def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool) -> None:
         self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
         self._info: TensorInfo = signature.inputs.get(name) or signature.weights[name]

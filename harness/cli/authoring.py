@@ -5,23 +5,23 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from harness import limits
-from harness.authoring.adding import add_case, reference_for
 from harness.authoring.recipe import InputRecipe, Recipe
-from harness.authoring.recording import record_cases
 from harness.cases.case import Stream
-from harness.cases.dims import parse_dims
 from harness.cases.discovery import discover
-from harness.cases.selection import matching
 from harness.cli import arguments as shared
 from harness.cli import terminal
+from harness.config.options import Options
 from harness.errors import UsageError
-from harness.formats import Format, KernelInterface, model_files
-from harness.options import Options
+from harness.models import kernel
+from harness.models.formats import model_files
+from harness.models.model import KernelInterface
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit
 from harness.runner import Run
+from harness.suite.selection import matching
+from harness.support import limits
+from harness.tensors.dims import parse_dims
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -38,8 +38,7 @@ def _add_reference_options(parser: argparse.ArgumentParser) -> None:
         help="gives the expected tensors (default: onnxruntime, or the format's own engine)",
     )
     shared.add_config(parser)
-    shared.add_allow_code(parser)
-    shared.add_limits(parser)
+    shared.add_options(parser, "allow_code", *shared.LIMITS)
 
 
 def define_add(parser: argparse.ArgumentParser) -> None:
@@ -61,14 +60,14 @@ def define_add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--npy", action="store_true", help="write tensors as .npy, for large ones")
     parser.add_argument("--weights", type=Path, metavar="FILE", help="for Caffe and Caffe2 (default: beside the model)")
     parser.add_argument("--control-flow", action="store_true", help="for an MNN model with branches or loops")
-    parser.add_argument(
-        "--target", dest="targets", action="append", metavar="NAME", help="try the case on this (default: llvm)"
-    )
+    shared.add_targets(parser, "try the case on this (default: llvm)")
     _add_reference_options(parser)
-    shared.add_cache(parser)
+    shared.add_options(parser, *shared.CACHE)
 
 
 def add(arguments: argparse.Namespace) -> int:
+    from harness.authoring.adding import add_case
+
     options = shared.options_from(arguments)
     recipe = _recipe(arguments, options)
     drafted = add_case(recipe, options.timeout)
@@ -86,6 +85,8 @@ def add(arguments: argparse.Namespace) -> int:
 
 
 def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
+    from harness.authoring.adding import reference_for
+
     inputs: dict[str, InputRecipe] = {}
     for name, text in arguments.dims:
         try:
@@ -102,7 +103,7 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
             raise UsageError(f"a stream needs --steps, from 1 to {limits.STREAM_STEPS:,}")
         stream = Stream(arguments.steps, dict(arguments.state))
     model = replace(model_files(arguments.model, arguments.weights), control_flow=arguments.control_flow)
-    if model.format is Format.KERNEL:
+    if model.format == kernel.FORMAT:
         if not inputs:
             raise UsageError("a kernel declares no inputs; give --dims NAME=2x3 for each, in its arguments' order")
         model = replace(model, kernel=KernelInterface(tuple(inputs), tuple(arguments.output or ["y"]), {}))
@@ -124,11 +125,13 @@ def define_record(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=record)
     shared.add_roots(parser)
     parser.add_argument("--dry-run", action="store_true", help="show how far each tensor would move, and write nothing")
-    shared.add_tolerance(parser)
+    shared.add_options(parser, "patterns", "tolerance")
     _add_reference_options(parser)
 
 
 def record(arguments: argparse.Namespace) -> int:
+    from harness.authoring.recording import record_cases
+
     options = shared.options_from(arguments)
     cases = matching([case for found in discover(arguments.roots).values() for case in found], options.patterns)
     if not cases:

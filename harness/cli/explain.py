@@ -13,17 +13,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=command)
     parser.epilog = "Exit status: 0 explained, or nothing to explain; 1 no conclusion; 2 wrong call."
     parser.add_argument("case", type=Path, metavar="CASE", help="a case folder")
-    parser.add_argument(
-        "--target", dest="targets", action="append", metavar="NAME", help="where it fails (default: llvm)"
-    )
+    shared.add_targets(parser, "where it fails (default: llvm)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write a reproducer, a script and a bug report there")
     parser.add_argument("--json", dest="finding_file", type=Path, metavar="FILE", help="write the finding there")
-    parser.add_argument("--reference", metavar="TARGET", help="take expected tensors from this target, not files")
-    shared.add_flag(parser, "--pad-tensors", help="as for `run`")
     shared.add_config(parser)
-    shared.add_tolerance(parser)
-    shared.add_limits(parser)
-    shared.add_cache(parser)
+    shared.add_options(parser, "reference", "pad_tensors", "tolerance", *shared.LIMITS, *shared.CACHE)
 
 
 def command(arguments: argparse.Namespace) -> int:
@@ -33,8 +27,8 @@ def command(arguments: argparse.Namespace) -> int:
 
     options = shared.options_from(arguments)
     result, finding = explain_case(arguments.case, options, arguments.out, arguments.finding_file, terminal.complain)
-    verdict = f"{result.case} on {result.target}: {result.status}" + f" at {result.stage}: {result.message}" * bool(
-        result.stage
-    )
+    verdict = f"{result.case} on {result.target}: {result.status}"
+    if result.stage:
+        verdict += f" at {result.stage}: {result.message}"
     terminal.show(f"{one_line(verdict)}\n\n{finding_text(finding)}")
     return Exit.RED if finding.kind is Kind.UNDECIDED else Exit.OK

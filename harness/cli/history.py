@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from harness.cli import arguments as shared
 from harness.cli import terminal
 from harness.errors import UsageError
 from harness.results import Exit
@@ -16,7 +17,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     question = parser.add_mutually_exclusive_group()
     question.add_argument("--case", metavar="ID", help="one case over time, and the run where it first went red")
     question.add_argument("--compare", nargs=2, metavar=("OLD", "NEW"), help="two run numbers, or two JSON reports")
-    parser.add_argument("--target", dest="targets", action="append", metavar="NAME", help="with --case; repeatable")
+    shared.add_targets(parser, "with --case; repeatable")
     parser.add_argument("--last", type=int, default=30, metavar="N", help="how many runs to show (default: 30)")
 
 

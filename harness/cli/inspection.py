@@ -2,22 +2,23 @@
 
 import argparse
 
-from harness.cache import Cache, default_folder
 from harness.cases.case import Case
-from harness.cases.dims import format_dims
 from harness.cases.discovery import discover
-from harness.cases.selection import matching
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.execution.probing import probe_targets
+from harness.engines.cache import Cache, default_folder
+from harness.jobs.availability import probe_targets
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit
+from harness.suite.selection import matching
+from harness.tensors.dims import format_dims
 
 
 def define_list(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=list_cases)
     shared.add_roots(parser)
+    shared.add_options(parser, "patterns")
 
 
 def list_cases(arguments: argparse.Namespace) -> int:
@@ -38,8 +39,10 @@ def _outline(case: Case) -> str:
     parts = [f"{', '.join(inputs) or 'as in the model'} -> {', '.join(first.outputs) or 'as in the model'}"]
     if not first.inputs and not first.outputs:
         parts = ["as in the model"]
-    parts += [counted(len(case.data_sets), "data set")] * (len(case.data_sets) > 1)
-    parts += [counted(case.stream.steps, "step")] if case.stream else []
+    if len(case.data_sets) > 1:
+        parts.append(counted(len(case.data_sets), "data set"))
+    if case.stream:
+        parts.append(counted(case.stream.steps, "step"))
     return "; ".join(parts)
 
 
@@ -53,9 +56,9 @@ def show_targets(arguments: argparse.Namespace) -> int:
     answers = probe_targets(targets)
     rows = []
     for target in targets:
-        available, detail = answers[target.name]
-        state = "no" if not available else "builds only" if target.build_only else "yes"
-        rows.append([one_line(target.name), state, one_line(detail)])
+        answer = answers[target.name]
+        state = "builds only" if target.settings.only_builds else "yes"
+        rows.append([one_line(target.name), state if answer.available else "no", one_line(answer.detail)])
     terminal.show(table(rows, ["target", "available", "engine, or why not"]))
     return Exit.OK
 
@@ -64,7 +67,7 @@ def define_cache(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=show_cache)
     parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show", help="default: show")
     parser.add_argument("--clear", action="store_true", help="the same as the action `clear`")
-    shared.add_cache_dir(parser)
+    shared.add_options(parser, "cache_dir")
     shared.add_config(parser)
 
 

@@ -7,25 +7,23 @@ from pathlib import Path
 
 from harness.cli import arguments as shared
 from harness.cli.run import with_summary_lines
+from harness.config.options import RENDERERS, Group, Options
 from harness.errors import BadInput, UsageError
-from harness.merging import merge_reports
-from harness.options import Options
-from harness.publishing import REPORT_KINDS, check_destinations, publish
 from harness.reports.json_report import read_report
+from harness.reports.merging import merge_reports
 from harness.results import Report
+from harness.suite.publishing import check_destinations, publish
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=command)
     parser.add_argument("parts", nargs="+", type=Path, metavar="REPORT", help="the JSON report of each shard")
-    shared.add_reports(parser)
+    shared.add_options(parser, *shared.options_in(Group.REPORTS))
 
 
 def command(arguments: argparse.Namespace) -> int:
     parts = {path.resolve() for path in arguments.parts}
-    clashes = [
-        kind for kind in REPORT_KINDS if getattr(arguments, kind) and getattr(arguments, kind).resolve() in parts
-    ]
+    clashes = [kind for kind in RENDERERS if getattr(arguments, kind) and getattr(arguments, kind).resolve() in parts]
     for kind in clashes:  # so that not even the report of the refusal overwrites it
         setattr(arguments, kind, None)
 
@@ -39,7 +37,6 @@ def command(arguments: argparse.Namespace) -> int:
             options.suite_name = arguments.suite_name or first.suite_name
         options.check()
         report = replace(merge_reports(arguments.parts), suite_id=options.suite_id, suite_name=options.suite_name)
-        publish(report, options)
-        return report
+        return publish(report, options)
 
     return with_summary_lines(arguments, [], merge)

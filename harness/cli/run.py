@@ -10,13 +10,14 @@ from pathlib import Path
 
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.configuration import override, suite_options
+from harness.config.options import Group, Options
+from harness.config.overrides import override, suite_options
 from harness.errors import HarnessError, UsageError
-from harness.options import Options, check_suite_label
-from harness.publishing import write_reports_of_fault
 from harness.reports.progress import Progress
+from harness.reports.summary import check_suite_id, check_suite_name
 from harness.results import Exit, Fault, Report
 from harness.runner import Run, new_report
+from harness.suite.publishing import write_reports_of_fault
 
 DESCRIPTION = "Run every model folder under the roots, compare its outputs, and print the summary lines."
 EPILOG = "Exit status: 0 all well, 1 something failed or was blocked, 2 wrong call, 3 nothing ran, 130 interrupted."
@@ -26,37 +27,13 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.description, parser.epilog = DESCRIPTION, EPILOG
     parser.usage = "%(prog)s ROOT... [options]"
     parser.set_defaults(command=command, program="model-harness run")
-    what = parser.add_argument_group("what to run")
-    shared.add_roots(what)
-    what.add_argument(
-        "--target",
-        dest="targets",
-        action="append",
-        metavar="NAME",
-        help="repeatable (default: llvm; mnn for MNN models)",
-    )
-    shared.add_config(what)
-    shared.add_allow_code(what)
-    what.add_argument("--shard", metavar="I/N", help="only part I of N, counted from 1; `merge` joins the parts")
-
-    verdicts = parser.add_argument_group("verdicts")
-    shared.add_tolerance(verdicts)
-    verdicts.add_argument("--repeat", type=int, metavar="N", help="run each compiled model N times; all must pass")
-    verdicts.add_argument("--reference", metavar="TARGET", help="take expected tensors from this target, not files")
-    shared.add_flag(verdicts, "--pad-tensors", help="pad or cut tensor files of the wrong size, with a warning")
-    verdicts.add_argument("--known-failures", type=Path, metavar="FILE", help="failures to expect, by target and case")
-    shared.add_flag(verdicts, "--update-known-failures", help="create or rewrite that file from this run")
-    verdicts.add_argument("--min-cases", type=int, metavar="N", help="fail if fewer cases than this are found")
-    shared.add_flag(verdicts, "--explain", help="look for the operator at fault in each failure")
-    verdicts.add_argument("--explain-budget", type=float, metavar="S", help="for all of them together (default: 600)")
-
-    reports = parser.add_argument_group("reports")
-    shared.add_reports(reports)
-
-    resources = parser.add_argument_group("resources")
-    shared.add_limits(resources)
-    shared.add_cache(resources)
-    resources.add_argument("--scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
+    for group in Group:
+        section = parser.add_argument_group(group)
+        if group is Group.WHAT:
+            shared.add_roots(section)
+            shared.add_targets(section, "repeatable (default: llvm; mnn for MNN models)")
+            shared.add_config(section)
+        shared.add_options(section, *shared.options_in(group))
 
 
 def run_tests() -> int:
@@ -93,8 +70,9 @@ def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: C
 
 def _report_of_fault(error: BaseException, roots: list[Path], options: Options) -> Report:
     try:
-        check_suite_label(options.suite_id, options.suite_name)
-    except UsageError:
+        check_suite_id(options.suite_id)
+        check_suite_name(options.suite_name)
+    except ValueError:
         options.suite_id, options.suite_name = Options.suite_id, Options.suite_name
     if isinstance(error, HarnessError):
         fault = Fault(str(error), Exit.USAGE)

@@ -1,1 +1,1 @@
-"""The engines, behind one protocol. Only worker processes import them."""
+"""The engines, behind one protocol. Each describes itself to the parent process; only a worker starts one."""

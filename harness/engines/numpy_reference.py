@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from harness.engines.protocol import Context, Program
+from harness.engines.targets import EngineKind, Target
 from harness.errors import Unsupported
-from harness.models.kernel_model import KernelModel
+from harness.models.kernel import KernelModel
 from harness.models.model import Model
-from harness.signature import Array, Tensors
-from harness.targets import Target
+from harness.tensors.signature import Array, Tensors
 
 
 class NumpyEngine:
+    """Calls the function with copies of the inputs."""
+
     def __init__(self, target: Target) -> None:
+        import numpy as np
+
         self.version = f"numpy {np.__version__}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        import numpy as np
+
         assert isinstance(model, KernelModel)
         reference, names = model.function("reference"), list(model.signature.outputs)
 
@@ -28,3 +32,6 @@ class NumpyEngine:
             return [np.asarray(arrays[names.index(name)]) for name in outputs]
 
         return Program(run)
+
+
+ENGINE = EngineKind("numpy", NumpyEngine, formats=("kernel",))

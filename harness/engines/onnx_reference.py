@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import onnx
-from onnx.reference import ReferenceEvaluator
-
 from harness.engines.protocol import Context, Program, graph_for
+from harness.engines.targets import EngineKind, Target
 from harness.models.model import Model
 from harness.results import Stage
-from harness.signature import Array, Tensors
-from harness.targets import Target
+from harness.tensors.signature import Array, Tensors
 
 
 class OnnxReferenceEngine:
+    """Runs each node in numpy."""
+
     def __init__(self, target: Target) -> None:
+        import onnx
+
         self.version = f"onnx {onnx.__version__}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        import numpy as np
+        from onnx.reference import ReferenceEvaluator
+
         context.enter(Stage.IMPORT)
         graph = graph_for(model, inputs, outputs)
         evaluator = ReferenceEvaluator(graph.whole())
@@ -28,3 +31,6 @@ class OnnxReferenceEngine:
             return [array.astype(object) if array.dtype.kind == "U" else array for array in arrays]
 
         return Program(run)
+
+
+ENGINE = EngineKind("onnx-reference", OnnxReferenceEngine)

@@ -1,18 +1,24 @@
 """All that an engine has to do."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from harness.cache import Cache
-from harness.models.graph import Graph
 from harness.models.model import GraphModel, Model
 from harness.results import Stage
-from harness.signature import Array, TensorInfo, Tensors
-from harness.targets import Target
+from harness.tensors.signature import Array, TensorInfo, Tensors
+
+if TYPE_CHECKING:
+    from harness.engines.cache import Cache
+    from harness.engines.targets import Target
+    from harness.models.graphs.graph import Graph
 
 
 class Context(Protocol):
+    """What a job offers the engine that it runs on."""
+
     cache: Cache | None
     timeout: float
 
@@ -22,7 +28,8 @@ class Context(Protocol):
     def cores(self) -> int:
         """How many cores this job may use just now."""
 
-    def warn(self, text: str) -> None: ...
+    def warn(self, text: str) -> None:
+        """Adds a warning to the job's result."""
 
     def at_end(self, callback: Callable[[], None]) -> None:
         """Calls it when the job is over."""
@@ -38,6 +45,8 @@ class Program:
 
 
 class Engine(Protocol):
+    """One target's engine. A worker makes it once, and gives it model after model."""
+
     version: str  # with the engine's name
 
     def __init__(self, target: Target) -> None:
@@ -47,5 +56,6 @@ class Engine(Protocol):
 
 
 def graph_for(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Graph:
+    """The model as an ONNX graph with the dims of these inputs. Its first outputs are the ones asked for."""
     assert isinstance(model, GraphModel)
     return model.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs)

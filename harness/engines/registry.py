@@ -1,49 +1,55 @@
-"""Finds the engine of a target."""
+"""The table of engines, and the engines of other packages."""
 
-import pkgutil
+from dataclasses import dataclass
+from typing import Any
 
+from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, tvm
 from harness.engines.protocol import Engine
+from harness.engines.targets import EngineKind, EngineSettings, Target
 from harness.errors import Unavailable
-from harness.targets import ENGINE_ENTRY_POINTS, Target
+from harness.support.settings import FREE_FORM, setting
 
-# Each engine's class, and the extra that installs what it needs.
-_BUILT_IN = {
-    "tvm": ("harness.engines.tvm.engine:TvmEngine", None),
-    "onnxruntime": ("harness.engines.onnxruntime:OnnxRuntimeEngine", None),
-    "onnx-reference": ("harness.engines.onnx_reference:OnnxReferenceEngine", None),
-    "mnn": ("harness.engines.mnn:MnnEngine", "mnn"),
-    "litert": ("harness.engines.litert:LiteRtEngine", "tflite"),
-    "numpy": ("harness.engines.numpy_reference:NumpyEngine", None),
-}
-_started: dict[str, Engine | str] = {}
+ENGINES = [
+    tvm.ENGINE,
+    onnxruntime.ENGINE,
+    onnx_reference.ENGINE,
+    mnn.ENGINE,
+    litert.ENGINE,
+    numpy_reference.ENGINE,
+]
 
-
-def engine_for(target: Target) -> Engine:
-    """Raises Unavailable. Either answer holds for the life of the worker."""
-    key = repr(target)
-    if key not in _started:
-        try:
-            _started[key] = _start(target)
-        except Unavailable as error:
-            _started[key] = str(error)
-    engine = _started[key]
-    if isinstance(engine, str):
-        raise Unavailable(engine)
-    return engine
+BUILT_IN = {target.name: target for kind in ENGINES for target in kind.built_in_targets()}
+ENTRY_POINTS = "model_harness.engines"
 
 
-def _start(target: Target) -> Engine:
-    name, extra = _BUILT_IN.get(target.engine) or (_entry_point(target.engine), None)
+@dataclass(frozen=True)
+class PlugInSettings(EngineSettings):
+    """An engine from another package checks its own options."""
+
+    options: dict[str, Any] = setting({}, FREE_FORM)
+
+
+def engine_named(name: str) -> EngineKind | None:
+    if own := next((kind for kind in ENGINES if kind.name == name), None):
+        return own
+    return EngineKind(name, _start_plug_in, settings=PlugInSettings) if _entry_point(name) else None
+
+
+def start_engine(target: Target) -> Engine:
+    """Imports the engine into this process. Raises Unavailable."""
     try:
-        engine = pkgutil.resolve_name(name)
+        return target.kind.start(target)
     except ImportError as error:
-        raise Unavailable.missing(error, extra) from None
-    return engine(target)
+        raise Unavailable.missing(error, target.kind.extra) from None
 
 
-def _entry_point(engine: str) -> str:
+def _start_plug_in(target: Target) -> Engine:
+    if not (entry := _entry_point(target.engine)):
+        raise Unavailable(f"no installed package provides the engine {target.engine!r}")
+    return entry.load()(target)
+
+
+def _entry_point(name: str) -> Any:
     from importlib.metadata import entry_points
 
-    for entry in entry_points(group=ENGINE_ENTRY_POINTS, name=engine):
-        return entry.value
-    raise Unavailable(f"no installed package provides the engine {engine!r}")
+    return next(iter(entry_points(group=ENTRY_POINTS, name=name)), None)

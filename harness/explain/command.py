@@ -7,15 +7,15 @@ from pathlib import Path
 
 from harness.authoring.adding import refuse_to_overwrite
 from harness.cases.discovery import case_at
+from harness.config.options import Options
 from harness.errors import UsageError
-from harness.execution.planning import Planner
-from harness.execution.pool import Pool
 from harness.explain.finding import Finding
 from harness.explain.investigation import investigate
 from harness.explain.probes import Prober
-from harness.files import check_writable, write_text
-from harness.options import Options
 from harness.results import Result
+from harness.suite.planning import Planner
+from harness.support.files import check_writable, write_text
+from harness.workers.pool import Pool
 
 
 def explain_case(
@@ -27,7 +27,7 @@ def explain_case(
         check_writable(json_file)
     case = case_at(folder)
     planner = Planner(options)
-    (_, job), *others = planner.plan(case)
+    job, *others = planner.plan(case)
     if others:
         raise UsageError("name one target with --target")
     if isinstance(job, Result):

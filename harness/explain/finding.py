@@ -7,6 +7,8 @@ from harness.results import Culprit
 
 
 class Kind(StrEnum):
+    """The conclusions that `explain` can reach."""
+
     PASSES = "passes"
     WRONG_NODE = "wrong node"
     WRONG_TOGETHER = "wrong together"
@@ -30,6 +32,8 @@ class Row:
 
 @dataclass
 class Finding:
+    """The conclusion, with its evidence."""
+
     kind: Kind
     summary: str
     culprit: Culprit | None = None

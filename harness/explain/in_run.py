@@ -1,36 +1,41 @@
 """Explains the failures of a run, within its budget."""
 
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 
-from harness.execution.job import Job
-from harness.execution.pool import Pool
+from harness.config.options import Options
 from harness.explain.finding import Kind
 from harness.explain.investigation import investigate
 from harness.explain.probes import Prober
 from harness.explain.text import finding_text
-from harness.formats import GRAPH_FORMATS
-from harness.options import Options
+from harness.jobs.job import Job
 from harness.reports.progress import Observer
 from harness.results import Result
+from harness.workers.pool import Pool
 
 
-def explain_failures(failures: list[tuple[Job, Result]], options: Options, observer: Observer) -> None:
-    """The quickest first, so that the budget covers as many as it can."""
+def explain_failures(failures: list[tuple[Job, Result]], options: Options, observer: Observer) -> Iterator[Result]:
+    """Yields each result with its explanation. The quickest first, so that the budget covers as many as it can."""
     deadline = time.monotonic() + options.explain_budget
-    graphs = [(job, result) for job, result in failures if job.case.files.format in GRAPH_FORMATS]
+    graphs = [(job, result) for job, result in failures if job.case.files.format.is_graph]
     with Pool(options.jobs) as pool:
         prober = Prober(pool, options.timeout, deadline, say=lambda text: None)
         for job, result in sorted(graphs, key=lambda failure: failure[1].total_seconds):
             if time.monotonic() > deadline:
-                result.warnings.append("not explained: the time ran out; see --explain-budget")
+                yield _unexplained(result, "the time ran out; see --explain-budget")
                 continue
             observer.say(f"explaining {result.case} on {result.target}")
             try:
                 finding = investigate(job, result, prober)
             except Exception as error:  # the night's verdicts matter more than one explanation
-                result.warnings.append(f"not explained: {error!r}")
+                yield _unexplained(result, repr(error))
                 continue
             if finding.kind is Kind.UNDECIDED:
-                result.warnings.append(f"not explained: {finding.summary}")
+                yield _unexplained(result, finding.summary)
             else:
-                result.culprit, result.explanation = finding.culprit, finding_text(finding, with_table=False)
+                yield replace(result, culprit=finding.culprit, explanation=finding_text(finding, with_table=False))
+
+
+def _unexplained(result: Result, cause: str) -> Result:
+    return replace(result, warnings=[*result.warnings, f"not explained: {cause}"])

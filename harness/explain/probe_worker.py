@@ -1,32 +1,54 @@
 """Runs one part of a graph, inside a worker."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from harness.engines.registry import engine_for
-from harness.execution.link import Link
-from harness.execution.session import Session, error_message
-from harness.explain.probes import Answer, Question
-from harness.formats import Format, ModelFiles
-from harness.models.graph import Graph
-from harness.models.model import GraphModel
-from harness.results import Stage
-from harness.signature import Signature, TensorInfo
+from harness.engines.failures import failure_of
+from harness.engines.targets import Target
+from harness.jobs.session import Session
+from harness.models import onnx
+from harness.models.graphs.cutting import Part
+from harness.models.model import ModelFiles, ReadyGraph
+from harness.results import Failure, Stage
+from harness.tensors.signature import Tensors
+from harness.workers.link import Link
+
+_TELLING_CHARACTERS = 60
 
 
-class _PartModel(GraphModel):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(ModelFiles(Format.ONNX, Path()), Signature({}, {}))
-        self._graph = graph
+@dataclass(frozen=True)
+class Question:
+    """What does this target make of this part?"""
 
-    def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
-        return self._graph
+    part: Part
+    target: Target
+    last_stage: Stage = Stage.RUN
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The part's outputs, or how and where it failed."""
+
+    outputs: Tensors = field(default_factory=dict)
+    failure: Failure | None = None
+    stage: Stage | None = None
+
+    @property
+    def error(self) -> str | None:
+        return self.failure.text if self.failure else None
+
+    def fails_like(self, other: "Answer") -> bool:
+        """At the same stage and in the same words, names and numbers apart."""
+        if not (self.failure and other.failure):
+            return False
+        ours, theirs = (failure.gist[:_TELLING_CHARACTERS] for failure in (self.failure, other.failure))
+        return (self.stage, ours) == (other.stage, theirs)
 
 
 class _FarEnough(BaseException):
-    pass
+    """Not an Exception, so that no engine catches it."""
 
 
 class _ShortSession(Session):
@@ -43,13 +65,13 @@ class _ShortSession(Session):
 def answer(question: Question, link: Link) -> Answer:
     part = question.part
     try:
-        engine_for(question.target)
-        session = _ShortSession(question.target, _PartModel(part.graph), link, None)
+        model = ReadyGraph(ModelFiles(onnx.FORMAT, Path()), part.graph)
+        session = _ShortSession(question.target, model, link, None)
         session.last_stage = question.last_stage
         results = session.run(part.inputs, part.graph.output_names[: len(part.outputs)])
     except _FarEnough:
         return Answer()
     except Exception as error:
         link.retire = question.target.on_local_gpu
-        return Answer(error=error_message(error), stage=link.progress.stage)
+        return Answer(failure=failure_of(error, question.target.kind), stage=link.progress.stage)
     return Answer(dict(zip(part.outputs, map(np.asarray, results.values()), strict=True)))

@@ -8,12 +8,10 @@ from harness.reports.text import one_line
 def finding_text(finding: Finding, with_table: bool = True) -> str:
     lines = [f"{'culprit' if finding.culprit else 'no culprit'}: {finding.summary}"]
     if len(finding.nodes) > 1:
-        lines += [
-            f"  {node.op_type} node {node.node!r}" + f" (of layer {node.layer!r})" * bool(node.layer)
-            for node in finding.nodes
-        ]
+        lines += [f"  {node.title}" for node in finding.nodes]
     lines += [f"note: {note}" for note in finding.notes]
-    lines += [f"reproducer: {finding.reproducer}"] * bool(finding.reproducer)
+    if finding.reproducer:
+        lines.append(f"reproducer: {finding.reproducer}")
     text = "\n".join(map(one_line, lines))
     if not (with_table and finding.table):
         return text
@@ -25,7 +23,7 @@ def finding_text(finding: Finding, with_table: bool = True) -> str:
             one_line(row.op_type),
             row.in_model,
             row.alone,
-            "<--" * (row.node in at_fault),
+            "<--" if row.node in at_fault else "",
         ]
         for row in finding.table
     ]

@@ -65,10 +65,8 @@ def _verdict_changes(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKi
     if now.broken and (not before.broken or (now.status.is_red and not before.status.is_red)):
         yield ChangeKind.NEWLY_FAILING, _outcome(now)
     elif now.works and before.broken:
-        yield (
-            ChangeKind.FIXED,
-            f"last time: {before.status} at {before.stage}" + "; still listed as a known failure" * now.status.is_red,
-        )
+        listed = "; still listed as a known failure" if now.status is Status.XPASSED else ""
+        yield ChangeKind.FIXED, f"last time: {before.status} at {before.stage}{listed}"
     elif now.status is Status.SKIPPED and before.status is not Status.SKIPPED:
         yield ChangeKind.NO_LONGER_RUN, now.message
     # A blocked run says nothing about the engine.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import UsageError
-from harness.history.records import Key, RunRecord, Sample
-from harness.results import Status
+from harness.history.records import RunRecord, Sample
+from harness.results import Key, Status
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = 0x4D484152  # "MHAR"
@@ -44,6 +44,8 @@ def open_history(path: Path, create: bool = False) -> Iterator["History"]:
 
 
 class History:
+    """An open database. `open_history` makes one."""
+
     def __init__(self, connection: sqlite3.Connection, path: Path, create: bool) -> None:
         self._database = connection
         with connection:

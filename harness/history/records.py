@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from harness.results import Exit, Report, Result, Stage, Status
-
-Key = tuple[str, str]  # case and target
+from harness.results import Exit, Key, Report, Result, Stage, Status
 
 
 class Sample(NamedTuple):
+    """One result of one run."""
+
     status: Status
     stage: str | None
     message: str
@@ -43,6 +43,8 @@ _STAGES = list(Stage)
 
 @dataclass
 class RunRecord:
+    """One run. Its samples are loaded only where they are needed."""
+
     started: str
     seconds: float
     suite: str

@@ -70,7 +70,7 @@ def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
             previous, mended = number, True
     if first is None:
         return "never red"
-    text = f"first went red in {runs[first].label}" + ", and has passed since" * mended
+    text = f"first went red in {runs[first].label}" + (", and has passed since" if mended else "")
     if last_good is None:
         return text
     differences = changes_between([runs[last_good]], runs[first]).versions
@@ -89,10 +89,13 @@ def _engines(run: RunRecord) -> str:
 
 
 def _part(run: RunRecord) -> str:
-    shard = [f"shard {run.shard[0]}/{run.shard[1]}"] if run.shard else []
-    remarks = [*(f"-k {pattern}" for pattern in run.patterns), *shard, *["incomplete"] * (not run.complete)]
-    return f" ({', '.join(remarks)})" * bool(remarks)
+    remarks = [f"-k {pattern}" for pattern in run.patterns]
+    if run.shard:
+        remarks.append(f"shard {run.shard[0]}/{run.shard[1]}")
+    if not run.complete:
+        remarks.append("incomplete")
+    return f" ({', '.join(remarks)})" if remarks else ""
 
 
 def _more(count: int) -> str:
-    return f"\n({counted(count, 'earlier run')} not shown; see --last)" * (count > 0)
+    return f"\n({counted(count, 'earlier run')} not shown; see --last)" if count > 0 else ""

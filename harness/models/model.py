@@ -1,17 +1,78 @@
-"""A model whose files have been read."""
+"""A format, a model's files, and a model whose files have been read."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from harness.formats import ModelFiles
-from harness.models.graph import Graph
-from harness.signature import Signature, TensorInfo
+from harness.tensors.signature import DType, Signature, TensorInfo
+
+if TYPE_CHECKING:
+    from harness.models.graphs.graph import Graph
+
+# What engines call every format that reaches them as an ONNX graph.
+GRAPH = "graph"
+
+
+@dataclass(frozen=True)
+class Format:
+    """All that the harness knows of a model format before it reads a model. Its functions import what they need."""
+
+    name: str
+    patterns: tuple[str, ...]  # the names of its model files: `*.suffix`, or a whole name
+    read: Callable[[ModelFiles], Model] = field(repr=False, compare=False)
+    runs_as: str = GRAPH  # an engine lists this among its formats
+    default_target: str = "llvm"
+    reference: str = "onnxruntime"  # the target whose numbers count as right
+    extra: str | None = None  # installs what `read` needs
+    is_code: bool = False  # reading it can run anything, so it needs --allow-code
+    named_suffix: str | None = None  # a file with this suffix is of this format too, once a user names it as a model
+    # For a format that keeps its weights apart: their files' names, and how to find them beside a model.
+    weights_patterns: tuple[str, ...] = ()
+    find_weights: Callable[[Path], Path | None] | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_graph(self) -> bool:
+        return self.runs_as == GRAPH
+
+
+@dataclass(frozen=True)
+class KernelInterface:
+    """What the config says of a `model.py`, which declares nothing itself."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """Where a model is, and what its case says about reading it."""
+
+    format: Format
+    path: Path
+    weights: Path | None = None
+    control_flow: bool = False  # MNN runs such a model through another API
+    kernel: KernelInterface | None = None
 
 
 class Model:
+    """A model whose files have been read. Each format has a subclass."""
+
     def __init__(self, files: ModelFiles, signature: Signature) -> None:
         self.files = files
         self.signature = signature
+        self.data_files: list[str] = []  # further files that belong to it, by their paths from its folder
+
+    def dtype_of(self, tensor: str) -> DType | None:
+        """The dtype that the model gives an output or an intermediate tensor, if it says."""
+        return self.signature.outputs.get(tensor, TensorInfo()).dtype
 
 
 class GraphModel(Model, ABC):
@@ -20,3 +81,14 @@ class GraphModel(Model, ABC):
     @abstractmethod
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
         """The graph for these inputs. Its first outputs are the ones asked for, in order, under any names."""
+
+
+class ReadyGraph(GraphModel):
+    """A graph that is already made for its inputs and outputs."""
+
+    def __init__(self, files: ModelFiles, graph: Graph) -> None:
+        super().__init__(files, Signature({}, {}))
+        self._graph = graph
+
+    def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
+        return self._graph

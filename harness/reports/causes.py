@@ -1,38 +1,27 @@
 """Groups failures by cause, so that hundreds of one kind read as one."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from harness.results import Report, Result, Stage, Status
+from harness.reports.text import shortened
+from harness.results import FailureKind, Report, Result, Stage, Status
 
-_UNSUPPORTED = re.compile(
-    r"operators are not (?:yet )?supported (?:for|in) (?:the )?frontend \w+: ([\w', ]+)"
-    r"|Operator (\w+) not implemented"
-    r"|Could not find an implementation for (\w+)"
-    r"|layer '.*?' \((\w+)[^)]*\)(?:: this (?:type of layer|operator))? is not supported"
-)
-_KINDS = {
-    r"crashed with \w+|the worker exited": "Crash",
-    r"timed out": "Timeout",
-    r"is not available": "Target not available",
+_TITLES = {
+    FailureKind.MISMATCH: "Wrong numbers",
+    FailureKind.NOT_FINITE: "NaN or infinity out of place",
+    FailureKind.WRONG_SHAPE: "Wrong shape",
+    FailureKind.WRONG_DTYPE: "Wrong dtype",
+    FailureKind.CRASH: "Crash",
+    FailureKind.TIMEOUT: "Timeout",
+    FailureKind.UNAVAILABLE: "Target not available",
 }
-_MISMATCHES = {
-    r"wrong (shape|size)": "Wrong shape",
-    r"wrong dtype": "Wrong dtype",
-    r"NaN or infinity out of place": "NaN or infinity out of place",
-    r"": "Wrong numbers",
-}
-# The data set, repeat and step that open a message, as distinct from the name of an exception.
-_PLACE = re.compile(r"^(?:(?:[a-z][\w-]*|run \d+ of \d+|step \d+): )+")
-_PARTICULARS = re.compile(
-    r"(?<!\w)'[^']*'|\"[^\"]*\"|\[[^\]]*\]|(?<![A-Za-z\d])\d[\d.,x]*(?<![,.])|^\S+\.\w+(?::\d+)?(?=: )"
-)
 _TITLE_CHARACTERS = 110
 
 
 @dataclass
 class Cause:
+    """The results that failed for one reason."""
+
     title: str
     stage: Stage | None
     results: list[Result] = field(default_factory=list)
@@ -59,11 +48,9 @@ def _classify(result: Result) -> tuple[str, list[str]]:
     culprit = [result.culprit.op_type] if result.culprit else []
     if result.status is Status.XPASSED:
         return "Known failure that now passes", []
-    if match := _UNSUPPORTED.search(result.message):
-        return "Unsupported operator", re.findall(r"\w+", match[match.lastindex or 0])
-    kinds = _KINDS | (_MISMATCHES if result.stage is Stage.COMPARE else {})
-    for pattern, title in kinds.items():
-        if re.search(pattern, result.message):
-            return title, culprit
-    general = _PARTICULARS.sub("…", _PLACE.sub("", result.message))
-    return general[:_TITLE_CHARACTERS] + "…" * (len(general) > _TITLE_CHARACTERS), culprit
+    if not result.failures:  # in a report of the first release
+        return f"Failed at {result.stage}" if result.stage else "Not run", culprit
+    failure = result.failures[0]
+    if failure.kind is FailureKind.UNSUPPORTED and failure.operators:
+        return "Unsupported operator", list(failure.operators)
+    return _TITLES.get(failure.kind) or shortened(failure.gist, _TITLE_CHARACTERS), culprit

@@ -37,18 +37,24 @@ def totals(report: Report) -> str:
     counts = Counter(result.status for result in report.results)
     text = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no results"
     hits = [result.cache_hit for result in report.results if result.cache_hit is not None]
-    return f"{text} in {report.seconds:.1f} s" + f"; {sum(hits):,} of {len(hits):,} from the compile cache" * bool(hits)
+    cached = f"; {sum(hits):,} of {len(hits):,} from the compile cache" if hits else ""
+    return f"{text} in {report.seconds:.1f} s{cached}"
 
 
 def changes_text(changes: Changes, verbose: bool = False) -> str:
-    lines = [f"Changes since {one_line(changes.since)}:" + " none" * (not changes.items)]
+    heading = f"Changes since {one_line(changes.since)}:"
+    lines = [heading if changes.items else f"{heading} none"]
     lines += [f"  {one_line(version)}" for version in changes.versions]
     for kind in ChangeKind:
         items = [change for change in changes.items if change.kind is kind]
         shown = items if verbose else items[:CHANGES_PER_KIND]
-        lines += [f"  {kind} ({len(items)})"] * bool(items)
-        lines += ["    " + one_line(f"{c.case} on {c.target}" + f": {c.detail}" * bool(c.detail)) for c in shown]
-        lines += [f"    and {len(items) - len(shown)} more"] * (len(items) > len(shown))
+        if items:
+            lines.append(f"  {kind} ({len(items)})")
+        for change in shown:
+            detail = f": {change.detail}" if change.detail else ""
+            lines.append("    " + one_line(f"{change.case} on {change.target}{detail}"))
+        if len(items) > len(shown):
+            lines.append(f"    and {len(items) - len(shown)} more")
     return "\n".join(lines)
 
 
@@ -64,7 +70,7 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
         if everything or any(result.status.is_red for result in results.values())
     ]
     hidden = len(by_case) - len(rows)
-    footer = f"({counted(hidden, 'case')} with nothing red not shown; -v shows all)" * bool(hidden)
+    footer = f"({counted(hidden, 'case')} with nothing red not shown; -v shows all)" if hidden else ""
     return "\n".join(filter(None, [table(rows, ["case", *targets]) if rows else "", footer]))
 
 
@@ -74,7 +80,7 @@ def _cell(result: Result, colour: bool) -> str:
     elif result.status in (Status.FAILED, Status.XFAILED):
         detail = f" at {result.stage}"
     else:
-        detail = " (built)" * result.built_only
+        detail = " (built)" if result.built_only else ""
     return _painted(result.status, result.status, colour) + detail
 
 
@@ -87,7 +93,7 @@ def _alike(report: Report, verbose: bool) -> list[list[Result]]:
     groups: defaultdict[object, list[Result]] = defaultdict(list)
     for result in report.results:
         wanted = result.status.is_red or (verbose and (result.log or result.status is Status.XFAILED))
-        if wanted and result.message != UNFINISHED:
+        if wanted and UNFINISHED not in result.failures:
             groups[result.case, result.message, result.status is Status.BLOCKED or result.target].append(result)
     return list(groups.values())
 
@@ -104,7 +110,7 @@ def _details(results: list[Result], verbose: bool, colour: bool) -> str:
 
 def detail_lines(result: Result, log_lines: int | None) -> list[str]:
     """What went wrong and what to do next, with the end of the engine's log, or with all of it for None."""
-    lines = [one_line(result.message)] * bool(result.message) + visible(result.explanation).splitlines()
+    lines = one_line(result.message).splitlines() + visible(result.explanation).splitlines()
     log = visible(result.log).splitlines()
     if log_lines is not None:
         log = [line for line in log if line.strip(" ^~")]  # the carets under a traceback's lines
@@ -120,7 +126,8 @@ def _remarks(report: Report, verbose: bool) -> Iterator[str]:
     for result in report.results:
         remarks = [f"warning: {warning}" for warning in result.warnings]
         remarks += [f"note: {note}" for note in result.notes if with_notes]
-        remarks += [f"skipped on {result.target}: {result.message}"] * (result.status is Status.SKIPPED)
+        if result.status is Status.SKIPPED:
+            remarks.append(f"skipped on {result.target}: {result.message}")
         for remark in remarks:
             cases[remark][result.case] = None
     yield from (f"warning: {one_line(warning)}" for warning in report.warnings)

@@ -4,9 +4,6 @@ import json
 from dataclasses import fields
 from typing import Any
 
-import jinja2
-from markupsafe import Markup
-
 from harness.reports.causes import causes_of
 from harness.reports.console import totals
 from harness.reports.text import visible
@@ -14,6 +11,9 @@ from harness.results import Report
 
 
 def render(report: Report) -> str:
+    import jinja2
+    from markupsafe import Markup
+
     positions = {id(result): position for position, result in enumerate(report.results)}
     causes = [
         {

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput
-from harness.files import read_json
-from harness.results import Report
+from harness.results import UNFINISHED, Report
+from harness.support.files import read_json
 
 SCHEMA = 1
 
@@ -22,14 +22,19 @@ def render(report: Report) -> str:
 def read_report(path: Path) -> Report:
     from pydantic import RootModel
 
-    from harness.documents import Document
+    from harness.support.documents import Document
 
     data = read_json(path, limit=None)
     if not isinstance(data, dict) or not isinstance(data.get("schema"), int) or "results" not in data:
         raise BadInput("not a JSON report of model-harness", path)
     if data["schema"] > SCHEMA:
         raise BadInput(f"has schema {data['schema']}, from a later model-harness; upgrade to read it", path)
-    return Document(path, data).parse(RootModel[Report]).root
+    report = Document(path, data).parse(RootModel[Report]).root
+    # The first release wrote no `failures`, and the summary lines count on this one.
+    for result in report.results:
+        if result.message == UNFINISHED.detail:
+            result.failures = [UNFINISHED]
+    return report
 
 
 def _plain(record: Any) -> dict[str, Any]:

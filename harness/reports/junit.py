@@ -41,7 +41,7 @@ def _add_case(suite: Xml.Element, result: Result, suite_id: str) -> None:
         verdict.set("type", result.stage or result.status)
         verdict.text = "\n".join(detail_lines(result, log_lines=0))
     elif result.status is not Status.PASSED:
-        known = f"known failure at {result.stage}: " * (result.status is Status.XFAILED)
+        known = f"known failure at {result.stage}: " if result.status is Status.XFAILED else ""
         Xml.SubElement(case, "skipped", message=one_line(known + result.message))
     if result.log:
         Xml.SubElement(case, "system-out").text = visible(result.log)

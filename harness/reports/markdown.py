@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from harness.errors import listing
 from harness.reports.causes import Cause, causes_of
 from harness.reports.console import totals
-from harness.reports.text import one_line
+from harness.reports.text import one_line, shortened
 from harness.results import Changes, Report, Status
 
 MOST_CHANGES, MOST_CAUSES, MOST_PER_CAUSE, MOST_CHARACTERS = 100, 40, 10, 300
@@ -22,7 +22,8 @@ def render(report: Report) -> str:
         rows = [[target, *(str(counts[target, status]) for status in Status)] for target in report.targets]
         blocks.append(_table(["target", *Status], rows))
     causes = causes_of(report)
-    blocks += ["## Failures by cause"] * bool(causes)
+    if causes:
+        blocks.append("## Failures by cause")
     blocks += [block for cause in causes[:MOST_CAUSES] for block in _cause(cause)]
     blocks += _more(len(causes) - MOST_CAUSES, "causes")
     blocks.append(_text(", ".join(f"{name} {version}" for name, version in report.versions.items())))
@@ -31,7 +32,8 @@ def render(report: Report) -> str:
 
 def _changes(changes: Changes) -> Iterator[str]:
     yield f"## Changes since {_text(changes.since)}"
-    yield from ["\n".join(f"- {_text(version)}" for version in changes.versions)] * bool(changes.versions)
+    if changes.versions:
+        yield "\n".join(f"- {_text(version)}" for version in changes.versions)
     rows = [[change.kind, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]
     yield _table(["change", "case", "target", "detail"], rows) if rows else "None."
     yield from _more(len(changes.items) - MOST_CHANGES, "changes")
@@ -40,8 +42,10 @@ def _changes(changes: Changes) -> Iterator[str]:
 def _cause(cause: Cause) -> Iterator[str]:
     red = [result for result in cause.results if result.status.is_red]
     known = len(cause.results) - len(red)
-    counts = ", ".join([f"{len(red)} red"] * bool(red) + [f"{known} known"] * bool(known))
-    yield f"### {_text(cause.title)} ({counts}{f', at {cause.stage}' * bool(cause.stage)})"
+    facts = [f"{count} {what}" for count, what in ((len(red), "red"), (known, "known")) if count]
+    if cause.stage:
+        facts.append(f"at {cause.stage}")
+    yield f"### {_text(cause.title)} ({', '.join(facts)})"
     if cause.operators:
         yield _text(listing((f"{name} ({count})" for name, count in cause.operators.most_common()), 30))
     if red:
@@ -51,7 +55,7 @@ def _cause(cause: Cause) -> Iterator[str]:
 
 
 def _more(count: int, what: str) -> list[str]:
-    return [f"And {count:,} more {what}."] * (count > 0)
+    return [f"And {count:,} more {what}."] if count > 0 else []
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -61,7 +65,6 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def _text(text: str) -> str:
     """Escapes all that Markdown, HTML or GitHub's links and mentions would act on."""
-    text = one_line(text)
-    text = text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS)
+    text = shortened(one_line(text), MOST_CHARACTERS)
     text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", text)
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@<!-- -->")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.reports.text import defused, one_line
-from harness.results import Result, Status
+from harness.results import Result
 
 
 class Observer:
@@ -15,8 +15,8 @@ class Observer:
     def started(self, total: int) -> None:
         pass
 
-    def finished(self, result: Result, status: Status) -> None:
-        """`status` takes the known failures into account."""
+    def finished(self, result: Result) -> None:
+        """Its status takes the known failures into account."""
 
     def say(self, text: str) -> None:
         pass
@@ -26,6 +26,8 @@ class Observer:
 
 
 class Progress(Observer):
+    """Shows each result as it comes."""
+
     def __init__(self, on_end: Callable[[], object] = lambda: None) -> None:
         self._on_end = on_end
         self._bar: Any = None
@@ -38,7 +40,8 @@ class Progress(Observer):
 
             self._bar = tqdm(total=total, unit="result", leave=False, dynamic_ncols=True)
 
-    def finished(self, result: Result, status: Status) -> None:
+    def finished(self, result: Result) -> None:
+        status = result.status
         self._done += 1
         self._red += status.is_red
         line = f"{status:7} {result.case} on {result.target} ({result.total_seconds:.2f} s)"

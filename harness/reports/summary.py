@@ -1,8 +1,22 @@
 """The three lines that dashboards parse, in MNN's exact form."""
 
 import json
+import re
 
+from harness.reports.text import SUMMARY_MARKER
 from harness.results import Report
+
+
+def check_suite_id(suite_id: str) -> None:
+    """Raises ValueError. The id and the name go into the lines as they are."""
+    if not re.fullmatch(r"[\w.-]+", suite_id) or SUMMARY_MARKER.search(suite_id):
+        raise ValueError(f"takes letters, digits, '_', '.' and '-', not {suite_id!r}")
+
+
+def check_suite_name(name: str) -> None:
+    has_controls = re.search("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", name)
+    if not name.strip() or has_controls or SUMMARY_MARKER.search(name):
+        raise ValueError(f"must be one line of text that is unlike a summary line, not {name!r}")
 
 
 def summary_lines(report: Report) -> list[str]:

@@ -1,1 +1,72 @@
-"""Apache TVM: import, compile, load and run."""
+"""Apache TVM: its settings and its built-in targets. The other modules import, compile, load and run."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from harness.engines.protocol import Engine
+from harness.engines.targets import EngineKind, EngineSettings, Target
+from harness.models.model import GRAPH
+from harness.support.settings import FREE_FORM, Declared, setting, within
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A TVM RPC server or, with a key, a tracker."""
+
+    host: str
+    port: int = setting(declared=within(1, 65535))
+    key: str | None = None
+
+
+def _words(command: Any) -> Any:
+    return shlex.split(command) if isinstance(command, str) else command
+
+
+@dataclass(frozen=True)
+class TvmSettings(EngineSettings):
+    """What to compile for, how, and where to run it."""
+
+    target: str | dict[str, Any] = setting("llvm", FREE_FORM)
+    pipeline: str = "default"
+    opt_level: int | None = setting(None, within(0, 3))
+    build_only: bool = False
+    cross_compiler: tuple[str, ...] = setting((), Declared(parse=_words))
+    rpc: Remote | None = setting(None, Declared(nested=Remote))
+    device: int = setting(0, within(0))
+
+    @property
+    def only_builds(self) -> bool:
+        return self.build_only
+
+    @property
+    def gpu(self) -> int | None:
+        kind = self.target if isinstance(self.target, str) else str(self.target.get("kind"))
+        return self.device if kind.startswith(("cuda", "nvidia/")) and not self.build_only and not self.rpc else None
+
+    @property
+    def remote_device(self) -> str | None:
+        return str(self.rpc) if self.rpc and not self.build_only else None
+
+
+def _start(target: Target) -> Engine:
+    from harness.engines.tvm.engine import TvmEngine
+
+    return TvmEngine(target)
+
+
+ENGINE = EngineKind(
+    "tvm",
+    _start,
+    formats=(GRAPH, "tflite", "kernel"),
+    settings=TvmSettings,
+    targets={
+        "llvm": TvmSettings(),
+        # The schedules unroll and vectorise; LLVM's higher levels would only double the compile time.
+        "llvm-fast": TvmSettings({"kind": "llvm", "mcpu": "native", "opt-level": 1}, pipeline="fast"),
+        "c": TvmSettings("c"),
+        "cuda": TvmSettings("cuda"),
+    },
+    missing_operators=r"operators are not (?:yet )?supported (?:for|in) (?:the )?frontend \w+: ([\w', ]+)"
+    r"|Operator (\w+) not implemented",
+)

@@ -15,6 +15,8 @@ _VECTOR_CALLS = ("if_then_else", "sqrt", "fabs")
 
 @dataclass(frozen=True, eq=False)
 class Axis:
+    """One axis of a block, with its loop."""
+
     variable: tirx.Var
     loop: LoopRV
     extent: int

@@ -18,9 +18,9 @@ import tvm
 from tvm import relax
 from tvm.support import cc
 
+from harness.engines.tvm import TvmSettings
 from harness.engines.tvm.pipelines import pipeline_named
-from harness.errors import Unsupported
-from harness.targets import Target
+from harness.errors import EngineError
 
 PROGRAM, KERNELS = "program.vm", "kernels.so"
 KERNELS_PER_BATCH = 16
@@ -30,15 +30,19 @@ T = TypeVar("T")
 
 @dataclass
 class Compiled:
+    """A VM program and its kernels, not yet linked."""
+
     program: tvm.runtime.Module
     kernels: list[tvm.runtime.Module]
     objects: list[Path]  # the kernels' machine code, where it has been written out
 
 
 class Compiler:
-    def __init__(self, target: Target, resolved: tvm.target.Target) -> None:
-        self._settings, self._target = target, resolved
-        self._pipeline = pipeline_named(target.pipeline, resolved)
+    """Compiles Relax modules for one target."""
+
+    def __init__(self, settings: TvmSettings, resolved: tvm.target.Target) -> None:
+        self._settings, self._target = settings, resolved
+        self._pipeline = pipeline_named(settings.pipeline, resolved)
         self._is_llvm = resolved.kind.name == "llvm"
 
     def compile(self, module: tvm.IRModule, folder: Path | None, cores: Callable[[], int]) -> Compiled:
@@ -66,7 +70,9 @@ class Compiler:
         compiled.program.write_to_file(str(folder / PROGRAM))
         compiler, *options = self._settings.cross_compiler or (cc.get_cc() or "cc",)
         if self._settings.rpc:
-            options += ["-fPIC", str(_CRASH_GUARD), *["-Wl,-z,nodelete"] * (sys.platform == "linux")]
+            options += ["-fPIC", str(_CRASH_GUARD)]
+            if sys.platform == "linux":
+                options.append("-Wl,-z,nodelete")
         if compiled.objects:
             self._link(compiled.objects, folder / KERNELS, compiler, options)
         elif compiled.kernels:
@@ -89,7 +95,7 @@ class Compiler:
             for path in objects:
                 path.unlink()
         if done.returncode:
-            raise Unsupported(f"{compiler} could not link the model: {done.stderr.decode(errors='replace')[:300]}")
+            raise EngineError(f"{compiler} could not link the model: {done.stderr.decode(errors='replace')[:300]}")
 
     def _compile_batch(self, batch: tvm.IRModule, object_file: Path | None) -> tvm.runtime.Module:
         with self._pass_context():

@@ -5,24 +5,24 @@ import shutil
 import tvm
 from tvm.target import codegen
 
+from harness.engines.tvm import TvmSettings
 from harness.errors import BadInput, Unavailable
-from harness.machine import cpu_features
-from harness.targets import Target
+from harness.support.machine import cpu_features
 
 
-def resolve_target(settings: Target) -> tvm.target.Target:
+def resolve_target(name: str, settings: TvmSettings) -> tvm.target.Target:
     given = settings.target
     if isinstance(given, dict) and given.get("mcpu") == "native":
         given = given | {"mcpu": codegen.llvm_get_system_cpu()} | _disabled_features(given)
     if given == "cuda":
         if settings.build_only or settings.rpc:
-            raise BadInput(f"target {settings.name} needs an arch, as in `target: {{kind: cuda, arch: sm_90}}`")
+            raise BadInput(f"target {name} needs an arch, as in `target: {{kind: cuda, arch: sm_90}}`")
         return tvm.target.Target.from_device(_existing("cuda", tvm.cuda(settings.device)))
     try:
         target = tvm.target.Target(given)
     except Exception as error:
         # A typo is a fault to fix, not a target that this machine happens to lack.
-        raise BadInput(f"TVM does not take target {settings.name}: {' '.join(str(error).split())[:300]}") from None
+        raise BadInput(f"TVM does not take target {name}: {' '.join(str(error).split())[:300]}") from None
     if not tvm.get_global_func(f"target.build.{target.kind.name}", allow_missing=True):
         raise Unavailable(f"this build of TVM has no code generator for {target.kind.name}")
     if settings.cross_compiler and not shutil.which(settings.cross_compiler[0]):
@@ -32,7 +32,7 @@ def resolve_target(settings: Target) -> tvm.target.Target:
     return target
 
 
-def local_device(settings: Target, target: tvm.target.Target) -> tvm.runtime.Device:
+def local_device(settings: TvmSettings, target: tvm.target.Target) -> tvm.runtime.Device:
     architecture = str(target.attrs.get("mtriple", "")).partition("-")[0]
     if architecture and architecture != codegen.llvm_get_system_triple().partition("-")[0] and "cpu" in target.keys:
         raise Unavailable(f"this machine is no {architecture}; give the target `rpc`, or `build_only: true`")

@@ -12,38 +12,44 @@ import tvm
 import tvm_ffi
 import xxhash
 
-from harness.cache import Cache
+from harness.engines.cache import Cache
 from harness.engines.protocol import Context, Program
+from harness.engines.targets import Target
+from harness.engines.tvm import TvmSettings
 from harness.engines.tvm.compiler import Compiler
 from harness.engines.tvm.devices import local_device, resolve_target
 from harness.engines.tvm.fingerprint import fingerprint
 from harness.engines.tvm.frontends import Source, source_for
 from harness.engines.tvm.runtime import LocalModel, to_array
-from harness.errors import Unsupported
+from harness.errors import EngineError, Unsupported
 from harness.models.model import Model
 from harness.results import Stage
-from harness.signature import Array, Tensors
-from harness.targets import Target
+from harness.tensors.signature import Array, Tensors
 
 # LLVM aborts the process if a write fails, so object files go only where there is room to spare.
 _ROOM_BYTES = 64 << 20
 
 
 class Loaded(Protocol):
+    """A compiled model on its device, here or elsewhere."""
+
     def run(self, arguments: Sequence[Array], threads: int) -> Any: ...
 
 
 class TvmEngine:
+    """Imports a model into Relax, compiles it unless the cache has it, and loads it."""
+
     def __init__(self, target: Target) -> None:
         self.version = f"tvm {tvm.__version__}"
-        self._settings, self._target = target, resolve_target(target)
-        self._compiler = Compiler(target, self._target)
-        if target.rpc and not target.build_only:
+        self._settings = settings = target.settings_as(TvmSettings)
+        self._target = resolve_target(target.name, settings)
+        self._compiler = Compiler(settings, self._target)
+        if settings.remote_device:
             from harness.engines.tvm.remote import RemoteDevice
 
-            self._remote = RemoteDevice(target, self._target)
-        elif not target.build_only:
-            self._device = local_device(target, self._target)
+            self._remote = RemoteDevice(settings, self._target)
+        elif not settings.build_only:
+            self._device = local_device(settings, self._target)
 
     @cached_property
     def _fingerprint(self) -> bytes:
@@ -84,7 +90,7 @@ class TvmEngine:
                     self._compiler.save(compiled, folder)
                     # What is cached has loaded once, so a file cut short by a full disk never gets in.
                     loaded = self._load(folder, context)
-                except (RuntimeError, OSError, ValueError, Unsupported) as error:
+                except (RuntimeError, OSError, ValueError, EngineError) as error:
                     if self._settings.rpc:
                         raise
                     context.warn(f"the compiled model was not cached: {' '.join(str(error).split())[:200]}")
@@ -142,7 +148,7 @@ def _run(loaded: Loaded, source: Source, outputs: Sequence[str], context: Contex
     several = isinstance(result, tvm_ffi.Array | tuple | list) and not isinstance(result, tvm_ffi.Shape)
     values = list(result) if several else [result]
     if len(values) != source.result_count:
-        raise Unsupported(f"TVM gave {len(values)} tensors where {source.result_count} were due")
+        raise EngineError(f"TVM gave {len(values)} tensors where {source.result_count} were due")
     return [to_array(name, values[position]) for name, position in zip(outputs, source.results, strict=True)]
 
 

@@ -15,13 +15,13 @@ import tvm_ffi
 import xxhash
 
 from harness import models
-from harness.machine import cpu_features
-from harness.targets import Target
+from harness.engines.tvm import TvmSettings
+from harness.support.machine import cpu_features
 
 _MAPPED_FROM_BYTES = 1 << 20
 
 
-def fingerprint(target: Target, resolved: tvm.target.Target) -> bytes:
+def fingerprint(target: TvmSettings, resolved: tvm.target.Target) -> bytes:
     settings: list[object] = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
     if resolved.kind.name != "llvm":  # another compiler makes the machine code
         settings += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *target.cross_compiler[:1])]

@@ -9,10 +9,9 @@ from tvm import relax
 
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
-from harness.formats import Format
-from harness.models.model import Model
-from harness.models.specialise import inlined, shape_inputs, specialised
-from harness.signature import Tensors
+from harness.models.graphs.specialise import inlined, shape_inputs, specialised
+from harness.models.model import GRAPH, Model
+from harness.tensors.signature import Tensors
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Source:
 
 
 def source_for(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
-    reader = {Format.TFLITE: _from_tflite, Format.KERNEL: _from_kernel}.get(model.files.format, _from_graph)
+    reader = {GRAPH: _from_graph, "tflite": _from_tflite, "kernel": _from_kernel}[model.files.format.runs_as]
     return reader(model, inputs, outputs)
 
 
@@ -58,7 +57,7 @@ def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Sourc
         raise Unavailable.missing(error, "tflite") from None
     from tvm.relax.frontend.tflite import from_tflite
 
-    from harness.models.tflite_model import TfliteModel
+    from harness.models.tflite.model import TfliteModel
 
     assert isinstance(model, TfliteModel)
     data, names = model.rewritten(inputs, outputs)

@@ -6,9 +6,9 @@ import tvm
 from tvm import relax, te
 
 from harness.errors import Unsupported
-from harness.models.kernel_model import KernelModel
+from harness.models.kernel import KernelModel
 from harness.models.model import Model
-from harness.signature import Tensors
+from harness.tensors.signature import Tensors
 
 
 def kernel_module(model: Model, inputs: Tensors) -> tvm.IRModule:

@@ -16,11 +16,12 @@ import tvm_ffi
 from tvm import relax, rpc
 
 from harness.engines.protocol import Context
+from harness.engines.tvm import TvmSettings
 from harness.engines.tvm.compiler import KERNELS, PROGRAM
 from harness.engines.tvm.runtime import to_device
-from harness.errors import Unavailable, Unsupported, listing
-from harness.signature import Array
-from harness.targets import Target
+from harness.errors import Failed, Unavailable, listing
+from harness.results import Failure, FailureKind
+from harness.tensors.signature import Array
 
 _CONNECT_SECONDS, _ANSWER_SECONDS, _SILENCE_SECONDS = 5, 30, 120
 
@@ -28,7 +29,7 @@ _CONNECT_SECONDS, _ANSWER_SECONDS, _SILENCE_SECONDS = 5, 30, 120
 class RemoteDevice:
     """A server takes one session at a time, so a job holds one only from its first run to its end."""
 
-    def __init__(self, settings: Target, target: tvm.target.Target) -> None:
+    def __init__(self, settings: TvmSettings, target: tvm.target.Target) -> None:
         assert settings.rpc
         self._address = settings.rpc
         self._device = target.get_target_device_type(), settings.device
@@ -127,6 +128,8 @@ class RemoteDevice:
 
 
 class RemoteModel:
+    """A compiled model's files, uploaded whenever a session needs them."""
+
     def __init__(self, device: RemoteDevice, files: dict[str, bytes], context: Context) -> None:
         self._device, self.files, self.context = device, files, context
         self.name = uuid.uuid4().hex
@@ -139,4 +142,5 @@ class RemoteModel:
         try:
             return self._device.run(self, arguments)
         except (ConnectionError, Unavailable) as error:
-            raise Unsupported(f"lost the device twice, so the model most likely crashed on it: {error}") from None
+            detail = f"lost the device twice, so the model most likely crashed on it: {error}"
+            raise Failed(Failure(FailureKind.CRASH, detail)) from None

@@ -10,10 +10,10 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from harness.engines.packing import packed, packed_size, unpacked
 from harness.engines.tvm.compiler import KERNELS, PROGRAM, Compiled
 from harness.errors import Unsupported
-from harness.signature import Array
+from harness.tensors.packing import packed, packed_size, unpacked
+from harness.tensors.signature import Array
 
 _load_program = tvm.get_global_func("relax.ExecutableLoadFromFile")
 _configure_threads = tvm.get_global_func("runtime.config_threadpool")
@@ -23,6 +23,8 @@ _BIG_CORES_FIRST = 1
 
 
 class LocalModel:
+    """A compiled model in a virtual machine of this process."""
+
     def __init__(self, program: tvm.runtime.Module, kernels: Sequence[tvm.runtime.Module], device: tvm.runtime.Device):
         for library in kernels:
             program.import_module(library)

@@ -24,6 +24,8 @@ _DTYPES = ("float32", "float64", "int8", "uint8", "int16", "int32", "int64")
 
 @dataclass(frozen=True)
 class Registers:
+    """The CPU's vector registers."""
+
     count: int
     bits: int
 

@@ -7,11 +7,13 @@ from harness.models.caffe.weights import Weights
 from harness.models.lowering.builder import Builder
 from harness.models.lowering.fields import Fields
 from harness.models.lowering.net import Layer
-from harness.signature import Array
+from harness.tensors.signature import Array
 
 
 @dataclass(frozen=True)
 class Lowering:
+    """One layer with its parameters and weights, and the graph that it is added to."""
+
     graph: Builder
     layer: Layer
     params: Fields
@@ -35,7 +37,7 @@ class Lowering:
         return [self.graph.constant(array) for array in self.arrays(*shapes)]
 
     def bias_shape(self, size: int) -> list[list[int]]:
-        return [[size]] * self.params.flag("bias_term", True)
+        return [[size]] if self.params.flag("bias_term", True) else []
 
     def affine(self, value: str, scale: float, shift: float = 0) -> str:
         value = value if scale == 1 else self.graph.node("Mul", value, self.graph.constant(scale))

@@ -99,7 +99,8 @@ def _flatten(c: Lowering) -> str:
 
 def _reshape(c: Lowering) -> str:
     start, span = c.params.integer("axis", 0), c.params.integer("num_axes", -1)
-    start += (len(c.dims) + 1) * (start < 0)
+    if start < 0:
+        start += len(c.dims) + 1
     end = len(c.dims) if span == -1 else start + span
     new = [dim or c.dims[start + offset] for offset, dim in enumerate(c.params.message("shape").integers("dim"))]
     return c.graph.reshape(c.x, [*c.dims[:start], *new, *c.dims[end:]])

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from harness.errors import BadInput, Unsupported
-from harness.formats import ModelFiles
 from harness.models.caffe.context import Lowering
 from harness.models.caffe.layers import LAYERS
 from harness.models.caffe.prototxt import read_prototxt
 from harness.models.caffe.weights import Weights
-from harness.models.graph import Graph
+from harness.models.graphs.graph import Graph
 from harness.models.lowering.builder import Builder
 from harness.models.lowering.fields import Fields
 from harness.models.lowering.net import FLOAT, Layer, NetModel, unread_blobs
-from harness.signature import TensorInfo
+from harness.models.model import ModelFiles
+from harness.tensors.signature import TensorInfo
 
 # Fields that cannot change the numbers at inference.
 _HARMLESS = {
@@ -28,6 +28,8 @@ _PHASES = ("TRAIN", "TEST")
 
 
 class CaffeModel(NetModel):
+    """A prototxt with its caffemodel."""
+
     def __init__(self, files: ModelFiles) -> None:
         self._net = read_prototxt(files.path)
         self._blobs = Weights(files.weights)
@@ -44,7 +46,7 @@ class CaffeModel(NetModel):
         self._net.refuse_unread(_HARMLESS)
         for layer in self._sources:
             if layer.type != "Input":
-                raise Unsupported(f"layer {layer.name!r} ({layer.type}) is not supported; a deploy net has an Input")
+                raise layer.refusal("this type of layer is not supported; a deploy net has an Input")
             layer.fields.refuse_unread(_HARMLESS)
         return super().graph(inputs, outputs)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from harness import limits
 from harness.errors import BadInput
-from harness.files import read_text
 from harness.models.lowering.fields import Fields
+from harness.support import limits
+from harness.support.files import read_text
 
 _SIZE_LIMIT = 64 << 20
 _BRACKETS = {"{": "}", "<": ">"}

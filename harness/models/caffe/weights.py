@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.errors import BadInput, Unsupported
 from harness.models.lowering.schema import message_class, read_message
-from harness.signature import Array
+from harness.tensors.signature import Array
 
 Net = message_class(
     "caffe",
@@ -29,6 +29,8 @@ Net = message_class(
 
 
 class Weights:
+    """Each layer's blobs, by the layer's name."""
+
     def __init__(self, path: Path | None) -> None:
         self._path = path
         net = read_message(Net, path, "a caffemodel") if path else Net()

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import Unsupported
-from harness.formats import ModelFiles
 from harness.models.caffe2.operators import OPERATORS
 from harness.models.lowering.builder import Builder
 from harness.models.lowering.fields import Fields
 from harness.models.lowering.net import FLOAT, Layer, NetModel, unread_blobs
 from harness.models.lowering.schema import message_class, read_message
+from harness.models.model import ModelFiles
 
 Net = message_class(
     "caffe2",
@@ -44,6 +44,8 @@ _HARMLESS = {
 
 
 class Caffe2Model(NetModel):
+    """A predict net with its init net."""
+
     def __init__(self, files: ModelFiles) -> None:
         assert files.weights
         net, layers = _read_net(files.path)

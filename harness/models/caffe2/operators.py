@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from harness import limits
 from harness.errors import Unsupported
 from harness.models.caffe2 import windows
 from harness.models.lowering.builder import Builder
 from harness.models.lowering.fields import Fields
 from harness.models.lowering.operators import aligned, chain, dense
+from harness.support import limits
 
 Lower = Callable[..., str | Sequence[str]]
 _DTYPES = {

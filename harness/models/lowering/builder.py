@@ -11,14 +11,16 @@ import onnx
 from onnx import helper, numpy_helper
 
 from harness.errors import Unsupported
-from harness.models.graph import INLINE_ELEMENTS, Graph, stub_for, value_info
-from harness.models.inference import Inference
-from harness.signature import Array, TensorInfo
+from harness.models.graphs.graph import INLINE_ELEMENTS, Graph, stub_for, value_info
+from harness.models.graphs.inference import Inference
+from harness.tensors.signature import Array, TensorInfo
 
 OPSET = 17
 
 
 class Builder:
+    """Layers add nodes and constants under draft names; `end_layer` gives them their blobs' names."""
+
     def __init__(self, inputs: Mapping[str, TensorInfo], reserved: Iterable[str]) -> None:
         self._body = onnx.GraphProto(name="lowered", input=[value_info(name, info) for name, info in inputs.items()])
         self._known = Inference({"": OPSET})
@@ -116,6 +118,7 @@ class Builder:
         return Graph(proto, self._weights, self._layers)
 
     def _fresh(self, stem: str) -> str:
-        name = next(n for number in itertools.count(1) if (n := stem + f"_{number}" * (number > 1)) not in self._taken)
+        numbered = (f"{stem}_{number}" for number in itertools.count(2))
+        name = next(name for name in itertools.chain([stem], numbered) if name not in self._taken)
         self._taken.add(name)
         return name

@@ -10,6 +10,8 @@ _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0"
 
 
 class Fields:
+    """A message's values by field name. Every field may repeat."""
+
     def __init__(self, values: dict[str, list[Any]] | None = None, line: int | None = None) -> None:
         self.values = values or {}
         self.line = line
@@ -68,7 +70,8 @@ class Fields:
     def _unread(self, harmless: Collection[str]) -> Iterator[str]:
         for name, values in self.values.items():
             if name not in self._read:
-                yield from [name] * (name not in harmless)
+                if name not in harmless:
+                    yield name
             elif values and isinstance(values[0], Fields):
                 yield from (f"{name}.{inner}" for value in values for inner in value._unread(harmless))
 

@@ -6,28 +6,37 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.errors import BadInput, Unsupported
-from harness.formats import ModelFiles
-from harness.models.graph import Graph
+from harness.errors import BadInput, Failed, Unsupported
+from harness.models.graphs.graph import Graph
 from harness.models.lowering.builder import Builder
 from harness.models.lowering.fields import Fields
 from harness.models.lowering.ssa import Step, to_ssa
-from harness.models.model import GraphModel
-from harness.signature import Signature, TensorInfo
+from harness.models.model import GraphModel, ModelFiles
+from harness.results import Failure, FailureKind
+from harness.tensors.signature import Signature, TensorInfo
 
 FLOAT = TensorInfo(np.dtype(np.float32))
 
 
 @dataclass(frozen=True)
 class Layer:
+    """A layer of Caffe, or an operator of Caffe2, with the blobs that it reads and writes."""
+
     name: str
     type: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     fields: Fields
 
+    def refusal(self, cause: str) -> Failed:
+        line = f", line {self.fields.line}" if self.fields.line else ""
+        detail = f"layer {self.name!r} ({self.type}{line}): {cause}"
+        return Failed(Failure(FailureKind.UNSUPPORTED, detail, operators=(self.type,), layer=self.name))
+
 
 class NetModel(GraphModel):
+    """What Caffe and Caffe2 models share: each blob is assigned once, then each layer is lowered in turn."""
+
     def __init__(
         self,
         files: ModelFiles,
@@ -69,8 +78,7 @@ class NetModel(GraphModel):
                 builder.end_layer([values] if isinstance(values, str) else values, layer.outputs)
             except (Unsupported, ValueError, TypeError, IndexError, ZeroDivisionError) as error:
                 cause = error if isinstance(error, Unsupported) else f"its inputs or parameters do not fit ({error})"
-                line = f", line {layer.fields.line}" * bool(layer.fields.line)
-                raise Unsupported(f"layer {layer.name!r} ({layer.type}{line}): {cause}") from None
+                raise layer.refusal(str(cause)) from None
 
         # As an output, a blob's name means its last value.
         names = [self._latest.get(name, name) for name in outputs]

@@ -7,7 +7,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from harness.errors import BadInput
-from harness.files import read_bytes
+from harness.support.files import read_bytes
 
 _Field = descriptor_pb2.FieldDescriptorProto
 # By message, then by field: its number, and its type with `[]` if it repeats.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Step:
+    """The names that one layer reads and writes."""
+
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 

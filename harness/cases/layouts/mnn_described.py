@@ -1,0 +1,110 @@
+"""MNN's `config.txt`."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
+from harness.cases.folder import Folder, Layout
+from harness.errors import BadInput, suggestion
+from harness.support.files import read_text
+from harness.tensors.dims import parse_dims
+
+KEYS = ("input_size", "input_names", "input_dims", "output_size", "output_names", "data_type", "control_flow")
+_DATA_TYPES = {"float": "float32", "int32_t": "int32", "uint8_t": "uint8"}
+_BOOLEANS = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True) | dict.fromkeys(
+    ("0", "false", "f", "no", "n", "off", "none"), False
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The value of one key, with its line."""
+
+    value: str
+    origin: Origin
+
+    def items(self) -> list[str]:
+        items = [item.strip() for item in self.value.rstrip(", \t").split(",")] if self.value else []
+        return [item[1:-1] if re.fullmatch(r"\".+\"|'.+'", item) else item for item in items]
+
+
+Entries = dict[str, Entry]
+
+
+def read_entries(path: Path, separators: str = "=") -> Entries:
+    entries: Entries = {}
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
+        if not (line := line.partition("#")[0].strip()):
+            continue
+        parts = re.split(f"[{separators}]", line, maxsplit=1)
+        if len(parts) < 2:
+            raise BadInput(f"expected `key {separators[0]} value`, found {line!r:.60}", path, number)
+        key, value = parts[0].strip().lower(), parts[1].strip()
+        if key in entries and entries[key].value != value:
+            raise BadInput(f"{key} is given twice; first on line {entries[key].origin.line}", path, number)
+        entries[key] = Entry(value, Origin(path, number))
+    return entries
+
+
+def _read(case: Case, folder: Folder) -> None:
+    entries = read_entries(folder.path / "config.txt")
+    warn_of_unknown_keys(case, entries, KEYS)
+    data_set = DataSet(case.folder)
+    apply_mnn_keys(case, data_set, entries)
+    case.data_sets = [data_set]
+
+
+def warn_of_unknown_keys(case: Case, entries: Entries, known: tuple[str, ...]) -> None:
+    for key in [key for key in entries if key not in known]:
+        case.warnings.append(str(entries[key].origin.fault(f"unknown key {key!r}; {suggestion(key, known)}")))
+
+
+def apply_mnn_keys(case: Case, data_set: DataSet, entries: Entries) -> None:
+    if entry := entries.get("control_flow"):
+        if entry.value.lower() not in _BOOLEANS:
+            raise entry.origin.fault(f"control_flow should be true or false, not {entry.value!r}")
+        case.control_flow = _BOOLEANS[entry.value.lower()]
+    data_set.inputs = _inputs(entries)
+    data_set.outputs = {
+        name: TensorSpec(entries["output_names"].origin, fallback_file=f"{index}.txt")
+        for index, name in enumerate(_names(entries, "output"))
+    }
+    if entry := entries.get("data_type"):
+        dtype = _DATA_TYPES.get(entry.value.lower(), entry.value.lower())
+        if dtype not in _DATA_TYPES.values():
+            raise entry.origin.fault(f"unknown data_type {entry.value!r}; {suggestion(entry.value, _DATA_TYPES)}")
+        # As in MNN's runner, the key applies to control-flow models alone; others declare their own dtypes.
+        if case.control_flow:
+            data_set.inputs = {name: replace(spec, dtype=dtype) for name, spec in data_set.inputs.items()}
+
+
+def _names(entries: Entries, kind: str) -> list[str]:
+    entry, size = entries.get(f"{kind}_names"), entries.get(f"{kind}_size")
+    names = entry.items() if entry else []
+    if entry and ("" in names or (kind == "output" and not names)):
+        raise entry.origin.fault(f"{kind}_names is empty, or has an empty name")
+    if entry and len(set(names)) < len(names):
+        raise entry.origin.fault(f"{kind}_names holds a name twice")
+    if size and not re.fullmatch(rf"0*{len(names)}(\.0*)?", size.value):
+        raise size.origin.fault(f"{kind}_size is {size.value!r:.30}, but {kind}_names lists {len(names)}")
+    return names
+
+
+def _inputs(entries: Entries) -> Specs:
+    names = _names(entries, "input")
+    entry = entries.get("input_dims")
+    if entry is None:
+        return {name: TensorSpec(entries["input_names"].origin) for name in names}
+    if len(entry.items()) != len(names):
+        raise entry.origin.fault(
+            f"input_dims lists {len(entry.items())}, but input_names lists {len(names)}; write dims as in 1x3x8x8,1x4"
+        )
+    try:
+        dims = map(parse_dims, entry.items())
+        return {name: TensorSpec(entries["input_names"].origin, dims=next(dims)) for name in names}
+    except ValueError as error:
+        raise entry.origin.fault(f"input_dims: {error}") from None
+
+
+LAYOUT = Layout("config.txt", _read)

@@ -1,0 +1,42 @@
+"""MNN's plain layout: `input_0.txt` for the first input, and `output.txt` for the first output."""
+
+from dataclasses import replace
+
+from harness.cases.binding import has_file
+from harness.cases.case import Case, DataSet, TensorSpec, merged
+from harness.cases.folder import Folder, Layout
+from harness.errors import BadInput
+from harness.tensors.signature import Signature
+
+_INPUT, _OUTPUTS = "input_0.txt", ("output.txt", "output_0.txt")
+
+
+def _read(case: Case, folder: Folder) -> None:
+    case.data_sets = [DataSet(folder.path, match_files=_match_files)]
+
+
+def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet:
+    if any((spec.file or f"{name}.txt") == _INPUT for name, spec in data_set.inputs.items()):
+        return data_set  # config.yaml says whose file it is
+    if not signature.inputs or not signature.outputs:
+        raise BadInput("the model has no input for this file", data_set.folder / _INPUT)
+    configured, notes = (case.folder / "config.yaml").exists(), []
+    first, *others = signature.inputs
+    inputs = merged({first: TensorSpec(file=_INPUT)}, data_set.inputs)
+    for name in others:
+        if not (name in inputs and inputs[name].file) and not (configured and has_file(case, data_set, name)):
+            inputs[name] = replace(inputs.get(name, TensorSpec()), fill=0)
+            notes.append(f"input {name} is all zeros: this layout feeds the first input only")
+
+    files = [file for file in _OUTPUTS if (data_set.folder / file).exists()]
+    if configured and not files:
+        return replace(data_set, inputs=inputs, notes=notes)
+    if len(files) > 1 and not all(file.removesuffix(".txt") in signature.outputs for file in files):
+        notes.append("output_0.txt is not read, as there is an output.txt")
+    outputs = {next(iter(signature.outputs)): TensorSpec(file=(files or _OUTPUTS)[0])}
+    if configured:
+        outputs |= {name: TensorSpec() for name in signature.outputs if has_file(case, data_set, name)}
+    return replace(data_set, inputs=inputs, outputs=merged(outputs, data_set.outputs), notes=notes)
+
+
+LAYOUT = Layout(_INPUT, _read)

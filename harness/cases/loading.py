@@ -1,0 +1,54 @@
+"""Reads a case's tensors into memory, for a model that has been opened."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from harness.cases.binding import Binding, bind
+from harness.cases.case import Case, DataSet
+from harness.cases.expected import ExpectedFile
+from harness.cases.inputs import Feed, read_feed
+from harness.comparison.compare import Expected
+from harness.models.model import Model
+from harness.tensors.signature import Array, Signature
+
+
+class ExpectedSource(Protocol):
+    """Gives what one output should be: a file, or a live reference."""
+
+    warnings: list[str]
+
+    def at_step(self, step: int, actual: Array) -> Expected: ...
+
+
+@dataclass(frozen=True)
+class LoadedSet:
+    """One data set, ready to run."""
+
+    binding: Binding
+    feed: Feed
+    expected: dict[str, ExpectedSource] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str | None:
+        return self.binding.data_set.name
+
+    @property
+    def notes(self) -> list[str]:
+        return self.binding.notes + self.feed.notes
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.feed.warnings + [warning for source in self.expected.values() for warning in source.warnings]
+
+
+def load_inputs(case: Case, data_set: DataSet, signature: Signature, pad: bool = False) -> LoadedSet:
+    binding = bind(case, data_set, signature)
+    return LoadedSet(binding, read_feed(binding, signature, case.stream, pad))
+
+
+def load_from_files(case: Case, data_set: DataSet, model: Model, pad: bool) -> LoadedSet:
+    loaded = load_inputs(case, data_set, model.signature, pad)
+    steps = case.stream.steps if case.stream else None
+    for name, bound in loaded.binding.outputs.items():
+        loaded.expected[name] = ExpectedFile(name, bound, model, steps, pad)
+    return loaded

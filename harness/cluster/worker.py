@@ -1,0 +1,99 @@
+"""What runs inside a Dask worker. Each job goes on to an isolated process, so no model can kill the worker."""
+
+import asyncio
+import contextlib
+import threading
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from harness.engines.cache import Cache
+from harness.engines.targets import Target
+from harness.jobs.availability import Availability, probe_targets
+from harness.jobs.dispatch import outcome_of, task_for
+from harness.jobs.job import Job, Outcome
+from harness.version import VERSION
+from harness.workers.pool import Pool
+
+_PLENTY = 1 << 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a run needs of a worker."""
+
+    run_id: str
+    targets: list[Target]
+    folders: list[Path]
+    version: str = field(default_factory=lambda: VERSION)
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """A worker's answer."""
+
+    fault: str | None  # why it can run nothing
+    targets: dict[str, Availability] = field(default_factory=dict)
+
+    def of(self, target: str) -> Availability:
+        return Availability(False, self.fault) if self.fault else self.targets[target]
+
+
+@dataclass
+class _RunState:
+    """What a worker keeps until the run ends."""
+
+    pools: dict[int, Pool] = field(default_factory=dict)  # one for each of Dask's threads
+    caches: dict[Cache, bool] = field(default_factory=dict)  # whether each is usable here
+
+
+_runs: dict[str, _RunState] = {}
+
+
+def resource_for(run_id: str, target: Target) -> str:
+    return f"model-harness {run_id} {target.name}"
+
+
+async def enrol(request: Request, dask_worker: Any) -> Abilities:
+    """Finds out which targets this worker can run, and tells Dask's scheduler."""
+    # Off the event loop, which must keep sending heartbeats.
+    abilities = await asyncio.to_thread(_abilities, request)
+    able = [target for target in request.targets if abilities.of(target.name).available]
+    await dask_worker.set_resources(**{resource_for(request.run_id, target): _PLENTY for target in able})
+    return abilities
+
+
+def _abilities(request: Request) -> Abilities:
+    if request.version != VERSION:
+        return Abilities(f"it has model-harness {VERSION}, not {request.version}")
+    if unseen := next((folder for folder in request.folders if not folder.is_dir()), None):
+        return Abilities(f"it does not see {unseen}; the suite must be at that path, on a shared file system")
+    return Abilities(None, probe_targets(request.targets))
+
+
+def run_job(run_id: str, job: Job) -> Outcome:
+    from distributed import Semaphore, get_worker
+
+    worker, run = get_worker(), _runs.setdefault(run_id, _RunState())
+    if threading.get_ident() not in run.pools:
+        # Dask gives a worker a thread for each core that it may use.
+        run.pools[threading.get_ident()] = Pool(workers=1, cores=1)
+    if job.cache and job.cache not in run.caches:
+        run.caches[job.cache] = job.cache.problem() is None
+    job = job if job.cache and run.caches[job.cache] else replace(job, cache=None)
+    turn: Any = contextlib.nullcontext()
+    if job.target.shared_device:
+        device, most = job.target.shared_device
+        # A GPU is each worker's own. Any other device is shared by all.
+        turn = Semaphore(most, f"{run_id} {device} {most} {worker.address if job.target.on_local_gpu else ''}")
+    with turn:
+        outcome = outcome_of(run.pools[threading.get_ident()].call(task_for(job)))
+    return replace(outcome, result=replace(outcome.result, worker=str(worker.name)))
+
+
+def end_run(run_id: str) -> None:
+    run = _runs.pop(run_id, _RunState())
+    for pool in run.pools.values():
+        pool.close()
+    for cache in filter(run.caches.get, run.caches):
+        cache.prune()

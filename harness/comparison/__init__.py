@@ -1,0 +1,1 @@
+"""Rules, tolerances and mismatches: arrays in, verdict out."""

@@ -1,0 +1,132 @@
+"""Arrays in, verdict out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from harness.comparison.criteria import Criteria
+from harness.comparison.differences import Differences, widened
+from harness.comparison.mismatch import describe_mismatch
+from harness.comparison.tolerance import Tolerance
+from harness.results import Failure, FailureKind, Figure, OutputResult
+from harness.tensors.signature import Array, DType, describe, is_integer, is_text
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A text file records neither shape nor dtype, so only its count of elements can be checked."""
+
+    values: Array
+    has_shape: bool = True
+    has_dtype: bool = True
+    # Text whose dtype the model does not declare either. It is held in the widest one.
+    is_untyped: bool = False
+
+
+def compare(name: str, actual: Array, expected: Expected, criteria: Criteria) -> OutputResult:
+    """Checks shape and dtype, then the tolerance, then each other rule."""
+    result = _not_yet_passed(name, actual, expected, criteria)
+    failure = _form_failure(actual, expected)
+    if not failure:
+        wanted = expected.values.reshape(actual.shape)
+        failure = _value_failure(actual, wanted, criteria, result)
+        if failure and expected.is_untyped and _prints_as(actual, wanted):
+            return compare(name, actual, Expected(actual), criteria)
+        failure = failure or _rule_failure(actual, wanted, criteria, result)
+    if failure:
+        result.failure = replace(failure, tensor=name)
+        result.message = "; ".join([result.failure.text, *_remarks(result, actual.size)])
+    result.passed = not failure
+    return result
+
+
+def has_no_finite_value(values: Array) -> bool:
+    if is_text(values.dtype) or not values.size or np.isfinite(widened(values.flat[:1])[0]):
+        return False
+    return not np.isfinite(widened(values)).any()
+
+
+def _not_yet_passed(name: str, actual: Array, expected: Expected, criteria: Criteria) -> OutputResult:
+    tolerance, shape = criteria.tolerance, list(actual.shape)
+    if _must_be_equal(actual.dtype if expected.is_untyped else expected.values.dtype, criteria):
+        return OutputResult(name, False, "equal", 0.0, "its dtype", shape=shape)
+    if tolerance is None:
+        return OutputResult(name, False, criteria.rules[0].key, criteria.rules[0].bound, criteria.source, shape=shape)
+    rule = "elementwise" if tolerance.elementwise else "relative_max_diff"
+    return OutputResult(name, False, rule, tolerance.relative, tolerance.source, tolerance.atol, shape=shape)
+
+
+def _must_be_equal(dtype: DType, criteria: Criteria) -> bool:
+    exact = dtype.kind == "b" or (is_integer(dtype) and dtype.itemsize >= 4)
+    return is_text(dtype) or (exact and not criteria.covers_integers)
+
+
+def _form_failure(actual: Array, expected: Expected) -> Failure | None:
+    wanted = expected.values
+    if expected.has_shape and actual.shape != wanted.shape:
+        return Failure(FailureKind.WRONG_SHAPE, f"wrong shape: got {list(actual.shape)}, expected {list(wanted.shape)}")
+    if actual.size != wanted.size:
+        detail = f"wrong size: got {actual.size:,} elements {list(actual.shape)}, expected {wanted.size:,}"
+        return Failure(FailureKind.WRONG_SHAPE, detail)
+    both_text = is_text(actual.dtype) and is_text(wanted.dtype)
+    one_text = is_text(actual.dtype) != is_text(wanted.dtype)
+    if one_text or (expected.has_dtype and actual.dtype != wanted.dtype and not both_text):
+        return Failure(FailureKind.WRONG_DTYPE, f"wrong dtype: got {describe(actual)}, expected {describe(wanted)}")
+    return None
+
+
+def _value_failure(actual: Array, wanted: Array, criteria: Criteria, result: OutputResult) -> Failure | None:
+    """Says what is wrong with the values, and records the measurements in `result`."""
+    differences = Differences.between(actual, wanted)
+    if differences is None:
+        result.relative_max_diff = None if is_text(wanted.dtype) else 0.0
+        return None
+    result.relative_max_diff = differences.relative_max_diff
+    tolerance: Tolerance | None = None
+    if result.rule == "equal":
+        off, headline = differences.unequal, "not equal"
+    elif tolerance := criteria.tolerance:
+        off, headline = differences.over(tolerance)
+    else:
+        off, headline = differences.misplaced, ""
+    kind = FailureKind.MISMATCH
+    if differences.misplaced.any():
+        kind, headline, off = FailureKind.NOT_FINITE, "NaN or infinity out of place", off | differences.misplaced
+    if not off.any():
+        return None
+
+    result.mismatch = describe_mismatch(actual, wanted, differences.error, off, differences.scale)
+    result.mismatch.passing_tolerance = differences.passing_bound(tolerance) if tolerance else None
+    worst = result.mismatch.worst[0]
+    return Failure(kind, f"{headline} at {worst.index}: got {worst.got}, expected {worst.expected}")
+
+
+def _rule_failure(actual: Array, wanted: Array, criteria: Criteria, result: OutputResult) -> Failure | None:
+    if not criteria.rules or result.rule == "equal":
+        return None
+    got, want, kept = widened(actual), widened(wanted), np.ones(actual.shape, bool)
+    faults = []
+    for rule in criteria.rules:
+        value, fault = rule.measure(got, want, kept)
+        result.figures.append(Figure(rule.key, rule.bound, value if np.isfinite(value) else None))
+        faults.append(fault)
+    return Failure(FailureKind.MISMATCH, "; ".join(filter(None, faults))) if any(faults) else None
+
+
+def _prints_as(actual: Array, text_values: Array) -> bool:
+    """Whether the text holds just the digits that these floats print as: 0.1 is how float32 prints 0.100000001."""
+    if actual.dtype not in (np.float16, np.float32):
+        return False
+    with np.errstate(over="ignore"):
+        nearest = np.array_equal(text_values.astype(actual.dtype), actual, equal_nan=True)
+    return nearest and np.array_equal(actual.astype(str).astype(np.float64), text_values, equal_nan=True)
+
+
+def _remarks(result: OutputResult, size: int) -> list[str]:
+    if not result.mismatch:
+        return []
+    remarks = [f"{result.mismatch.off:,} of {size:,} elements off"]
+    if result.rule != "equal":
+        setting, passing = "tolerance" if result.atol is None else "atol", result.mismatch.passing_tolerance
+        remarks.append(f"{setting} {passing:g} would pass" if passing else "no tolerance would pass")
+    return remarks

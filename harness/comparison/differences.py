@@ -1,0 +1,117 @@
+"""How far two tensors are apart, element by element, and which elements a tolerance rejects."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.comparison.tolerance import Tolerance
+from harness.tensors.signature import Array, is_text
+
+ALL_ZERO_BOUND = 1e-6
+# Widening a large tensor whole costs more in fresh memory than in arithmetic.
+BLOCK_ELEMENTS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Differences:
+    """All arrays are flat."""
+
+    want: Array
+    unequal: Array
+    error: Array  # |got - want|; infinite where `misplaced`, and 0 where NaN or infinity stands as expected
+    misplaced: Array  # where one has NaN or infinity, and the other has something else
+    scale: float  # max|want| over its finite elements
+
+    @classmethod
+    def between(cls, actual: Array, wanted: Array) -> "Differences | None":
+        """None if they are equal."""
+        got, want = actual.reshape(-1), wanted.reshape(-1)
+        if got.dtype != want.dtype and not (is_text(got.dtype) or _are_integers(got, want)):
+            got = widened(got)
+        unequal = np.asarray(got != want)
+        if not unequal.any():
+            return None
+        if is_text(want.dtype):
+            return cls(want, unequal, unequal.astype(float), np.zeros_like(unequal), 1.0)
+        error, scale, misplaced = np.empty(got.size), 0.0, np.empty(got.size, bool)
+        for start in range(0, got.size, BLOCK_ELEMENTS):
+            block = slice(start, start + BLOCK_ELEMENTS)
+            error[block], largest, misplaced[block] = _block_errors(got[block], want[block])
+            scale = max(scale, largest)
+        return cls(want, unequal, error, misplaced, scale)
+
+    @property
+    def relative_max_diff(self) -> float | None:
+        """None where there is no such number."""
+        if is_text(self.want.dtype):
+            return None
+        largest = float(self.error.max())
+        if not self.scale:
+            return None if largest else 0.0
+        return largest / self.scale if math.isfinite(largest / self.scale) else None
+
+    def over(self, tolerance: Tolerance) -> tuple[Array, str]:
+        """The elements that it rejects, and the words for that."""
+        if tolerance.atol is not None:
+            headline = f"outside rtol {tolerance.relative:g}, atol {tolerance.atol:g}"
+            return self.error > tolerance.atol + self._relative_allowance(tolerance), headline
+        if not self.scale:
+            headline = f"expected all zeros, max diff {self.error.max():.3g} over {ALL_ZERO_BOUND:g}"
+            return self.error > ALL_ZERO_BOUND, headline
+        with np.errstate(over="ignore"):
+            relative = self.error / self.scale
+        largest = _distinct(float(relative.max()), tolerance.relative)
+        return relative > tolerance.relative, f"relative max diff {largest} over {tolerance.relative:g}"
+
+    def passing_bound(self, tolerance: Tolerance) -> float | None:
+        """The least `tolerance`, or `atol`, of two digits that would reject nothing."""
+        if tolerance.elementwise:
+            needed, ceiling = float((self.error - self._relative_allowance(tolerance)).max()), math.inf
+        else:
+            needed, ceiling = float(self.error.max()) / self.scale if self.scale else math.inf, 1
+        if not 1e-300 < needed < min(ceiling, 1e300):
+            return None
+        unit = 10.0 ** (math.floor(math.log10(needed)) - 1)
+        rounded_up = float(f"{(math.floor(needed / unit * (1 + 1e-9)) + 1) * unit:.2g}")
+        return rounded_up if rounded_up < ceiling else needed
+
+    def _relative_allowance(self, tolerance: Tolerance) -> Array:
+        return tolerance.relative * np.nan_to_num(np.abs(widened(self.want)), posinf=0)
+
+
+def widened(values: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def _are_integers(*arrays: Array) -> bool:
+    return all(array.dtype.kind in "iu" for array in arrays)
+
+
+def _block_errors(got: Array, want: Array) -> tuple[Array, float, Array]:
+    wide_got, wide_want = widened(got), widened(want)
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = np.abs(wide_got - wide_want)
+    if got.dtype == want.dtype and _are_integers(want):
+        # float64 would round away a small difference between large integers.
+        error = widened(np.maximum(got, want).astype(np.uint64) - np.minimum(got, want).astype(np.uint64))
+    finite_want = np.isfinite(wide_want)
+    special = ~(finite_want & np.isfinite(wide_got))
+    misplaced = special
+    if special.any():
+        misplaced = special & ~(_same(wide_got.real, wide_want.real) & _same(wide_got.imag, wide_want.imag))
+        error[special] = 0
+        error[misplaced] = np.inf
+        wide_want[~finite_want] = 0
+    return error, float(np.abs(wide_want).max()), misplaced
+
+
+def _same(first: Array, second: Array) -> Array:
+    return (first == second) | (np.isnan(first) & np.isnan(second))
+
+
+def _distinct(value: float, bound: float) -> str:
+    """Three digits, or all of them where three would read as the bound itself."""
+    short = f"{value:.3g}"
+    return short if float(short) > bound else repr(value)

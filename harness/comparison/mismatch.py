@@ -1,0 +1,59 @@
+"""Small summaries of large tensors: where one is wrong, and whether two are alike."""
+
+import numpy as np
+import xxhash
+
+from harness.comparison.sketch import Sketch
+from harness.results import Element, Mismatch
+from harness.tensors.signature import Array, is_text
+
+WORST_ELEMENTS = 8
+MAP_ROWS, MAP_COLUMNS = 32, 64
+SKETCH_BLOCKS = 128
+_HISTOGRAM_EDGES = np.array([np.finfo(float).smallest_subnormal, *(10.0**power for power in range(-8, 1))])
+
+
+def describe_mismatch(actual: Array, expected: Array, error: Array, off: Array, scale: float) -> Mismatch:
+    """`error` and `off` are flat."""
+    places = np.flatnonzero(off)
+    worst = places[np.argsort(-error[places], kind="stable")[:WORST_ELEMENTS]]
+    elements = [
+        Element([int(i) for i in np.unravel_index(p, actual.shape)], _text(actual.flat[p]), _text(expected.flat[p]))
+        for p in worst
+    ]
+    with np.errstate(over="ignore"):
+        bins = np.searchsorted(_HISTOGRAM_EDGES, error / (scale or 1), side="right")
+    histogram = np.bincount(bins, minlength=len(_HISTOGRAM_EDGES) + 1).tolist()
+    return Mismatch(len(places), elements, None, histogram, _error_map(error, off, actual.shape))
+
+
+def _text(value: object) -> str:
+    return f"{str(value)!r:.80}" if isinstance(value, str) else str(value)
+
+
+def _error_map(error: Array, off: Array, shape: tuple[int, ...]) -> list[str]:
+    largest = error[off & np.isfinite(error)].max(initial=0) or 1
+    levels = np.where(off, np.ceil(9 * (np.minimum(error, largest) / largest)).clip(1, 9), 0).astype(np.uint8)
+    grid = levels.reshape(-1, next((dim for dim in reversed(shape) if dim > 1), 1))
+    for axis, most in enumerate((MAP_ROWS, MAP_COLUMNS)):
+        grid = np.maximum.reduceat(grid, _block_starts(grid.shape[axis], most), axis)
+    return ["".join(map(str, row)) for row in grid]
+
+
+def _block_starts(length: int, most: int) -> Array:
+    blocks = min(length, most)
+    return np.arange(blocks) * length // max(blocks, 1)
+
+
+def sketch_of(values: Array) -> Sketch:
+    if is_text(values.dtype) or values.dtype.kind == "c" or not values.size:
+        return Sketch(values.shape, xxhash.xxh3_64_hexdigest(repr(values.tolist()).encode()), ())
+    with np.errstate(all="ignore"):
+        wide = values.reshape(-1).astype(np.float64)
+        starts = _block_starts(wide.size, SKETCH_BLOCKS)
+        special = ~np.isfinite(wide)
+        kinds = np.nan_to_num(np.where(special, wide, 0), nan=1, posinf=2, neginf=3).astype(np.uint8)
+        wide[special] = 0
+        means = np.add.reduceat(wide, starts) / np.diff(starts, append=wide.size)
+    blocks = np.concatenate([np.minimum.reduceat(wide, starts), np.maximum.reduceat(wide, starts), means])
+    return Sketch(values.shape, xxhash.xxh3_64_hexdigest(kinds.tobytes()), tuple(blocks.tolist()))

@@ -1,0 +1,58 @@
+"""The keys with which a YAML file sets a tolerance or names a rule."""
+
+from typing import Any, Self
+
+import pydantic
+
+from harness.comparison.criteria import Criteria
+from harness.comparison.rule import Rule
+from harness.comparison.rules import RULES
+from harness.comparison.tolerance import Tolerance
+from harness.support.documents import KeyFault, Settings
+
+
+class ToleranceSettings(Settings):
+    """`tolerance`, or `rtol` and `atol`."""
+
+    tolerance: float | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _usable(self) -> Self:
+        try:
+            self.given_tolerance("")
+        except ValueError as error:
+            key = next(key for key in ("tolerance", "rtol", "atol") if getattr(self, key) is not None)
+            raise KeyFault(key, str(error)) from None
+        return self
+
+    def given_tolerance(self, source: str) -> Tolerance | None:
+        return Tolerance.given(source, self.tolerance, self.rtol, self.atol)
+
+
+_RULE_KEYS: dict[str, Any] = {rule.key: (float | None, None) for rule in RULES}
+_WithRuleKeys: Any = pydantic.create_model("_WithRuleKeys", __base__=ToleranceSettings, **_RULE_KEYS)
+
+
+class CriteriaSettings(_WithRuleKeys):
+    """Those, and a key for each rule in the table."""
+
+    @pydantic.model_validator(mode="after")
+    def _rules_usable(self) -> Self:
+        self._rules()
+        return self
+
+    def criteria(self, source: str) -> Criteria | None:
+        tolerance, rules = self.given_tolerance(source), self._rules()
+        return Criteria(tolerance, rules, source) if tolerance or rules else None
+
+    def _rules(self) -> tuple[Rule, ...]:
+        rules = []
+        for rule in RULES:
+            if (bound := getattr(self, rule.key)) is not None:
+                try:
+                    rules.append(rule(bound))
+                except ValueError as error:
+                    raise KeyFault(rule.key, str(error)) from None
+        return tuple(rules)

@@ -1,0 +1,152 @@
+"""The options of a run. Each is declared here and nowhere else: flags, suite files and `harness.run` all read this."""
+
+import re
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from harness.comparison.tolerance import Tolerance
+from harness.engines.cache import DEFAULT_GIGABYTES
+from harness.engines.registry import BUILT_IN
+from harness.engines.targets import Target
+from harness.errors import UsageError, suggestion
+from harness.reports import html as html_report
+from harness.reports import json_report
+from harness.reports import junit as junit_report
+from harness.reports import markdown as markdown_report
+from harness.reports.summary import check_suite_id, check_suite_name
+from harness.results import Report
+from harness.support.settings import ABOVE_ZERO, Declared, as_list, declaration_of, setting
+
+Renderer = Callable[[Report], str]
+
+
+class Group(StrEnum):
+    """The sections of `--help`."""
+
+    WHAT = "what to run"
+    VERDICTS = "verdicts"
+    REPORTS = "reports"
+    RESOURCES = "resources"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How an option appears on the command line."""
+
+    group: Group
+    metavar: str | None  # None for one that takes no value
+    help: str
+    names: tuple[str, ...] = ()  # by default the option's own, with dashes
+
+
+def option(default: Any, flag: Flag, declared: Declared | None = None) -> Any:
+    return setting(default, declared, flag=flag)
+
+
+def report_file(render: Renderer, purpose: str) -> Any:
+    """An option that names a file to write the report to."""
+    return setting(None, flag=Flag(Group.REPORTS, "FILE", purpose), render=render)
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError(f"is I/N with I from 1 to N, as in 2/3, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+WHAT, VERDICTS, REPORTS, RESOURCES = Group
+
+
+@dataclass
+class Options:
+    """What a run was asked to do. A field without a flag is worked out from the suite file and `--target`."""
+
+    targets: list[Target] = field(default_factory=list)  # none: each case's default
+    known_targets: dict[str, Target] = field(default_factory=lambda: dict(BUILT_IN))
+    config: Path | None = None
+    suite_tolerance: Tolerance | None = None
+    warnings: list[str] = field(default_factory=list)  # about the suite file
+
+    patterns: list[str] = option(
+        [],
+        Flag(WHAT, "PATTERN", "only cases with this id, or whose id holds this text or matches this glob", ("-k",)),
+        Declared(parse=as_list, key="k"),
+    )
+    allow_code: bool = option(False, Flag(WHAT, None, "load model.py cases, which run as Python"))
+    shard: str | None = option(
+        None,
+        Flag(WHAT, "I/N", "only part I of N, counted from 1; `merge` joins the parts"),
+        Declared(check=parse_shard),
+    )
+
+    tolerance: float | None = option(None, Flag(VERDICTS, "X", "relative max diff, over every other setting"))
+    repeat: int = option(1, Flag(VERDICTS, "N", "run each compiled model N times; all must pass"), ABOVE_ZERO)
+    reference: str | None = option(None, Flag(VERDICTS, "TARGET", "take expected tensors from this target, not files"))
+    pad_tensors: bool = option(False, Flag(VERDICTS, None, "pad or cut tensor files of the wrong size, with a warning"))
+    known_failures: Path | None = option(None, Flag(VERDICTS, "FILE", "failures to expect, by target and case"))
+    update_known_failures: bool = option(False, Flag(VERDICTS, None, "create or rewrite that file from this run"))
+    min_cases: int = option(0, Flag(VERDICTS, "N", "fail if fewer cases than this are found"))
+    explain: bool = option(False, Flag(VERDICTS, None, "look for the operator at fault in each failure"))
+    explain_budget: float = option(600.0, Flag(VERDICTS, "S", "for all of them together"), ABOVE_ZERO)
+
+    html: Path | None = report_file(html_report.render, "one page that works offline")
+    junit: Path | None = report_file(junit_report.render, "for Jenkins and GitLab")
+    markdown: Path | None = report_file(markdown_report.render, "for a job summary")
+    # Written last, so that it records any other report that could not be written.
+    json: Path | None = report_file(json_report.render, "the whole report")
+    history: Path | None = option(None, Flag(REPORTS, "DB", "record the run there, and report what changed"))
+    suite_id: str = option("MODEL", Flag(REPORTS, "ID", "for the summary lines"), Declared(check=check_suite_id))
+    suite_name: str = option(
+        "model test", Flag(REPORTS, "TEXT", "for the summary lines"), Declared(check=check_suite_name)
+    )
+    verbose: bool = option(
+        False, Flag(REPORTS, None, "show every case, and all that the engines printed", ("-v", "--verbose"))
+    )
+
+    jobs: int | None = option(None, Flag(RESOURCES, "N", "worker processes (default: the usable cores)"), ABOVE_ZERO)
+    timeout: float = option(600.0, Flag(RESOURCES, "S", "limit per case and target"), ABOVE_ZERO)
+    cache_dir: Path | None = option(None, Flag(RESOURCES, "DIR", "for compiled models (default: your cache folder)"))
+    cache_size: float = option(DEFAULT_GIGABYTES, Flag(RESOURCES, "GB", "its limit"), ABOVE_ZERO)
+    no_cache: bool = option(False, Flag(RESOURCES, None, "compile everything, and keep nothing"))
+    scheduler: str | None = option(None, Flag(RESOURCES, "ADDRESS", "run the jobs on this Dask cluster"))
+
+    def check(self) -> None:
+        """Raises UsageError."""
+        for name, declared in SETTABLE.items():
+            check, value = declaration_of(declared).check, getattr(self, name)
+            try:
+                if check and value is not None:
+                    check(value)
+            except ValueError as error:
+                raise UsageError(f"{flag_for(name)} {error}") from None
+        try:
+            Tolerance.given("", self.tolerance)
+        except ValueError as error:
+            raise UsageError(f"--tolerance: {error}") from None
+        if self.update_known_failures and not self.known_failures:
+            raise UsageError("--update-known-failures needs --known-failures FILE")
+        if self.reference and self.target_named(self.reference).name in [target.name for target in self.targets]:
+            raise UsageError(f"{self.reference} cannot be both the reference and a target")
+
+    def target_named(self, name: str) -> Target:
+        if name not in self.known_targets:
+            raise UsageError(f"unknown target {name!r}; {suggestion(name, self.known_targets)}")
+        return self.known_targets[name]
+
+    def shard_numbers(self) -> tuple[int, int] | None:
+        return None if self.shard is None else parse_shard(self.shard)
+
+    def report_files(self) -> list[tuple[Path, Renderer]]:
+        return [(path, render) for name, render in RENDERERS.items() if (path := getattr(self, name))]
+
+
+SETTABLE: dict[str, Field[Any]] = {each.name: each for each in fields(Options) if "flag" in each.metadata}
+RENDERERS: dict[str, Renderer] = {name: f.metadata["render"] for name, f in SETTABLE.items() if "render" in f.metadata}
+
+
+def flag_for(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

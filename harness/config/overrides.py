@@ -1,0 +1,40 @@
+"""Joins a suite file with the options given in a call, which win."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.config.options import SETTABLE, Options
+from harness.errors import BadInput, UsageError, suggestion
+
+
+def suite_options(config: str | os.PathLike[str] | None) -> Options:
+    if config is None:
+        return Options()
+    from harness.config.suite_file import read_suite_file
+
+    try:
+        return read_suite_file(Path(config))
+    except BadInput as error:
+        raise UsageError(str(error)) from None
+
+
+def override(options: Options, targets: Sequence[str] | None = None, **given: Any) -> Options:
+    """Changes `options` in place, so that a caller can still report under them if they prove wrong."""
+    for name, value in given.items():
+        if name not in SETTABLE:
+            raise UsageError(f"unknown option {name!r}; {suggestion(name, SETTABLE)}")
+        if value is not None:
+            setattr(options, name, Path(value) if SETTABLE[name].type == Path | None else value)
+    if isinstance(options.patterns, str):
+        options.patterns = [options.patterns]
+    if targets:
+        names = [targets] if isinstance(targets, str) else dict.fromkeys(targets)
+        options.targets = [replace(options.target_named(name), required=True) for name in names]
+    elif given.get("reference"):
+        # The suite's other targets are checked against this one.
+        options.targets = [t for t in options.targets if t.name != options.reference] or options.targets
+    options.check()
+    return options

@@ -1,0 +1,96 @@
+"""Suite files: targets, and a default for any option of a run."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PositiveInt, model_validator
+
+from harness.comparison.schema import ToleranceSettings
+from harness.config.options import SETTABLE, Options
+from harness.engines.registry import BUILT_IN, ENGINES, engine_named
+from harness.engines.targets import EngineKind, Target
+from harness.errors import UsageError, listing, suggestion
+from harness.support.documents import Document, OneOrMore, given_values, read_yaml, schema_of
+from harness.support.settings import as_mapping
+
+
+class _AnyTarget(ToleranceSettings):
+    """The keys that a target of any engine has."""
+
+    engine: str | None = None
+    required: bool = False
+    jobs: PositiveInt | None = None
+
+
+class _Suite(ToleranceSettings):
+    """The keys beside the options. Here the tolerance is for cases that set none, and overrides nothing."""
+
+    targets: Annotated[dict[str, dict[str, Any] | None], BeforeValidator(as_mapping)] = {}
+    target: OneOrMore = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _dashes_as_in_flags(cls, given: Any) -> Any:
+        return {key.replace("-", "_"): value for key, value in given.items()} if isinstance(given, dict) else given
+
+
+def read_suite_file(path: Path) -> Options:
+    """Raises BadInput."""
+    document = read_yaml(path)
+    suite = document.parse(
+        schema_of([each for name, each in SETTABLE.items() if name not in _Suite.model_fields], _Suite)
+    )
+    assert isinstance(suite, _Suite)
+    given: dict[str, Any] = {
+        key: value.expanduser() if isinstance(value, Path) else value for key, value in given_values(suite).items()
+    }
+    options = Options(config=path, suite_tolerance=suite.given_tolerance("the suite file"), **given)
+    defined = [_target(document, name, keys or {}, options.warnings) for name, keys in suite.targets.items()]
+    options.known_targets |= {target.name: target for target in defined}
+    try:
+        named = [replace(options.target_named(name), required=True) for name in dict.fromkeys(suite.target)]
+    except UsageError as error:
+        raise document.fault(("target",), str(error)) from None
+    options.targets = named or defined
+    return options
+
+
+def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> Target:
+    location = ("targets", name)
+    kind = _engine_of(document, name, keys, warnings)
+    for key in keys:
+        if key not in _keys_of(kind) and (owners := [other.name for other in ENGINES if key in _keys_of(other)]):
+            cause = f"`{key}` is no setting of the engine {kind.name}; it belongs to {' and '.join(owners)}"
+            raise document.fault((*location, key), cause)
+    given = document.parse_part(schema_of(fields(kind.settings), _AnyTarget), keys, location)
+    assert isinstance(given, _AnyTarget)
+    base = BUILT_IN[name].settings if name in BUILT_IN and BUILT_IN[name].kind == kind else kind.settings()
+    tolerance = given.given_tolerance(f"the target {name}")
+    return Target(name, kind, replace(base, **given_values(given)), given.required, tolerance, given.jobs)
+
+
+def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> EngineKind:
+    """The one that is named, or that of the built-in target of this name, or the first that has all of these keys."""
+    location = ("targets", name)
+    if engine := keys.get("engine"):
+        if not (kind := engine_named(str(engine))):
+            hint = suggestion(str(engine), [known.name for known in ENGINES])
+            raise document.fault((*location, "engine"), f"unknown engine {engine!r}; {hint}")
+        return kind
+    if name in BUILT_IN:
+        return BUILT_IN[name].kind
+    telling = {key for key in keys if any(key in _keys_of(kind) for kind in ENGINES)}
+    fitting = [kind for kind in ENGINES if telling and telling <= _keys_of(kind)]
+    if not fitting:
+        cause = f"target {name!r} is not built in, so it needs an `engine`; {suggestion(name, BUILT_IN)}"
+        raise document.fault(location, cause)
+    if len(fitting) > 1:
+        others = listing(kind.name for kind in fitting[1:])
+        choice = f"target {name!r} runs on {fitting[0].name}; its settings also fit {others}, so give it an `engine`"
+        warnings.append(str(document.fault(location, choice)))
+    return fitting[0]
+
+
+def _keys_of(kind: EngineKind) -> set[str]:
+    return {each.name for each in fields(kind.settings)}

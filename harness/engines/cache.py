@@ -1,0 +1,147 @@
+"""The compile cache: one folder of files for each key. It holds compiled models, never verdicts.
+
+An entry appears by one rename and is checked against its digest before use, so readers need no lock, and
+neither `kill -9` nor a damaged file can lead to a wrong hit.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import xxhash
+
+from harness.support.files import write_text
+
+DEFAULT_GIGABYTES = 10.0
+_DIGEST = "digest"
+_DRAFT = "draft-"
+_DRAFT_LIFETIME_SECONDS = 24 * 3600
+_PRUNE_AFTER_BYTES = 1 << 24
+
+
+def default_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("MODEL_HARNESS_CACHE") or user_cache_path("model-harness"))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One key's folder."""
+
+    path: Path
+    size: int
+    used: float
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The store under `folder`. Any number of runs may use it at once."""
+
+    folder: Path
+    limit_bytes: int = int(DEFAULT_GIGABYTES * 1e9)
+
+    @property
+    def _store(self) -> Path:
+        """A folder of our own, so that clearing never touches what else the user keeps in `folder`."""
+        return self.folder / "compiled-models"
+
+    def problem(self) -> str | None:
+        """Creates the cache, or says why it cannot be used. Its files are code that we load, so it must be private."""
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._store.mkdir(0o700, exist_ok=True)
+            status = self._store.stat()
+        except OSError as error:
+            return f"{self.folder}: {error.strerror}"
+        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            return f"others can write to {self._store}; remove it, or choose another --cache-dir"
+        return None
+
+    def find(self, key: str) -> Path | None:
+        entry = self._store / key
+        try:
+            sound = (entry / _DIGEST).read_bytes() == _digest(entry)
+        except OSError:
+            sound = False
+        if not sound:
+            self.discard(key)
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(entry)
+        return entry
+
+    def discard(self, key: str) -> None:
+        shutil.rmtree(self._store / key, ignore_errors=True)
+
+    def draft(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix=_DRAFT, dir=self._store))
+
+    def publish(self, draft: Path, key: str) -> None:
+        """Does nothing if another run was first, or if the disk is full."""
+        with contextlib.suppress(OSError):
+            (draft / _DIGEST).write_bytes(_digest(draft))
+            size = _size(draft)
+            draft.rename(self._store / key)
+            if size > _PRUNE_AFTER_BYTES:
+                self.prune()
+
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self._folders() if not entry.path.name.startswith(_DRAFT)]
+
+    def prune(self) -> None:
+        """Removes the entries used longest ago until the rest fit, and what killed runs left."""
+        total = 0
+        for entry in sorted(self._folders(), key=lambda entry: -entry.used):
+            if entry.path.name.startswith(_DRAFT):
+                keep = time.time() - entry.used < _DRAFT_LIFETIME_SECONDS
+            else:
+                keep = total + entry.size <= self.limit_bytes
+                total += entry.size if keep else 0
+            if not keep:
+                shutil.rmtree(entry.path, ignore_errors=True)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._store, ignore_errors=True)
+
+    def durations(self) -> dict[str, float]:
+        """How long each job took when it last ran. It decides only the order of jobs."""
+        try:
+            return {job: float(seconds) for job, seconds in json.loads(self._durations.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError):
+            return {}
+
+    def remember_durations(self, latest: dict[str, float], most: int = 50_000) -> None:
+        with contextlib.suppress(OSError):
+            write_text(self._durations, json.dumps(dict(list((latest | self.durations() | latest).items())[:most])))
+
+    @property
+    def _durations(self) -> Path:
+        return self._store / "durations.json"
+
+    def _folders(self) -> Iterator[Entry]:
+        for path in self._store.glob("*/"):
+            with contextlib.suppress(OSError):  # another run may be removing it
+                yield Entry(path, _size(path), path.stat().st_mtime)
+
+
+def _size(folder: Path) -> int:
+    return sum(entry.stat().st_size for entry in os.scandir(folder))
+
+
+def _digest(folder: Path) -> bytes:
+    digest = xxhash.xxh3_128()
+    for path in sorted(folder.iterdir()):
+        if path.name != _DIGEST:
+            digest.update(os.fsencode(path.name))
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+    return digest.hexdigest().encode()

@@ -1,0 +1,40 @@
+"""LiteRT, the runtime of TFLite models."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from harness.engines.protocol import Context, Program
+from harness.engines.targets import Target
+from harness.models.model import Model
+from harness.models.tflite.model import TfliteModel
+from harness.results import Stage
+from harness.tensors.signature import Array, Tensors, is_text
+
+
+class LiteRtEngine:
+    """Runs a TFLite model in LiteRT's interpreter."""
+
+    def __init__(self, target: Target) -> None:
+        self.version = f"litert {version('ai-edge-litert')}"
+
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        assert isinstance(model, TfliteModel)
+        context.enter(Stage.IMPORT)
+        interpreter = Interpreter(model_content=model.rewritten(inputs, outputs)[0], num_threads=context.cores())
+        context.enter(Stage.COMPILE)
+        interpreter.allocate_tensors()
+
+        def run(inputs: Tensors) -> list[Array]:
+            interpreter.reset_all_variables()
+            for name, details in zip(model.signature.inputs, interpreter.get_input_details(), strict=True):
+                interpreter.set_tensor(details["index"], inputs[name])
+            interpreter.invoke()
+            arrays = (
+                np.asarray(interpreter.get_tensor(d["index"])) for d in interpreter.get_output_details()[: len(outputs)]
+            )
+            return [np.char.decode(a.astype(bytes)).astype(object) if is_text(a.dtype) else a for a in arrays]
+
+        return Program(run)

@@ -1,0 +1,99 @@
+"""MNN: its Session API, and its Module API for models with control flow."""
+
+from collections.abc import Sequence
+
+import MNN
+import numpy as np
+
+from harness.engines.mnn import MnnSettings
+from harness.engines.protocol import Context, Program
+from harness.engines.targets import Target
+from harness.errors import EngineError
+from harness.models.mnn.model import DTYPES, MnnModel
+from harness.models.model import Model
+from harness.results import Stage
+from harness.tensors.signature import Array, Tensors
+
+_RESIZE_STATUS = 3  # Interpreter::RESIZE_STATUS, which is 0 once a session is ready to run
+
+
+class MnnEngine:
+    """Runs an MNN model through whichever API it needs."""
+
+    def __init__(self, target: Target) -> None:
+        self._precision = target.settings_as(MnnSettings).precision
+        self.version = f"MNN {MNN.version()}"
+
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        assert isinstance(model, MnnModel)
+        context.enter(Stage.IMPORT)
+        if model.files.control_flow:
+            return Program(_Module(model, list(inputs), outputs, self._precision).run)
+        session = _Session(model, outputs, self._precision, context.cores())
+        context.enter(Stage.COMPILE)
+        session.resize(inputs)
+        return Program(session.run)
+
+
+class _Session:
+    """A model in MNN's Session API."""
+
+    def __init__(self, model: MnnModel, outputs: Sequence[str], precision: str, threads: int) -> None:
+        self._outputs = outputs
+        self._net = MNN.Interpreter(str(model.files.path))
+        saved = tuple(name for name in outputs if name not in model.signature.outputs)
+        self._session = self._net.createSession({"numThread": threads, "precision": precision, "saveTensors": saved})
+
+    def resize(self, inputs: Tensors) -> None:
+        for name, array in inputs.items():
+            self._net.resizeTensor(self._net.getSessionInput(self._session, name), array.shape)
+        self._net.resizeSession(self._session)
+        # MNN reports a failed resize without raising.
+        if self._net.getSessionInfo(self._session, _RESIZE_STATUS):
+            dims = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+            raise EngineError(f"MNN could not resize the model to {dims}; a model with branches needs control_flow")
+
+    def run(self, inputs: Tensors) -> list[Array]:
+        for name, array in inputs.items():
+            tensor = self._net.getSessionInput(self._session, name)
+            host = _host_tensor(tensor, array)
+            if not tensor.copyFrom(host):
+                raise EngineError(f"MNN did not take input {name!r}")
+        if code := self._net.runSession(self._session):
+            raise EngineError(f"MNN stopped with error code {code}")
+        return [self._read(name) for name in self._outputs]
+
+    def _read(self, name: str) -> Array:
+        # Until it is copied to the host, a tensor may be in the padded NC4HW4 layout.
+        tensor = self._net.getSessionOutput(self._session, name)
+        shape = tensor.getShape()
+        host = MNN.Tensor(shape, tensor.getDataType(), tensor.getDimensionType())
+        if 0 not in shape and not tensor.copyToHostTensor(host):
+            raise EngineError(f"MNN gave no values for {name!r}")
+        return np.array(host.getNumpyData()).reshape(shape)
+
+
+def _host_tensor(like: MNN.Tensor, array: Array) -> MNN.Tensor:
+    return MNN.Tensor(array.shape, like.getDataType(), np.array(array, order="C"), like.getDimensionType())
+
+
+class _Module:
+    """A model in MNN's Module API, which can run branches and loops."""
+
+    def __init__(self, model: MnnModel, inputs: list[str], outputs: Sequence[str], precision: str) -> None:
+        self._layouts = model.layouts
+        mode = getattr(MNN.expr.PrecisionMode, precision.title())
+        self._module = MNN.nn.load_module_from_file(str(model.files.path), inputs, list(outputs), precision_mode=mode)
+
+    def run(self, inputs: Tensors) -> list[Array]:
+        results = self._module.forward([self._variable(name, array) for name, array in inputs.items()])
+        if not results:
+            raise EngineError("MNN could not run the model with these inputs")
+        plain = (MNN.expr.convert(r, MNN.expr.NCHW) if r.data_format == MNN.expr.NC4HW4 else r for r in results)
+        return [np.array(variable.read()).reshape(variable.shape) for variable in plain]
+
+    def _variable(self, name: str, array: Array) -> MNN.expr.Var:
+        layout = self._layouts[name]
+        plain = MNN.expr.NCHW if layout == MNN.expr.NC4HW4 else layout
+        variable = MNN.expr.const(np.array(array, order="C"), list(array.shape), plain, DTYPES[array.dtype])
+        return variable if layout == plain else MNN.expr.convert(variable, layout)

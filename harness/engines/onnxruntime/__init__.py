@@ -1,0 +1,40 @@
+"""onnxruntime: its settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from harness.engines.protocol import Engine
+from harness.engines.targets import EngineKind, EngineSettings, Target
+from harness.support.settings import FREE_FORM, setting, within
+
+CPU = "CPUExecutionProvider"
+
+
+@dataclass(frozen=True)
+class OnnxRuntimeSettings(EngineSettings):
+    """The execution provider, and how far the graph is optimised."""
+
+    provider: str = CPU
+    options: dict[str, Any] = setting({}, FREE_FORM)  # the provider's
+    opt_level: int | None = setting(None, within(0, 3))
+    device: int = setting(0, within(0))
+
+    @property
+    def gpu(self) -> int | None:
+        return self.device if self.provider in ("CUDAExecutionProvider", "TensorrtExecutionProvider") else None
+
+
+def _start(target: Target) -> Engine:
+    from harness.engines.onnxruntime.engine import OnnxRuntimeEngine
+
+    return OnnxRuntimeEngine(target)
+
+
+ENGINE = EngineKind(
+    "onnxruntime",
+    _start,
+    settings=OnnxRuntimeSettings,
+    # An error code, and the source file and C++ signature that raised it. The log keeps them.
+    noise=r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? ",
+    missing_operators=r"Could not find an implementation for (\w+)",
+)

@@ -1,0 +1,92 @@
+"""How an engine describes itself, and a target: an engine with its settings. All of it is plain data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from harness.comparison.tolerance import Tolerance
+from harness.engines.protocol import Engine
+from harness.models.model import GRAPH, Format
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """An engine's subclass has a field for each key that a suite file may give its targets."""
+
+    @property
+    def only_builds(self) -> bool:
+        return False
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the local GPU that the target runs on."""
+        return None
+
+    @property
+    def remote_device(self) -> str | None:
+        """A name for the device elsewhere that the target runs on."""
+        return None
+
+
+SettingsT = TypeVar("SettingsT", bound=EngineSettings)
+
+
+@dataclass(frozen=True)
+class EngineKind:
+    """All that the parent process knows of an engine. Only `start` imports it, and only a worker calls that."""
+
+    name: str
+    start: Callable[["Target"], Engine] = field(repr=False, compare=False)
+    formats: tuple[str, ...] = (GRAPH,)
+    settings: type[EngineSettings] = field(default=EngineSettings, repr=False)
+    # Its built-in targets by name. With none, it has one of its own name, with the default settings.
+    targets: Mapping[str, EngineSettings] = field(default_factory=dict, repr=False, compare=False)
+    extra: str | None = None  # installs it
+    # Regular expressions on the engine's own errors: what to leave out of a message, and the operators that it lacks.
+    noise: str | None = field(default=None, repr=False)
+    missing_operators: str | None = field(default=None, repr=False)
+
+    def built_in_targets(self) -> list["Target"]:
+        named = self.targets or {self.name: self.settings()}
+        return [Target(name, self, settings) for name, settings in named.items()]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where cases run."""
+
+    name: str
+    kind: EngineKind
+    settings: EngineSettings
+    required: bool = False
+    tolerance: Tolerance | None = None  # a floor under the cases' own
+    jobs: int | None = None  # how many jobs its device takes at once
+
+    @property
+    def engine(self) -> str:
+        return self.kind.name
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What a suite file gives an engine from another package."""
+        return getattr(self.settings, "options", {})
+
+    def settings_as(self, kind: type[SettingsT]) -> SettingsT:
+        assert isinstance(self.settings, kind)
+        return self.settings
+
+    def takes(self, format: Format) -> bool:
+        return format.runs_as in self.kind.formats
+
+    @property
+    def on_local_gpu(self) -> bool:
+        return self.settings.gpu is not None
+
+    @property
+    def shared_device(self) -> tuple[str, int] | None:
+        """The device that its jobs queue for, and how many it takes at once."""
+        if self.settings.remote_device:
+            return self.settings.remote_device, self.jobs or 1
+        if self.on_local_gpu:
+            return f"gpu {self.settings.gpu}", self.jobs or 1
+        return (f"target {self.name}", self.jobs) if self.jobs else None

@@ -1,1 +1,0 @@
-"""One job, and the isolated workers that run jobs."""

@@ -1,0 +1,1 @@
+"""One case on one target, from its files to its result."""

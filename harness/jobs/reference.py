@@ -1,0 +1,90 @@
+"""Expected tensors from a live reference: another target, another model, or both."""
+
+from dataclasses import replace
+
+from harness.cases.case import Case, DataSet, TensorSpec
+from harness.cases.inputs import Feed
+from harness.cases.loading import LoadedSet, load_inputs
+from harness.comparison.compare import Expected, has_no_finite_value
+from harness.engines.targets import Target
+from harness.errors import BadInput, listing
+from harness.jobs.job import Job
+from harness.jobs.session import Session
+from harness.models.formats import open_model
+from harness.models.model import Model
+from harness.results import Place, Stage
+from harness.tensors.signature import Array, Signature
+from harness.workers.link import Link
+
+
+class _Computed:
+    """What the reference gave for one output, at each step."""
+
+    def __init__(self, name: str, steps: list[Array]) -> None:
+        self._steps = steps
+        self.warnings: list[str] = []
+        if all(map(has_no_finite_value, steps)):
+            self.warnings.append(f"the reference gives no finite value for {name}, so this checks little")
+
+    def at_step(self, step: int, actual: Array) -> Expected:
+        return Expected(self._steps[step])
+
+
+def load_from_reference(job: Job, reference: Target, model: Model, link: Link) -> list[LoadedSet]:
+    """While the reference runs, the link's place names it, so that what goes wrong blocks the case."""
+    other = reference_model(job.case, model)
+    data_sets = []
+    for data_set in job.case.data_sets:
+        loaded = own_inputs(job, data_set, model, other)
+        names = {name: _counterpart(name, model, other) for name in loaded.binding.outputs}
+        feed = loaded.feed if other is model else _other_feed(job, data_set, loaded.feed, model, other, names)
+        link.progress.place = place = Place(reference=reference.name, data_set=loaded.name)
+        link.enter(Stage.LOAD)
+        steps = list(Session(reference, other, link, job.cache).steps(feed, list(names.values()), place))
+        link.progress.place = Place()
+        link.enter(Stage.LOAD)
+        for name, theirs in names.items():
+            loaded.expected[name] = _Computed(name, [step[theirs] for step in steps])
+        loaded.binding.notes.append(f"expected tensors from {other.files.path.name} on {reference.name}")
+        data_sets.append(loaded)
+    return data_sets
+
+
+def reference_model(case: Case, model: Model) -> Model:
+    return open_model(case.reference.model) if case.reference and case.reference.model else model
+
+
+def own_inputs(job: Job, data_set: DataSet, model: Model, other: Model) -> LoadedSet:
+    """The inputs of the case's own model, where the config may also list those of the `other`."""
+    return load_inputs(*_view(job.case, data_set, model.signature, other.signature), model.signature, job.pad_tensors)
+
+
+def _view(case: Case, data_set: DataSet, own: Signature, other: Signature) -> tuple[Case, DataSet]:
+    """The config without the inputs and the state that only the other model has."""
+    foreign = other.inputs.keys() - own.inputs.keys() - own.weights.keys()
+    inputs = {name: spec for name, spec in data_set.inputs.items() if name not in foreign}
+    if case.stream:
+        state = {output: fed for output, fed in case.stream.state.items() if fed not in foreign}
+        case = replace(case, stream=replace(case.stream, state=state))
+    return case, replace(data_set, inputs=inputs)
+
+
+def _counterpart(name: str, model: Model, other: Model) -> str:
+    theirs = other.signature
+    if name in theirs.outputs:
+        return name
+    if list(model.signature.outputs) == [name] and len(theirs.outputs) == 1:
+        return next(iter(theirs.outputs))
+    if name in theirs.intermediates:
+        return name
+    raise BadInput(f"the reference has no tensor {name!r}; its outputs: {listing(theirs.outputs)}", other.files.path)
+
+
+def _other_feed(job: Job, data_set: DataSet, feed: Feed, model: Model, other: Model, names: dict[str, str]) -> Feed:
+    ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
+    if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
+        stepped, initial = (dict(zip(theirs, part.values(), strict=False)) for part in (feed.stepped, feed.initial))
+        return replace(feed, stepped=stepped, initial=initial, order=theirs)
+    case, data_set = _view(job.case, data_set, other.signature, model.signature)
+    data_set.outputs = dict.fromkeys(names.values(), TensorSpec())
+    return load_inputs(case, data_set, other.signature, job.pad_tensors).feed

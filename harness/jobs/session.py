@@ -1,0 +1,89 @@
+"""A model on an engine, inside a worker."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from harness.cases.inputs import Feed
+from harness.engines.cache import Cache
+from harness.engines.protocol import Program
+from harness.engines.targets import Target
+from harness.jobs.started import engine_for
+from harness.models.model import Model
+from harness.results import Place, Stage
+from harness.tensors.signature import Tensors
+from harness.workers.link import Link
+
+_PROGRAMS_KEPT = 8
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+
+
+class Session:
+    """Prepares the model once for each set of dims. It is also the context that engines are given."""
+
+    def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
+        self.cache, self.timeout = cache, link.timeout
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.cache_hit: bool | None = None
+        self._engine, self._model, self._link = engine_for(target), model, link
+        self._programs: list[tuple[object, Program]] = []
+        # A program refers back to its session, so its weights would stay until the next garbage collection.
+        link.cleanup.callback(self._programs.clear)
+
+    def enter(self, stage: Stage) -> None:
+        self._link.enter(stage)
+
+    def cores(self) -> int:
+        return self._link.cores()
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        self._link.cleanup.callback(callback)
+
+    def prepare(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
+        for key, program in self._programs:
+            if key == _key(inputs, outputs, program):
+                return program
+        program = self._engine.prepare(self._model, inputs, outputs, self)
+        self._programs[:] = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
+        self.notes += [f"input {name} was fixed to the case's value, as a constant" for name in program.fixed]
+        if program.cache_hit is not None:
+            self.cache_hit = program.cache_hit and self.cache_hit is not False
+        return program
+
+    def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
+        program = self.prepare(inputs, outputs)
+        self.enter(Stage.RUN)
+        with _scrambled_memory():
+            return dict(zip(outputs, program.run(inputs), strict=True))
+
+    def steps(self, feed: Feed, outputs: Sequence[str], place: Place) -> Iterator[Tensors]:
+        """The outputs of each step. The link's place follows along."""
+        results: Tensors = {}
+        for step in range(feed.steps):
+            self._link.progress.place = replace(place, step=step if feed.stepped or feed.state else None)
+            results = self.run(feed.inputs_at(step, results), list(dict.fromkeys([*outputs, *feed.state])))
+            yield results
+
+
+def _key(inputs: Tensors, outputs: Sequence[str], program: Program) -> object:
+    forms = [(name, array.shape, array.dtype) for name, array in inputs.items()]
+    return forms, list(outputs), [inputs[name].tobytes() for name in program.fixed if name in inputs]
+
+
+@contextmanager
+def _scrambled_memory() -> Iterator[None]:
+    """Has glibc fill new memory with a pattern.
+
+    Otherwise an output that an engine never writes could hold the right answer, left by an earlier run.
+    """
+    _mallopt(_M_PERTURB, 0xA5)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)

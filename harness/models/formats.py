@@ -1,0 +1,55 @@
+"""The table of model formats, and how their files are told apart."""
+
+from pathlib import Path
+
+from harness.errors import BadInput, Unavailable
+from harness.models import caffe, caffe2, kernel, mnn, onnx, tflite
+from harness.models.model import Format, Model, ModelFiles
+
+FORMATS = [
+    onnx.FORMAT,
+    mnn.FORMAT,
+    caffe.FORMAT,
+    caffe2.FORMAT,
+    tflite.FORMAT,
+    kernel.FORMAT,
+]
+
+_BY_PATTERN = {pattern: format for format in FORMATS for pattern in format.patterns}
+_WEIGHTS_PATTERNS = {pattern for format in FORMATS for pattern in format.weights_patterns}
+KNOWN_FILES = ", ".join(sorted(_BY_PATTERN, key=lambda pattern: not pattern.startswith("*")))
+
+
+def format_of(name: str) -> Format | None:
+    return _BY_PATTERN.get(name) or _BY_PATTERN.get(_suffix_pattern(name))
+
+
+def is_weights(name: str) -> bool:
+    return name in _WEIGHTS_PATTERNS or _suffix_pattern(name) in _WEIGHTS_PATTERNS
+
+
+def model_files(path: Path, weights: Path | None = None) -> ModelFiles:
+    """The model at `path`, with the weights that stand beside it in formats that keep them apart."""
+    by_suffix = (f for f in FORMATS if f.named_suffix == path.suffix and (weights or not f.find_weights))
+    format = format_of(path.name) or next(by_suffix, None)
+    if format is None:
+        raise BadInput(f"not a known kind of model; these are: {KNOWN_FILES}", path)
+    if not path.exists():
+        raise BadInput("the model file is missing", path)
+    if format.find_weights:
+        return ModelFiles(format, path, weights or format.find_weights(path))
+    if weights:
+        raise BadInput("only Caffe and Caffe2 models take a file of weights", weights)
+    return ModelFiles(format, path)
+
+
+def open_model(files: ModelFiles) -> Model:
+    """Raises BadInput, or Unavailable where the format's extra is not installed."""
+    try:
+        return files.format.read(files)
+    except ModuleNotFoundError as error:
+        raise Unavailable.missing(error, files.format.extra) from None
+
+
+def _suffix_pattern(name: str) -> str:
+    return f"*{name[name.rfind('.') :].lower()}"

@@ -1,0 +1,1 @@
+"""ONNX graphs in memory, and the rewrites that resize, specialise and cut them."""

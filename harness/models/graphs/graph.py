@@ -1,0 +1,115 @@
+"""An ONNX model with its large weights held apart, so that rewrites are cheap and size is no limit."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+import xxhash
+from onnx import helper
+
+from harness.tensors.signature import Array, DType, TensorInfo
+
+# Tensors up to this size stay in the graph: shapes, axes and pads are among them.
+INLINE_ELEMENTS = 1024
+
+Weights = Mapping[str, Callable[[], bytes | Array]]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Rewrites copy `proto` and share `weights`."""
+
+    proto: onnx.ModelProto  # a large initializer is a stub, whose external location is a key of `weights`
+    weights: Weights = field(default_factory=dict)
+    layers: Mapping[str, str] = field(default_factory=dict)  # for a lowered model: the layer that each node is from
+
+    @property
+    def input_names(self) -> list[str]:
+        constant = {tensor.name for tensor in self.proto.graph.initializer}
+        constant |= {tensor.values.name for tensor in self.proto.graph.sparse_initializer}
+        return [value.name for value in self.proto.graph.input if value.name not in constant]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self.proto.graph.output]
+
+    def copy(self) -> "Graph":
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        return replace(self, proto=proto)
+
+    def stubs(self) -> Iterator[tuple[onnx.TensorProto, str]]:
+        for tensor in self.proto.graph.initializer:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                yield tensor, tensor.external_data[0].value
+
+    def whole(self) -> onnx.ModelProto:
+        """The model with every weight inside. Over 2 GB it can be used, but not serialised."""
+        graph = self.copy()
+        for tensor, key in graph.stubs():
+            set_raw_data(tensor, self.weights[key]())
+        return graph.proto
+
+    def digest(self) -> bytes:
+        digest = xxhash.xxh3_128(self.proto.SerializeToString(deterministic=True))
+        for _, key in self.stubs():
+            digest.update(xxhash.xxh3_128_digest(memoryview(self.weights[key]())))  # type: ignore[arg-type]
+        return digest.digest()
+
+
+def stub_for(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:
+    stub = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+    stub.data_location = onnx.TensorProto.EXTERNAL
+    stub.external_data.add(key="location", value=key)
+    return stub
+
+
+def set_raw_data(tensor: onnx.TensorProto, data: bytes | Array) -> None:
+    tensor.raw_data = data if isinstance(data, bytes) else data.tobytes()
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for subgraph in subgraphs(node):
+            yield from all_graphs(subgraph)
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and what its subgraphs take from outside."""
+    names = list(node.input)
+    for graph in subgraphs(node):
+        own = {name for inner in graph.node for name in inner.output}
+        own |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        read = [name for inner in graph.node for name in names_read(inner)] + [value.name for value in graph.output]
+        names += [name for name in read if name not in own]
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def numpy_dtype(element_type: int) -> DType | None:
+    return helper.tensor_dtype_to_np_dtype(element_type) if element_type in helper.get_all_tensor_dtypes() else None
+
+
+def tensor_info(value_type: onnx.TypeProto) -> TensorInfo:
+    tensor = value_type.tensor_type
+    dims = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in tensor.shape.dim
+    )
+    return TensorInfo(numpy_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None)
+
+
+def value_info(name: str, info: TensorInfo) -> onnx.ValueInfoProto:
+    if info.dtype is None:
+        return onnx.ValueInfoProto(name=name)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(info.dtype)), info.dims)

@@ -1,0 +1,170 @@
+"""Makes shapes constant for an engine that compiles ahead of time.
+
+Only shapes, axes, pads and counts are worked out here. A node that carries data, and any node that gives
+an output of the graph, is left for the engine, right or wrong.
+"""
+
+import contextlib
+import math
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from harness.models.graphs.graph import Graph, all_graphs
+from harness.models.graphs.inference import Inference
+from harness.models.graphs.rewrites import keep_only
+from harness.tensors.signature import Array, Tensors
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+# The positions of the inputs that say what shape a result has, or that configure the operator.
+SHAPE_SLOTS: dict[str, tuple[int, ...]] = {
+    **{f"Reduce{kind}": (1,) for kind in _REDUCTIONS},
+    **dict.fromkeys(("AffineGrid", "CumSum", "Expand", "Reshape", "Split", "SplitToSequence", "Squeeze"), (1,)),
+    **dict.fromkeys(("SequenceAt", "SequenceErase", "Tile", "TopK", "Trilu", "Unsqueeze", "Upsample"), (1,)),
+    "ConstantOfShape": (0,),
+    "MaxUnpool": (2,),
+    "NonMaxSuppression": (2,),
+    "OneHot": (1, 2),
+    "Pad": (1, 2, 3),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "SequenceInsert": (2,),
+    "Slice": (1, 2, 3, 4),
+}
+_MEASURES = {"Shape", "Size"}
+_ARITHMETIC = {
+    *("Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Concat", "Div", "Equal", "Floor", "Gather", "Greater"),
+    *("GreaterOrEqual", "Identity", "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
+    *("ReduceProd", "Reshape", "Slice", "Split", "Squeeze", "Sub", "Unsqueeze", "Where"),
+}
+# These count as arithmetic only on the way to a shape slot.
+_SHAPE_BUILDERS = _ARITHMETIC | {"ConstantOfShape", "Expand", "Pad", "Range", "ScatterND", "Tile", "Transpose"}
+_MOST_ELEMENTS = 64
+
+
+def inlined(graph: Graph) -> Graph:
+    if not graph.proto.functions:
+        return graph
+    from onnx import inliner
+
+    return replace(graph, proto=inliner.inline_local_functions(graph.proto))
+
+
+def shape_inputs(graph: Graph, inputs: Tensors) -> list[str]:
+    """The inputs that the graph uses as shapes."""
+    sources = _shape_sources(graph.proto.graph)
+    return [n for n, array in inputs.items() if n in sources and array.ndim <= 1 and array.size <= _MOST_ELEMENTS]
+
+
+def specialised(graph: Graph, fixed: Tensors) -> Graph:
+    """Fixes inputs to their values, and resolves the arithmetic on shapes."""
+    graph = graph.copy()
+    body = graph.proto.graph
+    graph.proto.ir_version = max(graph.proto.ir_version, 4)  # before that, an initializer had to be an input too
+    keep_only(body.input, lambda value: value.name not in fixed)
+    body.initializer.extend(numpy_helper.from_array(array, name) for name, array in fixed.items())
+    sources = _shape_sources(body)
+    if any(_is_candidate(node, sources) for node in body.node):
+        values = _Resolver(graph, sources).resolve()
+        keep_only(body.node, lambda node: not (node.output and node.output[0] in values))
+        body.initializer.extend(numpy_helper.from_array(array, name) for name, array in values.items())
+    return graph
+
+
+def _is_standard(node: onnx.NodeProto) -> bool:
+    return node.domain in ("", "ai.onnx")
+
+
+def _is_candidate(node: onnx.NodeProto, sources: set[str]) -> bool:
+    return node.op_type in _MEASURES or (node.op_type in _SHAPE_BUILDERS and not sources.isdisjoint(node.output))
+
+
+def _shape_sources(body: onnx.GraphProto) -> set[str]:
+    """The tensors that end in a shape slot, and that follow from inputs, constants and shapes by arithmetic alone."""
+    nodes = [node for graph in all_graphs(body) for node in graph.node]
+    computed: set[str] = set()
+    for node in nodes:
+        is_arithmetic = node.op_type in _SHAPE_BUILDERS and computed.isdisjoint(node.input)
+        if not (_is_standard(node) and (is_arithmetic or node.op_type in (*_MEASURES, "Constant"))):
+            computed.update(filter(None, node.output))
+    sources: set[str] = set()
+    for node in reversed(nodes):
+        slots = SHAPE_SLOTS.get(node.op_type, ()) if _is_standard(node) else ()
+        sources.update(name for index, name in enumerate(node.input) if index in slots and name not in computed)
+        if node.op_type in _SHAPE_BUILDERS and not sources.isdisjoint(filter(None, node.output)):
+            sources.update(node.input[:1] if node.op_type == "CastLike" else node.input)
+    return sources - {""}
+
+
+class _Resolver:
+    """Walks the graph once, and works out each tensor that is only arithmetic on shapes."""
+
+    def __init__(self, graph: Graph, sources: set[str]) -> None:
+        self._graph, self._sources = graph, sources
+        self._known = Inference.for_model(graph.proto)
+        self._outputs = set(graph.output_names)
+        self._values: Tensors = {}
+
+    def resolve(self) -> Tensors:
+        for node in self._graph.proto.graph.node:
+            # A node that cannot be worked out is left for the engine to judge.
+            with contextlib.suppress(ValueError):
+                self._known.add_node(node)
+                if _is_standard(node):
+                    self._visit(node)
+        return self._values
+
+    def _visit(self, node: onnx.NodeProto) -> None:
+        if node.op_type == "Constant":
+            values = self._evaluate(node) if self._is_small(node) else []
+        elif not self._outputs.isdisjoint(node.output):
+            return
+        elif node.op_type in _MEASURES:
+            values = self._measure(node)
+        else:
+            values = self._evaluate(node) if self._is_shape_arithmetic(node) else []
+        for name, array in zip(node.output, values, strict=False):
+            self._known.add_constant(name, numpy_helper.from_array(array))
+            if node.op_type != "Constant":
+                self._values[name] = array
+
+    def _is_small(self, node: onnx.NodeProto) -> bool:
+        dims = [self._known.info(name).static_dims for name in node.output]
+        return all(each is not None and math.prod(each) <= _MOST_ELEMENTS for each in dims)
+
+    def _is_shape_arithmetic(self, node: onnx.NodeProto) -> bool:
+        if not all(name in self._known.constants for name in node.input if name) or not self._is_small(node):
+            return False
+        if _is_candidate(node, self._sources):
+            return True
+        carried = node.input[:1] if node.op_type in SHAPE_SLOTS else node.input
+        infos = [self._known.info(name) for name in node.output]
+        return (
+            node.op_type in _ARITHMETIC
+            and any(name in self._values for name in carried)
+            and all(info.dtype in (np.int64, np.int32, np.bool_) and len(info.dims or ()) <= 1 for info in infos)
+        )
+
+    def _measure(self, node: onnx.NodeProto) -> list[Array]:
+        dims = self._known.info(node.input[0]).static_dims
+        if dims is None:
+            return []
+        bounds = {attribute.name: attribute.i for attribute in node.attribute}
+        measure = math.prod(dims) if node.op_type == "Size" else dims[bounds.get("start") : bounds.get("end")]
+        return [np.array(measure, np.int64)]
+
+    def _evaluate(self, node: onnx.NodeProto) -> list[Array]:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            return [numpy_helper.to_array(node.attribute[0].t)]
+        from onnx.reference import ReferenceEvaluator
+
+        feeds = {name: self._known.value(name) for name in node.input if name}
+        inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.output))
+        try:
+            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), self._known.opsets)
+            results = evaluator.run(None, feeds)
+        except Exception as error:
+            raise ValueError(str(error)) from None
+        return [np.asarray(array, self._known.info(n).dtype) for n, array in zip(node.output, results, strict=True)]

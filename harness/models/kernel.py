@@ -1,0 +1,53 @@
+"""A `model.py`. Opening one runs it, so this happens only in a worker, and only with --allow-code."""
+
+import linecache
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any
+
+from harness.errors import BadInput
+from harness.models.model import Format, Model, ModelFiles
+from harness.support.files import read_text
+from harness.tensors.signature import Signature, TensorInfo
+
+
+class KernelModel(Model):
+    """The functions of a `model.py`, with the inputs and outputs that its config lists."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        assert files.kernel
+        self._attributes = files.kernel.attributes
+        self._module = _execute(files)
+        inputs, outputs = (dict.fromkeys(names, TensorInfo()) for names in (files.kernel.inputs, files.kernel.outputs))
+        super().__init__(files, Signature(inputs, outputs, binding_dtypes=False))
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """One of the file's functions, with the config's attributes as its keyword arguments."""
+        function = getattr(self._module, name, None)
+        if not callable(function):
+            raise BadInput(f"defines no function `{name}`", self.files.path)
+        return lambda *inputs: function(*inputs, **self._attributes)
+
+
+FORMAT = Format(
+    "kernel", ("model.py",), KernelModel, runs_as="kernel", reference="numpy", is_code=True, named_suffix=".py"
+)
+
+
+def _execute(files: ModelFiles) -> types.ModuleType:
+    """Not imported, since that would leave a __pycache__ in the case folder."""
+    path, text = str(files.path), read_text(files.path)
+    module = types.ModuleType("model_harness_kernel")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # TVMScript looks its source up there
+    linecache.checkcache(path)
+    try:
+        exec(compile(text, path, "exec"), vars(module))
+    except SyntaxError as error:
+        raise BadInput(f"SyntaxError: {error.msg}", files.path, error.lineno) from None
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        raise BadInput(f"{type(error).__name__}: {error}", files.path, lines[-1] if lines else None) from None
+    return module

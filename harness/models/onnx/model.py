@@ -1,0 +1,142 @@
+"""Reads an ONNX model, and sets its large weights apart."""
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from harness.errors import BadInput
+from harness.models.graphs.graph import (
+    INLINE_ELEMENTS,
+    Graph,
+    all_graphs,
+    numpy_dtype,
+    set_raw_data,
+    stub_for,
+    tensor_info,
+)
+from harness.models.graphs.inference import Inference
+from harness.models.graphs.rewrites import exposed, resized
+from harness.models.graphs.specialise import inlined
+from harness.models.model import GraphModel, ModelFiles
+from harness.support.files import opened, read_bytes, read_text
+from harness.tensors.signature import Array, DType, Signature, TensorInfo
+
+
+class OnnxModel(GraphModel):
+    """An ONNX model. `as_written` is its graph before any rewrite."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        proto = read_onnx(files.path)
+        data_files = sorted({_location(tensor) for tensor in _tensors(proto) if _is_external(tensor)})
+        self.as_written = detach_weights(proto, files.path.parent)
+        super().__init__(files, _signature(self.as_written, files.path))
+        self.data_files = data_files
+
+    def dtype_of(self, tensor: str) -> DType | None:
+        declared = super().dtype_of(tensor)
+        return self._inferred.info(tensor).dtype if declared is None else declared
+
+    @cached_property
+    def _inferred(self) -> Inference:
+        proto = inlined(self.as_written).proto
+        known = Inference.for_model(proto)
+        known.types |= {value.name: value.type for value in proto.graph.value_info}
+        for node in proto.graph.node:
+            with contextlib.suppress(ValueError):  # as for an operator of another domain
+                known.add_node(node)
+        return known
+
+    def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
+        return exposed(resized(self.as_written, inputs), outputs)
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    if path.suffix.lower() == ".onnxtxt":
+        return parse_onnx_text(read_text(path, limit=None), path)
+    try:
+        proto = onnx.ModelProto.FromString(read_bytes(path))
+    except DecodeError:
+        raise BadInput("not an ONNX model, or cut short", path) from None
+    if not proto.graph.output:
+        raise BadInput("not an ONNX model, or one without outputs", path)
+    return proto
+
+
+def parse_onnx_text(text: str, path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, ValueError, IndexError) as error:
+        said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        line = re.search(r"line: (\d+)", said)
+        raise BadInput(f"not ONNX text: {said.splitlines()[-1]}", path, line and int(line[1])) from None
+
+
+def detach_weights(proto: onnx.ModelProto, folder: Path) -> Graph:
+    """Takes `proto` over."""
+    weights: dict[str, Callable[[], bytes | Array]] = {}
+    initializers = list(proto.graph.initializer)
+    proto.graph.ClearField("initializer")
+    stubs = []
+    for tensor in initializers:
+        if math.prod(tensor.dims) > INLINE_ELEMENTS and (_is_external(tensor) or tensor.HasField("raw_data")):
+            key = f"weight{len(weights)}"
+            weights[key] = _external(tensor, folder) if _is_external(tensor) else partial(getattr, tensor, "raw_data")
+            stubs.append(stub_for(tensor, key))
+        else:
+            proto.graph.initializer.append(tensor)
+    for tensor in filter(_is_external, _tensors(proto)):
+        set_raw_data(tensor, _external(tensor, folder)())
+    proto.graph.initializer.extend(stubs)
+    return Graph(proto, weights)
+
+
+def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for body in [proto.graph, *(onnx.GraphProto(node=function.node) for function in proto.functions)]:
+        for graph in all_graphs(body):
+            yield from graph.initializer
+            yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
+
+
+def _is_external(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def _location(tensor: onnx.TensorProto) -> str:
+    return next((os.path.normpath(entry.value) for entry in tensor.external_data if entry.key == "location"), "")
+
+
+def _external(tensor: onnx.TensorProto, folder: Path) -> Callable[[], Array]:
+    """onnx's own loader refuses symbolic links, which model hubs' caches are made of."""
+    path = folder / _location(tensor)
+    if Path(_location(tensor)).is_absolute() or ".." in Path(_location(tensor)).parts:
+        raise BadInput(f"the external data of {tensor.name!r} is outside the model's folder", path)
+    with opened(path):
+        size = path.stat().st_size
+    given = {entry.key: int(entry.value) for entry in tensor.external_data if entry.value.isdecimal()}
+    offset = given.get("offset", 0)
+    length = given.get("length", size - offset)
+    if length < 0 or offset + length > size:
+        raise BadInput(f"is cut short: it ends before the data of {tensor.name!r} does", path)
+    return partial(np.memmap, path, np.uint8, "r", offset, (length,)) if length else partial(np.zeros, 0, np.uint8)
+
+
+def _signature(graph: Graph, path: Path) -> Signature:
+    body = graph.proto.graph
+    fed = set(graph.input_names)
+    for value in body.input:
+        if value.name in fed and not value.type.HasField("tensor_type"):
+            raise BadInput(f"input {value.name!r} is not a tensor; sequences, maps and optionals cannot be fed", path)
+    return Signature(
+        inputs={value.name: tensor_info(value.type) for value in body.input if value.name in fed},
+        outputs={value.name: tensor_info(value.type) for value in body.output},
+        weights={t.name: TensorInfo(numpy_dtype(t.data_type), tuple(t.dims)) for t in body.initializer},
+        intermediates=dict.fromkeys(name for node in body.node for name in node.output if name),
+    )

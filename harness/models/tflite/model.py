@@ -1,0 +1,84 @@
+"""TFLite models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from harness.errors import BadInput
+from harness.models.model import Model, ModelFiles
+from harness.support.files import read_bytes
+from harness.tensors.signature import Signature, TensorInfo, Tensors
+
+_IDENTIFIER = b"TFL3"
+_DTYPES = {
+    getattr(schema.TensorType, name.upper()): np.dtype(object if name == "string" else name)
+    for name in (
+        *("float16", "float32", "float64", "complex64", "complex128", "bool", "string"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
+}
+
+
+class TfliteModel(Model):
+    """A TFLite flatbuffer, which can be rewritten for other dims and outputs."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        self._data = read_bytes(files.path)
+        try:
+            if self._data[4:8] != _IDENTIFIER:
+                raise ValueError
+            main = self._unpacked().subgraphs[0]
+            self._names = [(tensor.name or b"").decode() or f"tensor_{n}" for n, tensor in enumerate(main.tensors)]
+            inputs, outputs = (
+                {self._names[n]: _info(main.tensors[n]) for n in side} for side in (main.inputs, main.outputs)
+            )
+            computed = dict.fromkeys(self._names[n] for operator in main.operators or () for n in operator.outputs)
+        except Exception:  # a damaged flatbuffer can fail in any way
+            raise BadInput("not a TFLite model, or cut short", files.path) from None
+        if len(inputs) < len(main.inputs) or len(outputs) < len(main.outputs):
+            raise BadInput("two of its inputs or outputs have the same name", files.path)
+        super().__init__(files, Signature(inputs, outputs, intermediates=computed))
+
+    def rewritten(self, inputs: Tensors, outputs: Sequence[str]) -> tuple[bytes, list[str]]:
+        """The model for these inputs, and its outputs, which start with the ones asked for."""
+        names = list(dict.fromkeys([*outputs, *self.signature.outputs]))
+        is_resized = any(inputs[name].shape != info.dims for name, info in self.signature.inputs.items())
+        if not is_resized and names == list(self.signature.outputs):
+            return self._data, names
+        model = self._unpacked()
+        main = model.subgraphs[0]
+        own = dict(zip(self.signature.outputs, main.outputs, strict=True))
+        main.outputs = [own[name] if name in own else self._names.index(name) for name in names]
+        if is_resized:
+            # A model records the dims of every tensor, and TVM trusts them.
+            for index, dims in self._resized_dims(inputs).items():
+                main.tensors[index].shape = dims
+        for buffer in model.buffers:
+            if buffer.offset > 1:  # its data follows the flatbuffer, and would be lost
+                buffer.data = np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+        builder = flatbuffers.Builder(len(self._data))
+        builder.Finish(model.Pack(builder), _IDENTIFIER)
+        return bytes(builder.Output()), names
+
+    def _unpacked(self) -> Any:
+        return schema.ModelT.InitFromPackedBuf(self._data, 0)
+
+    def _resized_dims(self, inputs: Tensors) -> dict[int, list[int]]:
+        """LiteRT propagates the dims; it runs nothing."""
+        resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = Interpreter(model_content=self._data, experimental_op_resolver_type=resolver)
+        for name, details in zip(self.signature.inputs, interpreter.get_input_details(), strict=True):
+            interpreter.resize_tensor_input(details["index"], inputs[name].shape)
+        interpreter.allocate_tensors()
+        return {
+            d["index"]: d["shape"].tolist() for d in interpreter.get_tensor_details() if d["index"] < len(self._names)
+        }
+
+
+def _info(tensor: Any) -> TensorInfo:
+    return TensorInfo(_DTYPES.get(tensor.type), () if tensor.shape is None else tuple(map(int, tensor.shape)))

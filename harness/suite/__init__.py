@@ -1,0 +1,1 @@
+"""A run's cases: select them, plan their jobs, and conclude and publish the results."""

@@ -1,0 +1,84 @@
+"""The cases that a run is to judge, and what is known of them beforehand."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import xxhash
+
+from harness.cases.discovery import discover
+from harness.config.options import Options
+from harness.errors import UsageError, listing
+from harness.jobs.job import Job, Outcome
+from harness.results import Exit, Fault, Key, Result, Stage, Status
+from harness.suite.agreement import with_stale_hints
+from harness.suite.commands import explain_command, rerun_command
+from harness.suite.known_failures import KnownFailures, expecting
+from harness.suite.planning import Planner
+from harness.suite.selection import matching, shard_of
+
+
+class Suite:
+    """Finds and selects the cases, plans their jobs, and makes final results of the outcomes."""
+
+    def __init__(self, roots: list[Path], options: Options, program: str = "model-harness run") -> None:
+        """Raises UsageError."""
+        if not roots:
+            raise UsageError("no root was given")
+        self._roots, self._options, self._program = roots, options, program
+        path = options.known_failures
+        self._known = (
+            KnownFailures.read(path)
+            if path and (path.exists() or not options.update_known_failures)
+            else KnownFailures()
+        )
+
+        by_root = discover(roots)
+        everything = [case for cases in by_root.values() for case in cases]
+        self.found = {case.id for case in everything}
+        selected = matching(everything, options.patterns)
+        scope = [sorted(case.id for case in selected), sorted(target.name for target in options.targets)]
+        self.digest = xxhash.xxh3_64_hexdigest(ascii(scope).encode())
+        status = Exit.RED if everything else Exit.NOTHING_RAN
+        self.faults = [Fault(f"{root}: no case found", status) for root, cases in by_root.items() if not cases]
+        if everything and not selected:
+            self.faults.append(Fault(f"no case matches {listing(options.patterns)}", Exit.NOTHING_RAN))
+        if everything and len(everything) < options.min_cases:
+            self.faults.append(Fault(f"found {len(everything)} cases, but --min-cases is {options.min_cases}"))
+
+        shard = options.shard_numbers()
+        self._cases = {case.id: case for case in (shard_of(selected, *shard) if shard else selected)}
+        self.planner = Planner(options)
+        self.plan: dict[Key, Job | Result] = {
+            item.key: item for case in self._cases.values() for item in self.planner.plan(case)
+        }
+
+    def expected(self, result: Result) -> Result:
+        """The result with the known failures taken into account."""
+        own = self._cases[result.case].settings_for(result.target).known_failure
+        return expecting(result, own or self._known.find(result))
+
+    def update_known_failures(self, results: list[Result], path: Path) -> None:
+        # A case that declares its own known failure is not the file's business.
+        listed = [r for r in results if not self._cases[r.case].settings_for(r.target).known_failure]
+        self._known = self._known.updated(listed, self.found)
+        self._known.write(path)
+
+    def concluded(self, outcomes: Iterable[Outcome]) -> list[Result]:
+        """The final results: whether the targets agree, what was known to fail, and what to do next."""
+        by_case: defaultdict[str, list[Outcome]] = defaultdict(list)
+        for outcome in outcomes:
+            by_case[outcome.result.case].append(outcome)
+        results = (result for of_one_case in by_case.values() for result in with_stale_hints(of_one_case))
+        return [self._with_commands(self.expected(result)) for result in results]
+
+    def _with_commands(self, result: Result) -> Result:
+        if result.status is Status.PASSED:
+            return result
+        case = self._cases[result.case]
+        result = replace(result, rerun=rerun_command(self._program, self._roots, result, self._options))
+        explainable = case.model and case.model.format.is_graph and result.stage not in (None, Stage.LOAD)
+        if explainable and not result.explanation:
+            result = replace(result, explain_command=explain_command(self._program, case, result, self._options))
+        return result

@@ -1,0 +1,1 @@
+"""Files, YAML documents, limits and the machine. Knows nothing of models."""

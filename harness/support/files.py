@@ -1,0 +1,89 @@
+"""Reading users' files with clear errors, and writing files whole or not at all."""
+
+import json
+import os
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from harness.errors import BadInput, UsageError
+from harness.support import limits
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        # Opening a named pipe would wait for ever.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise BadInput("not a regular file", path)
+        with path.open("rb") as file:
+            if file.peek(len(LFS_POINTER)).startswith(LFS_POINTER):
+                raise BadInput("this is a Git LFS pointer, not the file itself; run `git lfs pull`", path)
+            yield file
+    except OSError as error:
+        raise BadInput(error.strerror or str(error), path) from None
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    with opened(path) as file:
+        if limit is not None and path.stat().st_size > limit:
+            raise BadInput(f"larger than the limit of {limit:,} bytes", path)
+        return file.read()
+
+
+def read_text(path: Path, limit: int | None = limits.CONFIG_BYTES) -> str:
+    try:
+        text = read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput("not UTF-8 text; save the file as UTF-8", path, line) from None
+    if "\0" in text:
+        raise BadInput("not UTF-8 text; save the file as UTF-8", path, text.count("\n", 0, text.index("\0")) + 1)
+    return text
+
+
+def read_json(path: Path, limit: int | None = limits.CONFIG_BYTES) -> Any:
+    try:
+        return json.loads(read_text(path, limit))
+    except json.JSONDecodeError as error:
+        raise BadInput(f"not valid JSON: {error.msg}", path, error.lineno) from None
+    except (RecursionError, ValueError):
+        raise BadInput("nested too deeply, or holds a number that is too long", path) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a hidden path to write to, which takes the place of `path` only if the block succeeds."""
+    suffix, path = path.suffix, path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}{suffix}")
+    try:
+        yield draft
+        if path.exists():
+            draft.chmod(stat.S_IMODE(path.stat().st_mode))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8", "backslashreplace")
+
+
+def check_writable(path: Path) -> None:
+    path = path.resolve()
+    folder = next(parent for parent in path.parents if os.path.lexists(parent))
+    if os.path.lexists(path) and not path.is_file():
+        raise UsageError(f"cannot write {path}: it is not a regular file")
+    probe = folder / f".{uuid.uuid4().hex}"
+    try:
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

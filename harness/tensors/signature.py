@@ -1,0 +1,56 @@
+"""What a model takes and gives, in any format."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    Array = np.ndarray[Any, Any]
+    DType = np.dtype[Any]
+else:  # the parent process reads these types, and starts faster without numpy
+    Array = DType = Any
+Tensors = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """None stands for what the model leaves open; a symbolic dim is its name, or '?'."""
+
+    dtype: DType | None = None
+    dims: tuple[int | str, ...] | None = None
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorInfo":
+        return cls(array.dtype, array.shape)
+
+    @property
+    def static_dims(self) -> tuple[int, ...] | None:
+        if self.dims is None or any(isinstance(dim, str) for dim in self.dims):
+            return None
+        return tuple(map(int, self.dims))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The tensors of a model that a case may feed or check, by name."""
+
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    weights: dict[str, TensorInfo] = field(default_factory=dict)  # a case may feed these too
+    intermediates: Collection[str] = ()
+    binding_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel
+
+
+def is_text(dtype: DType) -> bool:
+    return dtype.kind in "OUS"
+
+
+def is_integer(dtype: DType) -> bool:
+    # numpy knows the 2-bit and 4-bit integers of ml_dtypes by name only.
+    return dtype.name.startswith(("int", "uint"))
+
+
+def describe(array: Array) -> str:
+    return f"{'string' if is_text(array.dtype) else array.dtype.name}{list(array.shape)}"

@@ -1,0 +1,1 @@
+"""Isolated processes that carry out typed tasks. Knows nothing of models."""

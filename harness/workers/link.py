@@ -1,0 +1,70 @@
+"""What a worker and its parent say to each other."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any
+
+from harness.results import Place, Stage
+
+
+@dataclass(frozen=True)
+class Call:
+    """From the parent: call this function."""
+
+    function: Callable[[Any, "Link"], Any]  # sent by name, so it stands at the top level of its module
+    argument: Any
+    cores: int
+    timeout: float
+
+
+@dataclass
+class Progress:
+    """Sent at each stage, so that the parent can place a crash or a hang."""
+
+    stage: Stage = Stage.LOAD
+    place: Place = field(default_factory=Place)
+    engine: str = ""
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Done:
+    """From the worker: the function has returned."""
+
+    value: Any
+    retire: bool
+
+
+class Link:
+    """The worker's end, for the length of one call."""
+
+    def __init__(self, connection: Connection, call: Call) -> None:
+        self._connection, self._cores = connection, call.cores
+        self.timeout = call.timeout
+        self.cleanup = ExitStack()  # unwound when the call returns
+        self._since: float | None = None
+        self.progress = Progress()
+        self.retire = False  # set when this process can no longer be trusted
+
+    def enter(self, stage: Stage) -> None:
+        self.tally()
+        self.progress.stage = Stage.LOAD if self.progress.place.reference else stage
+        self._since = time.perf_counter()
+        self._connection.send(self.progress)
+
+    def tally(self) -> dict[str, float]:
+        seconds, now = self.progress.seconds, time.perf_counter()
+        if self._since is not None:
+            stage = self.progress.stage.value
+            seconds[stage] = round(seconds.get(stage, 0) + now - self._since, 6)
+            self._since = now
+        return seconds
+
+    def cores(self) -> int:
+        """The parent hands over more cores as other workers run out of jobs."""
+        while self._connection.poll():
+            self._cores = self._connection.recv()
+        return self._cores

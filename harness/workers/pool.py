@@ -1,0 +1,132 @@
+"""Long-lived local workers. A crash or a hang costs the task that caused it, and nothing else."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from typing import Any, Self
+
+from harness.results import Failure, FailureKind
+from harness.support.machine import usable_cores
+from harness.workers.link import Call, Done, Progress
+from harness.workers.process import WorkerProcess
+from harness.workers.tasks import Argument, Finished, Task, TaskQueue, Value
+
+# A task's own limit starts at its first stage. Before that, its worker is importing the engine.
+STARTUP_SECONDS = 120.0
+
+
+@dataclass
+class _Running:
+    """A task that a worker has in hand."""
+
+    task: Task[Any, Any]
+    cores: int
+    deadline: float
+    progress: Progress = field(default_factory=Progress)
+    stage_started: float | None = None
+
+
+class Pool:
+    """Starts workers as they are needed, and shares the cores among those that are busy."""
+
+    def __init__(self, workers: int | None = None, cores: int | None = None) -> None:
+        self._cores = cores or usable_cores()
+        self._size = workers or self._cores
+        self._scratch = tempfile.TemporaryDirectory(prefix="model-harness-", ignore_cleanup_errors=True)
+        self._idle: list[WorkerProcess] = []
+        self._busy: dict[WorkerProcess, _Running] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        workers = [*self._idle, *self._busy]
+        self._idle, self._busy = [], {}
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.close()
+        self._scratch.cleanup()
+
+    def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
+        (finished,) = self.run([task])
+        return finished
+
+    def run(self, tasks: Iterable[Task[Argument, Value]]) -> Iterator[Finished[Argument, Value]]:
+        """Yields each task as it ends."""
+        queue = TaskQueue(tasks)
+        self._dispatch(queue)
+        while self._busy:
+            ended = self._wait()
+            for finished in ended:
+                queue.finish(finished.task)
+            self._dispatch(queue)
+            yield from ended
+
+    def _dispatch(self, queue: TaskQueue[Any, Any]) -> None:
+        for worker in [worker for worker in self._idle if not worker.alive]:
+            self._idle.remove(worker)
+            worker.close()
+        starting = []
+        while len(self._busy) < self._size and (task := queue.take()):
+            worker = self._idle.pop() if self._idle else WorkerProcess(self._cores, self._scratch.name)
+            self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
+            starting.append(worker)
+        share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))
+        for worker, running in self._busy.items():
+            if worker in starting:
+                worker.send(Call(running.task.function, running.task.argument, share, running.task.timeout))
+            elif running.cores != share:
+                worker.send(share)
+            running.cores = share
+
+    def _wait(self) -> list[Finished[Any, Any]]:
+        sources: list[Any] = [worker.connection for worker in self._busy]
+        sources += [worker.output for worker in self._busy if worker.output_open]
+        patience = min(running.deadline for running in self._busy.values()) - time.monotonic()
+        ready: list[Any] = wait(sources, min(max(patience, 0), 1))
+        ended = []
+        for worker, running in list(self._busy.items()):
+            if worker.output in ready:
+                worker.drain_output()
+            if worker.connection in ready:
+                ended.append(self._receive(worker, running))
+            elif not worker.alive:  # a child of the worker holds its connection open
+                ended.append(self._lose(worker, worker.cause_of_death()))
+            elif time.monotonic() > running.deadline:
+                started = running.stage_started is not None
+                cause = f"timed out after {running.task.timeout:g} s" if started else "timed out starting the engine"
+                ended.append(self._lose(worker, Failure(FailureKind.TIMEOUT, cause)))
+        return [finished for finished in ended if finished]
+
+    def _receive(self, worker: WorkerProcess, running: _Running) -> Finished[Any, Any] | None:
+        try:
+            message = worker.connection.recv()
+        except (EOFError, OSError):
+            return self._lose(worker, worker.cause_of_death())
+        if not isinstance(message, Done):
+            if running.stage_started is None:
+                running.deadline = time.monotonic() + running.task.timeout
+            running.progress, running.stage_started = message, time.monotonic()
+            return None
+        finished = Finished(running.task, message.value, progress=running.progress, log=worker.take_log())
+        del self._busy[worker]
+        if message.retire:
+            worker.close()
+        else:
+            self._idle.append(worker)
+        return finished
+
+    def _lose(self, worker: WorkerProcess, cause: Failure) -> Finished[Any, Any]:
+        log = worker.take_log()
+        worker.close()
+        running = self._busy.pop(worker)
+        progress = running.progress
+        lost = time.monotonic() - (running.stage_started or time.monotonic())
+        progress.seconds[progress.stage.value] = round(progress.seconds.get(progress.stage, 0) + max(lost, 0), 6)
+        return Finished(running.task, cause.at(progress.place), progress, log)

@@ -1,0 +1,202 @@
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import tvm
+from helpers.folders import (
+    PRINTS_ON_TVM,
+    PROJECT,
+    cli,
+    make_case,
+    onnx_model,
+    verdict,
+    verdicts,
+    write_files,
+)
+
+import harness
+from harness.engines.cache import Cache
+from harness.engines.registry import BUILT_IN
+from harness.engines.tvm import fingerprint
+
+SCALE = "g (float[1] x) => (float[2000] y) { y = Mul (x, w) }"
+CHAIN = "g (float[2] x) => (float[2] y) { a = Neg (x) b = Abs (a) y = Add (a, b) }"
+SUM = "g (float[2,2] x, int64[1] axes) => (float[2] y) { y = ReduceSum <keepdims = 0> (x, axes) }"
+
+
+def weighted(folder, factor, **saving):
+    weights = np.full(2000, factor, np.float32)
+    make_case(folder, None, x="1", y=weights)
+    (folder / "w.bin").unlink(missing_ok=True)
+    onnx.save(onnx_model(SCALE, w=weights), folder / "model.onnx", **saving)
+
+
+def build_suite(root, second):
+    """The same folders twice, each changed in one part of the key."""
+    make_case(
+        root / "graph", "g (float[1] x) => (float[1] y) { y = %s (x) }" % ("Relu" if second else "Abs"), x="1", y="1"
+    )
+    weighted(root / "weights", 2 + second)
+    weighted(root / "external_data", 4 + second, save_as_external_data=True, location="w.bin")
+    make_case(
+        root / "dims", config=f"inputs: {{x: {{dims: [{1 + second}]}}}}", x="1 " * (1 + second), y="-1 " * (1 + second)
+    )
+    make_case(root / "fixed_input", SUM, x="1 2 3 4", axes=str(int(second)), y="3 7" if second else "4 6")
+    make_case(root / "exposed", CHAIN, f"outputs: [{'ab'[second]}]", x="1 2", a="-1 -2", b="1 2")
+    make_case(root / "only_tensors", y="0 0 0 0" if second else "-1 2 -3 -4")
+
+
+def test_every_change_to_the_model_misses_and_no_verdict_is_remembered(tmp_path):
+    def run():
+        results = verdicts(tmp_path / "suite", "llvm", cache_dir=tmp_path / "cache")
+        return {name: (result.status, result.cache_hit) for name, result in results.items()}
+
+    build_suite(tmp_path / "suite", False)
+    assert set(run().values()) == {("passed", False)}
+    assert set(run().values()) == {("passed", True)}
+    build_suite(tmp_path / "suite", True)
+    changed = run()
+    assert changed.pop("only_tensors") == ("failed", True)
+    assert set(changed.values()) == {("passed", False)}
+
+
+def test_target_pipeline_and_opt_level_are_in_the_key(tmp_path):
+    targets = """{llvm: , c: , a: {target: {kind: llvm, opt-level: 1}}, b: {pipeline: zero}, d: {opt_level: 0},
+        same: {engine: tvm}}"""
+    write_files(tmp_path, {"suite.yaml": f"targets: {targets}"})
+    report = harness.run(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml", cache_dir=tmp_path, jobs=1)
+    assert report.ok
+    assert [result.cache_hit for result in report.results] == [False] * 5 + [True]
+
+
+def test_cpu_features_are_in_the_key(monkeypatch):
+    before = fingerprint.fingerprint(BUILT_IN["llvm"].settings, tvm.target.Target("llvm"))
+    monkeypatch.setattr(fingerprint, "cpu_features", lambda: "sse2")
+    assert fingerprint.fingerprint(BUILT_IN["llvm"].settings, tvm.target.Target("llvm")) != before
+
+
+@pytest.fixture
+def warm(tmp_path):
+    """Runs one case whose model is in a cache of its own."""
+    case = make_case(tmp_path / "case")
+
+    def run(**options):
+        return verdict(case, "llvm", cache_dir=tmp_path / "cache", **options)
+
+    assert run().cache_hit is False
+    return run
+
+
+def checkout(package, folder, monkeypatch, file, addition):
+    """A copy of the package, made of links but for one edited file, that workers import in its place."""
+    source = Path(package.__file__).parent
+    shutil.copytree(
+        source, folder / source.name, copy_function=os.symlink, ignore=shutil.ignore_patterns("include", "src")
+    )
+    edited = folder / source.name / file
+    edited.unlink()
+    edited.write_bytes((source / file).read_bytes() + addition)
+    monkeypatch.syspath_prepend(folder)
+
+
+def test_an_edited_tvm_checkout_shows_its_regression(tmp_path, warm, monkeypatch):
+    checkout(tvm, tmp_path / "checkout", monkeypatch, "relax/frontend/onnx/onnx_frontend.py", b"\nNeg = Abs\n")
+    result = warm()
+    assert (result.cache_hit, result.status, result.engine) == (False, "failed", f"tvm {tvm.__version__}")
+
+
+def test_a_rebuilt_tvm_library_misses(tmp_path, warm, monkeypatch):
+    checkout(tvm, tmp_path / "checkout", monkeypatch, "lib/libtvm_runtime.so", b"rebuilt")
+    (tmp_path / "checkout/tvm/libinfo.py").unlink()
+    shutil.copy(tvm.libinfo.__file__, tmp_path / "checkout/tvm")
+    assert warm().cache_hit is False
+
+
+def test_our_own_lowering_code_is_in_the_key(tmp_path, warm, monkeypatch):
+    checkout(harness, tmp_path / "checkout", monkeypatch, "models/graphs/specialise.py", b"\n# changed\n")
+    assert warm().cache_hit is False
+
+
+@pytest.mark.parametrize("file", ["kernels.so", "program.vm"])
+def test_a_corrupt_entry_is_rebuilt(tmp_path, warm, file):
+    (path,) = (tmp_path / "cache").rglob(file)
+    path.write_bytes(path.read_bytes()[:100])
+    assert [(result.status, result.cache_hit) for result in (warm(), warm())] == [("passed", False), ("passed", True)]
+
+
+@pytest.mark.parametrize("compiler", ["/no/such/compiler", "false"])
+def test_a_missing_or_failing_linker_costs_no_verdict(tmp_path, monkeypatch, compiler):
+    monkeypatch.setenv("CXX", compiler)
+    result = verdict(make_case(tmp_path / "case"), "llvm", cache_dir=tmp_path / "cache")
+    assert result.status == "passed"
+    assert "not cached" in result.warnings[0]
+    assert Cache(tmp_path / "cache").entries() == []
+
+
+def test_a_disk_that_fills_up_costs_no_verdict(tmp_path):
+    """A limit on file size cuts the weights short, as a full disk does."""
+    weights = np.arange(100_000, dtype=np.float32)
+    write_files(tmp_path / "case", {"m.onnx": onnx_model(SCALE.replace("2000", "N"), w=weights), "config.yaml": ""})
+    write_files(tmp_path / "case", {"x.txt": "1", "y.npy": weights})
+    command = f"ulimit -f 200; exec {sys.executable} {PROJECT}/run_tests.py case --cache-dir cache"
+    done = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "not cached" in done.stdout
+    assert Cache(tmp_path / "cache").entries() == []
+
+
+def test_concurrent_runs_share_one_cache(tmp_path):
+    for n in range(4):
+        make_case(
+            tmp_path / f"suite/{n}", config=f"inputs: {{x: {{dims: [{n + 1}]}}}}", x="1 " * (n + 1), y="-1 " * (n + 1)
+        )
+    with ThreadPoolExecutor() as threads:
+        runs = [threads.submit(harness.run, tmp_path / "suite", cache_dir=tmp_path / "cache", jobs=1) for _ in range(3)]
+    assert all(run.result().ok for run in runs)
+    assert len(Cache(tmp_path / "cache").entries()) == 4
+
+
+def test_data_sets_of_equal_dims_compile_once(tmp_path):
+    make_case(
+        tmp_path, PRINTS_ON_TVM, "data_sets: [more]", {"more/x.txt": "2 2", "more/y.txt": "1 1"}, x="1 -2", y="1 -1"
+    )
+    result = verdict(tmp_path, "llvm", no_cache=True, verbose=True)
+    assert len(result.outputs) == 2
+    assert result.log.count("a planted remark") == 1
+
+
+def test_the_cache_is_private(tmp_path, warm):
+    store = tmp_path / "cache/compiled-models"
+    assert stat.S_IMODE(store.stat().st_mode) == 0o700
+    store.chmod(0o777)
+    report = harness.run(tmp_path / "case", cache_dir=tmp_path / "cache")
+    assert (report.ok, report.results[0].cache_hit) == (True, None)
+    assert "others can write" in report.warnings[0]
+
+
+def test_pruning_keeps_what_was_used_last_and_sweeps_up_after_a_killed_run(tmp_path):
+    cache = Cache(tmp_path, limit_bytes=2500)
+    assert cache.problem() is None
+    abandoned, in_progress = cache.draft(), cache.draft()
+    os.utime(abandoned, (0, 0))
+    for age, key in enumerate("abc"):
+        cache.publish(write_files(cache.draft(), {"program.vm": "x" * 1000}), key)
+        os.utime(cache.find(key), (age, age))
+    cache.find("a")
+    cache.prune()
+    assert sorted(entry.path.name for entry in cache.entries()) == ["a", "c"]
+    assert (abandoned.exists(), in_progress.exists()) == (False, True)
+
+
+def test_clearing_touches_nothing_else(tmp_path, warm):
+    write_files(tmp_path / "cache", {"notes.txt": "mine"})
+    assert "1 compiled model," in cli("cache", "--cache-dir", tmp_path / "cache").stdout
+    cli("cache", "clear", "--cache-dir", tmp_path / "cache")
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["notes.txt"]

@@ -1,0 +1,151 @@
+import contextlib
+import select
+import shutil
+import socket
+import threading
+
+import pytest
+import yaml
+from helpers.folders import (
+    PROJECT,
+    RESOURCES,
+    UNKNOWN_TO_TVM,
+    crashing_case,
+    make_case,
+    report_of,
+    verdicts,
+    write_files,
+)
+from helpers.servers import free_port, listens, serving, wait_until
+from tvm import cuda, rpc
+
+import harness
+from harness.config.suite_file import read_suite_file
+
+HOST = "127.0.0.1"
+
+
+@contextlib.contextmanager
+def tvm_server(module, *arguments):
+    port = free_port()
+    with serving(f"tvm.exec.{module}", "--host", HOST, "--port", port, "--port-end", port + 1, *arguments):
+        wait_until(lambda: listens(port))
+        yield port
+
+
+@pytest.fixture(scope="module")
+def server():
+    with tvm_server("rpc_server") as port:
+        yield port
+
+
+def suite_file(tmp_path, port, key=None, **settings):
+    address = {"host": HOST, "port": port} | ({"key": key} if key else {})
+    write_files(tmp_path, {"suite.yaml": yaml.dump({"targets": {"board": {"rpc": address, **settings}}})})
+    return tmp_path / "suite.yaml"
+
+
+def test_the_examples_pass_on_a_device(tmp_path, server):
+    report = harness.run(RESOURCES, config=suite_file(tmp_path, server, cross_compiler="gcc"))
+    assert [(r.case, r.message, r.warnings) for r in report.results if r.status != "passed" or r.warnings] == []
+
+
+def test_one_worker_outlasts_tvms_limit_of_sessions(tmp_path, server):
+    for number in range(40):
+        make_case(tmp_path / f"suite/{number}")
+    assert harness.run(tmp_path / "suite", config=suite_file(tmp_path, server), jobs=1).summary["passed"] == 40
+
+
+def test_a_crash_on_the_device_fails_one_case_and_a_wrong_number_is_not_retried(tmp_path, server):
+    crashing_case(tmp_path / "suite/crash")
+    make_case(tmp_path / "suite/shape", "g (float[2] x) => (int64[1] y) { y = Shape (x) }", x="1 2", y="2")
+    make_case(tmp_path / "suite/wrong", y="0 0 0 0")
+    results = verdicts(tmp_path / "suite", "board", config=suite_file(tmp_path, server))
+    assert [(r.status, r.stage, len(r.warnings)) for r in results.values()] == [
+        ("failed", "run", 1),
+        ("passed", None, 0),
+        ("failed", "compare", 0),
+    ]
+    assert "crashed on it" in results["crash"].message
+
+
+@contextlib.contextmanager
+def dropping_once(port):
+    """A relay that cuts the first session once the model is uploaded."""
+    listener, dropped = socket.create_server((HOST, 0)), []
+
+    def relay():
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as near, socket.create_connection((HOST, port)) as far:
+                    sent = 0
+                    while data := (source := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                        sent += len(data)
+                        if sent > 2000 and source is far and not dropped:
+                            dropped.append(True)
+                            break
+                        (far if source is near else near).sendall(data)
+
+    threading.Thread(target=relay, daemon=True).start()
+    with listener:
+        yield listener.getsockname()[1]
+
+
+def test_a_lost_connection_is_retried_once_and_reported(tmp_path, server):
+    with dropping_once(server) as port:
+        (result,) = harness.run(make_case(tmp_path / "case"), config=suite_file(tmp_path, port)).results
+    assert result.status == "passed"
+    assert "retried once" in result.warnings[0]
+
+
+def test_a_device_through_a_tracker(tmp_path):
+    for name in "ab":
+        make_case(tmp_path / "suite" / name)
+    with tvm_server("rpc_tracker") as port, tvm_server("rpc_server", "--tracker", f"{HOST}:{port}", "--key", "pi"):
+        wait_until(lambda: rpc.connect_tracker(HOST, port).summary()["server_info"])
+        assert harness.run(tmp_path / "suite", config=suite_file(tmp_path, port, "pi", jobs=2)).summary["passed"] == 2
+        absent = harness.run(tmp_path / "suite/a", config=suite_file(tmp_path, port, "other")).results[0]
+    assert (absent.status, absent.message.endswith("it has: pi")) == ("skipped", True)
+
+
+@pytest.mark.parametrize(("required", "status"), [(False, "skipped"), (True, "blocked")])
+def test_an_unreachable_device(tmp_path, required, status):
+    (result,) = harness.run(make_case(tmp_path), config=suite_file(tmp_path, free_port(), required=required)).results
+    assert result.status == status
+    assert "no TVM RPC server answers" in result.message
+
+
+def test_build_only_targets_never_pass(tmp_path):
+    shutil.copytree(RESOURCES / "models/cnn", tmp_path / "cnn")
+    report = report_of(tmp_path, config=PROJECT / "configs/build_only.yaml")
+    assert [(r.status, r.message) for r in report.results] == [("skipped", "built, not run")] * 2
+    assert report.ok
+    report = report_of(
+        make_case(tmp_path / "det", UNKNOWN_TO_TVM, x="1 2 3 4", y="-2"), config=PROJECT / "configs/build_only.yaml"
+    )
+    assert [result.status for result in report.results] == ["failed"] * 2
+
+
+def test_cuda_runs_or_says_why_not(tmp_path):
+    (result,) = harness.run(make_case(tmp_path), ["cuda"]).results
+    assert (result.status, "no cuda device" in result.message) == (
+        ("passed", False) if cuda().exist else ("blocked", True)
+    )
+
+
+SHIPPED = {
+    "build_only": {"targets": ["aarch64", "sm_90"]},
+    "cluster": {"targets": ["llvm-fast", "cuda"], "scheduler": "tcp://scheduler.example:8786"},
+    "devices": {"targets": ["board", "farm"]},
+    "mnn": {"targets": [], "suite_id": "PYMNN_MODEL"},
+    "nightly": {"targets": ["llvm", "llvm-fast", "onnxruntime", "mnn", "cuda"], "timeout": 900},
+}
+
+
+@pytest.mark.parametrize("path", sorted((PROJECT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_suite_files_say_what_they_mean(path):
+    options = read_suite_file(path)
+    options.check()
+    found = vars(options) | {"targets": [target.name for target in options.targets]}
+    assert {key: found[key] for key in SHIPPED[path.stem]} == SHIPPED[path.stem]
+    assert options.warnings == []

@@ -1,0 +1,128 @@
+import os
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, run_script, write_files
+
+from harness import Report, Result, Stage, Status
+from harness.reports import html, json_report, junit, markdown
+from harness.results import Fault
+
+NASTY = "<script>document.title='owned'<\\script><img src=x onerror=alert(1)>|*a* &amp; \x1b[31m\x07"
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    root = tmp_path_factory.mktemp("reports")
+    make_case(root / "suite/good")
+    make_case(root / "suite" / NASTY)
+    for name in ("det1", "det2"):
+        make_case(root / "suite" / name, UNKNOWN_TO_TVM, x="1 2 3 4", y="-2")
+    report_of(root / "suite", history=root / "h.db")
+    make_case(root / "suite" / NASTY, y="-1 2 -3 -8")
+    report = report_of(root / "suite", history=root / "h.db")
+    report.results[0].log = "</script><!-- \0 \udcff ]]>"
+    return report
+
+
+def test_json_reads_back_whole(report, tmp_path):
+    write_files(tmp_path, {"r.json": json_report.render(report).encode("utf-8", "backslashreplace")})
+    assert json_report.read_report(tmp_path / "r.json") == report
+
+
+def test_junit_is_well_formed_and_counts_as_the_summary_does(report):
+    root = ElementTree.fromstring(junit.render(report).encode())
+    assert [root.get(name) for name in ("tests", "failures", "errors")] == ["4", "3", "0"]
+    first = root.find("testsuite/testcase")
+    assert first.get("name") == NASTY.replace("\x1b", "\\x1b").replace("\x07", "\\x07")
+    assert "rerun: " in first.find("failure").text
+    assert ElementTree.fromstring(junit.render(Report(faults=[Fault("no case")]))).get("errors") == "1"
+
+
+def test_markdown_groups_causes_and_keeps_text_as_text(report):
+    from markdown_it import MarkdownIt
+
+    page = MarkdownIt("commonmark").enable("table").render(markdown.render(report))
+    assert "Unsupported operator (2 red, at import)" in page
+    assert "|*a* &amp;amp;" in page
+    assert not any(tag in page for tag in ("<script", "<img", "<em>"))
+
+
+@pytest.mark.parametrize("flag", ["--json", "--html", "--junit", "--markdown", "--history"])
+def test_a_path_that_cannot_be_written_is_refused_before_the_run(tmp_path, flag):
+    done = run_script(make_case(tmp_path), flag, tmp_path / "x.txt/report")
+    assert (done.returncode, "[1/1]" in done.stderr) == (2, False)
+    assert "cannot write" in done.stderr
+
+
+@pytest.fixture(scope="module")
+def open_page(tmp_path_factory):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+        trouble = []
+
+        def open_page(report):
+            path = write_files(tmp_path_factory.mktemp("page"), {"r.html": html.render(report)}) / "r.html"
+            page = browser.new_page(offline=True)
+            page.on("pageerror", trouble.append)
+            page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+            page.goto(path.as_uri())
+            return page
+
+        yield open_page
+        assert trouble == []
+
+
+def test_the_page_leads_from_a_change_to_the_wrong_element(open_page, report):
+    page = open_page(report)
+    assert page.locator("section").first.get_attribute("id") == "changes"
+    page.click("#changes .row:has-text('newly failing')")
+    detail = page.locator("dialog")
+    assert all(text in detail.inner_text() for text in ("<script>", "[3]\t-4.0\t-8.0", "Trend", "-k", "</script>"))
+    reds = detail.locator("canvas").evaluate("c => [...c.getContext('2d').getImageData(0, 0, 4, 1).data]")[3::4]
+    assert reds == [0, 0, 0, 255]
+    assert "owned" not in page.title()
+    assert page.locator("img").count() == 0
+
+
+def test_the_page_groups_searches_and_filters(open_page, report):
+    page = open_page(report)
+    page.click("summary:has-text('Unsupported operator')")
+    assert page.wait_for_selector(".operators").inner_text() == "Det 2"
+    page.fill("#search", "DET")
+    assert page.locator("#matrix tbody th").all_inner_texts() == ["det1", "det2"]
+    page.fill("#search", "")
+    page.click("#filters .passed")
+    assert page.locator("#matrix tbody th").all_inner_texts() == ["good"]
+
+
+def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):
+    page = open_page(Report([Result(f"case{n}", "llvm", Status.FAILED, Stage.RUN, "timed out") for n in range(10_000)]))
+    assert page.locator("*").count() < 2000
+    page.fill("#search", "case9999")
+    assert page.locator("#matrix tbody th").all_inner_texts() == ["case9999"]
+
+
+def test_the_pytest_plugin_gives_the_same_verdicts_and_is_inert_unless_asked(tmp_path):
+    def run_pytest(*options):
+        return subprocess.run(
+            [sys.executable, "-m", "pytest", *options], cwd=tmp_path, capture_output=True, text=True
+        ).stdout
+
+    crashing_case(tmp_path / "models/crash")
+    make_case(tmp_path / "models/good")
+    make_case(tmp_path / "models/known", config="targets: {llvm: {known_failure: {stage: compare}}}", y="0 0 0 0")
+    make_case(tmp_path / "models/skipped", config="targets: {llvm: {skip: later}}")
+    write_files(tmp_path, {"test_own.py": "def test_own(): assert 1 + 1 == 2"})
+    output = run_pytest("--model-root", "models", "--model-target", "llvm")
+    assert "1 failed, 1 passed, 1 skipped, 1 xfailed" in output
+    assert "failed at run: crashed with SIGSEGV" in output
+    assert "collected 1 item\n" in run_pytest()
+    assert "no such folder" in run_pytest("--model-root", "nowhere")
