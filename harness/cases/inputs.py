@@ -10,7 +10,7 @@ from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
 from harness.errors import BadInput
 from harness.tensors.dims import checked_dims, format_dims
-from harness.tensors.files import dtype_named, read_tensor
+from harness.tensors.files import dtype_named, read_tensor, records_form
 from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
 
 
@@ -84,7 +84,8 @@ class _Reader:
 
     def read(self, steps: tuple[int, ...] = ()) -> Array:
         path = self._bound.require(f"input {self._name!r}")
-        stored = read_tensor(path, self._dtype)
+        dtype = np.dtype(np.float32) if self._dtype is None and not records_form(path) else self._dtype
+        stored = read_tensor(path, dtype)
         if stored.has_form:
             return self._checked(in_model_dtype(stored.values, self._dtype, self._signature), steps, path)
         values, dims = stored.values, self._dims()

@@ -233,7 +233,12 @@ def test_what_went_wrong_is_data(results):
 @pytest.mark.parametrize("targets", [["llvm", "numpy"], ["numpy", "llvm"]])
 def test_expected_values_depend_on_no_engine_and_so_on_no_order(tmp_path, targets):
     """The kernel gives float32 and its reference float64; neither says which the text is."""
-    code = "from tvm import topi\ndef build(x): return topi.cast(topi.divide(x, 3.0), 'float32')\ndef reference(x): return x.astype(float) / 3"
+    code = (
+        "from tvm import topi\n"
+        "def build(x): return topi.cast(topi.divide(x, 3.0), 'float32')\n"
+        "def reference(x): return x.astype(float) / 3"
+    )
+
     config = "inputs: {x: {dims: [1]}}\noutputs: [y]\ntolerance: 1e-12"
     make_case(tmp_path / "wide", None, config, {"model.py": code}, x="1", y=repr(1 / 3))
     make_case(tmp_path / "narrow", None, config, {"model.py": code}, x="1", y=str(np.float32(1 / 3)))
