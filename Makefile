@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dev,mnn,tflite,rpc,dask
+EXTRAS := dev,mnn,tflite,rpc,dask,cuda
 INSTALL := $(BIN)/python -m pip install -q
 
-.PHONY: run test bench constraints
+.PHONY: run test test-more bench constraints
 
 run: .venv/.base
 	$(BIN)/python run_tests.py resources
@@ -13,7 +13,11 @@ test: .venv/.all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --ignore tests/more
+
+# The tests that install other releases.
+test-more: .venv/.all
+	$(BIN)/pytest -q -n 2 tests/more
 
 bench: .venv/.all
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -125,6 +125,7 @@ class Mismatch:
     histogram: list[int] = field(default_factory=list)
     # The tensor as rows by its last axis, shrunk. A cell is '0' if all in it is right, up to '9' for the worst.
     error_map: list[str] = field(default_factory=list)
+    is_near: bool = False  # so near the tolerance that rounding is a likely cause
 
 
 @dataclass(slots=True)
@@ -234,6 +235,7 @@ class ChangeKind(StrEnum):
     """How a result can differ from an earlier one, the most urgent first."""
 
     NEWLY_FAILING = "newly failing"
+    FAILS_DIFFERENTLY = "fails differently"
     VANISHED = "vanished"
     NO_LONGER_RUN = "no longer run"
     FLAKY = "flaky"
@@ -282,6 +284,8 @@ class Report:
     versions: dict[str, str] = field(default_factory=dict)
     machine: dict[str, str] = field(default_factory=dict)
     changes: Changes | None = None
+    settings: dict[str, str] = field(default_factory=dict)  # whatever else decides a verdict, for `merge`
+    repeat: int = 1
 
     @property
     def summary(self) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """A run, from roots to a report."""
 
+import copy
 import platform
 import time
 from collections.abc import Generator, Sequence
@@ -13,7 +14,7 @@ from harness.jobs.dispatch import outcome_of, task_for
 from harness.jobs.job import Job, Outcome
 from harness.reports.progress import Observer
 from harness.results import UNFINISHED, Exit, Fault, Key, Report, Result, Status
-from harness.suite.publishing import check_destinations, publish
+from harness.suite.publishing import check_destinations, publish, write_reports
 from harness.suite.suite import Suite
 from harness.support.machine import describe_machine, place_in_git
 from harness.version import VERSION
@@ -48,21 +49,25 @@ class Run:
         self._suite = suite = Suite(roots, options, program)
         self._report = report = new_report(roots, options)
         report.faults, report.warnings = suite.faults, suite.planner.warnings
+        report.settings, report.repeat = suite.settings, options.repeat
         report.shard, report.suite_digest = options.shard_numbers(), suite.digest
         self._jobs = [item for item in suite.plan.values() if isinstance(item, Job)]
         self._outcomes: dict[Key, Outcome] = {}
 
     def execute(self) -> Report:
+        report, options = self._report, self._options
         try:
             self._run_jobs()
-            if self._options.explain:
+            self._update_known_failures()
+            if options.explain:
+                # The verdicts are on disk before anything else can go wrong.
+                write_reports(self._concluded(), options.report_files())
                 self._explain_failures()
         except KeyboardInterrupt:
-            self._report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
+            report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
         finally:
             self._observer.ended()
-        self._conclude()
-        return publish(self._report, self._options, self._suite.found)
+        return publish(self._concluded(), options, self._suite.found)
 
     def _run_jobs(self) -> None:
         suite, cache = self._suite, self._suite.planner.cache
@@ -97,21 +102,28 @@ class Run:
 
         ran = [(job, self._outcomes[job.key].result) for job in self._jobs]
         failures = [(job, result) for job, result in ran if self._suite.expected(result).status is Status.FAILED]
-        for result in explain_failures(failures, self._options, self._observer):
-            self._outcomes[result.key] = replace(self._outcomes[result.key], result=result)
+        try:
+            for result in explain_failures(failures, self._options, self._observer):
+                self._outcomes[result.key] = replace(self._outcomes[result.key], result=result)
+        except Exception as error:  # the night's verdicts matter more than their explanations
+            self._report.warnings.append(f"--explain stopped: {error!r}")
 
-    def _conclude(self) -> None:
-        options, report = self._options, self._report
+    def _update_known_failures(self) -> None:
+        if self._options.update_known_failures and (path := self._options.known_failures):
+            try:
+                self._suite.update_known_failures([outcome.result for outcome in self._outcomes.values()], path)
+            except Exception as error:  # the file may have been broken since the run began
+                cause = error.strerror if isinstance(error, OSError) else error
+                self._report.faults.append(Fault(f"cannot write {path}: {cause}"))
+
+    def _concluded(self) -> Report:
         outcomes = [
             self._outcomes.get(key) or Outcome(Result.not_run(key, Status.BLOCKED, UNFINISHED))
             for key in self._suite.plan
         ]
-        if options.known_failures and options.update_known_failures:
-            try:
-                self._suite.update_known_failures([outcome.result for outcome in outcomes], options.known_failures)
-            except OSError as error:
-                report.faults.append(Fault(f"cannot write {options.known_failures}: {error.strerror}"))
+        report = copy.deepcopy(self._report)
         report.results = self._suite.concluded(outcomes)
         report.note_engine_versions()
         report.require_that_something_ran()
         report.seconds = round(time.perf_counter() - self._started, 3)
+        return report

@@ -1,7 +1,5 @@
 """Makes new case folders, whole or not at all."""
 
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +12,7 @@ from harness.engines.targets import Target
 from harness.errors import UsageError
 from harness.models.model import ModelFiles
 from harness.results import Failure
+from harness.support.files import scratch_folder
 from harness.workers.pool import Pool
 from harness.workers.tasks import Finished, Task
 
@@ -28,7 +27,7 @@ def add_case(recipe: Recipe, timeout: float) -> Drafted:
 
 
 def reference_for(model: ModelFiles, options: Options) -> Target:
-    reference = options.target_named(options.reference or model.format.reference)
+    reference = options.target_named(options.reference) if options.reference else options.usual_reference(model.format)
     if reference.settings.only_builds or not reference.takes(model.format):
         raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
     if model.format.is_code and not options.allow_code:
@@ -50,12 +49,9 @@ def refuse_to_overwrite(folder: Path) -> None:
 @contextmanager
 def draft_folder(folder: Path) -> Iterator[Path]:
     """Hidden from discovery, and on the file system of `folder`, so that one rename puts it there."""
-    draft = next(parent for parent in folder.resolve().parents if parent.exists()) / f".draft-{uuid.uuid4().hex}"
-    draft.mkdir()
-    try:
-        yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    with scratch_folder(next(parent for parent in folder.resolve().parents if parent.exists()), ".draft-") as scratch:
+        (scratch / "case").mkdir()
+        yield scratch / "case"
 
 
 def put_in_place(draft: Path, folder: Path) -> None:

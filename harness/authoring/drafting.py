@@ -22,6 +22,7 @@ from harness.jobs.started import engine_for
 from harness.models import kernel
 from harness.models.formats import open_model
 from harness.results import Place, Stage
+from harness.tensors.containers import is_container
 from harness.workers.link import Link
 
 
@@ -44,6 +45,8 @@ def run_steps(session: Session, feed: Feed, outputs: list[str]) -> dict[str, Ste
 
 def weakness(name: str, steps: Steps) -> str | None:
     """Why an expected tensor would check little."""
+    if is_container(steps[0]):
+        return None
     values = np.concatenate([step.reshape(-1) for step in steps])
     if not values.size:
         return f"{name} is empty, so it checks little"

@@ -79,6 +79,7 @@ class InputMaker:
 
     def _choose_forms(self) -> dict[str, TensorInfo]:
         declared = {name: self._signature.inputs.get(name) or self._signature.weights[name] for name in self._wishes}
+        stream = self._recipe.stream
         infos = {name: TensorInfo.of(array) for name, array in self._given.inputs_at(0, {}).items()}
         chosen = {name: wish.dims for name, wish in self._wishes.items() if wish.dims is not None}
         chosen |= {name: info.static_dims or () for name, info in infos.items()}
@@ -90,14 +91,19 @@ class InputMaker:
             if isinstance(symbol, str) and symbol != "?"
         }
         for name, wish in self._wishes.items():
-            dims = chosen[name] if name in chosen else self._default_dims(name, declared[name].dims, symbols)
-            if len(declared[name].dims or dims) != len(dims):
+            if declared[name].container:
+                raise UsageError(f"input {name!r} is a sequence or an optional, and only tensors can be made up")
+            usual = declared[name].usual_dims or declared[name].dims
+            dims = chosen[name] if name in chosen else self._default_dims(name, usual, symbols)
+            if self._signature.binding_ranks and len(declared[name].dims or dims) != len(dims):
                 raise UsageError(
                     f"input {name!r} is {format_dims(declared[name].dims or ())}, so it cannot be {format_dims(dims)}"
                 )
             try:
                 dtype = dtype_named(wish.dtype) if wish.dtype else declared[name].dtype or np.dtype(np.float32)
                 infos.setdefault(name, TensorInfo(dtype, checked_dims(dims)))
+                if stream and name not in stream.state.values():
+                    checked_dims((stream.steps, *dims))
             except ValueError as error:
                 raise UsageError(f"input {name!r}: {error}") from None
         return {name: infos[name] for name in self._wishes}

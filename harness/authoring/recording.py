@@ -1,20 +1,28 @@
 """Refreshes the expected tensors of existing cases."""
 
+import shutil
+import signal
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from harness.authoring.adding import reference_for
 from harness.authoring.refreshing import Recorded, refresh_case
 from harness.cases.case import Case
 from harness.config.options import Options
 from harness.errors import UsageError
-from harness.results import Failure
+from harness.jobs.job import Job
+from harness.results import Failure, Result, Status
+from harness.suite.known_failures import KnownFailures
+from harness.suite.known_failures_file import read_known_failures
 from harness.suite.planning import Planner
+from harness.support.files import replacing
 from harness.workers.pool import Pool
 from harness.workers.tasks import Task
 
 
 def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator[Recorded]:
     planner = Planner(options)
+    known = read_known_failures(options.known_failures) if options.known_failures else KnownFailures()
     tasks = []
     for case in cases:
         if case.problem:
@@ -24,6 +32,7 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
         else:
             try:
                 job = planner.job(case, reference_for(case.files, options))
+                _refuse_a_distrusted_engine(job, known)
             except UsageError as error:
                 yield Recorded(case.id, error=str(error))
             else:
@@ -33,4 +42,39 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
             if isinstance(finished.value, Failure):
                 yield Recorded(finished.task.argument[0].case.id, error=f"the reference {finished.value.text}")
             else:
-                yield finished.value
+                yield _put_in_place(finished.value)
+
+
+def _refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
+    name = job.target.name
+    own = job.case.settings_for(name)
+    if own.skip:
+        why = f"the case skips {name} ({own.skip})"
+    elif own.known_failure or known.find(Result(*job.key, Status.FAILED)):
+        why = f"the case is known to fail on {name}"
+    else:
+        return
+    raise UsageError(f"{why}, so nothing is recorded from it; name another engine with --reference")
+
+
+def _put_in_place(recorded: Recorded) -> Recorded:
+    """Every file is written before any takes its place, and a signal waits until they all have."""
+    try:
+        with _signals_held(), ExitStack() as files:
+            for path, draft in recorded.drafts.items():
+                shutil.copyfile(draft, files.enter_context(replacing(path)))
+    except OSError as error:
+        return Recorded(recorded.case, error=f"cannot write its files: {error.strerror}")
+    finally:
+        for draft in recorded.drafts.values():
+            draft.unlink(missing_ok=True)
+    return recorded
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,15 +1,16 @@
-"""Rewrites one case's expected tensors, inside a worker."""
+"""Drafts one case's new expected tensors, inside a worker. A worker can be killed, so it never writes into the case."""
 
 import re
-from contextlib import ExitStack
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness.authoring.case_files import Steps, common_dims, write_steps
 from harness.authoring.drafting import run_steps, weakness
 from harness.cases.binding import Bound
 from harness.cases.expected import ExpectedFile
 from harness.cases.loading import load_inputs
-from harness.comparison.compare import compare
+from harness.comparison.compare import clamped, compare
 from harness.engines.failures import failure_of
 from harness.errors import BadInput
 from harness.jobs.job import Job
@@ -18,7 +19,7 @@ from harness.jobs.started import engine_for
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Stage
-from harness.support.files import read_bytes, replacing
+from harness.support.files import read_bytes
 from harness.workers.link import Link
 
 
@@ -39,6 +40,7 @@ class Recorded:
     movements: list[Movement] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
+    drafts: dict[Path, Path] = field(default_factory=dict)  # each file to replace, with its new content
 
 
 def refresh_case(argument: tuple[Job, bool], link: Link) -> Recorded:
@@ -48,7 +50,7 @@ def refresh_case(argument: tuple[Job, bool], link: Link) -> Recorded:
         outdated = _measure(job, link, recorded)
         config = _config_with_new_dims(job, outdated)
         if not dry_run:
-            _rewrite(job, outdated, config)
+            recorded.drafts = _drafts(job, outdated, config)
     except (Exception, SystemExit) as error:
         return Recorded(job.case.id, error=job.case.shorten(failure_of(error, job.target.kind).text))
     return recorded
@@ -59,13 +61,13 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
     link.enter(Stage.LOAD)
     model = open_model(job.case.files)
     session = Session(job.target, model, link, job.cache)
-    outdated = []
+    outdated: list[tuple[str, Bound, Steps]] = []
     for data_set in job.case.data_sets:
         loaded = load_inputs(job.case, data_set, model.signature)
         fed = {bound.path for bound in loaded.binding.inputs.values()}
         for name, steps in run_steps(session, loaded.feed, list(loaded.binding.outputs)).items():
-            bound = loaded.binding.outputs[name]
-            if bound.path in fed:
+            bound, steps = loaded.binding.outputs[name], [clamped(step, data_set.clamp) for step in steps]
+            if bound.path in fed and bound.spec.member is None:
                 raise BadInput("holds an input too, and is not overwritten; give the output a `file:`", bound.path)
             distance, is_outdated = _distance(job, name, bound, steps, model)
             recorded.movements.append(Movement(job.case.shorten(str(bound.path)), distance, is_outdated))
@@ -80,7 +82,7 @@ def _distance(job: Job, name: str, bound: Bound, steps: Steps, model: Model) -> 
         return "new", True
     rule = job.policy.criteria_for(bound.spec.criteria)
     try:
-        old = ExpectedFile(name, bound, model, len(steps) if job.case.stream else None, pad=False)
+        old = ExpectedFile(name, bound, model, len(steps) if job.case.stream else None, False, None)
         results = [compare(name, array, old.at_step(step, array), rule) for step, array in enumerate(steps)]
     except BadInput as error:
         return f"unreadable: {job.case.shorten(str(error))}", True
@@ -106,10 +108,14 @@ def _config_with_new_dims(job: Job, outdated: list[tuple[str, Bound, Steps]]) ->
     return b"".join(lines) if lines else None
 
 
-def _rewrite(job: Job, outdated: list[tuple[str, Bound, Steps]], config: bytes | None) -> None:
-    """Every file is written before any takes its place."""
-    with ExitStack() as files:
-        for name, bound, steps in outdated:
-            write_steps(files.enter_context(replacing(bound.path)), steps, job.case.stream is not None, name)
-        if config:
-            files.enter_context(replacing(job.case.folder / "config.yaml")).write_bytes(config)
+def _drafts(job: Job, outdated: list[tuple[str, Bound, Steps]], config: bytes | None) -> dict[Path, Path]:
+    folder, drafts = Path(tempfile.mkdtemp()), {}
+    for number, (name, bound, steps) in enumerate(outdated):
+        if bound.path.suffix == ".npz":
+            raise BadInput("holds the inputs too, and is not rewritten; save the data set as .pb files", bound.path)
+        drafts[bound.path] = folder / f"{number}{bound.path.suffix}"
+        write_steps(drafts[bound.path], steps, job.case.stream is not None, name)
+    if config:
+        drafts[job.case.folder / "config.yaml"] = folder / "config.yaml"
+        (folder / "config.yaml").write_bytes(config)
+    return drafts

@@ -1,7 +1,7 @@
 """Matches a data set's files with a model's tensors."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
@@ -32,8 +32,14 @@ class Binding:
     outputs: dict[str, Bound]
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def paths(self) -> list[Path]:
+        return [bound.path for bound in (*self.inputs.values(), *self.outputs.values())]
+
 
 def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
+    inputs, outputs = (_by_own_names(specs, signature) for specs in (data_set.inputs, data_set.outputs))
+    data_set = replace(data_set, inputs=inputs, outputs=outputs)
     check_names(case, data_set, signature)
     if data_set.match_files:
         data_set = data_set.match_files(case, data_set, signature)
@@ -42,14 +48,25 @@ def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
     if not outputs:
         raise BadInput("there is no output to check", case.files.path)
 
+    states = state_of(case, signature)
+    outputs = outputs | {n: TensorSpec() for n in states if n not in outputs and has_file(case, data_set, n, signature)}
     notes = list(data_set.notes)
     binding = Binding(data_set, {}, {}, notes)
     for bound, specs in ((binding.inputs, inputs), (binding.outputs, outputs)):
-        bound |= {name: _locate(case, data_set.folder, name, spec) for name, spec in specs.items()}
-    states = case.stream.state if case.stream else {}
+        bound |= {name: _locate(case, data_set.folder, name, spec, signature) for name, spec in specs.items()}
     if unchecked := [name for name in signature.outputs if name not in outputs and name not in states]:
         notes.append(f"outputs not checked: {listing(unchecked)}")
     return binding
+
+
+def state_of(case: Case, signature: Signature) -> dict[str, str]:
+    """Each output of a stream that is state, with the input that it feeds."""
+    given = case.stream.state if case.stream else {}
+    return {signature.aliases.get(output, output): signature.aliases.get(fed, fed) for output, fed in given.items()}
+
+
+def _by_own_names(specs: Specs, signature: Signature) -> Specs:
+    return {signature.aliases.get(name, name): spec for name, spec in specs.items()}
 
 
 def check_names(case: Case, data_set: DataSet, signature: Signature) -> None:
@@ -59,7 +76,7 @@ def check_names(case: Case, data_set: DataSet, signature: Signature) -> None:
     for name, spec in data_set.outputs.items():
         _check_output(name, spec.origin, signature)
     if case.stream:
-        for output, fed in case.stream.state.items():
+        for output, fed in state_of(case, signature).items():
             _check_output(output, case.stream.origin, signature)
             if fed not in signature.inputs:
                 raise case.stream.origin.fault(f"the model has no input {fed!r}; {suggestion(fed, signature.inputs)}")
@@ -76,17 +93,18 @@ def _check_output(name: str, origin: Origin, signature: Signature) -> None:
 
 def all_outputs(case: Case, data_set: DataSet, signature: Signature) -> Specs:
     """A stream's state is checked through the steps that follow it, and directly only if it has a file."""
-    states = case.stream.state if case.stream else {}
-    wanted = [name for name in signature.outputs if name not in states or has_file(case, data_set, name)]
+    states = state_of(case, signature)
+    wanted = [name for name in signature.outputs if name not in states or has_file(case, data_set, name, signature)]
     return {name: TensorSpec() for name in wanted or signature.outputs}
 
 
-def has_file(case: Case, data_set: DataSet, name: str) -> bool:
-    return _locate(case, data_set.folder, name, TensorSpec()).exists
+def has_file(case: Case, data_set: DataSet, name: str, signature: Signature) -> bool:
+    return _locate(case, data_set.folder, name, TensorSpec(), signature).exists
 
 
-def _locate(case: Case, folder: Path, name: str, spec: TensorSpec) -> Bound:
-    candidates = spec.candidates(name)
+def _locate(case: Case, folder: Path, name: str, spec: TensorSpec, signature: Signature) -> Bound:
+    names = [name, *(alias for alias, own in signature.aliases.items() if own == name)]
+    candidates = list(dict.fromkeys(file for each in names for file in spec.candidates(each)))
     paths = [Path(os.path.normpath(folder / file)) for file in candidates]
     if not paths[0].is_relative_to(case.folder):
         raise spec.origin.fault(f"{candidates[0]} is outside the case folder; tensor files stay inside it")

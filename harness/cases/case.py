@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from harness.comparison.criteria import Criteria
+from harness.comparison.symptoms import KnownFailure
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
 from harness.models.model import ModelFiles
-from harness.results import Stage
 from harness.tensors.signature import Signature
 
 DEFAULT_TOLERANCE = Tolerance(0.05, source="the layout")
@@ -36,6 +36,8 @@ class TensorSpec:
     fallback_file: str | None = None  # where no file has the tensor's name
     usual_file: str | None = None  # where its layout would put it, if there is no file yet
     fill: float | None = None
+    open_dims: tuple[int | str, ...] | None = None  # dims of which the count of values is to settle some
+    member: int | None = None  # its position among the inputs, or the outputs, of an .npz file
     criteria: Criteria | None = None
 
     def candidates(self, name: str) -> list[str]:
@@ -66,14 +68,7 @@ class DataSet:
     # For a layout whose files are not called after their tensors: gives this data set with each tensor's `file`.
     match_files: Callable[["Case", "DataSet", Signature], "DataSet"] | None = None
     notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class KnownFailure:
-    """How a case is expected to fail on a target."""
-
-    stage: Stage
-    reason: str = ""
+    clamp: tuple[float, float] | None = None  # the range that float outputs are cut to before they are compared
 
 
 @dataclass(frozen=True)
@@ -116,6 +111,7 @@ class Case:
     stream: Stream | None = None
     reference: Reference | None = None
     control_flow: bool = False
+    configs: list[Path] = field(default_factory=list)  # those that its layout has read
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None  # why the case is blocked on every target
 

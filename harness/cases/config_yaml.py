@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field
 from harness.cases.case import (
     Case,
     DataSet,
-    KnownFailure,
     Origin,
     Reference,
     Specs,
@@ -19,12 +18,12 @@ from harness.cases.case import (
     merged,
 )
 from harness.cases.layouts import mnn_described
-from harness.comparison.schema import CriteriaSettings
+from harness.comparison.schema import CriteriaSettings, KnownFailureSettings
 from harness.models.formats import model_files
 from harness.models.model import ModelFiles
-from harness.results import Stage
 from harness.support import limits
 from harness.support.documents import Location, Settings, read_yaml
+from harness.support.files import empty_file_warning
 from harness.support.settings import as_mapping, typed
 from harness.tensors.dims import format_dims, parse_dims
 
@@ -54,13 +53,6 @@ class _Tensors(Settings):
     outputs: Annotated[dict[Text, _Output], BeforeValidator(as_mapping)] = {}
 
 
-class KnownFailureSettings(Settings):
-    """A known failure as a file spells it."""
-
-    stage: Stage
-    reason: str = ""
-
-
 class _Target(CriteriaSettings):
     """An entry of `targets`."""
 
@@ -88,6 +80,7 @@ class _Config(_Tensors, CriteriaSettings):
 
     model: Text | None = None
     weights: Text | None = None
+    signature: Text | None = None
     targets: dict[str, _Target] = {}
     data_sets: Annotated[dict[Text, _Tensors], BeforeValidator(as_mapping)] = {}
     stream: _Stream | None = None
@@ -119,9 +112,15 @@ class ConfigYaml:
 
     def apply(self, case: Case) -> None:
         settings = self.settings
+        if self._document.data is None:
+            case.warnings.append(empty_file_warning(self._document.path, "write `{}` in it"))
+        if settings.signature:
+            if not case.files.format.has_signatures:
+                raise self._origin("signature").fault(f"{case.files.format} models have no signatures")
+            case.model = replace(case.files, signature=settings.signature)
         case.criteria = settings.criteria("config.yaml") or case.criteria
         for name, given in settings.targets.items():
-            known = KnownFailure(given.known_failure.stage, given.known_failure.reason) if given.known_failure else None
+            known = given.known_failure.known_failure() if given.known_failure else None
             skip = None if (given.skip or "").lower() in ("false", "no", "off") else given.skip
             case.targets[name] = TargetSettings(given.criteria(f"config.yaml, for {name}"), skip, known)
         if settings.stream:
@@ -148,7 +147,7 @@ class ConfigYaml:
             first = case.data_sets[0]
             # Other input dims give other output dims.
             outputs = {output: replace(spec, dims=None) for output, spec in first.outputs.items()}
-            data_set = DataSet(folder, name, first.inputs, outputs, first.match_files)
+            data_set = DataSet(folder, name, first.inputs, outputs, first.match_files, clamp=first.clamp)
             case.data_sets.append(data_set)
         inputs, outputs = self._specs(tensors, location)
         data_set.inputs, data_set.outputs = merged(data_set.inputs, inputs), merged(data_set.outputs, outputs)

@@ -68,8 +68,7 @@ class _Walk:
             yield Case(case_id, folder, problem=f"nested deeper than the limit of {limits.FOLDER_DEPTH} folders")
             return
 
-        # Inside a case, a subfolder of tensors may well hold an input_0.txt.
-        if (entries.models or "config.yaml" in entries.files) if inside_case else looks_like_a_case(entries):
+        if entries.is_a_case_of_its_own if inside_case else looks_like_a_case(entries):
             case = read_case(case_id, entries)
             self._data_set_folders.update(data_set.folder for data_set in case.data_sets if data_set.name)
             if layout_of(entries):

@@ -1,27 +1,42 @@
 """Expected tensors from files, one step at a time. Their values are settled before any engine runs."""
 
 import math
+from dataclasses import replace
+
+import numpy as np
 
 from harness.cases.binding import Bound
-from harness.cases.inputs import in_model_dtype, padded
+from harness.cases.inputs import in_model_dtype, padded, read_bound
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
 from harness.models.model import Model
 from harness.tensors.dims import format_dims
-from harness.tensors.files import read_tensor
-from harness.tensors.signature import Array, describe
+from harness.tensors.files import Stored, read_container
+from harness.tensors.signature import Array, TensorInfo, describe
 
 
 class ExpectedFile:
     """One output's file. `steps` is None unless the case is a stream."""
 
-    def __init__(self, name: str, bound: Bound, model: Model, steps: int | None, pad: bool) -> None:
+    def __init__(
+        self, name: str, bound: Bound, model: Model, steps: int | None, pad: bool, clamp: tuple[float, float] | None
+    ) -> None:
         self.warnings: list[str] = []
         self._path = bound.require(f"output {name!r}")
         self._dims, self._signature, self._steps, self._pad = bound.spec.dims, model.signature, steps, pad
+        self._clamp = clamp
         self._offset = 0
+        self._shapes: set[tuple[int, ...]] = set()
         dtype = None if self._path.suffix == ".pb" else model.dtype_of(name)
-        self._stored = stored = read_tensor(self._path, dtype)
+        if container := model.signature.outputs.get(name, TensorInfo()).container:
+            if steps:
+                raise BadInput(f"{name} is no tensor, so it cannot be checked at each step", self._path)
+            stored = Stored(read_container(self._path, container), True)
+        else:
+            stored = read_bound(bound, "output", dtype)
+        if stored.values.dtype == np.uint16:
+            stored = replace(stored, values=in_model_dtype(stored.values, model.dtype_of(name), model.signature))
+        self._stored = stored
         self._is_untyped = dtype is None and not stored.has_form
         if has_no_finite_value(stored.values):
             self.warnings.append(f"{self._path}: no value is finite, so this checks little")
@@ -30,21 +45,28 @@ class ExpectedFile:
             if stored.values.shape != dims:
                 cause = f"holds {describe(stored.values)}, but the config gives dims {format_dims(dims)}"
                 raise BadInput(cause, self._path)
+        if steps and stored.has_form and stored.values.ndim != 1 and stored.values.shape[:1] != (steps,):
+            raise self._first_axis_fault()
 
     def at_step(self, step: int, actual: Array) -> Expected:
         """Steps come in order, since a state that grows makes each step's size depend on the engine's output."""
+        return replace(self._at_step(step, actual), clamp=self._clamp)
+
+    def _at_step(self, step: int, actual: Array) -> Expected:
         values, has_form = self._stored.values, self._stored.has_form
-        if has_form:
+        if has_form and not self._signature.binding_dtypes:
             values = in_model_dtype(values, actual.dtype, self._signature)
         if has_form and self._steps is None:
             return Expected(values)
         if has_form and values.shape[:1] == (self._steps,) and values.ndim > min(actual.ndim, 1):
             return Expected(values[step, ...])
-
         size = actual.size if self._dims is None else math.prod(self._dims)
         start = self._offset if step else 0
         is_last = step + 1 == (self._steps or 1)
         self._offset = start + size
+        self._shapes.add(actual.shape)
+        if has_form and is_last and len(self._shapes) == 1:  # only an output that grows has a flat file
+            raise self._first_axis_fault()
         # The last step takes all that is left, so that a file that is too long fails.
         values = values.reshape(-1)[start : None if is_last else self._offset]
         if self._pad and values.size != size:
@@ -52,3 +74,7 @@ class ExpectedFile:
         if self._dims is not None and values.size == size:
             return Expected(values.reshape(self._dims), True, has_form, self._is_untyped)
         return Expected(values, False, has_form, self._is_untyped)
+
+    def _first_axis_fault(self) -> BadInput:
+        cause = f"holds {describe(self._stored.values)}, but its first axis should count the {self._steps} steps"
+        return BadInput(f"{cause}, and the others be the output's dims", self._path)

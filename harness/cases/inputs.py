@@ -1,7 +1,7 @@
 """Reads a data set's inputs into arrays of the configured dims."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
 from harness.errors import BadInput
 from harness.tensors.dims import checked_dims, format_dims
-from harness.tensors.files import dtype_named, read_tensor, records_form
+from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form
 from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
 
 
@@ -39,7 +39,11 @@ def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad
     for name, bound in binding.inputs.items():
         reader = _Reader(name, bound, signature, feed, pad)
         is_state = name in feed.state.values()
-        if bound.spec.fill is not None and not bound.spec.file:
+        if container := reader.container:
+            if stream and not is_state:
+                raise BadInput(f"input {name!r} is no tensor, so it cannot change from step to step", bound.path)
+            feed.initial[name] = read_container(bound.require(f"input {name!r}"), container)
+        elif bound.spec.fill is not None and not bound.spec.file:
             feed.initial[name] = reader.filled(bound.spec.fill)
         elif is_state and not bound.exists and not bound.spec.file:
             feed.initial[name] = reader.filled(0)
@@ -59,11 +63,20 @@ def padded(values: Array, size: int, path: Path, warnings: list[str]) -> Array:
 
 
 def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> Array:
-    """A file's int64 or bool values as the int32 that some formats make of them, where nothing is lost."""
+    """A file's values in the dtype that the model holds them in, where nothing is lost."""
+    if values.dtype == np.uint16 and dtype is not None and dtype.name == "bfloat16":
+        return values.view(dtype)  # older ONNX tests store its bits so
     if not signature.binding_dtypes and dtype == np.int32 and values.dtype in (np.int64, np.bool_):
         narrowed = values.astype(np.int32)
         return narrowed if (narrowed == values).all() else values
     return values
+
+
+def read_bound(bound: Bound, role: str, dtype: DType | None) -> Stored:
+    """`role` is "input" or "output"."""
+    if bound.spec.member is None:
+        return read_tensor(bound.path, dtype)
+    return Stored(read_stack(bound.path, f"{role}s")[bound.spec.member, ...], True)
 
 
 class _Reader:
@@ -72,6 +85,9 @@ class _Reader:
     def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool) -> None:
         self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
         self._info: TensorInfo = signature.inputs.get(name) or signature.weights[name]
+        if bound.spec.open_dims is not None:
+            self._info = replace(self._info, dims=bound.spec.open_dims)
+        self.container = self._info.container
         self._dtype = self._choose_dtype()
         if bound.spec.dims is not None and not self._fits_rank(bound.spec.dims):
             raise bound.spec.origin.fault(self._rank_fault(bound.spec.dims))
@@ -79,13 +95,17 @@ class _Reader:
     def filled(self, value: float) -> Array:
         dims = self._dims()
         if dims is None:
+            dims = self._info.usual_dims
+        if dims is None and self._bound.spec.open_dims:
+            dims = tuple(dim if isinstance(dim, int) else 1 for dim in self._bound.spec.open_dims)
+        if dims is None:
             raise self._needs_dims()
         return np.full(dims, value, self._dtype or np.float32)
 
     def read(self, steps: tuple[int, ...] = ()) -> Array:
         path = self._bound.require(f"input {self._name!r}")
         dtype = np.dtype(np.float32) if self._dtype is None and not records_form(path) else self._dtype
-        stored = read_tensor(path, dtype)
+        stored = read_bound(self._bound, "input", dtype)
         if stored.has_form:
             return self._checked(in_model_dtype(stored.values, self._dtype, self._signature), steps, path)
         values, dims = stored.values, self._dims()
@@ -143,10 +163,13 @@ class _Reader:
             raise self._bound.spec.origin.fault(f"input {self._name!r}: {error}") from None
 
     def _dims_from_count(self, count: int) -> tuple[int, ...]:
-        """With one dim open, the count of values leaves no choice."""
+        """The count of values leaves no choice where one dim is open, or where every open dim must be 1."""
+        if self._info.usual_dims is not None and math.prod(self._info.usual_dims) == count:
+            return self._info.usual_dims
         declared = self._info.dims or ()
         known = math.prod(dim for dim in declared if isinstance(dim, int))
-        if sum(isinstance(dim, str) for dim in declared) != 1 or not known or not count or count % known:
+        open_count = sum(isinstance(dim, str) for dim in declared)
+        if not (open_count and known and count) or count % known or (open_count > 1 and count != known):
             raise self._needs_dims()
         dims = tuple(dim if isinstance(dim, int) else count // known for dim in declared)
         self._feed.notes.append(f"input {self._name} has dims {format_dims(dims)}, by the count of its values")
@@ -158,6 +181,8 @@ class _Reader:
 
     def _fits_rank(self, dims: tuple[int, ...]) -> bool:
         declared = self._info.dims
+        if not self._signature.binding_ranks:
+            return True
         return declared is None or len(dims) == len(declared) or (dims, declared) == ((1,), ())
 
     def _rank_fault(self, dims: tuple[int, ...]) -> str:

@@ -1,9 +1,10 @@
 """Reads a case's tensors into memory, for a model that has been opened."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol
 
-from harness.cases.binding import Binding, bind
+from harness.cases.binding import Binding, bind, state_of
 from harness.cases.case import Case, DataSet
 from harness.cases.expected import ExpectedFile
 from harness.cases.inputs import Feed, read_feed
@@ -27,6 +28,7 @@ class LoadedSet:
     binding: Binding
     feed: Feed
     expected: dict[str, ExpectedSource] = field(default_factory=dict)
+    other_files: list[Path] = field(default_factory=list)  # inputs that only the reference's model has
 
     @property
     def name(self) -> str | None:
@@ -43,12 +45,13 @@ class LoadedSet:
 
 def load_inputs(case: Case, data_set: DataSet, signature: Signature, pad: bool = False) -> LoadedSet:
     binding = bind(case, data_set, signature)
-    return LoadedSet(binding, read_feed(binding, signature, case.stream, pad))
+    stream = case.stream and replace(case.stream, state=state_of(case, signature))
+    return LoadedSet(binding, read_feed(binding, signature, stream, pad))
 
 
 def load_from_files(case: Case, data_set: DataSet, model: Model, pad: bool) -> LoadedSet:
     loaded = load_inputs(case, data_set, model.signature, pad)
     steps = case.stream.steps if case.stream else None
     for name, bound in loaded.binding.outputs.items():
-        loaded.expected[name] = ExpectedFile(name, bound, model, steps, pad)
+        loaded.expected[name] = ExpectedFile(name, bound, model, steps, pad, data_set.clamp)
     return loaded

@@ -19,7 +19,9 @@ _MISNAMED_CONFIGS = ("config.yml", "config.yaml.txt", "config.txt.txt")
 
 
 def looks_like_a_case(folder: Folder) -> bool:
-    return bool(layout_of(folder) or folder.models or _misnamed_configs(folder)) or any(map(is_weights, folder.files))
+    if layout_of(folder) or folder.models or _misnamed_configs(folder) or any(map(is_weights, folder.files)):
+        return True
+    return bool(folder.foreign_models and folder.tensor_files)
 
 
 def _misnamed_configs(folder: Folder) -> list[str]:
@@ -61,6 +63,9 @@ def _read(case: Case, folder: Folder) -> None:
         if others and top.name is None and not _has_own_tensors(top, folder):
             case.data_sets = others
     case.model = replace(case.model, control_flow=case.control_flow)
+    if case.reference and case.reference.model and case.reference.model.format == kernel.FORMAT:
+        other = replace(case.reference.model, kernel=_kernel_interface(case, config))
+        case.reference = replace(case.reference, model=other)
     if case.model.format == kernel.FORMAT:
         case.model = replace(case.model, kernel=_kernel_interface(case, config))
         if not case.reference and not any(_has_files(data_set, data_set.outputs) for data_set in case.data_sets):
@@ -69,9 +74,11 @@ def _read(case: Case, folder: Folder) -> None:
 
 def _only_model(case: Case, folder: Folder, config: "ConfigYaml | None") -> ModelFiles:
     other = case.reference and case.reference.model and case.reference.model.path
-    names = [name for name in folder.models if case.folder / name != other]
+    names = [name for name in folder.models if case.folder / name != other] or folder.models
     # A model.py beside another model is the script that exported it.
     names = [name for name in names if name != "model.py"] or names
+    if not names and folder.foreign_models:
+        raise BadInput(f"not a known kind of model; these are: {KNOWN_FILES}", case.folder / folder.foreign_models[0])
     if not names:
         raise BadInput(f"no model file; looked for {KNOWN_FILES}")
     if len(names) > 1:

@@ -10,7 +10,7 @@ from harness.cases.case import Stream
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.config.options import Options
+from harness.config.options import TOLERANCES, Options
 from harness.errors import UsageError
 from harness.models import kernel
 from harness.models.formats import model_files
@@ -125,7 +125,7 @@ def define_record(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=record)
     shared.add_roots(parser)
     parser.add_argument("--dry-run", action="store_true", help="show how far each tensor would move, and write nothing")
-    shared.add_options(parser, "patterns", "tolerance")
+    shared.add_options(parser, "patterns", *TOLERANCES, "known_failures")
     _add_reference_options(parser)
 
 
@@ -137,7 +137,13 @@ def record(arguments: argparse.Namespace) -> int:
     if not cases:
         terminal.complain("no case found")
         return Exit.NOTHING_RAN
-    recorded = sorted(record_cases(cases, options, arguments.dry_run), key=lambda each: each.case)
+    recorded, interrupted = [], False
+    try:
+        for each in record_cases(cases, options, arguments.dry_run):
+            recorded.append(each)
+    except KeyboardInterrupt:
+        interrupted = True
+    recorded.sort(key=lambda each: each.case)
     action = "would be rewritten" if arguments.dry_run else "rewritten"
     rows = [
         [*map(one_line, (each.case, move.file, move.distance)), action if move.outdated else "kept"]
@@ -149,7 +155,11 @@ def record(arguments: argparse.Namespace) -> int:
     lines.append(f"{sum(row[-1] == action for row in rows)} of {counted(len(rows), 'tensor')} {action}")
     if rows:
         terminal.show(table(rows, ["case", "file", "moves by (relative max diff)", ""]) + "\n")
+    if interrupted:
+        lines.append(f"interrupted after {len(recorded)} of {counted(len(cases), 'case')}; the others are as they were")
     terminal.show("\n".join(map(one_line, lines)))
+    if interrupted:
+        return Exit.INTERRUPTED
     return Exit.RED if any(each.error for each in recorded) else Exit.OK
 
 

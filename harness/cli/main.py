@@ -40,4 +40,5 @@ def main() -> int:
         terminal.complain(f"error: {error}")
         return Exit.USAGE
     except KeyboardInterrupt:
+        terminal.complain("interrupted")
         return Exit.INTERRUPTED

@@ -9,6 +9,7 @@ from harness.comparison.differences import Differences, widened
 from harness.comparison.mismatch import describe_mismatch
 from harness.comparison.tolerance import Tolerance
 from harness.results import Failure, FailureKind, Figure, OutputResult
+from harness.tensors.containers import is_container, items_of, kind_of
 from harness.tensors.signature import Array, DType, describe, is_integer, is_text
 
 
@@ -21,10 +22,16 @@ class Expected:
     has_dtype: bool = True
     # Text whose dtype the model does not declare either. It is held in the widest one.
     is_untyped: bool = False
+    clamp: tuple[float, float] | None = None  # for floats: the range that the engine's values are cut to first
 
 
 def compare(name: str, actual: Array, expected: Expected, criteria: Criteria) -> OutputResult:
     """Checks shape and dtype, then the tolerance, then each other rule."""
+    if is_container(actual) or is_container(expected.values):
+        return _compare_containers(name, actual, expected.values, criteria)
+    actual = clamped(actual, expected.clamp)
+    if criteria.tolerance and criteria.tolerance.bfloat16_rtol:
+        criteria = replace(criteria, tolerance=criteria.tolerance.for_dtype(expected.values.dtype.name))
     result = _not_yet_passed(name, actual, expected, criteria)
     failure = _form_failure(actual, expected)
     if not failure:
@@ -40,8 +47,28 @@ def compare(name: str, actual: Array, expected: Expected, criteria: Criteria) ->
     return result
 
 
+def badness(output: OutputResult) -> tuple[bool, float]:
+    """Orders results from the best to the worst."""
+    return not output.passed, output.relative_max_diff or 0.0
+
+
+def clamped(values: Array, clamp: tuple[float, float] | None) -> Array:
+    return np.asarray(np.clip(values, *clamp)) if clamp and values.dtype.kind == "f" else values
+
+
+def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
+    """The result of the worst item, under the container's name."""
+    if kind_of(actual) != kind_of(wanted):
+        failure = Failure(FailureKind.WRONG_SHAPE, f"got {kind_of(actual)}, expected {kind_of(wanted)}", name)
+        return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
+    pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))
+    results = [compare(f"{name}[{number}]", got, Expected(want), criteria) for number, (got, want) in pairs]
+    worst = max(results, key=badness, default=OutputResult(name, True, "equal", 0.0, "its type"))
+    return replace(worst, name=name)
+
+
 def has_no_finite_value(values: Array) -> bool:
-    if is_text(values.dtype) or not values.size or np.isfinite(widened(values.flat[:1])[0]):
+    if is_container(values) or is_text(values.dtype) or not values.size or np.isfinite(widened(values.flat[:1])[0]):
         return False
     return not np.isfinite(widened(values)).any()
 
@@ -77,7 +104,7 @@ def _form_failure(actual: Array, expected: Expected) -> Failure | None:
 
 def _value_failure(actual: Array, wanted: Array, criteria: Criteria, result: OutputResult) -> Failure | None:
     """Says what is wrong with the values, and records the measurements in `result`."""
-    differences = Differences.between(actual, wanted)
+    differences = Differences.between(actual, wanted, criteria.tolerance.least_scale if criteria.tolerance else 0)
     if differences is None:
         result.relative_max_diff = None if is_text(wanted.dtype) else 0.0
         return None
@@ -96,7 +123,9 @@ def _value_failure(actual: Array, wanted: Array, criteria: Criteria, result: Out
         return None
 
     result.mismatch = describe_mismatch(actual, wanted, differences.error, off, differences.scale)
-    result.mismatch.passing_tolerance = differences.passing_bound(tolerance) if tolerance else None
+    if tolerance:
+        result.mismatch.passing_tolerance = differences.passing_bound(tolerance)
+        result.mismatch.is_near = differences.is_near(tolerance)
     worst = result.mismatch.worst[0]
     return Failure(kind, f"{headline} at {worst.index}: got {worst.got}, expected {worst.expected}")
 
@@ -126,7 +155,6 @@ def _remarks(result: OutputResult, size: int) -> list[str]:
     if not result.mismatch:
         return []
     remarks = [f"{result.mismatch.off:,} of {size:,} elements off"]
-    if result.rule != "equal":
-        setting, passing = "tolerance" if result.atol is None else "atol", result.mismatch.passing_tolerance
-        remarks.append(f"{setting} {passing:g} would pass" if passing else "no tolerance would pass")
+    if result.mismatch.is_near and (passing := result.mismatch.passing_tolerance):
+        remarks.append(f"{'tolerance' if result.atol is None else 'atol'} {passing:g} would pass")
     return remarks

@@ -9,6 +9,8 @@ from harness.comparison.tolerance import Tolerance
 from harness.tensors.signature import Array, is_text
 
 ALL_ZERO_BOUND = 1e-6
+NEAR = 3  # times the tolerance
+_ROUNDING = 1e-6  # of float32, relative to the largest value
 # Widening a large tensor whole costs more in fresh memory than in arithmetic.
 BLOCK_ELEMENTS = 1 << 15
 
@@ -24,7 +26,7 @@ class Differences:
     scale: float  # max|want| over its finite elements
 
     @classmethod
-    def between(cls, actual: Array, wanted: Array) -> "Differences | None":
+    def between(cls, actual: Array, wanted: Array, least_scale: float = 0.0) -> "Differences | None":
         """None if they are equal."""
         got, want = actual.reshape(-1), wanted.reshape(-1)
         if got.dtype != want.dtype and not (is_text(got.dtype) or _are_integers(got, want)):
@@ -34,7 +36,7 @@ class Differences:
             return None
         if is_text(want.dtype):
             return cls(want, unequal, unequal.astype(float), np.zeros_like(unequal), 1.0)
-        error, scale, misplaced = np.empty(got.size), 0.0, np.empty(got.size, bool)
+        error, scale, misplaced = np.empty(got.size), least_scale, np.empty(got.size, bool)
         for start in range(0, got.size, BLOCK_ELEMENTS):
             block = slice(start, start + BLOCK_ELEMENTS)
             error[block], largest, misplaced[block] = _block_errors(got[block], want[block])
@@ -75,6 +77,13 @@ class Differences:
         unit = 10.0 ** (math.floor(math.log10(needed)) - 1)
         rounded_up = float(f"{(math.floor(needed / unit * (1 + 1e-9)) + 1) * unit:.2g}")
         return rounded_up if rounded_up < ceiling else needed
+
+    def is_near(self, tolerance: Tolerance) -> bool:
+        """Whether rounding is a likely cause. For an error far over the tolerance, a wider one is bad advice."""
+        if tolerance.atol is None:
+            return float(self.error.max()) <= NEAR * max(tolerance.relative, _ROUNDING) * self.scale
+        allowed = tolerance.atol + self._relative_allowance(tolerance)
+        return bool((self.error <= NEAR * np.maximum(allowed, _ROUNDING * self.scale)).all())
 
     def _relative_allowance(self, tolerance: Tolerance) -> Array:
         return tolerance.relative * np.nan_to_num(np.abs(widened(self.want)), posinf=0)

@@ -5,6 +5,7 @@ import xxhash
 
 from harness.comparison.sketch import Sketch
 from harness.results import Element, Mismatch
+from harness.tensors.containers import is_container, items_of
 from harness.tensors.signature import Array, is_text
 
 WORST_ELEMENTS = 8
@@ -46,6 +47,10 @@ def _block_starts(length: int, most: int) -> Array:
 
 
 def sketch_of(values: Array) -> Sketch:
+    if is_container(values):
+        items = [sketch_of(item) for item in items_of(values)]
+        exact = repr([(item.shape, item.exact_digest) for item in items])
+        return Sketch(values.shape, exact, tuple(block for item in items for block in item.blocks))
     if is_text(values.dtype) or values.dtype.kind == "c" or not values.size:
         return Sketch(values.shape, xxhash.xxh3_64_hexdigest(repr(values.tolist()).encode()), ())
     with np.errstate(all="ignore"):

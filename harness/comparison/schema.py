@@ -1,4 +1,4 @@
-"""The keys with which a YAML file sets a tolerance or names a rule."""
+"""The keys with which a YAML file sets a tolerance, names a rule, or describes a known failure."""
 
 from typing import Any, Self
 
@@ -7,8 +7,10 @@ import pydantic
 from harness.comparison.criteria import Criteria
 from harness.comparison.rule import Rule
 from harness.comparison.rules import RULES
+from harness.comparison.symptoms import KnownFailure, Symptom
 from harness.comparison.tolerance import Tolerance
-from harness.support.documents import KeyFault, Settings
+from harness.results import FailureKind, Stage
+from harness.support.documents import KeyFault, OneOrMore, Settings
 
 
 class ToleranceSettings(Settings):
@@ -56,3 +58,28 @@ class CriteriaSettings(_WithRuleKeys):
                 except ValueError as error:
                     raise KeyFault(rule.key, str(error)) from None
         return tuple(rules)
+
+
+class _SymptomSettings(Settings):
+    """The fields of a `Symptom`."""
+
+    kind: FailureKind | None = None
+    tensors: OneOrMore = []
+    data_sets: OneOrMore = []
+    operators: OneOrMore = []
+    error: str = ""
+
+    def symptom(self) -> Symptom:
+        return Symptom(self.kind, tuple(self.tensors), tuple(self.data_sets), tuple(self.operators), self.error)
+
+
+class KnownFailureSettings(_SymptomSettings):
+    """A known failure: its first symptom stands beside its stage, and any others under `also`."""
+
+    stage: Stage
+    reason: str = ""
+    also: list[_SymptomSettings] = []
+
+    def known_failure(self) -> KnownFailure:
+        symptoms = (given.symptom() for given in (self, *self.also))
+        return KnownFailure(self.stage, self.reason, tuple(each for each in symptoms if each != Symptom()))

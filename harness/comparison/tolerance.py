@@ -14,6 +14,8 @@ class Tolerance:
     relative: float
     atol: float | None = None
     source: str = ""
+    least_scale: float = 0.0  # the relative rule divides by no less than this
+    bfloat16_rtol: float = 0.0  # a floor under rtol, for outputs of that dtype
 
     def __post_init__(self) -> None:
         for bound in (self.relative, self.atol or 0.0):
@@ -39,6 +41,9 @@ class Tolerance:
     @property
     def is_zero(self) -> bool:
         return not self.relative and not self.atol
+
+    def for_dtype(self, name: str) -> "Tolerance":
+        return replace(self, relative=max(self.relative, self.bfloat16_rtol)) if name == "bfloat16" else self
 
     def at_least(self, floor: "Tolerance | None") -> "Tolerance":
         if floor is None or floor.elementwise != self.elementwise:

@@ -10,8 +10,9 @@ from typing import Any
 from harness.comparison.tolerance import Tolerance
 from harness.engines.cache import DEFAULT_GIGABYTES
 from harness.engines.registry import BUILT_IN
-from harness.engines.targets import Target
+from harness.engines.targets import Target, as_reference
 from harness.errors import UsageError, suggestion
+from harness.models.model import Format
 from harness.reports import html as html_report
 from harness.reports import json_report
 from harness.reports import junit as junit_report
@@ -59,6 +60,7 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 WHAT, VERDICTS, REPORTS, RESOURCES = Group
+TOLERANCES = ("tolerance", "rtol", "atol")
 
 
 @dataclass
@@ -84,6 +86,10 @@ class Options:
     )
 
     tolerance: float | None = option(None, Flag(VERDICTS, "X", "relative max diff, over every other setting"))
+    rtol: float | None = option(
+        None, Flag(VERDICTS, "X", "the same for the elementwise rule: atol + rtol * |expected|")
+    )
+    atol: float | None = option(None, Flag(VERDICTS, "X", "goes with --rtol, or stands alone"))
     repeat: int = option(1, Flag(VERDICTS, "N", "run each compiled model N times; all must pass"), ABOVE_ZERO)
     reference: str | None = option(None, Flag(VERDICTS, "TARGET", "take expected tensors from this target, not files"))
     pad_tensors: bool = option(False, Flag(VERDICTS, None, "pad or cut tensor files of the wrong size, with a warning"))
@@ -124,9 +130,10 @@ class Options:
             except ValueError as error:
                 raise UsageError(f"{flag_for(name)} {error}") from None
         try:
-            Tolerance.given("", self.tolerance)
+            self.override_tolerance()
         except ValueError as error:
-            raise UsageError(f"--tolerance: {error}") from None
+            flags = [flag_for(name) for name in TOLERANCES if getattr(self, name) is not None]
+            raise UsageError(f"{', '.join(flags)}: {error}") from None
         if self.update_known_failures and not self.known_failures:
             raise UsageError("--update-known-failures needs --known-failures FILE")
         if self.reference and self.target_named(self.reference).name in [target.name for target in self.targets]:
@@ -136,6 +143,14 @@ class Options:
         if name not in self.known_targets:
             raise UsageError(f"unknown target {name!r}; {suggestion(name, self.known_targets)}")
         return self.known_targets[name]
+
+    def usual_reference(self, format: Format) -> Target:
+        """The target whose numbers count as right where none is named."""
+        return as_reference(self.target_named(format.reference))
+
+    def override_tolerance(self) -> Tolerance | None:
+        source = "--tolerance" if self.tolerance is not None else "--rtol and --atol"
+        return Tolerance.given(source, self.tolerance, self.rtol, self.atol)
 
     def shard_numbers(self) -> tuple[int, int] | None:
         return None if self.shard is None else parse_shard(self.shard)

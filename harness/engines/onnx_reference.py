@@ -18,17 +18,17 @@ class OnnxReferenceEngine:
         self.version = f"onnx {onnx.__version__}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
-        import numpy as np
         from onnx.reference import ReferenceEvaluator
+
+        from harness.tensors.containers import from_python, to_python
 
         context.enter(Stage.IMPORT)
         graph = graph_for(model, inputs, outputs)
         evaluator = ReferenceEvaluator(graph.whole())
 
         def run(inputs: Tensors) -> list[Array]:
-            feeds = {name: array.copy() for name, array in inputs.items()}
-            arrays = map(np.asarray, evaluator.run(graph.output_names[: len(outputs)], feeds))
-            return [array.astype(object) if array.dtype.kind == "U" else array for array in arrays]
+            feeds = {name: to_python(array.copy()) for name, array in inputs.items()}
+            return [from_python(value) for value in evaluator.run(graph.output_names[: len(outputs)], feeds)]
 
         return Program(run)
 

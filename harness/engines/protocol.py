@@ -42,6 +42,8 @@ class Program:
     run: Callable[[Tensors], Sequence[Array]]  # gives the outputs in the order asked for
     fixed: Sequence[str] = ()  # inputs whose values were compiled in
     cache_hit: bool | None = None
+    notes: Sequence[str] = ()  # for the result
+    has_state: bool = False  # a run leaves something behind for the next, so each data set needs a new program
 
 
 class Engine(Protocol):

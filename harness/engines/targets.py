@@ -1,8 +1,8 @@
 """How an engine describes itself, and a target: an engine with its settings. All of it is plain data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from harness.comparison.tolerance import Tolerance
 from harness.engines.protocol import Engine
@@ -16,6 +16,10 @@ class EngineSettings:
     @property
     def only_builds(self) -> bool:
         return False
+
+    def as_written(self) -> Self:
+        """The same with the optimiser off, so that each node is computed as the model writes it."""
+        return self
 
     @property
     def gpu(self) -> int | None:
@@ -71,6 +75,12 @@ class Target:
         """What a suite file gives an engine from another package."""
         return getattr(self.settings, "options", {})
 
+    @property
+    def identity(self) -> object:
+        """What decides its verdicts. Which device of a kind it runs on does not."""
+        settings = {name: value for name, value in vars(self.settings).items() if name not in ("device", "rpc")}
+        return self.engine, settings, self.tolerance, self.required
+
     def settings_as(self, kind: type[SettingsT]) -> SettingsT:
         assert isinstance(self.settings, kind)
         return self.settings
@@ -90,3 +100,8 @@ class Target:
         if self.on_local_gpu:
             return f"gpu {self.settings.gpu}", self.jobs or 1
         return (f"target {self.name}", self.jobs) if self.jobs else None
+
+
+def as_reference(target: Target) -> Target:
+    """An optimiser is no source of right numbers: onnxruntime's saturates int8 results on some CPUs."""
+    return replace(target, settings=target.settings.as_written())

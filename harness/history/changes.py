@@ -4,11 +4,12 @@ import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
+from harness.comparison.symptoms import ERROR_GROWTH, has_grown
 from harness.history.records import RunRecord, Sample
 from harness.results import Change, ChangeKind, Changes, Stage, Status
 
 FLAKY_FLIPS = 3
-ERROR_GROWTH, SMALLEST_ERROR = 2, 1e-6
+SMALLEST_ERROR = 1e-6
 TIMED_RUNS, SLOWDOWN, DEVIATIONS, SMALLEST_SLOWDOWN_SECONDS = 3, 1.5, 5, 0.05
 _MAD_TO_DEVIATION = 1.4826
 
@@ -64,6 +65,8 @@ def _verdict_changes(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKi
     before = past[-1]
     if now.broken and (not before.broken or (now.status.is_red and not before.status.is_red)):
         yield ChangeKind.NEWLY_FAILING, _outcome(now)
+    elif now.broken and (difference := _other_failure(before, now)):
+        yield ChangeKind.FAILS_DIFFERENTLY, difference
     elif now.works and before.broken:
         listed = "; still listed as a known failure" if now.status is Status.XPASSED else ""
         yield ChangeKind.FIXED, f"last time: {before.status} at {before.stage}{listed}"
@@ -74,6 +77,16 @@ def _verdict_changes(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKi
     flips = sum(first != second for first, second in itertools.pairwise(verdicts))
     if flips >= FLAKY_FLIPS:
         yield ChangeKind.FLAKY, f"changed its verdict {flips} times in {len(verdicts)} runs"
+
+
+def _other_failure(before: Sample, now: Sample) -> str | None:
+    ways = [(sample.status is Status.BLOCKED, sample.stage) for sample in (before, now)]
+    if ways[0] != ways[1] or (before.symptoms and now.symptoms and before.symptoms != now.symptoms):
+        earlier = f"{before.status} at {before.stage}" if before.stage else before.status
+        return f"{_outcome(now)}; last time: {earlier}, {before.symptoms or before.message}"
+    if has_grown(before.relative_max_diff, now.relative_max_diff):
+        return f"its relative max diff went from {before.relative_max_diff:.2g} to {now.relative_max_diff:.2g}"
+    return None
 
 
 def _error_growth(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:
@@ -90,7 +103,7 @@ def _slowdowns(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, st
         if not now.works or seconds < SMALLEST_SLOWDOWN_SECONDS:
             continue
         alike = [s for s in past if s.works and (stage is Stage.RUN or bool(s.cache_hit) == bool(now.cache_hit))]
-        times = [sample.seconds_in(stage) for sample in alike]
+        times = [sample.seconds_in(stage) for sample in alike if sample.repeat == now.repeat]
         if len(times) >= TIMED_RUNS:
             usual = statistics.median(times)
             noise = _MAD_TO_DEVIATION * statistics.median(abs(time - usual) for time in times)

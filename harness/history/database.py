@@ -4,11 +4,13 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from harness.errors import UsageError
+from pydantic import TypeAdapter
+
+from harness.errors import UsageError, listing
 from harness.history.records import RunRecord, Sample
 from harness.results import Key, Status
 
@@ -26,8 +28,20 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {SCHEMA_VERSION}",
 )
+# What `results` has no column for. The first release passes this table over, so the schema's version stays.
+_DETAILS_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS details (run INTEGER NOT NULL REFERENCES runs,"
+    " subject INTEGER NOT NULL REFERENCES subjects, facts TEXT NOT NULL, PRIMARY KEY (run, subject)) WITHOUT ROWID"
+)
 _FACTS = [field.name for field in fields(RunRecord) if field.name not in ("label", "number", "samples")]
 _STATUSES = {status.value: status for status in Status}
+
+
+_RUN_CHECKER = TypeAdapter(RunRecord)
+
+
+class DamagedHistory(UsageError):
+    """The file is a database, but cannot be read or written."""
 
 
 @contextmanager
@@ -37,17 +51,20 @@ def open_history(path: Path, create: bool = False) -> Iterator["History"]:
         raise UsageError(f"{path}: no such history")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path.absolute(), _WAIT_SECONDS, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(path.absolute(), timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
+            connection.text_factory = lambda data: data.decode(errors="replace")
             yield History(connection, path, create)
     except (sqlite3.Error, OSError) as error:
-        raise UsageError(f"{path}: cannot use it as a history: {error}") from None
+        is_foreign = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB
+        raise (UsageError if is_foreign else DamagedHistory)(f"{path}: cannot use it as a history: {error}") from None
 
 
 class History:
     """An open database. `open_history` makes one."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path, create: bool) -> None:
-        self._database = connection
+        self._database, self._path = connection, path
+        self._damaged_runs: set[int] = set()
         with connection:
             connection.execute("BEGIN IMMEDIATE" if create else "BEGIN")
             if create and not self._value("SELECT count(*) FROM sqlite_master"):
@@ -57,6 +74,14 @@ class History:
                 raise UsageError(f"{path} is not a history of model-harness")
             if (version := self._value("PRAGMA user_version")) > SCHEMA_VERSION:
                 raise UsageError(f"{path} has schema {version}, from a later model-harness; upgrade to use it")
+            if create:
+                connection.execute(_DETAILS_SCHEMA)
+            self._has_details = self._value("SELECT count(*) FROM sqlite_master WHERE name = 'details'")
+
+    @property
+    def warnings(self) -> list[str]:
+        runs = listing(map(str, sorted(self._damaged_runs)))
+        return [f"{self._path}: damaged rows were passed over, in run {runs}"] if self._damaged_runs else []
 
     def add(self, run: RunRecord) -> None:
         facts = json.dumps({name: getattr(run, name) for name in _FACTS})
@@ -69,31 +94,51 @@ class History:
                 " WHERE case_id = ? AND target = ?",
                 ((number, *_row(sample), *key) for key, sample in run.samples.items()),
             )
+            database.executemany(
+                "INSERT INTO details SELECT ?, id, ? FROM subjects WHERE case_id = ? AND target = ?",
+                ((number, json.dumps(more), *key) for key, s in run.samples.items() if (more := _details(s))),
+            )
 
     def runs(self) -> list[RunRecord]:
         """Oldest first, without their samples."""
-        rows = self._database.execute("SELECT id, started, facts FROM runs ORDER BY id")
-        return [
-            RunRecord(**json.loads(facts), label=f"run {number} ({started[:16].replace('T', ' ')} UTC)", number=number)
-            for number, started, facts in rows
-        ]
+        runs = []
+        for number, started, facts in self._database.execute("SELECT id, started, facts FROM runs ORDER BY id"):
+            with self._passing_over_damage(number):
+                label = f"run {number} ({started[:16].replace('T', ' ')} UTC)"
+                run = _RUN_CHECKER.validate_python(json.loads(facts) | {"label": label, "number": number})
+                runs.append(replace(run, summary=dict.fromkeys(map(str, Status), 0) | run.summary))
+        return runs
 
     def with_samples(self, run: RunRecord) -> RunRecord:
-        query = "SELECT case_id, target, results.* FROM results JOIN subjects ON id = subject WHERE run = ?"
-        run.samples = {row[:2]: _sample(row[4:]) for row in self._database.execute(query, (run.number,))}
+        found = self._samples("results JOIN subjects ON id = subject", "run = ?", run.number)
+        run.samples = {key: sample for key, _, sample in found}
         return run
 
     def samples_of(self, case: str) -> dict[Key, dict[int, Sample]]:
         """By run number."""
         # CROSS JOIN fixes the order, so that each run costs one look-up by primary key and not a scan.
-        query = (
-            "SELECT case_id, target, results.* FROM subjects CROSS JOIN runs CROSS JOIN results"
-            " WHERE case_id = ? AND run = runs.id AND subject = subjects.id ORDER BY target, runs.id"
-        )
+        condition = "case_id = ? AND run = runs.id AND subject = subjects.id ORDER BY target, runs.id"
         samples: dict[Key, dict[int, Sample]] = {}
-        for row in self._database.execute(query, (case,)):
-            samples.setdefault(row[:2], {})[row[2]] = _sample(row[4:])
+        for key, number, sample in self._samples("subjects CROSS JOIN runs CROSS JOIN results", condition, case):
+            samples.setdefault(key, {})[number] = sample
         return samples
+
+    def _samples(self, tables: str, condition: str, value: object) -> Iterator[tuple[Key, int, Sample]]:
+        details = "SELECT facts FROM details d WHERE d.run = results.run AND d.subject = results.subject"
+        columns = f"case_id, target, results.*, ({details if self._has_details else 'NULL'})"
+        for row in self._database.execute(f"SELECT {columns} FROM {tables} WHERE {condition}", (value,)):
+            sample = None
+            with self._passing_over_damage(row[2]):
+                sample = _sample(row[4:-1], row[-1])
+            if sample:
+                yield (str(row[0]), str(row[1])), row[2], sample
+
+    @contextmanager
+    def _passing_over_damage(self, run: int) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError, AttributeError):
+            self._damaged_runs.add(run)
 
     def cases(self) -> list[str]:
         return [case for (case,) in self._database.execute("SELECT DISTINCT case_id FROM subjects")]
@@ -107,5 +152,15 @@ def _row(sample: Sample) -> tuple[Any, ...]:
     return (sample.status, sample.stage, message, *sample[3:6], *sample.seconds)
 
 
-def _sample(row: tuple[Any, ...]) -> Sample:
-    return Sample(_STATUSES[row[0]], row[1], row[2], row[3], row[4], row[5], row[6:])
+def _details(sample: Sample) -> dict[str, Any]:
+    return {name: value for name, usual in Sample._field_defaults.items() if (value := getattr(sample, name)) != usual}
+
+
+def _sample(row: tuple[Any, ...], details: str | None) -> Sample:
+    """Raises for a row that does not hold what its columns should."""
+    status, stage, message, diff, tolerance, cache_hit, *seconds = row
+    diff, tolerance = (None if number is None else float(number) for number in (diff, tolerance))
+    known = {name: value for name, value in json.loads(details or "{}").items() if name in Sample._field_defaults}
+    return Sample(
+        _STATUSES[status], stage, str(message), diff, tolerance, cache_hit, tuple(map(float, seconds)), **known
+    )

@@ -21,6 +21,7 @@ def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -
         comparable = [run for run in comparable if set(run.targets) >= set(now.targets)] or comparable
         earlier = [history.with_samples(run) for run in comparable[-RUNS_LOOKED_AT:]]
         history.add(now)
+    report = replace(report, warnings=[*report.warnings, *history.warnings])
     if not earlier or (report.results and not now.complete):
         return report
     results = [replace(result, trend=_trend(result.key, [*earlier, now])) for result in report.results]

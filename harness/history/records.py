@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from harness.comparison.symptoms import in_words, symptoms_of
 from harness.results import Exit, Key, Report, Result, Stage, Status
 
 
@@ -16,15 +17,16 @@ class Sample(NamedTuple):
     tolerance: float | None
     cache_hit: bool | None
     seconds: tuple[float, ...]  # by stage
+    symptoms: str = ""  # empty in a run of the first release
+    repeat: int = 1
 
     @classmethod
-    def of(cls, result: Result) -> "Sample":
+    def of(cls, result: Result, repeat: int) -> "Sample":
         worst = max(result.outputs, key=lambda output: output.relative_max_diff or 0, default=None)
         seconds = tuple(result.seconds.get(stage, 0.0) for stage in Stage)
         tolerance = worst.tolerance if worst else None
-        return cls(
-            result.status, result.stage, result.message, result.relative_max_diff, tolerance, result.cache_hit, seconds
-        )
+        verdict = result.status, result.stage, result.message, result.relative_max_diff, tolerance
+        return cls(*verdict, result.cache_hit, seconds, in_words(symptoms_of(result.failures)), repeat)
 
     @property
     def works(self) -> bool:
@@ -80,7 +82,7 @@ class RunRecord:
             [fault.message for fault in report.faults],
             complete=bool(report.results) and not interrupted,
             label=label,
-            samples={(result.case, result.target): Sample.of(result) for result in report.results},
+            samples={(result.case, result.target): Sample.of(result, report.repeat) for result in report.results},
         )
 
     @property

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness.errors import UsageError, suggestion
 from harness.history.changes import changes_between
-from harness.history.database import open_history
+from harness.history.database import History, open_history
 from harness.history.records import RunRecord, Sample
 from harness.reports.console import changes_text, table
 from harness.reports.json_report import read_report
@@ -23,7 +23,7 @@ def list_runs(path: Path, most: int) -> str:
         for run in runs[-most:]
     ]
     headers = ["run", "started (UTC)", "suite", "passed", "failed", "blocked", "skipped", "took", "commit", "engines"]
-    return table(rows, headers) + _more(len(runs) - most)
+    return table(rows, headers) + _more(len(runs) - most) + _warnings(history)
 
 
 def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) -> str:
@@ -36,12 +36,16 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
     sections = []
     for (_, target), samples in subjects.items():
         # An interrupted run blocks what it did not reach, which says nothing about the case.
-        samples = {n: sample for n, sample in samples.items() if runs[n].complete or sample.stage or sample.works}
+        samples = {
+            n: sample
+            for n, sample in samples.items()
+            if n in runs and (runs[n].complete or sample.stage or sample.works)
+        }
         rows = [_case_row(runs[number], sample) for number, sample in list(samples.items())[-most:]]
         headers = ["run", "started (UTC)", "status", "diff", "took", "commit", "engines", "message"]
         title = one_line(f"{case} on {target}: {_first_red(samples, runs)}")
         sections.append(f"{title}\n{table(rows, headers)}{_more(len(samples) - most)}")
-    return "\n\n".join(sections)
+    return "\n\n".join(sections) + _warnings(history)
 
 
 def compare(path: Path | None, earlier: str, later: str) -> str:
@@ -99,3 +103,7 @@ def _part(run: RunRecord) -> str:
 
 def _more(count: int) -> str:
     return f"\n({counted(count, 'earlier run')} not shown; see --last)" if count > 0 else ""
+
+
+def _warnings(history: History) -> str:
+    return "".join(f"\nwarning: {one_line(warning)}" for warning in history.warnings)

@@ -37,7 +37,7 @@ def load_from_reference(job: Job, reference: Target, model: Model, link: Link) -
     for data_set in job.case.data_sets:
         loaded = own_inputs(job, data_set, model, other)
         names = {name: _counterpart(name, model, other) for name in loaded.binding.outputs}
-        feed = loaded.feed if other is model else _other_feed(job, data_set, loaded.feed, model, other, names)
+        feed = loaded.feed if other is model else _other_feed(job, data_set, loaded, model, other, names)
         link.progress.place = place = Place(reference=reference.name, data_set=loaded.name)
         link.enter(Stage.LOAD)
         steps = list(Session(reference, other, link, job.cache).steps(feed, list(names.values()), place))
@@ -80,11 +80,16 @@ def _counterpart(name: str, model: Model, other: Model) -> str:
     raise BadInput(f"the reference has no tensor {name!r}; its outputs: {listing(theirs.outputs)}", other.files.path)
 
 
-def _other_feed(job: Job, data_set: DataSet, feed: Feed, model: Model, other: Model, names: dict[str, str]) -> Feed:
+def _other_feed(
+    job: Job, data_set: DataSet, loaded: LoadedSet, model: Model, other: Model, names: dict[str, str]
+) -> Feed:
+    feed = loaded.feed
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
     if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
         stepped, initial = (dict(zip(theirs, part.values(), strict=False)) for part in (feed.stepped, feed.initial))
         return replace(feed, stepped=stepped, initial=initial, order=theirs)
     case, data_set = _view(job.case, data_set, other.signature, model.signature)
     data_set.outputs = dict.fromkeys(names.values(), TensorSpec())
-    return load_inputs(case, data_set, other.signature, job.pad_tensors).feed
+    for_other = load_inputs(case, data_set, other.signature, job.pad_tensors)
+    loaded.other_files.extend(for_other.binding.paths)
+    return for_other.feed

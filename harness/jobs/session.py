@@ -9,6 +9,7 @@ from harness.cases.inputs import Feed
 from harness.engines.cache import Cache
 from harness.engines.protocol import Program
 from harness.engines.targets import Target
+from harness.errors import Unsupported
 from harness.jobs.started import engine_for
 from harness.models.model import Model
 from harness.results import Place, Stage
@@ -25,7 +26,7 @@ class Session:
 
     def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
         self.cache, self.timeout = cache, link.timeout
-        self.notes: list[str] = []
+        self.notes = list(model.notes)
         self.warnings: list[str] = []
         self.cache_hit: bool | None = None
         self._engine, self._model, self._link = engine_for(target), model, link
@@ -49,9 +50,14 @@ class Session:
         for key, program in self._programs:
             if key == _key(inputs, outputs, program):
                 return program
+        if any(program.has_state for _, program in self._programs):
+            raise Unsupported(
+                "the model keeps state of its own, which would be lost where its inputs change their dims"
+            )
         program = self._engine.prepare(self._model, inputs, outputs, self)
         self._programs[:] = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
         self.notes += [f"input {name} was fixed to the case's value, as a constant" for name in program.fixed]
+        self.notes += program.notes
         if program.cache_hit is not None:
             self.cache_hit = program.cache_hit and self.cache_hit is not False
         return program
@@ -62,8 +68,12 @@ class Session:
         with _scrambled_memory():
             return dict(zip(outputs, program.run(inputs), strict=True))
 
+    def forget_state(self) -> None:
+        self._programs[:] = [(key, program) for key, program in self._programs if not program.has_state]
+
     def steps(self, feed: Feed, outputs: Sequence[str], place: Place) -> Iterator[Tensors]:
         """The outputs of each step. The link's place follows along."""
+        self.forget_state()
         results: Tensors = {}
         for step in range(feed.steps):
             self._link.progress.place = replace(place, step=step if feed.stepped or feed.state else None)

@@ -20,6 +20,17 @@ _WEIGHTS_PATTERNS = {pattern for format in FORMATS for pattern in format.weights
 KNOWN_FILES = ", ".join(sorted(_BY_PATTERN, key=lambda pattern: not pattern.startswith("*")))
 
 
+# Models of formats that the harness cannot read.
+_FOREIGN_SUFFIXES = (
+    *(".pt", ".pt2", ".pth", ".pte", ".ptl", ".torchscript", ".ort", ".h5", ".keras", ".mlmodel", ".gguf"),
+    *(".safetensors", ".engine", ".plan", ".trt", ".param", ".dlc", ".rknn", ".pdmodel", ".om", "saved_model.pb"),
+)
+
+
+def is_foreign_model(name: str) -> bool:
+    return name.lower().endswith(_FOREIGN_SUFFIXES)
+
+
 def format_of(name: str) -> Format | None:
     return _BY_PATTERN.get(name) or _BY_PATTERN.get(_suffix_pattern(name))
 
@@ -48,7 +59,8 @@ def open_model(files: ModelFiles) -> Model:
     try:
         return files.format.read(files)
     except ModuleNotFoundError as error:
-        raise Unavailable.missing(error, files.format.extra) from None
+        missing = Unavailable.missing(error, files.format.extra)
+        raise Unavailable(f"{files.format} models need the extra `{files.format.extra}`: {missing}") from None
 
 
 def _suffix_pattern(name: str) -> str:

@@ -5,11 +5,13 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from harness.errors import BadInput
 from harness.models.model import Format, Model, ModelFiles
 from harness.support.files import read_text
+from harness.support.imports import OwnImports
 from harness.tensors.signature import Signature, TensorInfo
 
 
@@ -19,16 +21,26 @@ class KernelModel(Model):
     def __init__(self, files: ModelFiles) -> None:
         assert files.kernel
         self._attributes = files.kernel.attributes
-        self._module = _execute(files)
+        self._imports = OwnImports(files.path.parent)
         inputs, outputs = (dict.fromkeys(names, TensorInfo()) for names in (files.kernel.inputs, files.kernel.outputs))
         super().__init__(files, Signature(inputs, outputs, binding_dtypes=False))
+
+    @cached_property
+    def _module(self) -> types.ModuleType:
+        with self._imports.in_force():
+            return _execute(self.files)
 
     def function(self, name: str) -> Callable[..., Any]:
         """One of the file's functions, with the config's attributes as its keyword arguments."""
         function = getattr(self._module, name, None)
         if not callable(function):
             raise BadInput(f"defines no function `{name}`", self.files.path)
-        return lambda *inputs: function(*inputs, **self._attributes)
+
+        def call(*inputs: Any) -> Any:
+            with self._imports.in_force():
+                return function(*inputs, **self._attributes)
+
+        return call
 
 
 FORMAT = Format(

@@ -29,6 +29,7 @@ class Format:
     reference: str = "onnxruntime"  # the target whose numbers count as right
     extra: str | None = None  # installs what `read` needs
     is_code: bool = False  # reading it can run anything, so it needs --allow-code
+    has_signatures: bool = False  # a file can hold several entry points
     named_suffix: str | None = None  # a file with this suffix is of this format too, once a user names it as a model
     # For a format that keeps its weights apart: their files' names, and how to find them beside a model.
     weights_patterns: tuple[str, ...] = ()
@@ -60,6 +61,7 @@ class ModelFiles:
     weights: Path | None = None
     control_flow: bool = False  # MNN runs such a model through another API
     kernel: KernelInterface | None = None
+    signature: str | None = None  # the entry point to run, in a format that has several
 
 
 class Model:
@@ -69,6 +71,11 @@ class Model:
         self.files = files
         self.signature = signature
         self.data_files: list[str] = []  # further files that belong to it, by their paths from its folder
+
+    @property
+    def notes(self) -> list[str]:
+        """What every result of this model should say."""
+        return []
 
     def dtype_of(self, tensor: str) -> DType | None:
         """The dtype that the model gives an output or an intermediate tensor, if it says."""

@@ -49,7 +49,9 @@ class ModelSuite(pytest.Collector):
     def result_of(self, key: Key) -> Result:
         """A case runs on all of its targets at once, so that a message can say whether they agree."""
         if key not in self._results:
-            items = [self._suite.plan[each] for each in self._selected[key[0]]]
+            # Under pytest-xdist, the case's other tests may belong to other processes.
+            keys = [key] if hasattr(self.config, "workerinput") else self._selected[key[0]]
+            items = [self._suite.plan[each] for each in keys]
             outcomes = [Outcome(item) for item in items if isinstance(item, Result)]
             outcomes += map(outcome_of, self._pool.run(task_for(item) for item in items if isinstance(item, Job)))
             self._results |= {result.key: result for result in self._suite.concluded(outcomes)}

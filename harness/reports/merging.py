@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from harness.errors import UsageError, listing
 from harness.reports.json_report import read_report
 from harness.results import Exit, Report
+
+_FAR_APART = timedelta(hours=6)
 
 
 def merge_reports(paths: Sequence[Path]) -> Report:
@@ -21,6 +24,7 @@ def merge_reports(paths: Sequence[Path]) -> Report:
         number, count = report.shard
         if (count, report.suite_digest, report.suite_id) != (first.shard[1], first.suite_digest, first.suite_id):
             raise UsageError(f"{path} and {paths[0]} differ in their cases, targets, suite id or number of shards")
+        _refuse_unlike(path, report, paths[0], first)
         if number in parts:
             raise UsageError(f"shard {number}/{count} is repeated: {parts[number][0]} and {path}")
         parts[number] = path, report
@@ -37,6 +41,8 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     warnings = [warning for shard in shards for warning in shard.warnings]
     if len(commits := {shard.commit or "none" for shard in shards}) > 1:
         warnings.append(f"the shards ran different commits of the suite: {listing(sorted(commits))}")
+    _refuse_unlike_engines(reports)
+    warnings += _far_apart(reports)
     merged = replace(
         first,
         results=results,
@@ -50,3 +56,32 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     merged.note_engine_versions()
     merged.require_that_something_ran()
     return merged
+
+
+def _refuse_unlike(path: Path, report: Report, first_path: Path, first: Report) -> None:
+    """A report of the first release records no settings, and is taken on trust."""
+    if report.settings and first.settings and report.settings != first.settings:
+        names = sorted(n for n in report.settings | first.settings if report.settings.get(n) != first.settings.get(n))
+        raise UsageError(f"{path} and {first_path} ran with different settings: {listing(names)}")
+
+
+def _refuse_unlike_engines(reports: list[tuple[Path, Report]]) -> None:
+    seen: dict[str, tuple[Path, set[str]]] = {}
+    for path, report in reports:
+        for target in report.targets:
+            if engines := {result.engine for result in report.results if result.target == target and result.engine}:
+                other_path, others = seen.setdefault(target, (path, engines))
+                if engines != others:
+                    raise UsageError(f"{target} is {listing(engines)} in {path}, but {listing(others)} in {other_path}")
+
+
+def _far_apart(reports: list[tuple[Path, Report]]) -> list[str]:
+    try:
+        starts = sorted((datetime.fromisoformat(report.started), path) for path, report in reports)
+    except (ValueError, TypeError):
+        return ["a part has no valid start time, so it may be left over from an earlier run"]
+    (earliest, old), (latest, new) = starts[0], starts[-1]
+    if latest - earliest <= _FAR_APART:
+        return []
+    hours = (latest - earliest) / timedelta(hours=1)
+    return [f"{old} started {hours:.0f} hours before {new}, and may be left over from an earlier run"]

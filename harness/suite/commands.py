@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.cases.case import Case
-from harness.config.options import Options, flag_for
+from harness.config.options import TOLERANCES, Options, flag_for
 from harness.results import Result
 
-_VERDICT_OPTIONS = ["config", "reference", "pad_tensors", "tolerance", "timeout"]
+_VERDICT_OPTIONS = ["config", "reference", "pad_tensors", *TOLERANCES, "timeout"]
 
 
 def rerun_command(program: str, roots: list[Path], result: Result, options: Options) -> str:

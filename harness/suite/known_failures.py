@@ -1,20 +1,18 @@
-"""Expected failures, by target, case and stage."""
+"""Expected failures, by target and case: what they excuse, and how a run updates them."""
 
 import fnmatch
 import glob
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from harness.cases.case import KnownFailure
-from harness.errors import BadInput, UsageError
+from harness.comparison.symptoms import KnownFailure, in_words, symptoms_of
 from harness.results import Result, Stage, Status
-from harness.support.files import write_text
 
-_SIZE_LIMIT = 32 << 20
 _REASON_CHARACTERS = 160
-_HEADER = "# Known failures: target, then case id or glob, then the stage at which it fails and why.\n"
+
+Entries = dict[str, dict[str, KnownFailure]]
+_Decided = dict[tuple[str, str], Result]  # by target and case
 
 
 def _bears_on(known: KnownFailure, result: Result) -> bool:
@@ -32,16 +30,19 @@ def expecting(result: Result, known: KnownFailure | None) -> Result:
     if result.status is not Status.FAILED:
         message = f"known to fail at {known.stage}, but now passes; remove it from the known failures"
         return replace(result, status=Status.XPASSED, message=message)
-    if result.stage is known.stage:
+    if known.covers(result):
         return replace(result, status=Status.XFAILED)
-    return replace(result, message=f"{result.message} (known to fail at {known.stage}, not at {result.stage})")
+    if result.stage is not known.stage:
+        return replace(result, message=f"{result.message} (known to fail at {known.stage}, not at {result.stage})")
+    new = in_words(symptoms_of(known.unexpected(result.failures)))
+    return replace(result, message=f"{result.message} (known: {in_words(known.symptoms)}; new: {new})")
 
 
 @dataclass
 class KnownFailures:
     """The entries of a file, by target and then by case. Either may be a glob."""
 
-    entries: dict[str, dict[str, KnownFailure]] = field(default_factory=dict)
+    entries: Entries = field(default_factory=dict)
     _globs: list[tuple[str, str]] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -49,42 +50,39 @@ class KnownFailures:
         # The longest pattern is taken to be the most specific.
         self._globs = sorted((key for key in keys if re.search(r"[*?[]", "".join(key))), key=lambda key: -len(key[1]))
 
-    @classmethod
-    def read(cls, path: Path) -> "KnownFailures":
-        from pydantic import RootModel
-
-        from harness.cases.config_yaml import KnownFailureSettings
-        from harness.support.documents import read_yaml
-
-        try:
-            document = read_yaml(path, _SIZE_LIMIT)
-            given = document.parse(RootModel[dict[str, dict[str, KnownFailureSettings] | None] | None]).root or {}
-        except BadInput as error:
-            raise UsageError(str(error)) from None
-        return cls(
-            {t: {c: KnownFailure(k.stage, k.reason) for c, k in (cases or {}).items()} for t, cases in given.items()}
-        )
-
-    def write(self, path: Path) -> None:
-        import yaml
-
-        plain = {
-            target: {case: {"stage": str(known.stage), "reason": known.reason} for case, known in sorted(cases.items())}
-            for target, cases in sorted(self.entries.items())
-            if cases
-        }
-        body = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=1 << 20) if plain else ""
-        write_text(path, _HEADER + body)
-
     def find(self, result: Result) -> KnownFailure | None:
         return next((self.entries[target][case] for target, case in self._keys_for(result)), None)
 
     def updated(self, results: Iterable[Result], found: Collection[str]) -> "KnownFailures":
         """The list that makes these results green. Entries that they say nothing about stay.
 
-        A glob that has become wrong for one case gives way to entries for the other cases in `found` that it covered.
+        `found` has the id of every case, selected or not.
         """
         decided = {(r.target, r.case): r for r in results if r.status in (Status.PASSED, Status.FAILED) or r.built_only}
+        kept = KnownFailures(self._without_disproved(decided, found))
+        entries = {target: dict(cases) for target, cases in kept.entries.items()}
+        covered: dict[tuple[str, str], list[Result]] = {}
+        for result in decided.values():
+            if result.status is not Status.FAILED or not result.stage:
+                continue
+            key = next(iter(kept._keys_for(result)), None)
+            if key and kept.entries[key[0]][key[1]].covers(result):
+                covered.setdefault(key, []).append(result)
+                continue
+            before, cases = self.find(result), entries.setdefault(result.target, {})
+            reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
+            cases.pop(result.case, None)
+            cases[glob.escape(result.case)] = KnownFailure(result.stage, reason, symptoms_of(result.failures))
+        # An entry learns just what fails, once this run has seen every case that it stands for.
+        for (target, pattern), its_results in covered.items():
+            cases_of_it = fnmatch.filter(found, pattern) or [pattern]
+            if all((target, case) in decided for case in cases_of_it):
+                symptoms = symptoms_of(failure for result in its_results for failure in result.failures)
+                entries[target][pattern] = replace(kept.entries[target][pattern], symptoms=symptoms)
+        return KnownFailures(entries)
+
+    def _without_disproved(self, decided: _Decided, found: Collection[str]) -> Entries:
+        """A glob that has become wrong for one case gives way to entries for the cases that did not run."""
         entries = {target: dict(cases) for target, cases in self.entries.items()}
         disproved = {
             (target, pattern)
@@ -99,15 +97,7 @@ class KnownFailures:
             for case in fnmatch.filter(found, pattern) if (target, pattern) in self._globs else ():
                 if not any((name, case) in decided for name in fnmatch.filter(ran, target)):
                     entries[target].setdefault(glob.escape(case), known)
-        kept = KnownFailures(entries)
-        for result in decided.values():
-            now, before = kept.find(result), self.find(result)
-            if result.status is Status.FAILED and result.stage and (now is None or now.stage is not result.stage):
-                reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
-                cases = entries.setdefault(result.target, {})
-                cases.pop(result.case, None)
-                cases[glob.escape(result.case)] = KnownFailure(result.stage, reason)
-        return KnownFailures(entries)
+        return entries
 
     def _keys_for(self, result: Result) -> list[tuple[str, str]]:
         """The entries that cover it, the most specific first."""

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from harness.cases.case import Case
 from harness.comparison.criteria import Criteria, Policy
-from harness.comparison.tolerance import Tolerance
 from harness.config.options import Options
 from harness.engines.cache import Cache, default_folder
-from harness.engines.targets import Target
+from harness.engines.targets import Target, as_reference
 from harness.errors import listing, suggestion
 from harness.jobs.job import Job
 from harness.results import Failure, FailureKind, Result, Stage, Status
@@ -51,8 +50,10 @@ class Planner:
         options = self._options
         own = case.settings_for(target.name).criteria or case.criteria
         default = own or Criteria(options.suite_tolerance or case.layout_tolerance)
-        policy = Policy(default, target.tolerance, Tolerance.given("--tolerance", options.tolerance))
+        policy = Policy(default, target.tolerance, options.override_tolerance())
         reference = options.known_targets.get(self._reference_name(case) or "")
+        if reference and not options.reference and not (case.reference and case.reference.target):
+            reference = as_reference(reference)
         return Job(case, target, policy, options.timeout, reference, options.repeat, options.pad_tensors, self.cache)
 
     def longest_first(self, jobs: Iterable[Job]) -> list[Job]:

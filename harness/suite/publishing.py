@@ -1,6 +1,8 @@
 """Sends a finished report to the history and the files that the options name."""
 
-from collections.abc import Collection, Iterable
+import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,9 +21,10 @@ def check_destinations(options: Options) -> None:
     if len(set(named)) < len(named):
         raise UsageError("one file is named for two purposes, and would be overwritten")
     if options.history:
-        from harness.history.database import open_history
+        from harness.history.database import DamagedHistory, open_history
 
-        with open_history(options.history, create=True):
+        # A damaged history is reported after the run, and costs no verdict.
+        with suppress(DamagedHistory), open_history(options.history, create=True):
             pass
 
 
@@ -32,25 +35,40 @@ def publish(report: Report, options: Options, found: Collection[str] | None = No
 
         try:
             report = keep_in_history(report, options.history, found)
-        except UsageError as error:
-            report = _with_fault(report, str(error))
-    return _write_reports(report, options.report_files())
+        except Exception as error:  # no fault of the history may cost a report
+            cause = str(error) if isinstance(error, UsageError) else f"{options.history}: {error!r}"
+            report = _with_fault(report, cause)
+    return write_reports(report, options.report_files())
 
 
 def write_reports_of_fault(report: Report, options: Options) -> None:
     """Last night's green report must not outlive tonight's fault. Writes those that can be written safely."""
     kept = {path.resolve() for path in (options.history, options.known_failures, options.config) if path}
     files = [(path, render) for path, render in options.report_files() if path.resolve() not in kept]
-    _write_reports(report, [(path, render) for path, render in files if path.is_file() or not path.exists()])
+    write_reports(report, [(path, render) for path, render in files if path.is_file() or not path.exists()])
 
 
-def _write_reports(report: Report, files: Iterable[tuple[Path, Renderer]]) -> Report:
-    for path, render in files:
+def write_reports(report: Report, files: Sequence[tuple[Path, Renderer]]) -> Report:
+    """Returns the report with a fault for each file that could not be written. The others then show that fault."""
+    for position, (path, render) in enumerate(files):
         try:
             write_text(path, render(report))
-        except OSError as error:
-            report = _with_fault(report, f"cannot write {path}: {error.strerror}")
+        except Exception as error:  # no fault of one report may cost another
+            cause = error.strerror if isinstance(error, OSError) else repr(error)
+            report = _with_fault(report, f"cannot write {path}: {cause}{_withdraw(path)}")
+            return write_reports(report, [*files[:position], *files[position + 1 :]])
     return report
+
+
+def _withdraw(path: Path) -> str:
+    """Removes an earlier run's report, or else empties it, and says which. Neither needs room on the disk."""
+    if not path.is_file():
+        return ""
+    for action, done in ((path.resolve().unlink, "was removed"), (lambda: os.truncate(path, 0), "was emptied")):
+        with suppress(OSError):
+            action()
+            return f"; the file of an earlier run {done}"
+    return "; the file there is from an earlier run"
 
 
 def _with_fault(report: Report, message: str) -> Report:

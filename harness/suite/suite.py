@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from harness.cases.discovery import discover
-from harness.config.options import Options
+from harness.config.options import TOLERANCES, Options
 from harness.errors import UsageError, listing
 from harness.jobs.job import Job, Outcome
 from harness.results import Exit, Fault, Key, Result, Stage, Status
@@ -19,6 +19,23 @@ from harness.suite.planning import Planner
 from harness.suite.selection import matching, shard_of
 
 
+def verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:
+    """All that decides a verdict, beside the cases and the engines. Shards must agree on it."""
+    names = (*TOLERANCES, "suite_tolerance", "repeat", "reference", "pad_tensors", "allow_code", "timeout")
+    settings = {name: str(getattr(options, name)) for name in names}
+    entries = sorted(
+        (target, case, k.stage, k.symptoms) for target, ks in known.entries.items() for case, k in ks.items()
+    )
+    # Shards that update the list read it at different times, and judge by what they write.
+    settings["known_failures"] = "updated" if options.update_known_failures else _digest(entries)
+    used = [*options.targets, *(options.target_named(name) for name in filter(None, [options.reference]))]
+    return settings | {f"target {target.name}": _digest(target.identity) for target in used}
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(value).encode())
+
+
 class Suite:
     """Finds and selects the cases, plans their jobs, and makes final results of the outcomes."""
 
@@ -27,19 +44,18 @@ class Suite:
         if not roots:
             raise UsageError("no root was given")
         self._roots, self._options, self._program = roots, options, program
-        path = options.known_failures
-        self._known = (
-            KnownFailures.read(path)
-            if path and (path.exists() or not options.update_known_failures)
-            else KnownFailures()
-        )
+        self._known = KnownFailures()
+        if (path := options.known_failures) and (path.exists() or not options.update_known_failures):
+            from harness.suite.known_failures_file import read_known_failures
 
+            self._known = read_known_failures(path)
+        self.settings = verdict_settings(options, self._known)
         by_root = discover(roots)
         everything = [case for cases in by_root.values() for case in cases]
         self.found = {case.id for case in everything}
         selected = matching(everything, options.patterns)
         scope = [sorted(case.id for case in selected), sorted(target.name for target in options.targets)]
-        self.digest = xxhash.xxh3_64_hexdigest(ascii(scope).encode())
+        self.digest = _digest(scope)
         status = Exit.RED if everything else Exit.NOTHING_RAN
         self.faults = [Fault(f"{root}: no case found", status) for root, cases in by_root.items() if not cases]
         if everything and not selected:
@@ -60,10 +76,11 @@ class Suite:
         return expecting(result, own or self._known.find(result))
 
     def update_known_failures(self, results: list[Result], path: Path) -> None:
+        from harness.suite.known_failures_file import update_known_failures
+
         # A case that declares its own known failure is not the file's business.
         listed = [r for r in results if not self._cases[r.case].settings_for(r.target).known_failure]
-        self._known = self._known.updated(listed, self.found)
-        self._known.write(path)
+        self._known = update_known_failures(path, listed, self.found)
 
     def concluded(self, outcomes: Iterable[Outcome]) -> list[Result]:
         """The final results: whether the targets agree, what was known to fail, and what to do next."""

@@ -1,11 +1,13 @@
 """Reading users' files with clear errors, and writing files whole or not at all."""
 
+import fcntl
 import json
 import os
+import shutil
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +15,7 @@ from harness.errors import BadInput, UsageError
 from harness.support import limits
 
 LFS_POINTER = b"version https://git-lfs"
+_SCRATCH, _CLAIMED = ".scratch", ".claimed"
 
 
 @contextmanager
@@ -56,6 +59,10 @@ def read_json(path: Path, limit: int | None = limits.CONFIG_BYTES) -> Any:
         raise BadInput("nested too deeply, or holds a number that is too long", path) from None
 
 
+def empty_file_warning(path: Path | None, remedy: str) -> str:
+    return f"{path} is empty, as a full disk leaves a file, so the default tolerance holds; if that is meant, {remedy}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path to write to, which takes the place of `path` only if the block succeeds."""
@@ -74,6 +81,43 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", "backslashreplace")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits for, and holds, a lock that leaves no file behind and ends with its process."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A folder that is removed afterwards or, if this process is killed, by the next one that makes its like."""
+    for other in parent.glob(f"{prefix}*{_SCRATCH}"):
+        _remove_if_abandoned(other)
+    folder = parent / f"{prefix}{uuid.uuid4().hex[:12]}{_SCRATCH}"
+    folder.mkdir(0o700)
+    try:
+        with locked(folder):
+            (folder / _CLAIMED).touch()
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            if (folder / _CLAIMED).exists():  # else its maker is just about to lock it
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            os.close(descriptor)
 
 
 def check_writable(path: Path) -> None:

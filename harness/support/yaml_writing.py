@@ -1,13 +1,16 @@
 """Writes YAML files, and edits them without losing their comments."""
 
 import io
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.resolver import VersionedResolver
-from ruamel.yaml.scalarstring import SingleQuotedScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, SingleQuotedScalarString
 
 _ENDLESS_LINE = 1 << 20
 
@@ -16,6 +19,73 @@ def yaml_text(data: Any) -> str:
     text = io.StringIO()
     _yaml().dump(data, text)
     return text.getvalue()
+
+
+class EditableYaml:
+    """Nested mappings with their comments. Keys are text, whatever they look like, as everywhere in the harness."""
+
+    def __init__(self, text: str) -> None:
+        self._original = text
+        self._yaml = _yaml()
+        self._yaml.Resolver = _TextResolver
+        self._root = self._yaml.load(text) or CommentedMap()
+
+    def set(self, keys: Sequence[str], values: dict[str, Any]) -> None:
+        """Makes `values` the mapping at these keys."""
+        mapping = self._root
+        for key in keys:
+            mapping = _own_mapping(mapping, key)
+        for key in [key for key in mapping if key not in values]:
+            del mapping[key]
+        for position, (key, value) in enumerate(values.items()):
+            if key not in mapping:
+                mapping.insert(position, key, value)
+            elif mapping[key] != value:
+                mapping[key] = value
+
+    def remove(self, keys: Sequence[str]) -> None:
+        mapping = self._root
+        for key in keys[:-1]:
+            mapping = _own_mapping(mapping, key)
+        mapping.pop(keys[-1], None)
+
+    def text(self) -> str:
+        """A comment goes only where it stood at the end of a line that was removed."""
+        out = io.StringIO()
+        if self._root:
+            self._yaml.dump(self._root, out)
+        return _with_comment_lines(self._original, out.getvalue())
+
+
+class _TextResolver(VersionedResolver):
+    """Takes every plain scalar for text, but for the empty one and the key that merges mappings."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is ScalarNode and value not in ("", "~", "null", "<<"):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
+
+
+def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:
+    """One that no alias shares, so that it can be changed."""
+    found = parent.get(key)
+    if found is None:
+        parent[as_text(key)] = CommentedMap()
+    elif found.anchor.value or found.merge:
+        parent[key] = CommentedMap(found.items())
+    return parent[key]
+
+
+def _with_comment_lines(old: str, new: str) -> str:
+    """ruamel.yaml hangs a line of comment on the value above it, and drops the two together. This puts it back."""
+    old_lines, new_lines = old.splitlines(), new.splitlines()
+    lost = Counter(line.strip() for line in old_lines) - Counter(line.strip() for line in new_lines)
+    lines = []
+    for _, old_start, old_end, new_start, new_end in SequenceMatcher(None, old_lines, new_lines).get_opcodes():
+        if old_lines[old_start:old_end] != new_lines[new_start:new_end]:
+            lines += [line for line in old_lines[old_start:old_end] if line.strip()[:1] == "#" and lost[line.strip()]]
+        lines += new_lines[new_start:new_end]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def on_one_line(value: Any) -> Any:
@@ -35,6 +105,8 @@ def as_text(text: str) -> str:
     """In quotes if an older YAML reader would take it for something else, as it does `on` and `007`."""
     resolver = VersionedResolver(version=(1, 1))
     is_text = resolver.resolve(ScalarNode, text, (True, False)) == resolver.DEFAULT_SCALAR_TAG
+    if not text.isprintable():
+        return DoubleQuotedScalarString(text)
     return str(text) if is_text else SingleQuotedScalarString(text)
 
 

@@ -1,5 +1,7 @@
-"""Tensor files of every kind: `.npy`, `.pb`, and text."""
+"""Tensor files of every kind: `.npy`, `.npz`, `.pb`, and text."""
 
+import math
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from harness.errors import BadInput, suggestion
 from harness.support.files import opened, read_bytes
+from harness.tensors.containers import from_python, is_container
 from harness.tensors.dims import checked_dims
 from harness.tensors.signature import Array, DType, is_text
 from harness.tensors.text import read_text_tensor, read_widest, write_text_tensor
@@ -34,7 +37,7 @@ def dtype_named(name: str) -> DType:
 
 
 def records_form(path: Path) -> bool:
-    return path.suffix in (".npy", ".pb")
+    return path.suffix in (".npy", ".npz", ".pb")
 
 
 def read_tensor(path: Path, dtype: DType | None) -> Stored:
@@ -46,7 +49,42 @@ def read_tensor(path: Path, dtype: DType | None) -> Stored:
     return Stored(read_text_tensor(path, dtype) if dtype is not None else read_widest(path), False)
 
 
+def read_container(path: Path, kind: str) -> Array:
+    """`kind` is "sequence" or "optional". The file does not say which it holds."""
+    data = read_bytes(path)
+    try:
+        if kind == "sequence":
+            return from_python(onnx.numpy_helper.to_list(onnx.SequenceProto.FromString(data)))
+        return from_python(onnx.numpy_helper.to_optional(onnx.OptionalProto.FromString(data)))
+    except Exception as error:  # onnx raises several kinds
+        raise BadInput(f"not a usable ONNX {kind}: {error}", path) from None
+
+
+def read_stack(path: Path, key: str) -> Array:
+    """One array of an `.npz` file, whose first axis counts tensors. Nothing is ever unpickled."""
+    try:
+        with opened(path) as file, zipfile.ZipFile(file) as archive:
+            size = archive.getinfo(f"{key}.npy").file_size
+            with archive.open(f"{key}.npy") as member:
+                is_first_version = np.lib.format.read_magic(member) == (1, 0)
+                header = (
+                    np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+                )
+                shape, _, dtype = header(member)
+                if dtype.hasobject:
+                    raise ValueError(f"`{key}` is pickled, which could run code; save each tensor as a .pb file")
+                if not shape or math.prod(checked_dims(shape)) * dtype.itemsize > size:
+                    raise ValueError(f"`{key}` is no list of tensors, or is cut short")
+                member.seek(0)
+                stack = np.lib.format.read_array(member, allow_pickle=False)
+    except Exception as error:  # zipfile and numpy raise several kinds
+        raise error if isinstance(error, BadInput) else BadInput(f"not a usable .npz file: {error}", path) from None
+    return _plain(stack, None, path)
+
+
 def write_tensor(path: Path, array: Array, name: str = "") -> None:
+    if is_container(array):
+        raise BadInput(f"{name or 'an output'} is a sequence or an optional, and only tensors can be written")
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".npy":
         if is_text(array.dtype):
@@ -71,7 +109,12 @@ def _read_npy(path: Path, dtype: DType | None) -> Array:
         checked_dims(mapped.shape)
     except Exception as error:  # numpy's header parser raises several kinds
         raise error if isinstance(error, BadInput) else BadInput(f"not a usable .npy file: {error}", path) from None
-    array = np.array(mapped, mapped.dtype.newbyteorder("="), order="C")
+    return _plain(mapped, dtype, path)
+
+
+def _plain(stored: Array, dtype: DType | None, path: Path) -> Array:
+    """A copy in this machine's byte order, with the dtype that numpy could not record."""
+    array = np.array(stored, stored.dtype.newbyteorder("="), order="C")
     if is_text(array.dtype):
         return (np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array).astype(object)
     if array.dtype.kind in "biufc":

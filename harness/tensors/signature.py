@@ -1,6 +1,6 @@
 """What a model takes and gives, in any format."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,8 @@ class TensorInfo:
 
     dtype: DType | None = None
     dims: tuple[int | str, ...] | None = None
+    container: str | None = None  # "sequence" or "optional", for what is no plain tensor
+    usual_dims: tuple[int, ...] | None = None  # for open dims: those that the model was saved with
 
     @classmethod
     def of(cls, array: Array) -> "TensorInfo":
@@ -40,6 +42,8 @@ class Signature:
     outputs: dict[str, TensorInfo]
     weights: dict[str, TensorInfo] = field(default_factory=dict)  # a case may feed these too
     intermediates: Collection[str] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names by which a case may call a tensor
+    binding_ranks: bool = True  # not so in MNN, which resizes an input to any rank
     binding_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel
 
 

@@ -3,11 +3,14 @@
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any, Self
 
 from harness.results import Failure, FailureKind
+from harness.support.files import scratch_folder
 from harness.support.machine import usable_cores
 from harness.workers.link import Call, Done, Progress
 from harness.workers.process import WorkerProcess
@@ -34,7 +37,8 @@ class Pool:
     def __init__(self, workers: int | None = None, cores: int | None = None) -> None:
         self._cores = cores or usable_cores()
         self._size = workers or self._cores
-        self._scratch = tempfile.TemporaryDirectory(prefix="model-harness-", ignore_cleanup_errors=True)
+        self._cleanup = ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "model-harness-"))
         self._idle: list[WorkerProcess] = []
         self._busy: dict[WorkerProcess, _Running] = {}
 
@@ -51,7 +55,7 @@ class Pool:
             worker.kill()
         for worker in workers:
             worker.close()
-        self._scratch.cleanup()
+        self._cleanup.close()
 
     def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
         (finished,) = self.run([task])
@@ -74,7 +78,7 @@ class Pool:
             worker.close()
         starting = []
         while len(self._busy) < self._size and (task := queue.take()):
-            worker = self._idle.pop() if self._idle else WorkerProcess(self._cores, self._scratch.name)
+            worker = self._idle.pop() if self._idle else WorkerProcess(self._cores, str(self._scratch))
             self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))

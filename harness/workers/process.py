@@ -30,6 +30,7 @@ class WorkerProcess:
             **os.environ,
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "TMPDIR": scratch,
+            "ORT_DISABLE_TELEMETRY": "1",
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
             # The most that TVM may use. Each job narrows it to its own share.

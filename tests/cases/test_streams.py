@@ -143,7 +143,7 @@ def test_faulty_kernels(tmp_path):
     kernel_case(tmp_path / "wrong", KERNELS["te"], reference="x + factor")
     results = verdicts(tmp_path, "llvm", allow_code=True)
     assert [result.status for result in results.values()] == ["blocked", "blocked", "failed"]
-    assert results["syntax"].message.startswith("model.py:2: ")
+    assert results["syntax"].message.startswith("the reference, numpy: model.py:2: ")
 
 
 def test_code_does_not_run_unless_allowed(tmp_path):

@@ -84,9 +84,14 @@ def test_shape_and_dtype_count_only_where_recorded():
 
 def test_a_mismatch_says_where_and_how_much():
     assert check([[1, 2], [3, 5]], [[1, 2], [3.5, 4]]).message == (
-        "y: relative max diff 0.25 over 0.05 at [1, 1]: got 5.0, expected 4.0; "
-        "2 of 4 elements off; tolerance 0.26 would pass"
+        "y: relative max diff 0.25 over 0.05 at [1, 1]: got 5.0, expected 4.0; 2 of 4 elements off"
     )
+
+
+def test_a_wider_tolerance_is_suggested_only_for_an_error_near_it():
+    assert check([1, 4.3], [1, 4]).message.endswith("tolerance 0.076 would pass")
+    assert "would pass" in check([1.002, 4], [1, 4], ELEMENTWISE).message
+    assert "would pass" not in check([1, 0.04], [1, 4]).message + check([1.5, 4], [1, 4], ELEMENTWISE).message
 
 
 @pytest.mark.parametrize("index", [0, BLOCK_ELEMENTS - 1, BLOCK_ELEMENTS, 2 * BLOCK_ELEMENTS])

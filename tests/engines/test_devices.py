@@ -108,6 +108,22 @@ def test_a_device_through_a_tracker(tmp_path):
     assert (absent.status, absent.message.endswith("it has: pi")) == ("skipped", True)
 
 
+def test_a_server_with_a_key_and_one_behind_a_proxy(tmp_path):
+    def result(port, key):
+        return harness.run(tmp_path / "case", config=suite_file(tmp_path, port, key)).results[0]
+
+    make_case(tmp_path / "case")
+    with tvm_server("rpc_server", "--key", "pi") as port:
+        assert result(port, "pi").status == "passed"
+        refused = result(port, None)
+    assert (refused.status, "`key`" in refused.message) == ("blocked", True)
+    with tvm_server("rpc_proxy") as port:
+        code = f"from tvm.rpc import server; server._connect_proxy_loop(('{HOST}', {port}), 'pi', None)"
+        (tmp_path / "behind.py").write_text(code)
+        with serving("behind", PYTHONPATH=str(tmp_path)):
+            assert result(port, "pi").status == "passed"
+
+
 @pytest.mark.parametrize(("required", "status"), [(False, "skipped"), (True, "blocked")])
 def test_an_unreachable_device(tmp_path, required, status):
     (result,) = harness.run(make_case(tmp_path), config=suite_file(tmp_path, free_port(), required=required)).results

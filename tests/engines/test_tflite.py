@@ -1,37 +1,14 @@
-import flatbuffers
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers.folders import cli, report_of, write_files
 from helpers.nets import convolve, normal
+from helpers.tflite import tensor, tflite
 
 WEIGHTS = normal(2, 3, 3, 1)
-
-
-def tensor(name, shape, kind=schema.TensorType.FLOAT32, buffer=0, scale=None):
-    quantization = scale and schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])
-    return schema.TensorT(shape=shape, type=kind, buffer=buffer, name=name, quantization=quantization)
-
-
-def tflite(tensors, operators, inputs, constants=()):
-    codes = [schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code) for code, *_ in operators]
-    built = [
-        schema.OperatorT(
-            opcodeIndex=number,
-            inputs=reads,
-            outputs=[writes],
-            builtinOptions=options,
-            builtinOptionsType=getattr(schema.BuiltinOptions, type(options).__name__[:-1], 0),
-        )
-        for number, (_, reads, writes, options) in enumerate(operators)
-    ]
-    buffers = [schema.BufferT(), *(schema.BufferT(data=array.ravel().view(np.uint8)) for array in constants)]
-    graph = schema.SubGraphT(tensors=tensors, inputs=inputs, outputs=[len(tensors) - 1], operators=built)
-    builder = flatbuffers.Builder()
-    builder.Finish(
-        schema.ModelT(version=3, operatorCodes=codes, subgraphs=[graph], buffers=buffers).Pack(builder), b"TFL3"
-    )
-    return bytes(builder.Output())
 
 
 CONV = tflite(
@@ -79,3 +56,21 @@ def test_add_records_with_litert(tmp_path):
     done = cli("add", write_files(tmp_path, {"m.tflite": CONV}) / "m.tflite", tmp_path / "case", "--dims", "x=2x5x5x1")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "from litert" in done.stdout
+
+
+@pytest.fixture(scope="module")
+def stateful(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tflite") / "suite"
+    shutil.copytree(Path(__file__).parent / "tflite_cases", root)
+    write_files(root, {"own_kernels.yaml": "targets: {litert: {}, plain: {xnnpack: false}}"})
+    return {(r.case, r.target): r for r in report_of(root, config=root / "own_kernels.yaml", repeat=2).results}
+
+
+@pytest.mark.parametrize("target", ["litert", "plain"])
+def test_state_lasts_for_one_stream_and_a_signature_can_be_chosen(stateful, target):
+    assert {case: result.status for (case, name), result in stateful.items() if name == target} == {
+        **dict.fromkeys(["each_data_set_starts_fresh", "stream_carries_it", "a_later_one"], "passed"),
+        **dict.fromkeys(["leaked_values_are_wrong", "reset_values_are_wrong"], "failed"),
+        "no_such_name": "blocked",
+    }
+    assert ("XNNPACK" in "".join(stateful["a_later_one", target].notes)) == (target == "litert")

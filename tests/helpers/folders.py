@@ -51,18 +51,18 @@ def write_files(folder, files):
     return folder
 
 
-def make_case(folder, graph=NEG, config="", files=None, opset=17, **tensors):
+def make_case(folder, graph=NEG, config="{}", files=None, opset=17, **tensors):
     """By default a sound case of one Neg. None leaves a file out."""
     tensors = {"x": "1 -2 3 4", "y": "-1 2 -3 -4"} | tensors if graph == NEG else tensors
     content = {"model.onnxtxt": graph and onnx_text(graph, opset), "config.yaml": config}
     return write_files(folder, content | {f"{name}.txt": text for name, text in tensors.items()} | (files or {}))
 
 
-def crashing_case(folder, config=""):
+def crashing_case(folder, config="{}"):
     return make_case(folder, CRASHES_ON_TVM, config, opset=18, x="0 20", y="0 20")
 
 
-def wrong_on_tvm_case(folder, config=""):
+def wrong_on_tvm_case(folder, config="{}"):
     return make_case(folder, WRONG_ON_TVM, config, x="1 -3", y="0.5 -0.75")
 
 

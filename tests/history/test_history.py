@@ -11,6 +11,7 @@ import harness
 from harness import OutputResult, Report, Result
 from harness.history.database import open_history
 from harness.history.keeping import keep_in_history
+from harness.results import Failure, FailureKind
 
 
 def night(path, status="passed", diff=1e-7, seconds=1.0, tvm="1", **facts):
@@ -110,3 +111,20 @@ def test_a_database_that_is_not_ours_to_write_is_refused_before_the_run(tmp_path
     with pytest.raises(harness.UsageError, match=cause):
         harness.run(make_case(tmp_path / "case"), history=tmp_path / "h.db")
     assert (tmp_path / "h.db").read_bytes() == before
+
+
+def test_failing_in_another_way_is_a_change_and_repeating_is_no_slowdown(tmp_path):
+    def kinds(kind, stage="compare", status="failed", diff=0.007):
+        output = OutputResult("y", False, "relative_max_diff", 1e-3, "", relative_max_diff=diff)
+        result = Result(
+            "a", "llvm", harness.Status(status), harness.Stage(stage), outputs=[output], failures=[Failure(kind)]
+        )
+        changes = keep_in_history(Report([result]), tmp_path / "h.db", {"a"}).changes
+        return changes and [change.kind for change in changes.items]
+
+    kinds(FailureKind.BAD_INPUT, "load", "blocked")
+    nights = [kinds("mismatch"), kinds("mismatch"), kinds("mismatch", diff=0.4), kinds("not finite", diff=0.4)]
+    assert nights == [["fails differently"], [], ["fails differently"], ["fails differently"]]
+    for _ in range(3):
+        night(tmp_path / "timed.db")
+    assert night(tmp_path / "timed.db", seconds=5, repeat=5).items == []

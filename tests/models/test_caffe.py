@@ -245,3 +245,12 @@ def test_add_takes_caffe_and_makes_indices_for_an_embedding(tmp_path):
     done = cli("add", "m.prototxt", "case", "--dims", "x=8", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert {0, 1} < set(np.loadtxt(tmp_path / "case/x.txt")) <= {0, 1, 2, 3}
+
+
+def test_layers_share_weights_by_param_name(tmp_path):
+    """Caffe saves a shared blob under each of its layers, or under the first alone."""
+    layer = 'layer {{ name: "{}" type: "Scale" bottom: "{}" top: "{}" param {{ name: "shared" }} }}\n'
+    files = {"m.prototxt": 'input: "x"\n' + layer.format("A", "x", "t") + layer.format("B", "t", "y")}
+    for weights in (caffemodel(A=[C]), caffemodel(A=[D], B=[C])):
+        (y,) = run_lowered(tmp_path, files | {"m.caffemodel": weights}, {"x": X})
+        np.testing.assert_allclose(y, X * channels(C) ** 2, rtol=1e-5)

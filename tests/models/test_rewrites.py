@@ -17,9 +17,11 @@ def test_specialising_keeps_the_outputs_and_leaves_no_shape_to_work_out(steps, s
     graph = sized(chain_graph(steps), inputs)
     special = specialised(graph, {name: inputs[name] for name in shape_inputs(graph, inputs)})
     np.testing.assert_allclose(run(special, inputs)[0], run(graph, inputs)[0], rtol=1e-6, strict=True)
-    assert not {"Shape", "Size", "Gather", "Add"} & set(operators(special))
-    carriers = [node for node in graph.proto.graph.node if node.output[0].startswith("t")]
-    assert all(node in special.proto.graph.node for node in carriers)
+    assert not {"Shape", "Gather", "Add"} & set(operators(special))
+    before, after = (
+        [(n.op_type, n.output[0]) for n in g.proto.graph.node if n.output[0][0] == "t"] for g in (graph, special)
+    )
+    assert before == after
 
 
 @given(chains, shapes)
@@ -45,6 +47,15 @@ def test_data_is_never_computed_for_the_engine():
     graph = graph_of(text, **CONSTANTS)
     assert shape_inputs(graph, {"a": np.array([1, 2]), "x": np.ones(4, np.float32)}) == []
     assert operators(specialised(graph, {})) == operators(graph)
+
+
+def test_a_shape_that_is_also_data_stays_the_engines_work():
+    text = """g (float[2,3] x) => (float[3,2] y, int64[2] z) {
+        s = Shape (x) r = Gather (s, flip) y = Reshape (x, r) z = Identity (r)
+    }"""
+    special = specialised(graph_of(text, **CONSTANTS), {})
+    assert operators(special) == ["Shape", "Gather", "Reshape", "Identity"]
+    assert special.proto.graph.node[2].input[1] in [tensor.name for tensor in special.proto.graph.initializer]
 
 
 def test_large_weights_survive_being_held_apart():

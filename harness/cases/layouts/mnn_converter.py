@@ -26,7 +26,6 @@ class _InputJson:
 
     inputs: list[_Input] = field(default_factory=list)
     outputs: list[str] | None = None
-    controlflow: bool = False
 
 
 def _read(case: Case, folder: Folder) -> None:
@@ -34,7 +33,7 @@ def _read(case: Case, folder: Folder) -> None:
 
     from harness.support.documents import Document
 
-    path = folder.path / "input.json"
+    case.configs.append(path := folder.path / "input.json")
     given = Document(path, read_json(path)).parse(RootModel[_InputJson]).root
     try:
         inputs = {item.name: _spec(item, Origin(path)) for item in given.inputs}
@@ -44,14 +43,22 @@ def _read(case: Case, folder: Folder) -> None:
         raise BadInput("inputs holds a name twice", path)
     if given.outputs == []:
         raise BadInput("outputs is empty; leave the key out to check them all", path)
-    outputs = {name: TensorSpec(Origin(path)) for name in given.outputs or ()}
+    outputs = {name: TensorSpec(Origin(path), fallback_file=f"{n}.txt") for n, name in enumerate(given.outputs or ())}
     case.data_sets = [DataSet(case.folder, inputs=inputs, outputs=outputs)]
-    case.layout_tolerance = Tolerance(0.01, source="the layout")
-    case.control_flow = given.controlflow
+    case.layout_tolerance = Tolerance(0.01, source="the layout", least_scale=1e-4)
+    # MNN's own check runs every model through the Module API.
+    case.control_flow = True
 
 
 def _spec(item: _Input, origin: Origin) -> TensorSpec:
+    if isinstance(item.shape, list) and any(map(_is_open, item.shape)):
+        dims = tuple("?" if _is_open(dim) else parse_dims([dim])[0] for dim in item.shape)
+        return TensorSpec(origin, open_dims=dims, fill=item.value)
     return TensorSpec(origin, dims=None if item.shape is None else parse_dims(item.shape), fill=item.value)
+
+
+def _is_open(dim: object) -> bool:
+    return dim in (-1, None) or (isinstance(dim, str) and not dim.isdecimal())
 
 
 LAYOUT = Layout("input.json", _read)

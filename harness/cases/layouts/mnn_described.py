@@ -1,5 +1,6 @@
 """MNN's `config.txt`."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import Folder, Layout
 from harness.errors import BadInput, suggestion
-from harness.support.files import read_text
+from harness.support.files import empty_file_warning, read_text
 from harness.tensors.dims import parse_dims
 
 KEYS = ("input_size", "input_names", "input_dims", "output_size", "output_names", "data_type", "control_flow")
@@ -24,6 +25,11 @@ class Entry:
     value: str
     origin: Origin
 
+    def truth(self, key: str) -> bool:
+        if self.value.lower() not in _BOOLEANS:
+            raise self.origin.fault(f"{key} should be true or false, not {self.value!r}")
+        return _BOOLEANS[self.value.lower()]
+
     def items(self) -> list[str]:
         items = [item.strip() for item in self.value.rstrip(", \t").split(",")] if self.value else []
         return [item[1:-1] if re.fullmatch(r"\".+\"|'.+'", item) else item for item in items]
@@ -35,7 +41,7 @@ Entries = dict[str, Entry]
 def read_entries(path: Path, separators: str = "=") -> Entries:
     entries: Entries = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
-        if not (line := line.partition("#")[0].strip()):
+        if not (line := _without_comment(line, path.parent).strip()):
             continue
         parts = re.split(f"[{separators}]", line, maxsplit=1)
         if len(parts) < 2:
@@ -47,8 +53,23 @@ def read_entries(path: Path, separators: str = "=") -> Entries:
     return entries
 
 
+def _without_comment(line: str, folder: Path) -> str:
+    """A `#` inside a name is part of it, unless the files show that the name ends there."""
+    before = line.partition("#")[0]
+    if before == line or not re.match(r"\s*(in|out)put_names\s*=", before, re.IGNORECASE):
+        return before
+    whole = re.split(r"\s#", line)[0]
+    short = re.split("[=,]", before)[-1].lstrip()
+    long = short + whole[len(before) :].partition(",")[0].rstrip()
+    short_has_file, long_has_file = (os.path.lexists(folder / f"{name}.txt") for name in (short, long))
+    return before if short_has_file and not long_has_file else whole
+
+
 def _read(case: Case, folder: Folder) -> None:
-    entries = read_entries(folder.path / "config.txt")
+    case.configs.append(path := folder.path / "config.txt")
+    entries = read_entries(path)
+    if not entries and "config.yaml" not in folder.files:
+        case.warnings.append(empty_file_warning(path, "name the outputs in it"))
     warn_of_unknown_keys(case, entries, KEYS)
     data_set = DataSet(case.folder)
     apply_mnn_keys(case, data_set, entries)
@@ -62,9 +83,7 @@ def warn_of_unknown_keys(case: Case, entries: Entries, known: tuple[str, ...]) -
 
 def apply_mnn_keys(case: Case, data_set: DataSet, entries: Entries) -> None:
     if entry := entries.get("control_flow"):
-        if entry.value.lower() not in _BOOLEANS:
-            raise entry.origin.fault(f"control_flow should be true or false, not {entry.value!r}")
-        case.control_flow = _BOOLEANS[entry.value.lower()]
+        case.control_flow = entry.truth("control_flow")
     data_set.inputs = _inputs(entries)
     data_set.outputs = {
         name: TensorSpec(entries["output_names"].origin, fallback_file=f"{index}.txt")

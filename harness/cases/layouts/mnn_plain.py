@@ -24,7 +24,9 @@ def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet
     first, *others = signature.inputs
     inputs = merged({first: TensorSpec(file=_INPUT)}, data_set.inputs)
     for name in others:
-        if not (name in inputs and inputs[name].file) and not (configured and has_file(case, data_set, name)):
+        if not (name in inputs and inputs[name].file) and not (
+            configured and has_file(case, data_set, name, signature)
+        ):
             inputs[name] = replace(inputs.get(name, TensorSpec()), fill=0)
             notes.append(f"input {name} is all zeros: this layout feeds the first input only")
 
@@ -35,7 +37,7 @@ def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet
         notes.append("output_0.txt is not read, as there is an output.txt")
     outputs = {next(iter(signature.outputs)): TensorSpec(file=(files or _OUTPUTS)[0])}
     if configured:
-        outputs |= {name: TensorSpec() for name in signature.outputs if has_file(case, data_set, name)}
+        outputs |= {name: TensorSpec() for name in signature.outputs if has_file(case, data_set, name, signature)}
     return replace(data_set, inputs=inputs, outputs=merged(outputs, data_set.outputs), notes=notes)
 
 

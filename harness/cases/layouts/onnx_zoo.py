@@ -1,5 +1,6 @@
-"""The `test_data_set_*` folders of ONNX, onnxruntime and the ONNX model zoo."""
+"""The data sets of ONNX, onnxruntime and the model zoo: folders of `input_N.pb` and `output_N.pb`, or `.npz` files."""
 
+import contextlib
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -16,27 +17,64 @@ from harness.tensors.signature import Signature
 
 DATA_SET_PREFIX = "test_data_set_"
 _ONNXRUNTIME_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
+# As in the runners of onnxruntime and ONNX.
+_ONNXRUNTIME_ATOL, _POST_PROCESSED_RANGE, _BFLOAT16_RTOL = 1e-3, (0.0, 255.0), 2**-6
 
 
-def _data_set_names(folder: Folder) -> list[str]:
-    names = [name for name in folder.subfolders if name.startswith(DATA_SET_PREFIX)]
-    return sorted(names, key=lambda name: (len(name), name))
+def _archives(folder: Folder) -> list[str]:
+    return [name for name in folder.files if re.fullmatch(r"test_data_.*\.npz", name)]
+
+
+def _data_set_folders(folder: Folder) -> list[str]:
+    return [name for name in folder.subfolders if name.startswith(DATA_SET_PREFIX) or _has_numbered(folder.path / name)]
+
+
+def _has_numbered(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        inside = Folder.at(path)
+        return not inside.is_a_case_of_its_own and any(re.fullmatch(r"(in|out)put_\d+\.pb", n) for n in inside.files)
+    return False
+
+
+def _recognise(folder: Folder) -> bool:
+    if any(name.startswith(DATA_SET_PREFIX) for name in folder.subfolders):
+        return True
+    has_config = "config.yaml" in folder.files
+    if not (folder.models or has_config):
+        return False
+    names = [name for name in _data_set_folders(folder) if name.startswith("test_data") or not has_config]
+    # Beside tensor files of the folder's own, they leave its layout as it is, and are named as not checked.
+    return bool(names or _archives(folder)) and set(folder.tensor_files) <= set(_archives(folder))
 
 
 def _read(case: Case, folder: Folder) -> None:
-    case.data_sets = [DataSet(folder.path / name, name, match_files=_match_files) for name in _data_set_names(folder)]
-    case.layout_tolerance = Tolerance(DEFAULT_RTOL, DEFAULT_ATOL, "the layout")
-    bounds: dict[str, tuple[object, Origin]] = {}
-    if "config.txt" in folder.files:
-        entries = read_entries(case.folder / "config.txt", separators=":=")
-        warn_of_unknown_keys(case, entries, (*_ONNXRUNTIME_KEYS, "post_processing"))
-        bounds |= {_ONNXRUNTIME_KEYS[k]: (e.value, e.origin) for k, e in entries.items() if k in _ONNXRUNTIME_KEYS}
+    data_sets = [DataSet(folder.path / name, name, match_files=_match_files) for name in _data_set_folders(folder)]
+    data_sets += [DataSet(folder.path, name, match_files=_match_files) for name in _archives(folder)]
+    case.data_sets = sorted(data_sets, key=lambda data_set: (len(str(data_set.name)), data_set.name))
+    case.layout_tolerance = Tolerance(DEFAULT_RTOL, DEFAULT_ATOL, "the layout", bfloat16_rtol=_BFLOAT16_RTOL)
+    bounds = _onnxruntime_config(case) if "config.txt" in folder.files else {}
     if "data.json" in folder.files:
+        case.configs.append(case.folder / "data.json")
         bounds |= _data_json(case.folder / "data.json")
     numbers = {key: _bound(key, *given) for key, given in bounds.items()}
     source = " and ".join(dict.fromkeys(origin.file.name for _, origin in bounds.values() if origin.file))
-    if numbers:
-        case.criteria = Criteria(Tolerance.given(source, **numbers))
+    if tolerance := Tolerance.given(source, **numbers):
+        case.criteria = Criteria(replace(tolerance, bfloat16_rtol=_BFLOAT16_RTOL))
+
+
+def _onnxruntime_config(case: Case) -> dict[str, tuple[object, Origin]]:
+    case.configs.append(path := case.folder / "config.txt")
+    entries = read_entries(path, separators=":=")
+    known = (*_ONNXRUNTIME_KEYS, "post_processing")
+    warn_of_unknown_keys(case, entries, known)
+    if "post_processing" in entries and entries["post_processing"].truth("post_processing"):
+        for data_set in case.data_sets:
+            data_set.clamp = _POST_PROCESSED_RANGE
+            data_set.notes.append("float outputs are cut to the range 0 to 255 first, as post_processing asks")
+    if entries.keys().isdisjoint(known):
+        return {}
+    given = {_ONNXRUNTIME_KEYS[key]: (e.value, e.origin) for key, e in entries.items() if key in _ONNXRUNTIME_KEYS}
+    return {"atol": (_ONNXRUNTIME_ATOL, Origin(path)), **given}
 
 
 def _data_json(path: Path) -> dict[str, tuple[object, Origin]]:
@@ -56,9 +94,14 @@ def _bound(key: str, given: object, origin: Origin) -> float:
 
 
 def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet:
-    inputs = merged(_numbered(data_set.folder, "input", signature), data_set.inputs)
+    def found(kind: str) -> Specs:
+        if data_set.folder == case.folder:
+            return _archived(case.folder / str(data_set.name), kind, signature)
+        return _numbered(data_set.folder, kind, signature)
+
+    inputs = merged(found("input"), data_set.inputs)
     inputs = {name: TensorSpec() for name in signature.inputs} | inputs
-    by_number = _numbered(data_set.folder, "output", signature)
+    by_number = found("output")
     if data_set.outputs:
         outputs = merged(by_number, data_set.outputs)
     else:
@@ -70,16 +113,28 @@ def _with_usual_files(specs: Specs, kind: str) -> Specs:
     return {name: replace(spec, usual_file=f"{kind}_{n}.pb") for n, (name, spec) in enumerate(specs.items())}
 
 
+def _archived(path: Path, kind: str, signature: Signature) -> Specs:
+    """The file has the arrays `inputs` and `outputs`, with a tensor at each position of their first axis."""
+    from harness.tensors.files import read_stack
+
+    names = list(signature.inputs if kind == "input" else signature.outputs)
+    if (count := len(read_stack(path, f"{kind}s"))) != len(names):
+        raise BadInput(f"holds {count} {kind}s, but the model has {len(names)}: {listing(names)}", path)
+    return {name: TensorSpec(Origin(path), file=path.name, member=number) for number, name in enumerate(names)}
+
+
 def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
     """A file belongs to the tensor whose name is inside it, or else to the one at its position."""
     from harness.tensors.files import embedded_name
 
-    by_position = list(signature.inputs if kind == "input" else signature.outputs)
+    infos = signature.inputs if kind == "input" else signature.outputs
+    by_position = list(infos)
     by_name = (signature.inputs, signature.weights) if kind == "input" else (by_position, signature.intermediates)
     matches = (re.fullmatch(rf"{kind}_([0-9]+)\.pb", path.name) for path in folder.iterdir())
     specs: Specs = {}
     for position, file in sorted((int(match[1]), match[0]) for match in matches if match):
-        name = embedded_name(folder / file)
+        is_container = position < len(by_position) and infos[by_position[position]].container
+        name = by_position[position] if is_container else embedded_name(folder / file)
         if not any(name in names for names in by_name):
             if position >= len(by_position):
                 raise BadInput(f"the model has no such {kind}; it has: {listing(by_position)}", folder / file)
@@ -90,4 +145,4 @@ def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
     return specs
 
 
-LAYOUT = Layout(f"{DATA_SET_PREFIX}0", _read, recognise=lambda folder: bool(_data_set_names(folder)))
+LAYOUT = Layout(f"{DATA_SET_PREFIX}0", _read, _recognise)

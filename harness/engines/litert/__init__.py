@@ -1,7 +1,17 @@
 """LiteRT, the runtime of TFLite models."""
 
+from dataclasses import dataclass
+
 from harness.engines.protocol import Engine
-from harness.engines.targets import EngineKind, Target
+from harness.engines.targets import EngineKind, EngineSettings, Target
+
+
+@dataclass(frozen=True)
+class LiteRtSettings(EngineSettings):
+    """Whose kernels run. By default LiteRT hands what it can to XNNPACK."""
+
+    xnnpack: bool = True
+    reference_kernels: bool = False  # LiteRT's plain and slow ones, without XNNPACK
 
 
 def _start(target: Target) -> Engine:
@@ -10,4 +20,4 @@ def _start(target: Target) -> Engine:
     return LiteRtEngine(target)
 
 
-ENGINE = EngineKind("litert", _start, formats=("tflite",), extra="tflite")
+ENGINE = EngineKind("litert", _start, formats=("tflite",), settings=LiteRtSettings, extra="tflite")

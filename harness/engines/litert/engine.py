@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from harness.engines.litert import LiteRtSettings
 from harness.engines.protocol import Context, Program
 from harness.engines.targets import Target
 from harness.models.model import Model
@@ -18,17 +19,27 @@ class LiteRtEngine:
     """Runs a TFLite model in LiteRT's interpreter."""
 
     def __init__(self, target: Target) -> None:
+        settings = target.settings_as(LiteRtSettings)
+        self._resolver, self._notes = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, []
+        if settings.reference_kernels:
+            self._resolver = OpResolverType.BUILTIN_REF
+        elif settings.xnnpack:
+            self._resolver = OpResolverType.AUTO
+            self._notes = [f"{target.name} hands what it can to XNNPACK; `xnnpack: false` tests LiteRT's own kernels"]
         self.version = f"litert {version('ai-edge-litert')}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         assert isinstance(model, TfliteModel)
         context.enter(Stage.IMPORT)
-        interpreter = Interpreter(model_content=model.rewritten(inputs, outputs)[0], num_threads=context.cores())
+        interpreter = Interpreter(
+            model_content=model.rewritten(inputs, outputs)[0],
+            num_threads=context.cores(),
+            experimental_op_resolver_type=self._resolver,
+        )
         context.enter(Stage.COMPILE)
         interpreter.allocate_tensors()
 
         def run(inputs: Tensors) -> list[Array]:
-            interpreter.reset_all_variables()
             for name, details in zip(model.signature.inputs, interpreter.get_input_details(), strict=True):
                 interpreter.set_tensor(details["index"], inputs[name])
             interpreter.invoke()
@@ -37,4 +48,4 @@ class LiteRtEngine:
             )
             return [np.char.decode(a.astype(bytes)).astype(object) if is_text(a.dtype) else a for a in arrays]
 
-        return Program(run)
+        return Program(run, notes=self._notes, has_state=model.has_state)

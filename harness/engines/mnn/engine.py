@@ -27,12 +27,20 @@ class MnnEngine:
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         assert isinstance(model, MnnModel)
         context.enter(Stage.IMPORT)
-        if model.files.control_flow:
-            return Program(_Module(model, list(inputs), outputs, self._precision).run)
-        session = _Session(model, outputs, self._precision, context.cores())
-        context.enter(Stage.COMPILE)
-        session.resize(inputs)
-        return Program(session.run)
+        return self.program_for(model, inputs, outputs, context)
+
+    def program_for(self, model: MnnModel, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        used = {name: array for name, array in inputs.items() if name in model.signature.inputs}
+        notes = [f"no operator reads the input {name}" for name in inputs if name not in used]
+        runner: _Session | _Module | None = None
+        if not model.needs_module_api:
+            runner = _Session(model, outputs, self._precision, context.cores())
+            context.enter(Stage.COMPILE)
+            runner.resize(used)
+        if runner is None or (isinstance(runner, _Session) and runner.has_int8(used)):
+            runner = _Module(model, list(used), outputs, self._precision, context.cores())
+        run = runner.run
+        return Program(lambda given: run({name: given[name] for name in used}), notes=notes)
 
 
 class _Session:
@@ -50,8 +58,13 @@ class _Session:
         self._net.resizeSession(self._session)
         # MNN reports a failed resize without raising.
         if self._net.getSessionInfo(self._session, _RESIZE_STATUS):
-            dims = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
-            raise EngineError(f"MNN could not resize the model to {dims}; a model with branches needs control_flow")
+            raise _could_not("resize the model to", inputs)
+
+    def has_int8(self, inputs: Tensors) -> bool:
+        """The Session API of MNN's Python package has no such dtype."""
+        tensors = [self._net.getSessionInput(self._session, name) for name in inputs]
+        tensors += [self._net.getSessionOutput(self._session, name) for name in self._outputs]
+        return not all(map(_has_known_dtype, tensors))
 
     def run(self, inputs: Tensors) -> list[Array]:
         for name, array in inputs.items():
@@ -73,6 +86,19 @@ class _Session:
         return np.array(host.getNumpyData()).reshape(shape)
 
 
+def _has_known_dtype(tensor: MNN.Tensor) -> bool:
+    try:
+        return tensor.getDataType() is not None
+    except (SystemError, RuntimeError, TypeError):
+        return False
+
+
+def _could_not(action: str, inputs: Tensors) -> EngineError:
+    return EngineError(
+        f"MNN could not {action} " + ", ".join(f"{n} {list(array.shape)}" for n, array in inputs.items())
+    )
+
+
 def _host_tensor(like: MNN.Tensor, array: Array) -> MNN.Tensor:
     return MNN.Tensor(array.shape, like.getDataType(), np.array(array, order="C"), like.getDimensionType())
 
@@ -80,20 +106,28 @@ def _host_tensor(like: MNN.Tensor, array: Array) -> MNN.Tensor:
 class _Module:
     """A model in MNN's Module API, which can run branches and loops."""
 
-    def __init__(self, model: MnnModel, inputs: list[str], outputs: Sequence[str], precision: str) -> None:
+    def __init__(
+        self, model: MnnModel, inputs: list[str], outputs: Sequence[str], precision: str, threads: int
+    ) -> None:
         self._layouts = model.layouts
+        # The order of a tensor's values in a file, where MNN holds it in its padded layout.
+        self._plain = MNN.expr.NHWC if model.facts.is_from_tensorflow and model.needs_module_api else MNN.expr.NCHW
         mode = getattr(MNN.expr.PrecisionMode, precision.title())
-        self._module = MNN.nn.load_module_from_file(str(model.files.path), inputs, list(outputs), precision_mode=mode)
+        self._module = MNN.nn.load_module_from_file(
+            str(model.files.path), inputs, list(outputs), precision_mode=mode, thread_num=threads
+        )
 
     def run(self, inputs: Tensors) -> list[Array]:
         results = self._module.forward([self._variable(name, array) for name, array in inputs.items()])
         if not results:
-            raise EngineError("MNN could not run the model with these inputs")
-        plain = (MNN.expr.convert(r, MNN.expr.NCHW) if r.data_format == MNN.expr.NC4HW4 else r for r in results)
+            raise _could_not("run the model on", inputs)
+        plain = (MNN.expr.convert(r, self._plain) if r.data_format == MNN.expr.NC4HW4 else r for r in results)
         return [np.array(variable.read()).reshape(variable.shape) for variable in plain]
 
     def _variable(self, name: str, array: Array) -> MNN.expr.Var:
         layout = self._layouts[name]
-        plain = MNN.expr.NCHW if layout == MNN.expr.NC4HW4 else layout
+        plain = layout
+        if layout == MNN.expr.NC4HW4:
+            plain = self._plain if array.ndim > 1 else MNN.expr.NCHW
         variable = MNN.expr.const(np.array(array, order="C"), list(array.shape), plain, DTYPES[array.dtype])
         return variable if layout == plain else MNN.expr.convert(variable, layout)

@@ -1,11 +1,11 @@
 """onnxruntime: its settings."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
-from harness.support.settings import FREE_FORM, setting, within
+from harness.support.settings import FREE_FORM, ONE_OR_MORE, setting, within
 
 CPU = "CPUExecutionProvider"
 
@@ -18,6 +18,12 @@ class OnnxRuntimeSettings(EngineSettings):
     options: dict[str, Any] = setting({}, FREE_FORM)  # the provider's
     opt_level: int | None = setting(None, within(0, 3))
     device: int = setting(0, within(0))
+    session: dict[str, str] = setting({})  # entries of the session's configuration
+    disabled_optimizers: tuple[str, ...] = setting((), ONE_OR_MORE)
+    cpu_fallback: bool = True  # nodes that the provider does not take may run on the CPU
+
+    def as_written(self) -> Self:
+        return replace(self, opt_level=0)
 
     @property
     def gpu(self) -> int | None:

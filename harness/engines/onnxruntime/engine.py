@@ -1,19 +1,24 @@
 """Makes and runs onnxruntime's sessions."""
 
+import contextlib
 import ctypes
+import functools
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import onnxruntime
-from onnx import helper
+from onnx import IR_VERSION, helper, numpy_helper
 
-from harness.engines.onnxruntime import OnnxRuntimeSettings
+from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
+from harness.engines.onnxruntime.checks import captured_log, placement_notes, refuse_idle_settings
 from harness.engines.protocol import Context, Program, graph_for
 from harness.engines.targets import Target
 from harness.errors import Unavailable, Unsupported, listing
+from harness.models.graphs.graph import Graph
 from harness.models.model import Model
 from harness.results import Stage
+from harness.tensors.containers import from_python, to_python
 from harness.tensors.packing import packed, packed_size, unpacked
 from harness.tensors.signature import Array, Tensors
 
@@ -40,41 +45,89 @@ class OnnxRuntimeEngine:
         providers = onnxruntime.get_available_providers()
         if settings.provider not in providers:
             raise Unavailable(f"this build of onnxruntime has no {settings.provider}; it has: {listing(providers)}")
+        refuse_idle_settings(target.name, settings)
         self.version = f"onnxruntime {onnxruntime.__version__}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         context.enter(Stage.IMPORT)
         graph = graph_for(model, inputs, outputs)
+        options = self._session_options(context.cores())
+        data, weights = _serialised(graph, options)
+        context.enter(Stage.COMPILE)
+        provider = self._settings.provider
+        # Only the verbose log says where the nodes went.
+        options.log_severity_level = 3 if provider == CPU else 0
+        with contextlib.ExitStack() as stack:
+            log = [] if provider == CPU else stack.enter_context(captured_log())
+            session = self._session(data, options)
+        if provider not in session.get_providers():
+            raise Unavailable(f"onnxruntime could not start its {provider}")
+        notes = [] if provider == CPU else placement_notes(log, self._settings)
+        names = graph.output_names[: len(outputs)]
+        types = {value.type for value in session.get_inputs() + session.get_outputs()[: len(names)]}
+        needs_values = any(kind.startswith("tensor") for kind in types - _NUMPY_TYPES)
+        return Program(partial(_run_values if needs_values else _run_arrays, session, names, weights), notes=notes)
+
+    def _session_options(self, threads: int) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = context.cores()
-        options.log_severity_level = 3
+        options.intra_op_num_threads = threads
         if self._settings.opt_level is not None:
             level = _OPT_LEVELS[self._settings.opt_level]
             options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-        # Weights go in beside the graph, which keeps it under protobuf's limit of 2 GB.
-        weights = {key: np.frombuffer(graph.weights[key](), np.uint8) for _, key in graph.stubs()}
-        if weights:
-            sizes = [data.size for data in weights.values()]
-            options.add_external_initializers_from_files_in_memory(list(weights), list(weights.values()), sizes)
+        for key, value in self._settings.session.items():
+            options.add_session_config_entry(key, {"true": "1", "false": "0"}.get(value, value))
+        return options
 
-        context.enter(Stage.COMPILE)
-        provider = self._settings.provider
-        settings = self._settings.options | ({} if self._settings.gpu is None else {"device_id": self._settings.gpu})
-        session = onnxruntime.InferenceSession(
-            graph.proto.SerializeToString(), options, [provider], [settings], enable_fallback=False
+    def _session(self, data: bytes, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+        settings = self._settings
+        provider_options = settings.options | ({} if settings.gpu is None else {"device_id": settings.gpu})
+        return onnxruntime.InferenceSession(
+            data,
+            options,
+            [settings.provider],
+            [provider_options],
+            enable_fallback=False,
+            disabled_optimizers=set(settings.disabled_optimizers),
         )
-        if provider not in session.get_providers():
-            raise Unavailable(f"onnxruntime could not start its {provider}")
-        names = graph.output_names[: len(outputs)]
-        types = {value.type for value in session.get_inputs() + session.get_outputs()[: len(names)]}
-        run = _run_arrays if types <= _NUMPY_TYPES else _run_values
-        return Program(partial(run, session, names, weights))
+
+
+def _serialised(graph: Graph, options: onnxruntime.SessionOptions) -> tuple[bytes, object]:
+    """The model, and the weights that must live as long as its session."""
+    graph = graph.copy()
+    # A later IR version only adds dtypes, which a release that lacks them refuses by themselves.
+    graph.proto.ir_version = min(graph.proto.ir_version, _latest_ir_version())
+    if not hasattr(options, "add_external_initializers_from_files_in_memory"):  # before 1.24
+        return graph.whole().SerializeToString(), None
+    # Weights go in beside the graph, which keeps it under protobuf's limit of 2 GB.
+    weights = {key: np.frombuffer(graph.weights[key](), np.uint8) for _, key in graph.stubs()}
+    if weights:
+        sizes = [data.size for data in weights.values()]
+        options.add_external_initializers_from_files_in_memory(list(weights), list(weights.values()), sizes)
+    return graph.proto.SerializeToString(), weights
+
+
+@functools.cache
+def _latest_ir_version() -> int:
+    for version in range(IR_VERSION, 8, -1):
+        with contextlib.suppress(Exception):
+            _constant_session(np.zeros(1, np.float32), version)
+            return version
+    return 8
+
+
+def _constant_session(array: Array, ir_version: int) -> onnxruntime.InferenceSession:
+    node = helper.make_node("Constant", [], ["value"], value=numpy_helper.from_array(array))
+    graph = helper.make_graph([node], "constant", [], [helper.make_empty_tensor_value_info("value")])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=ir_version)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU], enable_fallback=False)
 
 
 def _run_arrays(
     session: onnxruntime.InferenceSession, names: list[str], _alive: object, inputs: Tensors
 ) -> list[Array]:
-    return session.run(names, inputs)
+    return list(map(from_python, session.run(names, {name: to_python(array) for name, array in inputs.items()})))
 
 
 def _run_values(
@@ -99,17 +152,12 @@ def _to_value(array: Array) -> onnxruntime.OrtValue:
 
 def _string_value(array: Array) -> onnxruntime.OrtValue:
     """Python can get a string OrtValue only as the output of a model."""
-    from onnx import numpy_helper
-
-    node = helper.make_node("Constant", [], ["text"], value=numpy_helper.from_array(array))
-    graph = helper.make_graph([node], "text", [], [helper.make_empty_tensor_value_info("text")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run_with_ort_values(["text"], {})[0]
+    return _constant_session(array, 8).run_with_ort_values(["value"], {})[0]
 
 
 def _to_array(name: str, value: onnxruntime.OrtValue) -> Array:
     if not value.is_tensor():
-        raise Unsupported(f"{name} is a {value.data_type()}; only tensors can be compared")
+        raise Unsupported(f"{name} is a {value.data_type()}; that cannot be compared beside a dtype that numpy lacks")
     if value.data_type() in _NUMPY_TYPES:
         return value.numpy().copy()
     shape, dtype = tuple(value.shape()), helper.tensor_dtype_to_np_dtype(value.element_type())

@@ -12,7 +12,7 @@ from harness.support.settings import FREE_FORM, Declared, setting, within
 
 @dataclass(frozen=True)
 class Remote:
-    """A TVM RPC server or, with a key, a tracker."""
+    """A TVM RPC server, proxy or tracker, and the key that it knows the device by."""
 
     host: str
     port: int = setting(declared=within(1, 65535))
@@ -30,6 +30,7 @@ class TvmSettings(EngineSettings):
     target: str | dict[str, Any] = setting("llvm", FREE_FORM)
     pipeline: str = "default"
     opt_level: int | None = setting(None, within(0, 3))
+    specialise: bool = True  # make every shape constant before TVM sees the graph
     build_only: bool = False
     cross_compiler: tuple[str, ...] = setting((), Declared(parse=_words))
     rpc: Remote | None = setting(None, Declared(nested=Remote))

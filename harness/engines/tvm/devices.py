@@ -23,6 +23,8 @@ def resolve_target(name: str, settings: TvmSettings) -> tvm.target.Target:
     except Exception as error:
         # A typo is a fault to fix, not a target that this machine happens to lack.
         raise BadInput(f"TVM does not take target {name}: {' '.join(str(error).split())[:300]}") from None
+    if target.kind.name == "llvm" and settings.opt_level is not None:
+        target = tvm.target.Target(dict(target.export()) | {"opt-level": settings.opt_level})
     if not tvm.get_global_func(f"target.build.{target.kind.name}", allow_missing=True):
         raise Unavailable(f"this build of TVM has no code generator for {target.kind.name}")
     if settings.cross_compiler and not shutil.which(settings.cross_compiler[0]):

@@ -1,5 +1,6 @@
 """TVM as an engine: from the cache or through the compiler, to a device."""
 
+import resource
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from harness.engines.protocol import Context, Program
 from harness.engines.targets import Target
 from harness.engines.tvm import TvmSettings
 from harness.engines.tvm.compiler import Compiler
+from harness.engines.tvm.cuda import compile_device_code, require_cuda_compiler
 from harness.engines.tvm.devices import local_device, resolve_target
 from harness.engines.tvm.fingerprint import fingerprint
 from harness.engines.tvm.frontends import Source, source_for
@@ -44,6 +46,9 @@ class TvmEngine:
         self._settings = settings = target.settings_as(TvmSettings)
         self._target = resolve_target(target.name, settings)
         self._compiler = Compiler(settings, self._target)
+        self._warnings = _idle_settings(target.name, settings, self._target)
+        if settings.build_only and self._target.kind.name == "cuda":
+            require_cuda_compiler(self._target)
         if settings.remote_device:
             from harness.engines.tvm.remote import RemoteDevice
 
@@ -57,7 +62,9 @@ class TvmEngine:
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         context.enter(Stage.IMPORT)
-        source = source_for(model, inputs, outputs)
+        for warning in self._warnings:
+            context.warn(warning)
+        source = source_for(model, inputs, outputs, self._settings.specialise)
         if self._settings.build_only:
             self._build_only(source, context)
             return Program(_never_run, source.fixed)
@@ -111,8 +118,17 @@ class TvmEngine:
         context.enter(Stage.COMPILE)
         with tempfile.TemporaryDirectory() as folder:
             compiled = self._compiler.compile(module, Path(folder), context.cores)
+            if self._target.kind.name == "cuda":
+                compile_device_code(compiled.kernels, self._target)
             if self._settings.cross_compiler or self._target.kind.name == "c":
                 self._compiler.save(compiled, Path(folder))
+
+
+def _idle_settings(name: str, settings: TvmSettings, target: tvm.target.Target) -> list[str]:
+    if settings.opt_level is None or settings.pipeline != "default":
+        return []
+    effect = "only sets LLVM's level" if target.kind.name == "llvm" else "has no effect"
+    return [f"opt_level {effect} on {name}, as TVM's default pipeline has no optional passes; `pipeline: zero` fuses"]
 
 
 @contextmanager
@@ -123,6 +139,8 @@ def _workspace(context: Context, must_save: bool) -> Iterator[tuple[Path | None,
         try:
             if shutil.disk_usage(cache.folder).free < _ROOM_BYTES:
                 raise OSError("its disk is full")
+            if _file_size_is_limited():
+                raise OSError("the size of files is limited; see `ulimit -f`")
             folder = cache.draft()
         except OSError as error:
             context.warn(f"the compiled model was not cached: {error}")
@@ -136,9 +154,14 @@ def _workspace(context: Context, must_save: bool) -> Iterator[tuple[Path | None,
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _file_size_is_limited() -> bool:
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return limit != resource.RLIM_INFINITY and limit < _ROOM_BYTES
+
+
 def _has_temporary_room() -> bool:
     try:
-        return shutil.disk_usage(tempfile.gettempdir()).free >= _ROOM_BYTES
+        return not _file_size_is_limited() and shutil.disk_usage(tempfile.gettempdir()).free >= _ROOM_BYTES
     except OSError:
         return False
 
@@ -146,7 +169,8 @@ def _has_temporary_room() -> bool:
 def _run(loaded: Loaded, source: Source, outputs: Sequence[str], context: Context, inputs: Tensors) -> list[Array]:
     result = loaded.run([inputs[name] for name in source.arguments], context.cores())
     several = isinstance(result, tvm_ffi.Array | tuple | list) and not isinstance(result, tvm_ffi.Shape)
-    values = list(result) if several else [result]
+    # A lone output that is a sequence looks like several outputs.
+    values = list(result) if several and not (source.result_count == 1 and source.gives_a_sequence) else [result]
     if len(values) != source.result_count:
         raise EngineError(f"TVM gave {len(values)} tensors where {source.result_count} were due")
     return [to_array(name, values[position]) for name, position in zip(outputs, source.results, strict=True)]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import mmap
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,10 +20,22 @@ from harness.engines.tvm import TvmSettings
 from harness.support.machine import cpu_features
 
 _MAPPED_FROM_BYTES = 1 << 20
+# Environment variables that TVM or a compiler reads while it builds.
+_CHANGES_THE_CODE = re.compile(
+    r"TVM_(?!NUM_THREADS|BIND_THREADS|THREAD_POOL|LOG_|BACKTRACE).*|CUDA_(PATH|HOME)|NVCC_.*"
+)
 
 
 def fingerprint(target: TvmSettings, resolved: tvm.target.Target) -> bytes:
     settings: list[object] = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
+    variables = {name: value for name, value in os.environ.items() if _CHANGES_THE_CODE.fullmatch(name)}
+    settings.append(sorted(item for item in variables.items() if "CUDA" not in item[0] or resolved.kind.name == "cuda"))
+    if resolved.kind.name == "cuda":
+        from importlib.metadata import distributions
+
+        settings.append(
+            sorted(f"{d.name} {d.version}" for d in distributions() if d.name.startswith(("nvidia", "cuda")))
+        )
     if resolved.kind.name != "llvm":  # another compiler makes the machine code
         settings += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *target.cross_compiler[:1])]
     return repr([settings, cpu_features(), np.__version__, onnx.__version__, _code_digest()]).encode()

@@ -10,8 +10,8 @@ from tvm import relax
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
 from harness.models.graphs.specialise import inlined, shape_inputs, specialised
-from harness.models.model import GRAPH, Model
-from harness.tensors.signature import Tensors
+from harness.models.model import GraphModel, Model
+from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,23 @@ class Source:
     results: Sequence[int]  # the position of each output asked for
     result_count: int
     fixed: Sequence[str] = ()
+    gives_a_sequence: bool = False  # as its first output
 
 
-def source_for(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
-    reader = {GRAPH: _from_graph, "tflite": _from_tflite, "kernel": _from_kernel}[model.files.format.runs_as]
-    return reader(model, inputs, outputs)
+def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool = True) -> Source:
+    if isinstance(model, GraphModel):
+        return _from_graph(model, inputs, outputs, specialise)
+    return {"tflite": _from_tflite, "kernel": _from_kernel}[model.files.format.runs_as](model, inputs, outputs)
 
 
-def _from_graph(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
-    graph = inlined(graph_for(model, inputs, outputs))
-    fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)}
+def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], specialise: bool) -> Source:
+    if containers := [name for name, info in model.signature.inputs.items() if info.container]:
+        raise Unsupported(f"TVM takes no sequences or optionals, and input {containers[0]!r} is one")
+    if specialise:
+        graph = inlined(graph_for(model, inputs, outputs))
+    else:
+        graph = inlined(model.graph(_with_open_dims(model.signature, inputs), outputs))
+    fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)} if specialise else {}
     arguments = [name for name in graph.input_names if name not in fixed]
 
     def to_relax() -> tvm.IRModule:
@@ -41,13 +48,31 @@ def _from_graph(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source
 
         if strings := [name for name in arguments if inputs[name].dtype == object]:
             raise Unsupported(f"TVM has no string tensors, and input {strings[0]!r} is one")
-        shapes = {name: list(inputs[name].shape) for name in arguments}
-        return relax.transform.DecomposeOpsForInference()(from_onnx(specialised(graph, fixed).whole(), shapes))
+        if specialise:
+            module = from_onnx(specialised(graph, fixed).whole(), {n: list(inputs[n].shape) for n in arguments})
+        else:
+            module = from_onnx(graph.whole())
+        return relax.transform.DecomposeOpsForInference()(module)
 
     def digest() -> bytes:
-        return graph.digest() + repr({name: array.tobytes() for name, array in fixed.items()}).encode()
+        return graph.digest() + repr([specialise, {name: array.tobytes() for name, array in fixed.items()}]).encode()
 
-    return Source(to_relax, digest, arguments, range(len(outputs)), len(graph.output_names), list(fixed))
+    is_sequence = graph.proto.graph.output[0].type.HasField("sequence_type")
+    return Source(to_relax, digest, arguments, range(len(outputs)), len(graph.output_names), list(fixed), is_sequence)
+
+
+def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorInfo]:
+    """The inputs' forms, in which the dims that the model leaves open stay so."""
+    sizes: dict[str, int] = {}
+    infos: dict[str, TensorInfo] = {}
+    for name, array in inputs.items():
+        dims: list[int | str] = list(array.shape)
+        for axis, dim in enumerate(signature.inputs.get(name, TensorInfo()).dims or ()):
+            if isinstance(dim, str):
+                is_shared = dim.isidentifier() and sizes.setdefault(dim, array.shape[axis]) == array.shape[axis]
+                dims[axis] = dim if is_shared else f"input{len(infos)}_axis{axis}"
+        infos[name] = TensorInfo(array.dtype, tuple(dims))
+    return infos
 
 
 def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:

@@ -3,7 +3,9 @@
 import contextlib
 import gc
 import math
+import re
 import socket
+import struct
 import time
 import uuid
 from collections.abc import Sequence
@@ -19,7 +21,7 @@ from harness.engines.protocol import Context
 from harness.engines.tvm import TvmSettings
 from harness.engines.tvm.compiler import KERNELS, PROGRAM
 from harness.engines.tvm.runtime import to_device
-from harness.errors import Failed, Unavailable, listing
+from harness.errors import BadInput, Failed, Unavailable, listing
 from harness.results import Failure, FailureKind
 from harness.tensors.signature import Array
 
@@ -36,6 +38,7 @@ class RemoteDevice:
         self._session: rpc.RPCSession | None = None
         self._machines: dict[str, relax.VirtualMachine] = {}
         self._silent_until = 0.0
+        self._is_tracker = False
         self._check_reachable()
 
     def load(self, folder: Path, context: Context) -> "RemoteModel":
@@ -75,28 +78,37 @@ class RemoteDevice:
         host, port, key = self._address.host, self._address.port, self._address.key
         try:
             # TVM's own calls would keep trying for a minute.
-            socket.create_connection((host, port), _CONNECT_SECONDS).close()
-            servers = rpc.connect_tracker(host, port).summary()["server_info"] if key else []
+            self._is_tracker = _is_tracker(host, port)
+            servers = rpc.connect_tracker(host, port).summary()["server_info"] if self._is_tracker else []
         except (OSError, RuntimeError) as error:
-            raise Unavailable(
-                f"no TVM RPC {'tracker' if key else 'server'} answers at {host}:{port}: {error}"
-            ) from None
+            raise Unavailable(f"no TVM RPC server answers at {host}:{port}: {error}") from None
         keys = sorted({server["key"].split(":")[1] for server in servers})
-        if key and key not in keys:
+        if self._is_tracker and not key:
+            raise BadInput(f"{host}:{port} is a tracker, so `rpc` needs a `key`; it has: {listing(keys)}")
+        if self._is_tracker and key not in keys:
             raise Unavailable(f"the tracker at {host}:{port} has no device {key!r}; it has: {listing(keys)}")
 
     def _connect(self, timeout: float) -> rpc.RPCSession:
         """With a timeout, the server frees itself of a kernel that hangs."""
-        host, port, key = self._address.host, self._address.port, self._address.key
-        if key:
+        host, port, key = self._address.host, self._address.port, self._address.key or ""
+        if self._is_tracker:
             return rpc.connect_tracker(host, port).request(key, session_timeout=math.ceil(timeout), max_retry=2)
         # A server whose listener has died still accepts connections, and TVM would wait for its answer for ever.
         if time.monotonic() > self._silent_until:
-            attempt = ThreadPoolExecutor(1).submit(rpc.connect, host, port, session_timeout=math.ceil(timeout))
+            attempt = ThreadPoolExecutor(1).submit(rpc.connect, host, port, key, math.ceil(timeout))
             if wait([attempt], _ANSWER_SECONDS).done:
+                if re.search("cannot find server that matches key|duplicate", str(attempt.exception())):
+                    given = f"the key {key!r}" if key else "a session without a key"
+                    raise BadInput(
+                        f"the server at {host}:{port} refuses {given}; give `rpc` the `key` that it was started with"
+                    )
                 return attempt.result()
             self._silent_until = time.monotonic() + _SILENCE_SECONDS
-        raise Unavailable(f"the TVM RPC server at {host}:{port} does not answer; it is in use, or needs a restart")
+        # Something listens there, so the device is not merely absent.
+        raise BadInput(
+            f"{host}:{port} accepts a connection and gives no session: a server there is in use or needs a restart, "
+            f"or a proxy there has no server with the key {key!r}"
+        )
 
     def _upload(self, model: "RemoteModel") -> tvm.runtime.Module:
         session = self._session
@@ -127,6 +139,16 @@ class RemoteDevice:
             return False
 
 
+def _is_tracker(host: str, port: int) -> bool:
+    """A tracker repeats its own greeting. A server or a proxy hangs up on it, or is busy and says nothing."""
+    greeting = struct.pack("<i", rpc.base.RPC_TRACKER_MAGIC)
+    with socket.create_connection((host, port), _CONNECT_SECONDS) as connection:
+        connection.sendall(greeting)
+        with contextlib.suppress(OSError):
+            return connection.recv(len(greeting), socket.MSG_WAITALL) == greeting
+    return False
+
+
 class RemoteModel:
     """A compiled model's files, uploaded whenever a session needs them."""
 
@@ -141,6 +163,6 @@ class RemoteModel:
             self.context.warn(f"the connection to the device was lost, and the run was retried once: {error}")
         try:
             return self._device.run(self, arguments)
-        except (ConnectionError, Unavailable) as error:
+        except (ConnectionError, Unavailable, BadInput) as error:
             detail = f"lost the device twice, so the model most likely crashed on it: {error}"
             raise Failed(Failure(FailureKind.CRASH, detail)) from None

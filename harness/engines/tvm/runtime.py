@@ -12,6 +12,7 @@ from tvm import relax
 
 from harness.engines.tvm.compiler import KERNELS, PROGRAM, Compiled
 from harness.errors import Unsupported
+from harness.tensors.containers import sequence_of
 from harness.tensors.packing import packed, packed_size, unpacked
 from harness.tensors.signature import Array
 
@@ -64,6 +65,8 @@ def to_array(name: str, value: Any) -> Array:
         return np.array(value, np.int64)
     if isinstance(value, bool | int | float):
         return np.array(value)
+    if isinstance(value, tvm_ffi.Array | tuple | list):
+        return sequence_of([to_array(name, item) for item in value])
     if not isinstance(value, tvm_ffi.Tensor):
         raise Unsupported(f"{name} is not a tensor: TVM gave {type(value).__name__}")
     shape, dtype = tuple(value.shape), np.dtype(str(value.dtype))

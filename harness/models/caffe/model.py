@@ -35,6 +35,7 @@ class CaffeModel(NetModel):
         self._blobs = Weights(files.weights)
         try:
             layers = _test_layers(self._net)
+            self._blobs.share({layer.name: _param_names(layer) for layer in layers})
             self._sources = [layer for layer in layers if not layer.inputs]
             inputs = _header_inputs(self._net) | {n: i for layer in self._sources for n, i in _tops(layer).items()}
         except Unsupported as error:
@@ -92,6 +93,12 @@ def _test_layers(net: Fields) -> list[Layer]:
             bottoms, tops = (tuple(fields.all(field, str)) for field in ("bottom", "top"))
             layers.append(Layer(fields.one("name", str, kind), kind, bottoms, tops, fields))
     return layers
+
+
+def _param_names(layer: Layer) -> list[str]:
+    """In a V1 layer, `param` is the name itself."""
+    params = layer.fields.values.get("param", [])
+    return [param.one("name", str, "") if isinstance(param, Fields) else str(param) for param in params]
 
 
 def _header_inputs(net: Fields) -> dict[str, TensorInfo]:

@@ -1,6 +1,6 @@
 """The blobs of a caffemodel. Caffe takes nothing else from that file, and neither do we."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,22 @@ class Weights:
         net = read_message(Net, path, "a caffemodel") if path else Net()
         layers = [*net.layer, *(layer.layer if layer.HasField("layer") else layer for layer in net.layers)]
         self._blobs = {layer.name: layer.blobs for layer in layers if layer.blobs}
+
+    def share(self, names: Mapping[str, Sequence[str]]) -> None:
+        """Takes each layer's `param` names. Blobs of one name are one blob, and the last in the file fills it."""
+        by_name = {
+            name: blob
+            for layer, blobs in self._blobs.items()
+            for name, blob in zip(names.get(layer, ()), blobs, strict=False)
+            if name
+        }
+        for layer, params in names.items():
+            blobs = list(self._blobs.get(layer, ()))
+            for position, name in enumerate(params):
+                if name in by_name and position <= len(blobs):
+                    blobs[position : position + 1] = [by_name[name]]
+            if blobs:
+                self._blobs[layer] = blobs
 
     def of(self, layer: str, shapes: Sequence[Sequence[int]]) -> list[Array]:
         """Caffe would fill a layer that has no blobs with random numbers, which no test can expect."""

@@ -101,6 +101,8 @@ def numpy_dtype(element_type: int) -> DType | None:
 
 
 def tensor_info(value_type: onnx.TypeProto) -> TensorInfo:
+    if (kind := value_type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        return TensorInfo(container=kind.removesuffix("_type"))
     tensor = value_type.tensor_type
     dims = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"

@@ -20,6 +20,8 @@ def resized(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Graph:
     """Gives the inputs their dims. A weight that is named becomes an input."""
     graph = graph.copy()
     body = graph.proto.graph
+    containers = {value.name for value in body.input if tensor_info(value.type).container}
+    inputs = {name: info for name, info in inputs.items() if name not in containers}
     declared = {value.name: tensor_info(value.type).dims for value in body.input}
     declared |= {tensor.name: tuple(tensor.dims) for tensor in body.initializer}
     keep_only(body.initializer, lambda tensor: tensor.name not in inputs)

@@ -1,10 +1,11 @@
 """Makes shapes constant for an engine that compiles ahead of time.
 
-Only shapes, axes, pads and counts are worked out here. A node that carries data, and any node that gives
-an output of the graph, is left for the engine, right or wrong.
+A value that is worked out here goes only where an operator takes a shape, axes, pads or a count. Wherever it is
+data, the engine still computes it, right or wrong.
 """
 
 import contextlib
+import itertools
 import math
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from harness.models.graphs.graph import Graph, all_graphs
+from harness.models.graphs.graph import Graph, all_graphs, names_read
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.rewrites import keep_only
 from harness.tensors.signature import Array, Tensors
@@ -67,10 +68,30 @@ def specialised(graph: Graph, fixed: Tensors) -> Graph:
     body.initializer.extend(numpy_helper.from_array(array, name) for name, array in fixed.items())
     sources = _shape_sources(body)
     if any(_is_candidate(node, sources) for node in body.node):
-        values = _Resolver(graph, sources).resolve()
-        keep_only(body.node, lambda node: not (node.output and node.output[0] in values))
-        body.initializer.extend(numpy_helper.from_array(array, name) for name, array in values.items())
+        _put_into_slots(body, _Resolver(graph, sources).resolve())
     return graph
+
+
+def _put_into_slots(body: onnx.GraphProto, values: Tensors) -> None:
+    """Gives each shape slot its value as a constant, and drops the nodes that nothing else needs."""
+    readers = [node for graph in all_graphs(body) for node in graph.node]
+    taken = {name for node in readers for name in (*node.input, *node.output)}
+    constants: dict[str, str] = {}
+    for node in filter(_is_standard, readers):
+        for index, name in enumerate(node.input):
+            if name in values and index in SHAPE_SLOTS.get(node.op_type, ()):
+                free_names = (f"{name}_value{number}" for number in itertools.count())
+                node.input[index] = constants.setdefault(name, next(n for n in free_names if n not in taken))
+    needed = {value.name for value in body.output}
+    for index in reversed(range(len(body.node))):
+        node = body.node[index]
+        if needed.isdisjoint(node.output) and node.output and node.output[0] in values:
+            del body.node[index]
+        else:
+            needed.update(names_read(node))
+    body.initializer.extend(
+        numpy_helper.from_array(values[old], new) for old, new in constants.items() if new in needed
+    )
 
 
 def _is_standard(node: onnx.NodeProto) -> bool:
@@ -104,7 +125,6 @@ class _Resolver:
     def __init__(self, graph: Graph, sources: set[str]) -> None:
         self._graph, self._sources = graph, sources
         self._known = Inference.for_model(graph.proto)
-        self._outputs = set(graph.output_names)
         self._values: Tensors = {}
 
     def resolve(self) -> Tensors:
@@ -119,8 +139,6 @@ class _Resolver:
     def _visit(self, node: onnx.NodeProto) -> None:
         if node.op_type == "Constant":
             values = self._evaluate(node) if self._is_small(node) else []
-        elif not self._outputs.isdisjoint(node.output):
-            return
         elif node.op_type in _MEASURES:
             values = self._measure(node)
         else:

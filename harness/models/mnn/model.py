@@ -1,11 +1,14 @@
 """MNN models, which only MNN itself can read."""
 
+from pathlib import Path
+
 import MNN
 import numpy as np
 
 from harness.errors import BadInput
+from harness.models.mnn.flatbuffer import read_facts
 from harness.models.model import Model, ModelFiles
-from harness.support.files import opened
+from harness.support.files import opened, read_bytes
 from harness.tensors.signature import DType, Signature, TensorInfo
 
 DTYPES: dict[DType, object] = {
@@ -20,28 +23,53 @@ class MnnModel(Model):
     """The signature of an MNN model, as MNN reports it."""
 
     def __init__(self, files: ModelFiles) -> None:
-        with opened(files.path):
-            path = str(files.path)
+        data, path = read_bytes(files.path), str(files.path)
         try:
             # The interpreter verifies the file. The other loaders trust it.
             MNN.Interpreter(path)
+            self.facts = read_facts(data)
+            weights = _check_weights(files.path, self.facts.external_bytes)
             module = MNN.nn.load_module_from_file(path, [], [])
+        except BadInput:
+            raise
         except Exception:
             raise BadInput("MNN cannot load it as a model", files.path) from None
         info = module.get_info()
         inputs = dict(zip(info["inputNames"], info["inputs"], strict=True))
         self.layouts = {name: variable.data_format for name, variable in inputs.items()}
+        self.needs_module_api = files.control_flow or self.facts.has_subgraphs
+        unread, channels_last = self.facts.unread_inputs, self.needs_module_api and self.facts.is_from_tensorflow
         # MNN's default input and output are the first by name.
         signature = Signature(
-            inputs={name: _info(inputs[name]) for name in sorted(inputs)},
-            outputs={name: TensorInfo() for name in sorted(info["outputNames"])},
-            intermediates=[name for name in MNN.expr.load_as_dict(path) if name not in inputs],
+            inputs={name: _info(inputs[name], channels_last) for name in sorted(inputs) if name not in unread},
+            outputs={name: TensorInfo() for name in sorted(info["outputNames"]) if name not in unread},
+            # An input that no operator reads may be fed, and need not be.
+            weights={name: TensorInfo(dims=("?",)) for name in unread},
+            intermediates=[name for name in MNN.expr.load_as_dict(path) if name not in (*inputs, *unread)],
+            binding_ranks=False,
             binding_dtypes=False,
         )
         super().__init__(files, signature)
+        self.data_files = weights
 
 
-def _info(variable: MNN.expr.Var) -> TensorInfo:
+def _check_weights(model: Path, size: int) -> list[str]:
+    """The name of its file of weights, if it has one. MNN would run without it, on whatever is in memory."""
+    path = model.with_name(f"{model.name}.weight")
+    if not size:
+        return []
+    if not path.exists():
+        raise BadInput("the model keeps its weights in this file, which is missing", path)
+    with opened(path):
+        if path.stat().st_size < size:
+            raise BadInput(f"is cut short: the model needs {size:,} bytes of weights", path)
+    return [path.name]
+
+
+def _info(variable: MNN.expr.Var, channels_last: bool) -> TensorInfo:
+    dims = list(variable.shape)
+    if channels_last and variable.data_format == MNN.expr.NC4HW4 and len(dims) > 1:
+        dims.append(dims.pop(1))
     dtype = next((dtype for dtype, theirs in DTYPES.items() if theirs == variable.dtype), None)
     # A scalar and a tensor of unknown rank look the same.
-    return TensorInfo(dtype, tuple(dim if dim >= 0 else "?" for dim in variable.shape) or None)
+    return TensorInfo(dtype, tuple(dim if dim >= 0 else "?" for dim in dims) or None)

@@ -27,6 +27,7 @@ from harness.models.graphs.rewrites import exposed, resized
 from harness.models.graphs.specialise import inlined
 from harness.models.model import GraphModel, ModelFiles
 from harness.support.files import opened, read_bytes, read_text
+from harness.tensors.packing import packed_size
 from harness.tensors.signature import Array, DType, Signature, TensorInfo
 
 
@@ -122,7 +123,8 @@ def _external(tensor: onnx.TensorProto, folder: Path) -> Callable[[], Array]:
         size = path.stat().st_size
     given = {entry.key: int(entry.value) for entry in tensor.external_data if entry.value.isdecimal()}
     offset = given.get("offset", 0)
-    length = given.get("length", size - offset)
+    dtype = numpy_dtype(tensor.data_type)
+    length = given.get("length", size - offset if dtype is None else packed_size(tuple(tensor.dims), dtype))
     if length < 0 or offset + length > size:
         raise BadInput(f"is cut short: it ends before the data of {tensor.name!r} does", path)
     return partial(np.memmap, path, np.uint8, "r", offset, (length,)) if length else partial(np.zeros, 0, np.uint8)
@@ -132,8 +134,8 @@ def _signature(graph: Graph, path: Path) -> Signature:
     body = graph.proto.graph
     fed = set(graph.input_names)
     for value in body.input:
-        if value.name in fed and not value.type.HasField("tensor_type"):
-            raise BadInput(f"input {value.name!r} is not a tensor; sequences, maps and optionals cannot be fed", path)
+        if value.name in fed and not (value.type.HasField("tensor_type") or tensor_info(value.type).container):
+            raise BadInput(f"input {value.name!r} is no tensor, sequence or optional, so it cannot be fed", path)
     return Signature(
         inputs={value.name: tensor_info(value.type) for value in body.input if value.name in fed},
         outputs={value.name: tensor_info(value.type) for value in body.output},

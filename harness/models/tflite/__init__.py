@@ -9,4 +9,6 @@ def _read(files: ModelFiles) -> Model:
     return TfliteModel(files)
 
 
-FORMAT = Format("tflite", ("*.tflite",), _read, runs_as="tflite", reference="litert", extra="tflite")
+FORMAT = Format(
+    "tflite", ("*.tflite",), _read, runs_as="tflite", reference="litert", extra="tflite", has_signatures=True
+)

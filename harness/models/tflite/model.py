@@ -8,8 +8,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from harness.errors import BadInput
+from harness.errors import BadInput, listing
 from harness.models.model import Model, ModelFiles
+from harness.models.tflite.signatures import choose_signature, names_in_signature, signature_names
 from harness.support.files import read_bytes
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
@@ -31,22 +32,51 @@ class TfliteModel(Model):
         try:
             if self._data[4:8] != _IDENTIFIER:
                 raise ValueError
-            main = self._unpacked().subgraphs[0]
-            self._names = [(tensor.name or b"").decode() or f"tensor_{n}" for n, tensor in enumerate(main.tensors)]
-            inputs, outputs = (
-                {self._names[n]: _info(main.tensors[n]) for n in side} for side in (main.inputs, main.outputs)
-            )
-            computed = dict.fromkeys(self._names[n] for operator in main.operators or () for n in operator.outputs)
+            if files.signature:
+                model = self._unpacked()
+                choose_signature(model, files.signature, files.path)
+                self._data = self._packed(model)
+            signature = self._read_signature(files)
+        except BadInput:
+            raise
         except Exception:  # a damaged flatbuffer can fail in any way
             raise BadInput("not a TFLite model, or cut short", files.path) from None
+        super().__init__(files, signature)
+
+    def _read_signature(self, files: ModelFiles) -> Signature:
+        model = self._unpacked()
+        main = model.subgraphs[0]
+        self.has_state = any(map(_is_state, (tensor for graph in model.subgraphs for tensor in graph.tensors or ())))
+        self._names = [(tensor.name or b"").decode() or f"tensor_{n}" for n, tensor in enumerate(main.tensors)]
+        self._saved_dims = {self._names[n]: _saved_dims(main.tensors[n]) for n in main.inputs}
+        inputs, outputs = (
+            {self._names[n]: _info(main.tensors[n]) for n in side} for side in (main.inputs, main.outputs)
+        )
         if len(inputs) < len(main.inputs) or len(outputs) < len(main.outputs):
             raise BadInput("two of its inputs or outputs have the same name", files.path)
-        super().__init__(files, Signature(inputs, outputs, intermediates=computed))
+        computed = dict.fromkeys(self._names[n] for operator in main.operators or () for n in operator.outputs)
+        # A signature's name wins over that of a tensor inside the graph, and never over that of an input or output.
+        aliases = {
+            alias: self._names[index]
+            for index, alias in names_in_signature(model).items()
+            if alias not in inputs and alias not in outputs
+        }
+        others = signature_names(model)
+        self._several = (
+            f"the model has the signatures {listing(others)}, and the first subgraph ran; `signature:` chooses"
+            if len(others) > 1
+            else None
+        )
+        return Signature(inputs, outputs, intermediates=computed, aliases=aliases)
+
+    @property
+    def notes(self) -> list[str]:
+        return [self._several] if self._several else []
 
     def rewritten(self, inputs: Tensors, outputs: Sequence[str]) -> tuple[bytes, list[str]]:
         """The model for these inputs, and its outputs, which start with the ones asked for."""
         names = list(dict.fromkeys([*outputs, *self.signature.outputs]))
-        is_resized = any(inputs[name].shape != info.dims for name, info in self.signature.inputs.items())
+        is_resized = any(inputs[name].shape != dims for name, dims in self._saved_dims.items())
         if not is_resized and names == list(self.signature.outputs):
             return self._data, names
         model = self._unpacked()
@@ -57,13 +87,16 @@ class TfliteModel(Model):
             # A model records the dims of every tensor, and TVM trusts them.
             for index, dims in self._resized_dims(inputs).items():
                 main.tensors[index].shape = dims
+        return self._packed(model), names
+
+    def _packed(self, model: Any) -> bytes:
         for buffer in model.buffers:
             if buffer.offset > 1:  # its data follows the flatbuffer, and would be lost
                 buffer.data = np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset)
                 buffer.offset = buffer.size = 0
         builder = flatbuffers.Builder(len(self._data))
         builder.Finish(model.Pack(builder), _IDENTIFIER)
-        return bytes(builder.Output()), names
+        return bytes(builder.Output())
 
     def _unpacked(self) -> Any:
         return schema.ModelT.InitFromPackedBuf(self._data, 0)
@@ -80,5 +113,16 @@ class TfliteModel(Model):
         }
 
 
+def _saved_dims(tensor: Any) -> tuple[int, ...]:
+    return () if tensor.shape is None else tuple(map(int, tensor.shape))
+
+
 def _info(tensor: Any) -> TensorInfo:
-    return TensorInfo(_DTYPES.get(tensor.type), () if tensor.shape is None else tuple(map(int, tensor.shape)))
+    dtype, saved = _DTYPES.get(tensor.type), _saved_dims(tensor)
+    if tensor.shapeSignature is None or -1 not in tensor.shapeSignature:
+        return TensorInfo(dtype, saved)
+    return TensorInfo(dtype, tuple("?" if dim < 0 else int(dim) for dim in tensor.shapeSignature), usual_dims=saved)
+
+
+def _is_state(tensor: Any) -> bool:
+    return bool(tensor.isVariable) or tensor.type == schema.TensorType.RESOURCE

@@ -1,0 +1,40 @@
+"""Keeps what one user's file imports apart from what the next one does."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+
+class OwnImports:
+    """The search path and the helper modules of the code in one folder. Installed packages stay shared."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._path = [str(self._folder), *sys.path]
+        self._modules: dict[str, ModuleType] = {}
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        shared_path, shared_modules, no_bytecode = list(sys.path), set(sys.modules), sys.dont_write_bytecode
+        sys.path[:] = self._path
+        sys.modules.update(self._modules)
+        sys.dont_write_bytecode = True  # a run never writes into a case folder
+        try:
+            yield
+        finally:
+            self._path, sys.path[:], sys.dont_write_bytecode = list(sys.path), shared_path, no_bytecode
+            shared = {Path(entry).resolve() for entry in shared_path} - {self._folder.resolve()}
+            own = {Path(entry).resolve() for entry in self._path} - shared
+            names = [name for name in set(sys.modules) - shared_modules if _is_own(sys.modules[name], own, shared)]
+            self._modules = {name: sys.modules.pop(name) for name in names}
+
+
+def _is_own(module: ModuleType, own: set[Path], shared: set[Path]) -> bool:
+    """The nearest entry of the search path above its file decides. A module from none of them was loaded by hand."""
+    place = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
+    if not place:
+        return False
+    nearest = next((folder for folder in Path(place).resolve().parents if folder in own or folder in shared), None)
+    return nearest in own if nearest else module.__name__.partition(".")[0] not in ("harness", "tvm", "tvm_ffi")

@@ -1,0 +1,55 @@
+"""ONNX's sequences and optionals, held in arrays so that they travel wherever tensors do.
+
+A sequence is an array of one axis whose items are arrays. An optional is its value, or NOTHING.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.errors import Unsupported
+from harness.tensors.signature import Array
+
+_SEQUENCE = np.dtype([("sequence", object)])
+NOTHING = np.empty(0, [("nothing", object)])
+
+
+def is_container(array: Array) -> bool:
+    return array.dtype.names is not None
+
+
+def sequence_of(items: Sequence[Array]) -> Array:
+    sequence = np.empty(len(items), _SEQUENCE)
+    for position, item in enumerate(items):
+        sequence["sequence"][position] = item
+    return sequence
+
+
+def items_of(container: Array) -> list[Array]:
+    return list(container["sequence"]) if container.dtype == _SEQUENCE else []
+
+
+def kind_of(array: Array) -> str:
+    """Words for a message. Two containers can be compared item by item only where these are equal."""
+    if array.dtype == _SEQUENCE:
+        return f"a sequence of {len(array)}"
+    return "an empty optional" if is_container(array) else "a tensor"
+
+
+def from_python(value: Any) -> Array:
+    """Takes a value as onnxruntime and ONNX spell it: an array, a list of them, or None."""
+    if value is None:
+        return NOTHING
+    if isinstance(value, dict):
+        raise Unsupported("an output is a map, and only tensors, sequences and optionals can be compared")
+    if isinstance(value, list):
+        return sequence_of([from_python(item) for item in value])
+    array = np.asarray(value)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def to_python(array: Array) -> Any:
+    if not is_container(array):
+        return array
+    return [to_python(item) for item in items_of(array)] if array.dtype == _SEQUENCE else None
