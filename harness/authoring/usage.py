@@ -32,7 +32,7 @@ class Usage:
 
 
 def usages(graph: Graph) -> dict[str, Usage]:
-    graph = specialised(inlined(graph), {})
+    graph = specialised(inlined(graph), {}, as_operands=True)
     known = Inference.for_model(graph.proto)
     readers: defaultdict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
     for node in (node for body in all_graphs(graph.proto.graph) for node in body.node):

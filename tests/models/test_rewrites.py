@@ -15,9 +15,9 @@ def operators(graph):
 def test_specialising_keeps_the_outputs_and_leaves_no_shape_to_work_out(steps, shape, k):
     inputs = feeds(shape, k)
     graph = sized(chain_graph(steps), inputs)
-    special = specialised(graph, {name: inputs[name] for name in shape_inputs(graph, inputs)})
+    special = specialised(graph, {name: inputs[name] for name in shape_inputs(graph, inputs)}, as_operands=True)
     np.testing.assert_allclose(run(special, inputs)[0], run(graph, inputs)[0], rtol=1e-6, strict=True)
-    assert not {"Shape", "Gather", "Add"} & set(operators(special))
+    assert not {"Shape", "Size", "Gather", "Add"} & set(operators(special))
     before, after = (
         [(n.op_type, n.output[0]) for n in g.proto.graph.node if n.output[0][0] == "t"] for g in (graph, special)
     )
@@ -49,11 +49,11 @@ def test_data_is_never_computed_for_the_engine():
     assert operators(specialised(graph, {})) == operators(graph)
 
 
-def test_a_shape_that_is_also_data_stays_the_engines_work():
+def test_an_output_that_follows_from_shapes_stays_the_engines_work():
     text = """g (float[2,3] x) => (float[3,2] y, int64[2] z) {
         s = Shape (x) r = Gather (s, flip) y = Reshape (x, r) z = Identity (r)
     }"""
-    special = specialised(graph_of(text, **CONSTANTS), {})
+    special = specialised(graph_of(text, **CONSTANTS), {}, as_operands=True)
     assert operators(special) == ["Shape", "Gather", "Reshape", "Identity"]
     assert special.proto.graph.node[2].input[1] in [tensor.name for tensor in special.proto.graph.initializer]
 

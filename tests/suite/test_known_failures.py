@@ -64,7 +64,7 @@ def test_an_update_turns_the_run_green_keeps_reasons_and_spares_what_did_not_run
         "reason": "also mine",
     }
     assert statuses(tmp_path)[1].ok
-    statuses(tmp_path, update_known_failures=True)
+    statuses(tmp_path, update_known_failures=True, patterns=["a/still", "new", "007", "moved"])
     assert (tmp_path / "known.yaml").read_text() == text
 
 

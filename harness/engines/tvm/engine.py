@@ -30,6 +30,7 @@ from harness.tensors.signature import Array, Tensors
 
 # LLVM aborts the process if a write fails, so object files go only where there is room to spare.
 _ROOM_BYTES = 64 << 20
+_NOTES = "notes.txt"
 
 
 class Loaded(Protocol):
@@ -71,30 +72,30 @@ class TvmEngine:
         cache = context.cache
         key = xxhash.xxh3_128_hexdigest(self._fingerprint + source.digest()) if cache else ""
         hit = self._from_cache(cache, key, context) if cache else None
-        loaded = hit or self._compile(source, key, context)
-        return Program(
-            partial(_run, loaded, source, outputs, context), source.fixed, hit is not None if cache else None
-        )
+        loaded, notes = hit or self._compile(source, key, context)
+        run = partial(_run, loaded, source, outputs, context)
+        return Program(run, source.fixed, hit is not None if cache else None, notes)
 
-    def _from_cache(self, cache: Cache, key: str, context: Context) -> Loaded | None:
+    def _from_cache(self, cache: Cache, key: str, context: Context) -> tuple[Loaded, list[str]] | None:
         if not (folder := cache.find(key)):
             return None
         context.enter(Stage.COMPILE)
         try:
-            return self._load(folder, context)
+            return self._load(folder, context), (folder / _NOTES).read_text().splitlines()
         except (RuntimeError, OSError, ValueError):  # such as another run evicting it just now
             cache.discard(key)
             context.enter(Stage.IMPORT)
             return None
 
-    def _compile(self, source: Source, key: str, context: Context) -> Loaded:
-        module = source.to_relax()
+    def _compile(self, source: Source, key: str, context: Context) -> tuple[Loaded, list[str]]:
+        module, notes = source.to_relax()
         context.enter(Stage.COMPILE)
         with _workspace(context, must_save=bool(self._settings.rpc)) as (folder, cache):
             compiled = self._compiler.compile(module, folder, context.cores)
             if folder:
                 try:
                     self._compiler.save(compiled, folder)
+                    (folder / _NOTES).write_text("\n".join(notes))
                     # What is cached has loaded once, so a file cut short by a full disk never gets in.
                     loaded = self._load(folder, context)
                 except (RuntimeError, OSError, ValueError, EngineError) as error:
@@ -104,8 +105,8 @@ class TvmEngine:
                 else:
                     if cache:
                         cache.publish(folder, key)
-                    return loaded
-        return LocalModel.from_memory(compiled, self._device)
+                    return loaded, notes
+        return LocalModel.from_memory(compiled, self._device), notes
 
     def _load(self, folder: Path, context: Context) -> Loaded:
         return (
@@ -114,7 +115,7 @@ class TvmEngine:
 
     def _build_only(self, source: Source, context: Context) -> None:
         """Never cached: with nothing to run, a hit would be a remembered verdict."""
-        module = source.to_relax()
+        module, _ = source.to_relax()
         context.enter(Stage.COMPILE)
         with tempfile.TemporaryDirectory() as folder:
             compiled = self._compiler.compile(module, Path(folder), context.cores)

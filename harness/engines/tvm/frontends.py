@@ -9,6 +9,7 @@ from tvm import relax
 
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
+from harness.models.graphs.graph import Graph
 from harness.models.graphs.specialise import inlined, shape_inputs, specialised
 from harness.models.model import GraphModel, Model
 from harness.tensors.signature import Signature, TensorInfo, Tensors
@@ -18,7 +19,7 @@ from harness.tensors.signature import Signature, TensorInfo, Tensors
 class Source:
     """A model to import. All but `to_relax` is cheap, since a cache hit needs nothing more."""
 
-    to_relax: Callable[[], tvm.IRModule]
+    to_relax: Callable[[], tuple[tvm.IRModule, list[str]]]  # with notes for the result
     digest: Callable[[], bytes]
     arguments: Sequence[str]  # TVM renames inputs, so they go by position
     results: Sequence[int]  # the position of each output asked for
@@ -43,22 +44,34 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
     fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)} if specialise else {}
     arguments = [name for name in graph.input_names if name not in fixed]
 
-    def to_relax() -> tvm.IRModule:
-        from tvm.relax.frontend.onnx import from_onnx
-
+    def to_relax() -> tuple[tvm.IRModule, list[str]]:
         if strings := [name for name in arguments if inputs[name].dtype == object]:
             raise Unsupported(f"TVM has no string tensors, and input {strings[0]!r} is one")
-        if specialise:
-            module = from_onnx(specialised(graph, fixed).whole(), {n: list(inputs[n].shape) for n in arguments})
-        else:
-            module = from_onnx(graph.whole())
-        return relax.transform.DecomposeOpsForInference()(module)
+        return _specialised_import(graph, fixed) if specialise else (_import(graph), [])
 
     def digest() -> bytes:
         return graph.digest() + repr([specialise, {name: array.tobytes() for name, array in fixed.items()}]).encode()
 
     is_sequence = graph.proto.graph.output[0].type.HasField("sequence_type")
     return Source(to_relax, digest, arguments, range(len(outputs)), len(graph.output_names), list(fixed), is_sequence)
+
+
+def _import(graph: Graph) -> tvm.IRModule:
+    from tvm.relax.frontend.onnx import from_onnx
+
+    return relax.transform.DecomposeOpsForInference()(from_onnx(graph.whole()))
+
+
+def _specialised_import(graph: Graph, fixed: Tensors) -> tuple[tvm.IRModule, list[str]]:
+    """A shape that is used as data is TVM's to compute, unless it cannot even import that."""
+    in_slots = specialised(graph, fixed)
+    try:
+        return _import(in_slots), []
+    except Exception:
+        everywhere = specialised(graph, fixed, as_operands=True)
+        if everywhere.proto == in_slots.proto:
+            raise
+    return _import(everywhere), ["TVM cannot import this model's use of shapes as data, so it got them as constants"]
 
 
 def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorInfo]:
@@ -87,8 +100,8 @@ def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Sourc
     assert isinstance(model, TfliteModel)
     data, names = model.rewritten(inputs, outputs)
 
-    def to_relax() -> tvm.IRModule:
-        return relax.transform.DecomposeOpsForInference()(from_tflite(tflite.Model.GetRootAsModel(data, 0)))
+    def to_relax() -> tuple[tvm.IRModule, list[str]]:
+        return relax.transform.DecomposeOpsForInference()(from_tflite(tflite.Model.GetRootAsModel(data, 0))), []
 
     return Source(to_relax, lambda: data, list(model.signature.inputs), range(len(outputs)), len(names))
 
@@ -105,4 +118,4 @@ def _from_kernel(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Sourc
         # The script leaves out the values of constants; the hash has them, but in only 64 bits.
         return f"{tvm_ffi.structural_hash(module)} {module.script()}".encode()
 
-    return Source(lambda: module, digest, list(model.signature.inputs), results, len(names))
+    return Source(lambda: (module, []), digest, list(model.signature.inputs), results, len(names))

@@ -1,7 +1,7 @@
 """Makes shapes constant for an engine that compiles ahead of time.
 
-A value that is worked out here goes only where an operator takes a shape, axes, pads or a count. Wherever it is
-data, the engine still computes it, right or wrong.
+Only arithmetic on shapes is worked out here. An operator that reads the inputs' values, and all that leads to an
+output which follows from shapes alone, is left for the engine, right or wrong.
 """
 
 import contextlib
@@ -59,8 +59,11 @@ def shape_inputs(graph: Graph, inputs: Tensors) -> list[str]:
     return [n for n, array in inputs.items() if n in sources and array.ndim <= 1 and array.size <= _MOST_ELEMENTS]
 
 
-def specialised(graph: Graph, fixed: Tensors) -> Graph:
-    """Fixes inputs to their values, and resolves the arithmetic on shapes."""
+def specialised(graph: Graph, fixed: Tensors, as_operands: bool = False) -> Graph:
+    """Fixes inputs to their values, and resolves the arithmetic on shapes where it ends in a shape slot.
+
+    With `as_operands` it is also resolved where it joins the data, as when scores are divided by the root of a dim.
+    """
     graph = graph.copy()
     body = graph.proto.graph
     graph.proto.ir_version = max(graph.proto.ir_version, 4)  # before that, an initializer had to be an input too
@@ -68,18 +71,33 @@ def specialised(graph: Graph, fixed: Tensors) -> Graph:
     body.initializer.extend(numpy_helper.from_array(array, name) for name, array in fixed.items())
     sources = _shape_sources(body)
     if any(_is_candidate(node, sources) for node in body.node):
-        _put_into_slots(body, _Resolver(graph, sources).resolve())
+        _put_in(body, _Resolver(graph, sources).resolve(), as_operands)
     return graph
 
 
-def _put_into_slots(body: onnx.GraphProto, values: Tensors) -> None:
-    """Gives each shape slot its value as a constant, and drops the nodes that nothing else needs."""
+def _behind_outputs_of_shapes(body: onnx.GraphProto) -> set[str]:
+    """The outputs that no input's values bear on, and every tensor that they come from."""
+    from_data = {value.name for value in body.input} - {tensor.name for tensor in body.initializer}
+    for node in body.node:
+        if node.op_type not in _MEASURES and not from_data.isdisjoint(names_read(node)):
+            from_data.update(node.output)
+    behind = {value.name for value in body.output} - from_data
+    for node in reversed(body.node):
+        if node.op_type not in _MEASURES and not behind.isdisjoint(node.output):
+            behind.update(filter(None, [*names_read(node), *node.output]))
+    return behind
+
+
+def _put_in(body: onnx.GraphProto, values: Tensors, as_operands: bool) -> None:
+    """Gives the nodes these values as constants, and drops the nodes that are then not needed."""
+    engines_own = _behind_outputs_of_shapes(body)
     readers = [node for graph in all_graphs(body) for node in graph.node]
     taken = {name for node in readers for name in (*node.input, *node.output)}
     constants: dict[str, str] = {}
     for node in filter(_is_standard, readers):
         for index, name in enumerate(node.input):
-            if name in values and index in SHAPE_SLOTS.get(node.op_type, ()):
+            is_operand = as_operands and engines_own.isdisjoint(node.output)
+            if name in values and (is_operand or index in SHAPE_SLOTS.get(node.op_type, ())):
                 free_names = (f"{name}_value{number}" for number in itertools.count())
                 node.input[index] = constants.setdefault(name, next(n for n in free_names if n not in taken))
     needed = {value.name for value in body.output}
