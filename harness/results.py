@@ -64,6 +64,8 @@ class FailureKind(StrEnum):
     BAD_INPUT = "bad input"
     UNAVAILABLE = "unavailable"
     UNFINISHED = "unfinished"
+    HARNESS_FAULT = "harness fault"  # the engine's API is not the one that the harness knows
+    SLOWER = "slower"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -178,6 +180,38 @@ class Trend:
     statuses: list[Status]
     diffs: list[float | None]
     run_seconds: list[float]
+    latencies: list[float | None] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Latency:
+    """The seconds of one inference. `low` and `high` bound the median with 99% confidence, and so for the ratio."""
+
+    median: float
+    low: float
+    high: float
+    runs: int
+    threads: int = 1
+    ratio: float | None = None  # the target over its baseline
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    baseline_median: float | None = None
+
+    @property
+    def comparison(self) -> str:
+        return f"{self.ratio:.2f}x the baseline's time ({self.ratio_low:.2f} to {self.ratio_high:.2f})"
+
+
+@dataclass(slots=True)
+class BaselineResult:
+    """What the baseline made of the same case."""
+
+    target: str
+    status: Status
+    stage: Stage | None = None
+    message: str = ""
+    engine: str = ""
+    relative_max_diff: float | None = None
 
 
 @dataclass(slots=True)
@@ -205,6 +239,9 @@ class Result:
     explain_command: str = ""
     trend: Trend | None = None
     failures: list[Failure] = field(default_factory=list)  # one for each wrong output, or one error
+    build: str = ""  # for another build than the installed one: the path and the versions that it loaded
+    baseline: BaselineResult | None = None
+    latency: Latency | None = None
 
     @classmethod
     def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":
@@ -234,14 +271,17 @@ class Fault:
 class ChangeKind(StrEnum):
     """How a result can differ from an earlier one, the most urgent first."""
 
+    BROKEN = "broken"
     NEWLY_FAILING = "newly failing"
     FAILS_DIFFERENTLY = "fails differently"
     VANISHED = "vanished"
     NO_LONGER_RUN = "no longer run"
     FLAKY = "flaky"
     ERROR_GROWING = "error growing"
+    ERROR_GREW = "error grew"
     SLOWER = "slower"
     FIXED = "fixed"
+    FASTER = "faster"
     ADDED = "added"
 
 
@@ -257,11 +297,20 @@ class Change:
 
 @dataclass(slots=True)
 class Changes:
-    """What differs from an earlier run."""
+    """What differs from an earlier run, or from the baseline."""
 
     since: str
     items: list[Change] = field(default_factory=list)
     versions: list[str] = field(default_factory=list)
+    baseline: str | None = None  # the target that they are against, if they are not from the history
+
+    @property
+    def heading(self) -> str:
+        return f"against {self.baseline}" if self.baseline else f"since {self.since}"
+
+    def sort(self) -> None:
+        order = list(ChangeKind)
+        self.items.sort(key=lambda change: order.index(change.kind))
 
 
 @dataclass
@@ -286,6 +335,11 @@ class Report:
     changes: Changes | None = None
     settings: dict[str, str] = field(default_factory=dict)  # whatever else decides a verdict, for `merge`
     repeat: int = 1
+    history_changes: Changes | None = None  # where `changes` holds those against a baseline
+
+    @property
+    def all_changes(self) -> list[Changes]:
+        return list(filter(None, [self.changes, self.history_changes]))
 
     @property
     def summary(self) -> dict[str, int]:
@@ -315,8 +369,10 @@ class Report:
 
     def note_engine_versions(self) -> None:
         versions: dict[str, list[str]] = {}
-        for engine, _, version in sorted({result.engine.partition(" ") for result in self.results if result.engine}):
-            versions.setdefault(engine, []).append(version)
+        # Another build than the installed one goes by its target's name.
+        for build, text in sorted({(r.target if r.build else "", r.engine) for r in self.results if r.engine}):
+            engine, _, version = text.partition(" ")
+            versions.setdefault(build or engine, []).append(version)
         for engine, found in versions.items():
             self.versions[engine] = ", ".join(found)
             if len(found) > 1:

@@ -3,22 +3,24 @@
 import copy
 import platform
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.config.options import Options
-from harness.jobs.dispatch import outcome_of, task_for
-from harness.jobs.job import Job, Outcome
+from harness.engines.targets import Target
+from harness.errors import listing
+from harness.jobs.job import Job, Outcome, Timing
 from harness.reports.progress import Observer
 from harness.results import UNFINISHED, Exit, Fault, Key, Report, Result, Status
+from harness.suite.baseline import Baseline
+from harness.suite.execution import Executor
 from harness.suite.publishing import check_destinations, publish, write_reports
 from harness.suite.suite import Suite
 from harness.support.machine import describe_machine, place_in_git
 from harness.version import VERSION
-from harness.workers.pool import Pool
 
 
 def new_report(roots: Sequence[Path], options: Options) -> Report:
@@ -70,26 +72,54 @@ class Run:
         return publish(self._concluded(), options, self._suite.found)
 
     def _run_jobs(self) -> None:
-        suite, cache = self._suite, self._suite.planner.cache
-        self._observer.started(len(suite.plan))
-        for item in suite.plan.values():
-            if isinstance(item, Result):
-                self._record(Outcome(item))
-        with closing(self._outcomes_of(suite.planner.longest_first(self._jobs))) as outcomes:
-            for outcome in outcomes:
-                self._record(outcome)
+        suite, options, cache = self._suite, self._options, self._suite.planner.cache
+        with Executor(options, self._observer.say, self._report.warnings) as executor:
+            if options.baseline:
+                self._run_baseline(executor, options.target_named(options.baseline))
+            self._observer.started(len(suite.plan))
+            for item in suite.plan.values():
+                if isinstance(item, Result):
+                    self._record(Outcome(item))
+            with closing(executor.outcomes(suite.planner.longest_first(self._jobs))) as outcomes:
+                for outcome in outcomes:
+                    self._record(outcome)
+            if options.benchmark or options.max_slowdown:
+                self._time_what_passed(executor)
         if cache:
             cache.remember_durations({j.name: round(self._outcomes[j.key].result.total_seconds, 3) for j in self._jobs})
             cache.prune()
 
-    def _outcomes_of(self, jobs: list[Job]) -> Generator[Outcome, None, None]:
-        if self._options.scheduler:
-            from harness.cluster.client import run_on_cluster
+    def _run_baseline(self, executor: Executor, target: Target) -> None:
+        plan = self._suite.baseline_plan(target)
+        results = {item.case: item for item in plan if isinstance(item, Result)}
+        self._suite.baseline = Baseline(target.name, results)
+        jobs = self._suite.planner.longest_first(item for item in plan if isinstance(item, Job))
+        with closing(executor.outcomes(jobs)) as outcomes:
+            for result in (outcome.result for outcome in outcomes):
+                results[result.case] = result
+                self._observer.working(f"baseline [{len(results)}/{len(plan)}] {result.status} {result.case}")
 
-            yield from run_on_cluster(self._options.scheduler, jobs, self._report.warnings)
-        else:
-            with Pool(self._options.jobs) as pool:
-                yield from map(outcome_of, pool.run(map(task_for, jobs)))
+    def _time_what_passed(self, executor: Executor) -> None:
+        options, baseline = self._options, self._suite.baseline
+        jobs = []
+        for job in (job for job in self._jobs if self._outcomes[job.key].result.status is Status.PASSED):
+            against = (
+                options.target_named(options.baseline or "") if baseline and baseline.passed(job.case.id) else None
+            )
+            jobs.append(replace(job, repeat=1, timing=Timing(options.threads, against, options.max_slowdown)))
+        if options.max_slowdown and baseline and (absent := [j.case.id for j in jobs if not baseline.ran(j.case.id)]):
+            self._report.faults.append(
+                Fault(f"--max-slowdown cannot be checked without the baseline: {listing(absent)}")
+            )
+        with closing(executor.outcomes(jobs, alone=True)) as outcomes:
+            for done, outcome in enumerate(outcomes, 1):
+                timed, first = outcome.result, self._outcomes[outcome.result.key].result
+                self._observer.working(f"timing [{done}/{len(jobs)}] {timed.case} on {timed.target}")
+                # The stages' times stay those of the ordinary run, so that the history can compare them.
+                result = replace(timed, seconds=first.seconds, cache_hit=first.cache_hit)
+                self._outcomes[result.key] = replace(
+                    outcome, result=result if result.status.is_red else replace(first, latency=timed.latency)
+                )
 
     def _record(self, outcome: Outcome) -> None:
         if outcome.result.log and not outcome.result.status.is_red and not self._options.verbose:
@@ -101,6 +131,7 @@ class Run:
         from harness.explain.in_run import explain_failures
 
         ran = [(job, self._outcomes[job.key].result) for job in self._jobs]
+        ran = [(job, result) for job, result in ran if not result.latency]  # no operator is wrong in a slow case
         failures = [(job, result) for job, result in ran if self._suite.expected(result).status is Status.FAILED]
         try:
             for result in explain_failures(failures, self._options, self._observer):
@@ -123,6 +154,9 @@ class Run:
         ]
         report = copy.deepcopy(self._report)
         report.results = self._suite.concluded(outcomes)
+        if baseline := self._suite.baseline:
+            report.changes = baseline.changes(report.results)
+            report.warnings += baseline.warnings(report.results)
         report.note_engine_versions()
         report.require_that_something_ran()
         report.seconds = round(time.perf_counter() - self._started, 3)

@@ -47,7 +47,7 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
 
 def _refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
     name = job.target.name
-    own = job.case.settings_for(name)
+    own = job.case.settings_for(name, job.target.base_name)
     if own.skip:
         why = f"the case skips {name} ({own.skip})"
     elif own.known_failure or known.find(Result(*job.key, Status.FAILED)):

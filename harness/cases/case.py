@@ -120,8 +120,10 @@ class Case:
         assert self.model, "only a blocked case has no model"
         return self.model
 
-    def settings_for(self, target: str) -> TargetSettings:
-        return self.targets.get(target, TargetSettings())
+    def settings_for(self, target: str, base: str | None = None) -> TargetSettings:
+        """Another build of `base` is held to the same tolerance, but is not expected to have the same faults."""
+        inherited = replace(self.targets[base], known_failure=None) if base in self.targets else TargetSettings()
+        return self.targets.get(target, inherited)
 
     def shorten(self, message: str) -> str:
         """Paths in a message count from the case's folder, so that they read the same on every machine."""

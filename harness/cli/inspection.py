@@ -6,7 +6,7 @@ from harness.cases.case import Case
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.engines.cache import Cache, default_folder
+from harness.engines.cache import Cache
 from harness.jobs.availability import probe_targets
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
@@ -48,6 +48,7 @@ def _outline(case: Case) -> str:
 
 def define_targets(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=show_targets)
+    shared.add_targets(parser, "also try this, such as llvm@0.26.0; repeatable")
     shared.add_config(parser)
 
 
@@ -72,11 +73,19 @@ def define_cache(parser: argparse.ArgumentParser) -> None:
 
 
 def show_cache(arguments: argparse.Namespace) -> int:
-    cache = Cache(shared.options_from(arguments).cache_dir or default_folder())
+    from harness.engines.builds.environments import clear_environments, environments_in
+
+    cache = Cache(shared.options_from(arguments).cache_folder())
+    environments = environments_in(cache.folder)
     entries = cache.entries()
     content = f"{counted(len(entries), 'compiled model')}, {sum(entry.size for entry in entries) / 1e6:,.1f} MB"
+    if environments:
+        content += f"; {counted(len(environments), 'environment')}"
     if arguments.clear or arguments.action == "clear":
         cache.clear()
+        clear_environments(cache.folder)
         content = f"removed {content}"
     terminal.show(one_line(f"{cache.folder}: {content}"))
+    for name, size in environments.items():
+        terminal.show(one_line(f"  {name}: {size / 1e6:,.0f} MB"))
     return Exit.OK

@@ -20,7 +20,9 @@ from harness.results import Failure, FailureKind, Result, Status
 CONNECT_SECONDS, POLL_SECONDS = 15, 1
 
 
-def run_on_cluster(address: str, jobs: list[Job], warnings: list[str]) -> Generator[Outcome, None, None]:
+def run_on_cluster(
+    address: str, jobs: list[Job], warnings: list[str], alone: bool = False
+) -> Generator[Outcome, None, None]:
     """Yields each outcome as it comes, and adds to `warnings`. Raises UsageError."""
     try:
         import distributed
@@ -34,16 +36,18 @@ def run_on_cluster(address: str, jobs: list[Job], warnings: list[str]) -> Genera
     run_id = uuid.uuid4().hex
     with client:
         try:
-            yield from _outcomes(client, run_id, jobs, warnings)
+            roster = Roster(client, run_id, jobs)
+            roster.refresh()
+            for batch in [[job] for job in jobs] if alone else [jobs]:
+                yield from _outcomes(client, run_id, roster, batch)
+            warnings += [warning for warning in roster.warnings if warning not in warnings]
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be gone
                 if client.status == "running":
                     client.run(worker.end_run, run_id, on_error="ignore")
 
 
-def _outcomes(client: Any, run_id: str, jobs: list[Job], warnings: list[str]) -> Iterator[Outcome]:
-    roster = Roster(client, run_id, jobs)
-    roster.refresh()
+def _outcomes(client: Any, run_id: str, roster: Roster, jobs: list[Job]) -> Iterator[Outcome]:
     looked = time.monotonic()
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
     pending = {}
@@ -68,7 +72,6 @@ def _outcomes(client: Any, run_id: str, jobs: list[Job], warnings: list[str]) ->
                 future.release()
                 status, cause = hopeless[job.target.name]
                 yield Outcome(Result.not_run(job.key, status, Failure(FailureKind.UNAVAILABLE, cause)))
-    warnings += roster.warnings
 
 
 def _collected(future: Any, job: Job, ended: "queue.SimpleQueue[Any]") -> Outcome | None:

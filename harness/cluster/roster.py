@@ -54,7 +54,10 @@ class Roster:
             cause = (
                 f"{name} is not available on any Dask worker: {reasons}" if present else "the cluster has no workers"
             )
-            hopeless[name] = Status.SKIPPED if absent and not target.required else Status.BLOCKED, cause
+            hopeless[name] = (
+                Status.SKIPPED if absent and not (target.required or target.build) else Status.BLOCKED,
+                cause,
+            )
         return hopeless
 
     @property

@@ -7,6 +7,7 @@ from harness.results import Failure, FailureKind, Result, Stage
 
 # A wrong result counts as another one once its error is this many times as large.
 ERROR_GROWTH = 2
+SMALLEST_ERROR = 1e-6  # under this, a growing error is only rounding
 _TELLING_CHARACTERS = 80
 
 
@@ -76,3 +77,17 @@ def in_words(symptoms: Iterable[Symptom]) -> str:
 
 def has_grown(before: float | None, now: float | None) -> bool:
     return bool(before and now and now >= ERROR_GROWTH * before)
+
+
+def fails_the_same_way(old: Result, new: Result) -> bool:
+    """Whether all that is wrong with `new` was wrong with `old`, and about as far."""
+    if old.stage is None or not KnownFailure(old.stage, "", symptoms_of(old.failures)).covers(new):
+        return False
+    before = {(output.data_set, output.name): output for output in old.outputs}
+    for now in new.outputs:
+        if not now.passed and (then := before.get((now.data_set, now.name))):
+            counts = [output.mismatch.off if output.mismatch else None for output in (then, now)]
+            is_earlier = (now.step or 0) < (then.step or 0)
+            if has_grown(then.relative_max_diff, now.relative_max_diff) or has_grown(*counts) or is_earlier:
+                return False
+    return True

@@ -1,14 +1,15 @@
 """The options of a run. Each is declared here and nowhere else: flags, suite files and `harness.run` all read this."""
 
+import math
 import re
 from collections.abc import Callable
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from harness.comparison.tolerance import Tolerance
-from harness.engines.cache import DEFAULT_GIGABYTES
+from harness.engines.cache import DEFAULT_GIGABYTES, default_folder
 from harness.engines.registry import BUILT_IN
 from harness.engines.targets import Target, as_reference
 from harness.errors import UsageError, suggestion
@@ -29,6 +30,7 @@ class Group(StrEnum):
 
     WHAT = "what to run"
     VERDICTS = "verdicts"
+    CHANGE = "judging a change"
     REPORTS = "reports"
     RESOURCES = "resources"
 
@@ -59,7 +61,12 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-WHAT, VERDICTS, REPORTS, RESOURCES = Group
+def _over_one(ratio: float) -> None:
+    if not 1 <= ratio < math.inf:
+        raise ValueError(f"is a ratio of 1 or more, as in 1.2, not {ratio}")
+
+
+WHAT, VERDICTS, CHANGE, REPORTS, RESOURCES = Group
 TOLERANCES = ("tolerance", "rtol", "atol")
 
 
@@ -96,6 +103,16 @@ class Options:
     known_failures: Path | None = option(None, Flag(VERDICTS, "FILE", "failures to expect, by target and case"))
     update_known_failures: bool = option(False, Flag(VERDICTS, None, "create or rewrite that file from this run"))
     min_cases: int = option(0, Flag(VERDICTS, "N", "fail if fewer cases than this are found"))
+    baseline: str | None = option(None, Flag(CHANGE, "TARGET", "run this too, and excuse the failures that it shares"))
+    benchmark: bool = option(
+        False, Flag(CHANGE, None, "time each passing case, alone; against the baseline if there is one")
+    )
+    max_slowdown: float | None = option(
+        None,
+        Flag(CHANGE, "X", "fail a case that surely takes over X times the baseline's time"),
+        Declared(check=_over_one),
+    )
+    threads: int = option(1, Flag(CHANGE, "N", "for timing"), ABOVE_ZERO)
     explain: bool = option(False, Flag(VERDICTS, None, "look for the operator at fault in each failure"))
     explain_budget: float = option(600.0, Flag(VERDICTS, "S", "for all of them together"), ABOVE_ZERO)
 
@@ -136,13 +153,33 @@ class Options:
             raise UsageError(f"{', '.join(flags)}: {error}") from None
         if self.update_known_failures and not self.known_failures:
             raise UsageError("--update-known-failures needs --known-failures FILE")
+        if self.baseline:
+            self.target_named(self.baseline)
+        elif self.max_slowdown:
+            raise UsageError("--max-slowdown needs --baseline TARGET")
         if self.reference and self.target_named(self.reference).name in [target.name for target in self.targets]:
             raise UsageError(f"{self.reference} cannot be both the reference and a target")
 
     def target_named(self, name: str) -> Target:
+        """Also takes `name@build`, and from then on knows it. A name that a suite file defines wins."""
         if name not in self.known_targets:
-            raise UsageError(f"unknown target {name!r}; {suggestion(name, self.known_targets)}")
+            bases = [base for base in self.known_targets if name.startswith(f"{base}@") and name != f"{base}@"]
+            if not bases:
+                raise UsageError(f"unknown target {name!r}; {suggestion(name.partition('@')[0], self.known_targets)}")
+            base = max(bases, key=len)
+            try:
+                self.known_targets[name] = self.known_targets[base].at(name.removeprefix(f"{base}@"))
+            except ValueError as error:
+                raise UsageError(f"target {name}: {error}") from None
+        self.known_targets[name] = self.at_home(self.known_targets[name])
         return self.known_targets[name]
+
+    def at_home(self, target: Target) -> Target:
+        """The target, with its build kept beside this run's cache."""
+        return replace(target, build=replace(target.build, home=self.cache_folder())) if target.build else target
+
+    def cache_folder(self) -> Path:
+        return (self.cache_dir or default_folder()).absolute()
 
     def usual_reference(self, format: Format) -> Target:
         """The target whose numbers count as right where none is named."""

@@ -36,5 +36,7 @@ def override(options: Options, targets: Sequence[str] | None = None, **given: An
     elif given.get("reference"):
         # The suite's other targets are checked against this one.
         options.targets = [t for t in options.targets if t.name != options.reference] or options.targets
+    options.targets = [options.at_home(target) for target in options.targets]
+    options.known_targets = {name: options.at_home(target) for name, target in options.known_targets.items()}
     options.check()
     return options

@@ -1,5 +1,6 @@
 """Suite files: targets, and a default for any option of a run."""
 
+import os
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from harness.comparison.schema import ToleranceSettings
 from harness.config.options import SETTABLE, Options
+from harness.engines.builds.build import Build, python_path
 from harness.engines.registry import BUILT_IN, ENGINES, engine_named
 from harness.engines.targets import EngineKind, Target
 from harness.errors import UsageError, listing, suggestion
@@ -22,6 +24,24 @@ class _AnyTarget(ToleranceSettings):
     engine: str | None = None
     required: bool = False
     jobs: PositiveInt | None = None
+    version: str | None = None
+    python: Path | None = None
+    packages: OneOrMore = []
+    env: dict[str, str] = {}
+
+    def build(self, base: Build | None) -> Build | None:
+        """Raises ValueError."""
+        build = base or Build()
+        if self.packages:
+            from packaging.requirements import Requirement
+
+            build = replace(build, packages=tuple(str(Requirement(each)) for each in self.packages))
+        variables = tuple((name, os.path.expandvars(value)) for name, value in self.env.items())
+        python = python_path(self.python) if self.python else build.python
+        build = replace(build, version=self.version or build.version, python=python, env=variables)
+        if build.packages and not build.version:
+            raise ValueError("`packages` needs a `version`, as an environment of your own is never changed")
+        return None if build == Build() else build
 
 
 class _Suite(ToleranceSettings):
@@ -61,6 +81,7 @@ def read_suite_file(path: Path) -> Options:
 
 def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> Target:
     location = ("targets", name)
+    built_in_name, _, spelled = name.partition("@")
     kind = _engine_of(document, name, keys, warnings)
     for key in keys:
         if key not in _keys_of(kind) and (owners := [other.name for other in ENGINES if key in _keys_of(other)]):
@@ -68,9 +89,15 @@ def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[
             raise document.fault((*location, key), cause)
     given = document.parse_part(schema_of(fields(kind.settings), _AnyTarget), keys, location)
     assert isinstance(given, _AnyTarget)
-    base = BUILT_IN[name].settings if name in BUILT_IN and BUILT_IN[name].kind == kind else kind.settings()
-    tolerance = given.given_tolerance(f"the target {name}")
-    return Target(name, kind, replace(base, **given_values(given)), given.required, tolerance, given.jobs)
+    like = BUILT_IN.get(built_in_name)
+    settings = replace(like.settings if like and like.kind == kind else kind.settings(), **given_values(given))
+    target = Target(name, kind, settings, given.required, given.given_tolerance(f"the target {name}"), given.jobs)
+    try:
+        is_spelled = like and spelled and not (given.version or given.python or given.env.get("PYTHONPATH"))
+        build = given.build(Build().at(spelled) if is_spelled else None)
+        return replace(target, base_name=built_in_name if like and spelled else None).on(build) if build else target
+    except ValueError as error:
+        raise document.fault(location, f"target {name}: {' '.join(str(error).split())}") from None
 
 
 def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> EngineKind:
@@ -81,8 +108,8 @@ def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: li
             hint = suggestion(str(engine), [known.name for known in ENGINES])
             raise document.fault((*location, "engine"), f"unknown engine {engine!r}; {hint}")
         return kind
-    if name in BUILT_IN:
-        return BUILT_IN[name].kind
+    if built_in := BUILT_IN.get(name.partition("@")[0]):
+        return built_in.kind
     telling = {key for key in keys if any(key in _keys_of(kind) for kind in ENGINES)}
     fitting = [kind for kind in ENGINES if telling and telling <= _keys_of(kind)]
     if not fitting:

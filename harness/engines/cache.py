@@ -5,6 +5,7 @@ neither `kill -9` nor a damaged file can lead to a wrong hit.
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
@@ -14,8 +15,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-import xxhash
 
 from harness.support.files import write_text
 
@@ -30,6 +29,19 @@ def default_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("MODEL_HARNESS_CACHE") or user_cache_path("model-harness"))
+
+
+def make_private(store: Path) -> str | None:
+    """Creates a folder for code that we will load, or says why it cannot be trusted with that."""
+    try:
+        store.parent.mkdir(0o700, parents=True, exist_ok=True)
+        store.mkdir(0o700, exist_ok=True)
+        status = store.stat()
+    except OSError as error:
+        return f"{store.parent}: {error.strerror}"
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return f"others can write to {store}; remove it, or choose another --cache-dir"
+    return None
 
 
 @dataclass(frozen=True)
@@ -54,16 +66,8 @@ class Cache:
         return self.folder / "compiled-models"
 
     def problem(self) -> str | None:
-        """Creates the cache, or says why it cannot be used. Its files are code that we load, so it must be private."""
-        try:
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            self._store.mkdir(0o700, exist_ok=True)
-            status = self._store.stat()
-        except OSError as error:
-            return f"{self.folder}: {error.strerror}"
-        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            return f"others can write to {self._store}; remove it, or choose another --cache-dir"
-        return None
+        """Creates the cache, or says why it cannot be used."""
+        return make_private(self._store)
 
     def find(self, key: str) -> Path | None:
         entry = self._store / key
@@ -137,7 +141,7 @@ def _size(folder: Path) -> int:
 
 
 def _digest(folder: Path) -> bytes:
-    digest = xxhash.xxh3_128()
+    digest = hashlib.sha256()
     for path in sorted(folder.iterdir()):
         if path.name != _DIGEST:
             digest.update(os.fsencode(path.name))

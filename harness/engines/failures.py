@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+from pathlib import Path
 
 from harness.engines.targets import EngineKind
 from harness.errors import HarnessError
@@ -11,12 +12,26 @@ from harness.results import Failure, FailureKind
 _MESSAGE_CHARACTERS = 600
 
 
+def is_a_moved_api(error: BaseException, engine: EngineKind) -> bool:
+    """Whether our own code asked an engine, which did import, for a name or a signature that it does not have."""
+    if engine.module not in sys.modules or not isinstance(error, ImportError | AttributeError | TypeError):
+        return False
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] not in (engine.module, "tvm_ffi"):
+        return False
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "__getattr__"]
+    return bool(frames) and Path(frames[-1].filename).is_relative_to(Path(__file__).parent)
+
+
 def failure_of(error: BaseException, engine: EngineKind) -> Failure:
     """The detail is one line. An engine's traceback goes to the log."""
     if isinstance(error, HarnessError):
         return error.failure
     traceback.print_exception(error, limit=-6, file=sys.stderr)
     text = " ".join(str(error).split())
+    if is_a_moved_api(error, engine):
+        release = f"{engine.name} {getattr(sys.modules[engine.module or ''], '__version__', '')}".strip()
+        detail = f"model-harness does not know the API of {release}; that is the harness's fault, and not the model's"
+        return Failure(FailureKind.HARNESS_FAULT, f"{detail}: {type(error).__name__}: {text[:_MESSAGE_CHARACTERS]}")
     text = re.sub(engine.noise, "", text) if engine.noise else text
     missing = re.search(engine.missing_operators, text) if engine.missing_operators else None
     return Failure(

@@ -33,4 +33,4 @@ class OnnxReferenceEngine:
         return Program(run)
 
 
-ENGINE = EngineKind("onnx-reference", OnnxReferenceEngine)
+ENGINE = EngineKind("onnx-reference", OnnxReferenceEngine, package="onnx", module="onnx")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from harness.models.model import GraphModel, Model
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
     from harness.engines.cache import Cache
     from harness.engines.targets import Target
     from harness.models.graphs.graph import Graph
+
+
+Timer = Callable[[int], list[float]]  # runs a model this many times, and gives the seconds of each
 
 
 class Context(Protocol):
@@ -44,12 +49,24 @@ class Program:
     cache_hit: bool | None = None
     notes: Sequence[str] = ()  # for the result
     has_state: bool = False  # a run leaves something behind for the next, so each data set needs a new program
+    # For timing. Takes the inputs, and gives a function that runs the model on them and converts nothing.
+    bind: Callable[[Tensors], Callable[[], object]] | None = None
+    # For a program in another process, which is timed there.
+    timer: Callable[[Tensors], Timer] | None = None
+
+    def timer_for(self, inputs: Tensors) -> Timer:
+        if self.timer:
+            return self.timer(inputs)
+        infer = self.bind(inputs) if self.bind else partial(self.run, inputs)
+        return lambda runs: timeit.repeat(infer, number=1, repeat=runs)
 
 
 class Engine(Protocol):
     """One target's engine. A worker makes it once, and gives it model after model."""
 
-    version: str  # with the engine's name
+    @property
+    def version(self) -> str:
+        """With the engine's name."""
 
     def __init__(self, target: Target) -> None:
         """Raises Unavailable if this machine cannot run the target."""

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, tvm
+from harness.engines.failures import failure_of, is_a_moved_api
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
-from harness.errors import Unavailable
+from harness.errors import Failed, Unavailable
 from harness.support.settings import FREE_FORM, setting
 
 ENGINES = [
@@ -37,9 +38,15 @@ def engine_named(name: str) -> EngineKind | None:
 
 def start_engine(target: Target) -> Engine:
     """Imports the engine into this process. Raises Unavailable."""
+    if target.build:
+        from harness.engines.builds.hosted import HostedEngine
+
+        return HostedEngine(target)
     try:
         return target.kind.start(target)
     except ImportError as error:
+        if is_a_moved_api(error, target.kind):
+            raise Failed(failure_of(error, target.kind)) from None
         raise Unavailable.missing(error, target.kind.extra) from None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from harness.comparison.tolerance import Tolerance
+from harness.engines.builds.build import Build
 from harness.engines.protocol import Engine
 from harness.models.model import GRAPH, Format
 
@@ -46,6 +47,10 @@ class EngineKind:
     # Its built-in targets by name. With none, it has one of its own name, with the default settings.
     targets: Mapping[str, EngineSettings] = field(default_factory=dict, repr=False, compare=False)
     extra: str | None = None  # installs it
+    # For other builds: its name on the package index and in Python, and what its releases need beside it.
+    package: str | None = field(default=None, repr=False)
+    module: str | None = field(default=None, repr=False)
+    pins: tuple[tuple[str, str | None], ...] = field(default=(), repr=False)  # each for the releases before a version
     # Regular expressions on the engine's own errors: what to leave out of a message, and the operators that it lacks.
     noise: str | None = field(default=None, repr=False)
     missing_operators: str | None = field(default=None, repr=False)
@@ -65,6 +70,23 @@ class Target:
     required: bool = False
     tolerance: Tolerance | None = None  # a floor under the cases' own
     jobs: int | None = None  # how many jobs its device takes at once
+    build: Build | None = None  # None is the engine that is installed beside the harness
+    base_name: str | None = None  # `llvm`, for `llvm@0.26.0`
+
+    def at(self, spelled: str) -> "Target":
+        """The target `name@spelled`. Raises ValueError."""
+        build = (self.build or Build()).at(spelled)
+        return replace(self, name=f"{self.name}@{spelled}", base_name=self.name).on(build)
+
+    def on(self, build: Build) -> "Target":
+        """Raises ValueError."""
+        if build.version:
+            from packaging.version import Version
+
+            Version(build.version)
+            if not self.kind.package:
+                raise ValueError(f"the engine {self.engine} has no published releases; name an environment that has it")
+        return replace(self, build=build)
 
     @property
     def engine(self) -> str:
@@ -79,7 +101,13 @@ class Target:
     def identity(self) -> object:
         """What decides its verdicts. Which device of a kind it runs on does not."""
         settings = {name: value for name, value in vars(self.settings).items() if name not in ("device", "rpc")}
-        return self.engine, settings, self.tolerance, self.required
+        return (
+            self.engine,
+            settings,
+            self.tolerance,
+            self.required,
+            self.build and (self.build.version, self.build.packages),
+        )
 
     def settings_as(self, kind: type[SettingsT]) -> SettingsT:
         assert isinstance(self.settings, kind)

@@ -4,12 +4,13 @@ import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
-from harness.comparison.symptoms import ERROR_GROWTH, has_grown
+from harness.comparison.symptoms import ERROR_GROWTH, SMALLEST_ERROR, has_grown
 from harness.history.records import RunRecord, Sample
+from harness.reports.text import duration
 from harness.results import Change, ChangeKind, Changes, Stage, Status
 
 FLAKY_FLIPS = 3
-SMALLEST_ERROR = 1e-6
+LATENCY_SLOWDOWN = 1.2
 TIMED_RUNS, SLOWDOWN, DEVIATIONS, SMALLEST_SLOWDOWN_SECONDS = 3, 1.5, 5, 0.05
 _MAD_TO_DEVIATION = 1.4826
 
@@ -36,8 +37,7 @@ def changes_between(earlier: Sequence[RunRecord], now: RunRecord, found: Collect
     if found is not None:
         gone = ((key, sample) for key, sample in last.samples.items() if key[0] not in found)
         changes.items += [Change(ChangeKind.VANISHED, *key, f"last time: {sample.status}") for key, sample in gone]
-    order = list(ChangeKind)
-    changes.items.sort(key=lambda change: order.index(change.kind))
+    changes.sort()
     return changes
 
 
@@ -98,7 +98,12 @@ def _error_growth(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind,
 
 
 def _slowdowns(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:
-    for stage in (Stage.COMPILE, Stage.RUN):
+    latencies = [sample.latency for sample in past if sample.latency and sample.threads == now.threads]
+    is_timed = bool(now.latency) and len(latencies) >= TIMED_RUNS
+    if now.latency and is_timed and now.latency > LATENCY_SLOWDOWN * max(latencies):
+        usually = duration(statistics.median(latencies))
+        yield ChangeKind.SLOWER, f"one inference took {duration(now.latency)}; usually {usually}"
+    for stage in (Stage.COMPILE,) if is_timed else (Stage.COMPILE, Stage.RUN):
         seconds = now.seconds_in(stage)
         if not now.works or seconds < SMALLEST_SLOWDOWN_SECONDS:
             continue

@@ -25,7 +25,10 @@ def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -
     if not earlier or (report.results and not now.complete):
         return report
     results = [replace(result, trend=_trend(result.key, [*earlier, now])) for result in report.results]
-    return replace(report, results=results, changes=changes_between(earlier, now, found))
+    changes = changes_between(earlier, now, found)
+    if report.changes:
+        return replace(report, results=results, history_changes=changes)
+    return replace(report, results=results, changes=changes)
 
 
 def _trend(key: Key, runs: list[RunRecord]) -> Trend:
@@ -34,4 +37,5 @@ def _trend(key: Key, runs: list[RunRecord]) -> Trend:
         [sample.status for sample in samples],
         [sample.relative_max_diff and float(f"{sample.relative_max_diff:.3g}") for sample in samples],
         [round(sample.seconds_in(Stage.RUN), 4) for sample in samples],
+        [sample.latency for sample in samples],
     )

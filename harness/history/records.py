@@ -19,6 +19,8 @@ class Sample(NamedTuple):
     seconds: tuple[float, ...]  # by stage
     symptoms: str = ""  # empty in a run of the first release
     repeat: int = 1
+    latency: float | None = None  # its median
+    threads: int | None = None
 
     @classmethod
     def of(cls, result: Result, repeat: int) -> "Sample":
@@ -26,7 +28,8 @@ class Sample(NamedTuple):
         seconds = tuple(result.seconds.get(stage, 0.0) for stage in Stage)
         tolerance = worst.tolerance if worst else None
         verdict = result.status, result.stage, result.message, result.relative_max_diff, tolerance
-        return cls(*verdict, result.cache_hit, seconds, in_words(symptoms_of(result.failures)), repeat)
+        timing = (result.latency.median, result.latency.threads) if result.latency else (None, None)
+        return cls(*verdict, result.cache_hit, seconds, in_words(symptoms_of(result.failures)), repeat, *timing)
 
     @property
     def works(self) -> bool:

@@ -8,7 +8,7 @@ from harness.history.database import History, open_history
 from harness.history.records import RunRecord, Sample
 from harness.reports.console import changes_text, table
 from harness.reports.json_report import read_report
-from harness.reports.text import counted, one_line
+from harness.reports.text import counted, duration, one_line
 
 
 def list_runs(path: Path, most: int) -> str:
@@ -42,7 +42,7 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
             if n in runs and (runs[n].complete or sample.stage or sample.works)
         }
         rows = [_case_row(runs[number], sample) for number, sample in list(samples.items())[-most:]]
-        headers = ["run", "started (UTC)", "status", "diff", "took", "commit", "engines", "message"]
+        headers = ["run", "started (UTC)", "status", "diff", "latency", "took", "commit", "engines", "message"]
         title = one_line(f"{case} on {target}: {_first_red(samples, runs)}")
         sections.append(f"{title}\n{table(rows, headers)}{_more(len(samples) - most)}")
     return "\n\n".join(sections) + _warnings(history)
@@ -84,8 +84,9 @@ def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
 def _case_row(run: RunRecord, sample: Sample) -> list[object]:
     status = f"{sample.status} at {sample.stage}" if sample.stage else sample.status
     diff = "" if sample.relative_max_diff is None else f"{sample.relative_max_diff:.2g}"
+    latency = duration(sample.latency) if sample.latency else ""
     texts = [f"{sum(sample.seconds):.2f} s", (run.commit or "")[:10], _engines(run), sample.message[:60]]
-    return [run.number, run.started[:16].replace("T", " "), status, diff, *map(one_line, texts)]
+    return [run.number, run.started[:16].replace("T", " "), status, diff, latency, *map(one_line, texts)]
 
 
 def _engines(run: RunRecord) -> str:

@@ -11,7 +11,7 @@ from harness.workers.link import Link
 from harness.workers.pool import Pool
 from harness.workers.tasks import Task
 
-_PROBE_SECONDS = 60
+_PROBE_SECONDS, _INSTALL_SECONDS = 60, 900
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Availability:
 def probe_targets(targets: Iterable[Target]) -> dict[str, Availability]:
     """By the target's name."""
     with Pool() as pool:
-        finished = list(pool.run(Task(_probe, target, _PROBE_SECONDS) for target in targets))
+        finished = list(pool.run(Task(_probe, t, _INSTALL_SECONDS if t.build else _PROBE_SECONDS) for t in targets))
     return {
         done.task.argument.name: Availability(False, done.value.text) if isinstance(done.value, Failure) else done.value
         for done in finished

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.jobs.job import Job, Outcome
+from harness.jobs.started import start_early
 from harness.results import Failure
 from harness.workers.link import Link
 from harness.workers.tasks import Finished, Task
@@ -16,11 +17,13 @@ def outcome_of(finished: Finished[Job, Outcome]) -> Outcome:
     outcome, progress = finished.value, finished.progress
     if isinstance(outcome, Failure):
         result = finished.task.argument.ended_by(outcome, progress.stage)
-        outcome = Outcome(replace(result, seconds=progress.seconds, engine=progress.engine))
+        outcome = Outcome(replace(result, seconds=progress.seconds, engine=progress.engine, build=progress.build))
     return replace(outcome, result=replace(outcome.result, log=finished.log))
 
 
 def _judge(job: Job, link: Link) -> Outcome:
+    for target in job.targets:
+        start_early(target)
     # Imported by the worker alone, which spares the parent numpy and onnx.
     from harness.jobs.judge import judge
 

@@ -11,6 +11,15 @@ from harness.results import Failure, FailureKind, Key, Place, Result, Stage, Sta
 
 
 @dataclass(frozen=True)
+class Timing:
+    """How to time a case once it has passed."""
+
+    threads: int
+    baseline: Target | None = None
+    max_slowdown: float | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs to reach a verdict."""
 
@@ -22,6 +31,12 @@ class Job:
     repeat: int = 1
     pad_tensors: bool = False
     cache: Cache | None = None
+    timing: Timing | None = None
+
+    @property
+    def targets(self) -> list[Target]:
+        """All that it runs on."""
+        return list(filter(None, [self.target, self.reference, self.timing and self.timing.baseline]))
 
     @property
     def key(self) -> Key:
@@ -49,7 +64,7 @@ class Job:
         message = self.opening(failure) + failure.text
         if failure.reference:  # it says nothing about the target
             return Result(*self.key, Status.BLOCKED, Stage.LOAD, message, failures=[failure])
-        if failure.kind is FailureKind.BAD_INPUT:
+        if failure.kind in (FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT):
             return Result.not_run(self.key, Status.BLOCKED, failure, Stage.LOAD)
         if failure.kind is FailureKind.UNAVAILABLE:
             status = Status.BLOCKED if self.target.required else Status.SKIPPED

@@ -13,6 +13,7 @@ from harness.jobs.job import Job, Outcome
 from harness.jobs.reference import load_from_reference
 from harness.jobs.session import Session
 from harness.jobs.started import engine_for
+from harness.jobs.timing import with_latency
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import FailureKind, OutputResult, Place, Result, Stage, Status
@@ -54,7 +55,10 @@ def judge(job: Job, link: Link) -> Outcome:
 
 
 def _run(job: Job, link: Link, so_far: _SoFar) -> Result:
-    link.progress.engine = engine_for(job.target).version
+    if job.timing:
+        link.fixed_cores = job.timing.threads
+    engine = engine_for(job.target)
+    link.progress.engine, link.progress.build = engine.version, getattr(engine, "origin", "")
     link.enter(Stage.LOAD)
     model = open_model(job.case.files)
     if job.reference:
@@ -71,7 +75,10 @@ def _run(job: Job, link: Link, so_far: _SoFar) -> Result:
         return Result(*job.key, Status.SKIPPED, message="built, not run", built_only=True)
     for data_set in so_far.data_sets:
         _check(job, data_set, session, link, so_far)
-    return _verdict(job, so_far)
+    result = _verdict(job, so_far)
+    if job.timing and result.status is Status.PASSED:
+        return with_latency(result, job, job.timing, model, so_far.data_sets[0], link)
+    return result
 
 
 def _files_of(model: Model, data_sets: list[LoadedSet]) -> list[Path]:
@@ -130,5 +137,6 @@ def _completed(result: Result, job: Job, link: Link, so_far: _SoFar) -> Result:
         notes=list(dict.fromkeys(note for source in sources for note in source.notes)),
         warnings=list(dict.fromkeys(map(job.case.shorten, warnings))),
         engine=link.progress.engine,
+        build=link.progress.build,
         cache_hit=so_far.session.cache_hit if so_far.session else None,
     )

@@ -1,8 +1,6 @@
 """A model on an engine, inside a worker."""
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 
 from harness.cases.inputs import Feed
@@ -13,12 +11,11 @@ from harness.errors import Unsupported
 from harness.jobs.started import engine_for
 from harness.models.model import Model
 from harness.results import Place, Stage
+from harness.support.processes import scrambled_memory
 from harness.tensors.signature import Tensors
 from harness.workers.link import Link
 
 _PROGRAMS_KEPT = 8
-_M_PERTURB = -6
-_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
 
 
 class Session:
@@ -65,7 +62,7 @@ class Session:
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
         program = self.prepare(inputs, outputs)
         self.enter(Stage.RUN)
-        with _scrambled_memory():
+        with scrambled_memory():
             return dict(zip(outputs, program.run(inputs), strict=True))
 
     def forget_state(self) -> None:
@@ -84,16 +81,3 @@ class Session:
 def _key(inputs: Tensors, outputs: Sequence[str], program: Program) -> object:
     forms = [(name, array.shape, array.dtype) for name, array in inputs.items()]
     return forms, list(outputs), [inputs[name].tobytes() for name in program.fixed if name in inputs]
-
-
-@contextmanager
-def _scrambled_memory() -> Iterator[None]:
-    """Has glibc fill new memory with a pattern.
-
-    Otherwise an output that an engine never writes could hold the right answer, left by an earlier run.
-    """
-    _mallopt(_M_PERTURB, 0xA5)
-    try:
-        yield
-    finally:
-        _mallopt(_M_PERTURB, 0)

@@ -3,20 +3,29 @@
 from harness.engines.protocol import Engine
 from harness.engines.registry import start_engine
 from harness.engines.targets import Target
-from harness.errors import Unavailable
+from harness.errors import HarnessError
 
-_started: dict[str, Engine | str] = {}
+_started: dict[str, Engine | HarnessError] = {}
+
+
+def start_early(target: Target) -> None:
+    """A build starts in a process of its own, and can do so while this one imports its libraries."""
+    if target.build:
+        _start(target)
 
 
 def engine_for(target: Target) -> Engine:
-    """Raises Unavailable. Either answer holds for the life of the worker."""
+    """Raises a HarnessError. Either answer holds for the life of the worker."""
+    if isinstance(engine := _start(target), HarnessError):
+        raise engine.with_traceback(None)
+    return engine
+
+
+def _start(target: Target) -> Engine | HarnessError:
     key = repr(target)
     if key not in _started:
         try:
             _started[key] = start_engine(target)
-        except Unavailable as error:
-            _started[key] = str(error)
-    engine = _started[key]
-    if isinstance(engine, str):
-        raise Unavailable(engine)
-    return engine
+        except HarnessError as error:
+            _started[key] = error
+    return _started[key]

@@ -25,6 +25,10 @@ class KernelModel(Model):
         inputs, outputs = (dict.fromkeys(names, TensorInfo()) for names in (files.kernel.inputs, files.kernel.outputs))
         super().__init__(files, Signature(inputs, outputs, binding_dtypes=False))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another Python runs the file anew, with its own TVM."""
+        return KernelModel, (self.files,)
+
     @cached_property
     def _module(self) -> types.ModuleType:
         with self._imports.in_force():

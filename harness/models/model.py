@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.tensors.signature import DType, Signature, TensorInfo
+from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
 
 if TYPE_CHECKING:
     from harness.models.graphs.graph import Graph
@@ -77,6 +77,10 @@ class Model:
         """What every result of this model should say."""
         return []
 
+    def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> Model:
+        """The model in a form that can be sent to another Python, where our readers' libraries may be missing."""
+        return self
+
     def dtype_of(self, tensor: str) -> DType | None:
         """The dtype that the model gives an output or an intermediate tensor, if it says."""
         return self.signature.outputs.get(tensor, TensorInfo()).dtype
@@ -89,12 +93,16 @@ class GraphModel(Model, ABC):
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
         """The graph for these inputs. Its first outputs are the ones asked for, in order, under any names."""
 
+    def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> Model:
+        graph = self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs)
+        return ReadyGraph(self.files, graph, Signature(self.signature.inputs, self.signature.outputs))
+
 
 class ReadyGraph(GraphModel):
     """A graph that is already made for its inputs and outputs."""
 
-    def __init__(self, files: ModelFiles, graph: Graph) -> None:
-        super().__init__(files, Signature({}, {}))
+    def __init__(self, files: ModelFiles, graph: Graph, signature: Signature | None = None) -> None:
+        super().__init__(files, signature or Signature({}, {}))
         self._graph = graph
 
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:

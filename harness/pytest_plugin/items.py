@@ -1,6 +1,7 @@
 """Cases as pytest items. They run in the same isolated workers as any run's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,13 @@ import pytest
 
 from harness.config.overrides import override, suite_options
 from harness.errors import UsageError
-from harness.jobs.dispatch import outcome_of, task_for
 from harness.jobs.job import Job, Outcome
 from harness.reports.console import detail_lines
 from harness.reports.text import one_line
 from harness.results import Key, Result, Status
+from harness.suite.baseline import Baseline
+from harness.suite.execution import Executor
 from harness.suite.suite import Suite
-from harness.workers.pool import Pool
 
 
 class ModelSuite(pytest.Collector):
@@ -35,14 +36,14 @@ class ModelSuite(pytest.Collector):
             yield ModelTest.from_parent(self, name=one_line(f"{case}[{target}]"), key=(case, target))
 
     def setup(self) -> None:
-        self._pool = Pool(self._options.jobs)
+        self._executor = Executor(replace(self._options, scheduler=None), lambda text: None, [])
         self._selected: dict[str, list[Key]] = {}
         for item in self.session.items:
             if isinstance(item, ModelTest):
                 self._selected.setdefault(item.key[0], []).append(item.key)
 
     def teardown(self) -> None:
-        self._pool.close()
+        self._executor.close()
         if self._suite.planner.cache:
             self._suite.planner.cache.prune()
 
@@ -52,10 +53,17 @@ class ModelSuite(pytest.Collector):
             # Under pytest-xdist, the case's other tests may belong to other processes.
             keys = [key] if hasattr(self.config, "workerinput") else self._selected[key[0]]
             items = [self._suite.plan[each] for each in keys]
+            self._run_baseline(key[0])
             outcomes = [Outcome(item) for item in items if isinstance(item, Result)]
-            outcomes += map(outcome_of, self._pool.run(task_for(item) for item in items if isinstance(item, Job)))
+            outcomes += self._executor.outcomes([item for item in items if isinstance(item, Job)])
             self._results |= {result.key: result for result in self._suite.concluded(outcomes)}
         return self._results.pop(key)
+
+    def _run_baseline(self, case: str) -> None:
+        if name := self._options.baseline:
+            plan = self._suite.baseline_plan(self._options.target_named(name), [case])
+            results = {case: item if isinstance(item, Result) else self._executor.outcome(item).result for item in plan}
+            self._suite.baseline = Baseline(name, results)
 
 
 class ModelTest(pytest.Item):

@@ -13,6 +13,7 @@ _TITLES = {
     FailureKind.WRONG_DTYPE: "Wrong dtype",
     FailureKind.CRASH: "Crash",
     FailureKind.TIMEOUT: "Timeout",
+    FailureKind.SLOWER: "Slower than the baseline",
     FailureKind.UNAVAILABLE: "Target not available",
 }
 _TITLE_CHARACTERS = 110

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.errors import listing
-from harness.reports.text import counted, defused, one_line, visible
+from harness.reports.text import counted, defused, duration, one_line, visible
 from harness.results import UNFINISHED, ChangeKind, Changes, Report, Result, Status
 
 # Past this many cases, the table shows only those with a red result.
@@ -18,7 +18,7 @@ _COLOURS = {"passed": 32, "failed": 31, "blocked": 35, "skipped": 33}
 def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
     """All but the summary lines."""
     sections = [
-        changes_text(report.changes, verbose) if report.changes else "",
+        *(changes_text(changes, verbose) for changes in report.all_changes),
         _matrix(report, verbose, colour),
         *(_details(results, verbose, colour) for results in _alike(report, verbose)),
         "\n".join(_remarks(report, verbose)),
@@ -42,7 +42,7 @@ def totals(report: Report) -> str:
 
 
 def changes_text(changes: Changes, verbose: bool = False) -> str:
-    heading = f"Changes since {one_line(changes.since)}:"
+    heading = f"Changes {one_line(changes.heading)}:"
     lines = [heading if changes.items else f"{heading} none"]
     lines += [f"  {one_line(version)}" for version in changes.versions]
     for kind in ChangeKind:
@@ -77,6 +77,9 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
 def _cell(result: Result, colour: bool) -> str:
     if result.status is Status.PASSED:
         detail = "" if result.relative_max_diff is None else f" {result.relative_max_diff:.2g}"
+        if result.latency:
+            detail += f", {duration(result.latency.median)}"
+            detail += f", {result.latency.ratio:.2f}x" if result.latency.ratio else ""
     elif result.status in (Status.FAILED, Status.XFAILED):
         detail = f" at {result.stage}"
     else:

@@ -3,7 +3,7 @@
 from collections import Counter
 from xml.etree import ElementTree as Xml
 
-from harness.reports.console import detail_lines
+from harness.reports.console import changes_text, detail_lines
 from harness.reports.text import one_line, visible
 from harness.results import Report, Result, Status
 
@@ -24,6 +24,8 @@ def render(report: Report) -> str:
         suite.set("time", f"{sum(result.total_seconds for result in results):.3f}")
         for result in results:
             _add_case(suite, result, report.suite_id)
+    if report.all_changes and len(root):
+        Xml.SubElement(root[0], "system-out").text = "\n".join(changes_text(c, True) for c in report.all_changes)
     Xml.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{Xml.tostring(root, "unicode")}\n'
 

@@ -16,12 +16,16 @@ MOST_CHANGES, MOST_CAUSES, MOST_PER_CAUSE, MOST_CHARACTERS = 100, 40, 10, 300
 def render(report: Report) -> str:
     blocks = [f"# {'✅' if report.ok else '❌'} {_text(report.suite_name)}", _text(totals(report))]
     blocks += [f"**Error:** {_text(fault.message)}" for fault in report.faults]
-    blocks += _changes(report.changes) if report.changes else []
+    blocks += [block for changes in report.all_changes for block in _changes(changes)]
+    blocks += [f"**Warning:** {_text(warning)}" for warning in report.warnings[:MOST_PER_CAUSE]]
     counts = Counter((result.target, result.status) for result in report.results)
     if counts:
         rows = [[target, *(str(counts[target, status]) for status in Status)] for target in report.targets]
         blocks.append(_table(["target", *Status], rows))
     causes = causes_of(report)
+    if report.changes and report.changes.baseline:
+        # On a pull request, the old failures are only a number.
+        causes = [cause for cause in causes if cause.red]
     if causes:
         blocks.append("## Failures by cause")
     blocks += [block for cause in causes[:MOST_CAUSES] for block in _cause(cause)]
@@ -31,7 +35,7 @@ def render(report: Report) -> str:
 
 
 def _changes(changes: Changes) -> Iterator[str]:
-    yield f"## Changes since {_text(changes.since)}"
+    yield f"## Changes {_text(changes.heading)}"
     if changes.versions:
         yield "\n".join(f"- {_text(version)}" for version in changes.versions)
     rows = [[change.kind, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]

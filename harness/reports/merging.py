@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.errors import UsageError, listing
 from harness.reports.json_report import read_report
-from harness.results import Exit, Report
+from harness.results import Changes, Exit, Report
 
 _FAR_APART = timedelta(hours=6)
 
@@ -49,13 +49,23 @@ def merge_reports(paths: Sequence[Path]) -> Report:
         faults=list(faults.values()),
         warnings=list(dict.fromkeys(warnings)),
         shard=None,
-        changes=None,
+        changes=_baseline_changes(shards),
+        history_changes=None,
         started=min(shard.started for shard in shards),
         seconds=max(shard.seconds for shard in shards),
     )
     merged.note_engine_versions()
     merged.require_that_something_ran()
     return merged
+
+
+def _baseline_changes(shards: list[Report]) -> Changes | None:
+    if not (parts := [shard.changes for shard in shards if shard.changes and shard.changes.baseline]):
+        return None
+    versions = list(dict.fromkeys(version for part in parts for version in part.versions))
+    changes = replace(parts[0], items=[change for part in parts for change in part.items], versions=versions)
+    changes.sort()
+    return changes
 
 
 def _refuse_unlike(path: Path, report: Report, first_path: Path, first: Report) -> None:

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, plain lines in a log."""
 
 import contextlib
+import shutil
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,9 @@ class Observer:
 
     def say(self, text: str) -> None:
         pass
+
+    def working(self, text: str) -> None:
+        """A step that a terminal need not keep on the screen."""
 
     def ended(self) -> None:
         pass
@@ -57,6 +61,13 @@ class Progress(Observer):
         # A log that can no longer be written is no reason to stop the run.
         with contextlib.suppress(OSError):
             (print if self._bar is None else self._bar.write)(defused(one_line(text)), file=sys.stderr)
+
+    def working(self, text: str) -> None:
+        if sys.stderr.isatty():
+            width = shutil.get_terminal_size().columns - 1
+            print(f"\r{one_line(text)[:width]:{width}}\r", end="", file=sys.stderr)
+        else:
+            self.say(text)
 
     def ended(self) -> None:
         self._on_end()

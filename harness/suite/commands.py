@@ -18,16 +18,16 @@ def rerun_command(program: str, roots: list[Path], result: Result, options: Opti
     words += [
         "--target",
         result.target,
-        *_flags(options, [*_VERDICT_OPTIONS, "repeat", "known_failures", "allow_code"]),
+        *_flags(options, [*_VERDICT_OPTIONS, "repeat", "known_failures", "allow_code", "baseline", "max_slowdown"]),
     ]
     return f"{program} {shlex.join(words)}"
 
 
-def explain_command(program: str, case: Case, result: Result, options: Options) -> str:
+def explain_command(program: str, case: Case, target: str, options: Options) -> str:
     # run_tests.py takes no verbs.
     command = "python -m harness" if program.endswith(".py") else program.removesuffix(" run")
     folder = case.folder.relative_to(Path.cwd()) if case.folder.is_relative_to(Path.cwd()) else case.folder
-    words = [_path(folder), "--target", result.target, *_flags(options, _VERDICT_OPTIONS)]
+    words = [_path(folder), "--target", target, *_flags(options, _VERDICT_OPTIONS)]
     return f"{command} explain {shlex.join(words)}"
 
 

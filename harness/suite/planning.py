@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.cases.case import Case
 from harness.comparison.criteria import Criteria, Policy
 from harness.config.options import Options
-from harness.engines.cache import Cache, default_folder
+from harness.engines.cache import Cache
 from harness.engines.targets import Target, as_reference
 from harness.errors import listing, suggestion
 from harness.jobs.job import Job
@@ -32,10 +32,10 @@ class Planner:
         default = self._options.target_named(case.model.format.default_target if case.model else "llvm")
         return self._options.targets or [replace(default, required=True)]
 
-    def plan(self, case: Case) -> Iterator[Job | Result]:
+    def plan(self, case: Case, targets: list[Target] | None = None) -> Iterator[Job | Result]:
         """For each target, a job or the result that is known without one."""
         case = replace(case, warnings=[*case.warnings, *self._misspelt_targets(case)])
-        for target in self.targets_of(case):
+        for target in targets or self.targets_of(case):
             match self._verdict_without_running(case, target):
                 case None:
                     yield self.job(case, target)
@@ -48,7 +48,7 @@ class Planner:
 
     def job(self, case: Case, target: Target) -> Job:
         options = self._options
-        own = case.settings_for(target.name).criteria or case.criteria
+        own = case.settings_for(target.name, target.base_name).criteria or case.criteria
         default = own or Criteria(options.suite_tolerance or case.layout_tolerance)
         policy = Policy(default, target.tolerance, options.override_tolerance())
         reference = options.known_targets.get(self._reference_name(case) or "")
@@ -61,7 +61,7 @@ class Planner:
         return sorted(jobs, key=lambda job: -(durations.get(job.name) or _size(job.case) * _SECONDS_PER_BYTE))
 
     def _verdict_without_running(self, case: Case, target: Target) -> tuple[Status, str] | None:
-        if skip := case.settings_for(target.name).skip:
+        if skip := case.settings_for(target.name, target.base_name).skip:
             return Status.SKIPPED, skip
         if case.problem:
             return Status.BLOCKED, case.problem
@@ -76,6 +76,8 @@ class Planner:
             return Status.BLOCKED, f"{code[0].path.name} is code; pass --allow-code to run it"
         if name := self._reference_name(case):
             reference = self._options.known_targets.get(name)
+            if reference is None and "@" in name:
+                return Status.BLOCKED, f"a case cannot name the build {name}; only a flag or a suite file can"
             if reference is None:
                 return Status.BLOCKED, f"unknown reference {name!r}; {suggestion(name, self._options.known_targets)}"
             if reference.settings.only_builds or not reference.takes(other.format):
@@ -88,7 +90,11 @@ class Planner:
         """Only near misses, as a case may have settings for a target of another suite file."""
         known = self._options.known_targets
         for name in case.targets:
-            if name not in known and difflib.get_close_matches(name, known, cutoff=0.8):
+            if (
+                name.partition("@")[0] not in known
+                and name not in known
+                and difflib.get_close_matches(name, known, cutoff=0.8)
+            ):
                 yield f"config.yaml: no target of this run is called {name!r}; {suggestion(name, known)}"
 
     def _reference_name(self, case: Case) -> str | None:
@@ -99,7 +105,7 @@ class Planner:
     def _open_cache(self, options: Options) -> Cache | None:
         if options.no_cache:
             return None
-        cache = Cache((options.cache_dir or default_folder()).absolute(), int(options.cache_size * 1e9))
+        cache = Cache(options.cache_folder(), int(options.cache_size * 1e9))
         if problem := cache.problem():
             self.warnings.append(f"running without the compile cache: {problem}")
             return None

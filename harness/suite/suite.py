@@ -9,10 +9,12 @@ import xxhash
 
 from harness.cases.discovery import discover
 from harness.config.options import TOLERANCES, Options
+from harness.engines.targets import Target
 from harness.errors import UsageError, listing
 from harness.jobs.job import Job, Outcome
 from harness.results import Exit, Fault, Key, Result, Stage, Status
 from harness.suite.agreement import with_stale_hints
+from harness.suite.baseline import Baseline
 from harness.suite.commands import explain_command, rerun_command
 from harness.suite.known_failures import KnownFailures, expecting
 from harness.suite.planning import Planner
@@ -21,7 +23,16 @@ from harness.suite.selection import matching, shard_of
 
 def verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:
     """All that decides a verdict, beside the cases and the engines. Shards must agree on it."""
-    names = (*TOLERANCES, "suite_tolerance", "repeat", "reference", "pad_tensors", "allow_code", "timeout")
+    names: tuple[str, ...] = (
+        *TOLERANCES,
+        "suite_tolerance",
+        "repeat",
+        "reference",
+        "pad_tensors",
+        "allow_code",
+        "timeout",
+    )
+    names += ("baseline", "max_slowdown")
     settings = {name: str(getattr(options, name)) for name in names}
     entries = sorted(
         (target, case, k.stage, k.symptoms) for target, ks in known.entries.items() for case, k in ks.items()
@@ -65,15 +76,22 @@ class Suite:
 
         shard = options.shard_numbers()
         self._cases = {case.id: case for case in (shard_of(selected, *shard) if shard else selected)}
+        self.baseline: Baseline | None = None  # once it has run
         self.planner = Planner(options)
         self.plan: dict[Key, Job | Result] = {
             item.key: item for case in self._cases.values() for item in self.planner.plan(case)
         }
 
+    def baseline_plan(self, baseline: Target, cases: list[str] | None = None) -> list[Job | Result]:
+        """By default for each case that a target is to run."""
+        names = cases or dict.fromkeys(item.case.id for item in self.plan.values() if isinstance(item, Job))
+        return [item for name in names for item in self.planner.plan(self._cases[name], [baseline])]
+
     def expected(self, result: Result) -> Result:
-        """The result with the known failures taken into account."""
+        """The result with the known failures and the baseline taken into account."""
         own = self._cases[result.case].settings_for(result.target).known_failure
-        return expecting(result, own or self._known.find(result))
+        expected = expecting(result, own or self._known.find(result))
+        return self.baseline.judged(result, expected) if self.baseline else expected
 
     def update_known_failures(self, results: list[Result], path: Path) -> None:
         from harness.suite.known_failures_file import update_known_failures
@@ -96,6 +114,6 @@ class Suite:
         case = self._cases[result.case]
         result = replace(result, rerun=rerun_command(self._program, self._roots, result, self._options))
         explainable = case.model and case.model.format.is_graph and result.stage not in (None, Stage.LOAD)
-        if explainable and not result.explanation:
-            result = replace(result, explain_command=explain_command(self._program, case, result, self._options))
+        if explainable and not result.explanation and not result.latency:
+            result = replace(result, explain_command=explain_command(self._program, case, result.target, self._options))
         return result

@@ -31,6 +31,14 @@ def cpu_features() -> str:
     return _cpu_facts().get("flags") or _cpu_facts().get("Features") or platform.processor()
 
 
+def loaded_libraries() -> list[Path]:
+    """The shared libraries in this process, where the system says."""
+    with contextlib.suppress(OSError):
+        mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+        return sorted(Path(path) for path in mapped if ".so" in path)
+    return []
+
+
 def describe_machine() -> dict[str, str]:
     return {
         "host": platform.node(),

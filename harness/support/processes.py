@@ -1,10 +1,51 @@
-"""How a process ended, as data."""
+"""The child processes in which engines run: how they are set up, and how they ended."""
 
 import contextlib
+import ctypes
+import faulthandler
+import gc
+import os
+import resource
 import signal
 import subprocess
+import sys
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
 
 from harness.results import Failure, FailureKind
+
+_PR_SET_PDEATHSIG, _M_PERTURB = 1, -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+
+
+def set_up_child(descriptor: int, parent: int) -> Connection:
+    """Gives the connection to the parent."""
+    os.set_inheritable(descriptor, False)
+    if sys.platform == "linux":
+        # A child that hangs in an engine would outlive a parent that was killed outright.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    try:
+        os.kill(parent, 0)
+    except ProcessLookupError:
+        sys.exit()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable()
+    # Imports make many objects and no garbage; collecting among them takes a quarter of the start-up time.
+    gc.set_threshold(200_000, 10, 10)
+    return Connection(descriptor)
+
+
+@contextlib.contextmanager
+def scrambled_memory() -> Iterator[None]:
+    """Has glibc fill new memory with a pattern.
+
+    Otherwise an output that an engine never writes could hold the right answer, left by an earlier run.
+    """
+    _mallopt(_M_PERTURB, 0xA5)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)
 
 
 def cause_of_death(process: "subprocess.Popen[bytes]") -> Failure:

@@ -27,6 +27,7 @@ class Progress:
     stage: Stage = Stage.LOAD
     place: Place = field(default_factory=Place)
     engine: str = ""
+    build: str = ""
     seconds: dict[str, float] = field(default_factory=dict)
 
 
@@ -47,6 +48,7 @@ class Link:
         self.cleanup = ExitStack()  # unwound when the call returns
         self._since: float | None = None
         self.progress = Progress()
+        self.fixed_cores: int | None = None  # set for a task that is timed
         self.retire = False  # set when this process can no longer be trusted
 
     def enter(self, stage: Stage) -> None:
@@ -67,4 +69,4 @@ class Link:
         """The parent hands over more cores as other workers run out of jobs."""
         while self._connection.poll():
             self._cores = self._connection.recv()
-        return self._cores
+        return self.fixed_cores or self._cores

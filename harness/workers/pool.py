@@ -34,8 +34,9 @@ class _Running:
 class Pool:
     """Starts workers as they are needed, and shares the cores among those that are busy."""
 
-    def __init__(self, workers: int | None = None, cores: int | None = None) -> None:
+    def __init__(self, workers: int | None = None, cores: int | None = None, most_threads: int | None = None) -> None:
         self._cores = cores or usable_cores()
+        self._most_threads = most_threads or self._cores
         self._size = workers or self._cores
         self._cleanup = ExitStack()
         self._scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "model-harness-"))
@@ -78,7 +79,7 @@ class Pool:
             worker.close()
         starting = []
         while len(self._busy) < self._size and (task := queue.take()):
-            worker = self._idle.pop() if self._idle else WorkerProcess(self._cores, str(self._scratch))
+            worker = self._idle.pop() if self._idle else WorkerProcess(self._most_threads, str(self._scratch))
             self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))

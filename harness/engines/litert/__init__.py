@@ -20,4 +20,12 @@ def _start(target: Target) -> Engine:
     return LiteRtEngine(target)
 
 
-ENGINE = EngineKind("litert", _start, formats=("tflite",), settings=LiteRtSettings, extra="tflite")
+ENGINE = EngineKind(
+    "litert",
+    _start,
+    formats=("tflite",),
+    settings=LiteRtSettings,
+    extra="tflite",
+    package="ai-edge-litert",
+    module="ai_edge_litert",
+)

@@ -10,7 +10,7 @@ from harness.engines.litert import LiteRtSettings
 from harness.engines.protocol import Context, Program
 from harness.engines.targets import Target
 from harness.models.model import Model
-from harness.models.tflite.model import TfliteModel
+from harness.models.tflite.ready import ReadyTflite
 from harness.results import Stage
 from harness.tensors.signature import Array, Tensors, is_text
 
@@ -29,10 +29,11 @@ class LiteRtEngine:
         self.version = f"litert {version('ai-edge-litert')}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
-        assert isinstance(model, TfliteModel)
         context.enter(Stage.IMPORT)
+        model = model.ready_for(inputs, outputs)
+        assert isinstance(model, ReadyTflite)
         interpreter = Interpreter(
-            model_content=model.rewritten(inputs, outputs)[0],
+            model_content=model.data,
             num_threads=context.cores(),
             experimental_op_resolver_type=self._resolver,
         )

@@ -20,4 +20,4 @@ def _start(target: Target) -> Engine:
     return MnnEngine(target)
 
 
-ENGINE = EngineKind("mnn", _start, formats=("mnn",), settings=MnnSettings, extra="mnn")
+ENGINE = EngineKind("mnn", _start, formats=("mnn",), settings=MnnSettings, extra="mnn", package="MNN", module="MNN")

@@ -125,7 +125,7 @@ class _Module:
         return [np.array(variable.read()).reshape(variable.shape) for variable in plain]
 
     def _variable(self, name: str, array: Array) -> MNN.expr.Var:
-        layout = self._layouts[name]
+        layout = getattr(MNN.expr, self._layouts[name])
         plain = layout
         if layout == MNN.expr.NC4HW4:
             plain = self._plain if array.ndim > 1 else MNN.expr.NCHW

@@ -40,6 +40,9 @@ ENGINE = EngineKind(
     "onnxruntime",
     _start,
     settings=OnnxRuntimeSettings,
+    package="onnxruntime",
+    module="onnxruntime",
+    pins=(("numpy<2", "1.19"),),
     # An error code, and the source file and C++ signature that raised it. The log keeps them.
     noise=r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? ",
     missing_operators=r"Could not find an implementation for (\w+)",

@@ -61,6 +61,15 @@ ENGINE = EngineKind(
     _start,
     formats=(GRAPH, "tflite", "kernel"),
     settings=TvmSettings,
+    package="apache-tvm",
+    module="tvm",
+    pins=(
+        ("apache-tvm-ffi==0.1.12", "0.26"),
+        ("tflite", None),
+        ("cloudpickle", None),
+        ("psutil", None),
+        ("tornado", None),
+    ),
     targets={
         "llvm": TvmSettings(),
         # The schedules unroll and vectorise; LLVM's higher levels would only double the compile time.

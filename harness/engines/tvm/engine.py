@@ -1,9 +1,10 @@
 """TVM as an engine: from the cache or through the compiler, to a device."""
 
+import hashlib
 import resource
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +12,6 @@ from typing import Any, NoReturn, Protocol
 
 import tvm
 import tvm_ffi
-import xxhash
 
 from harness.engines.cache import Cache
 from harness.engines.protocol import Context, Program
@@ -37,6 +37,9 @@ class Loaded(Protocol):
     """A compiled model on its device, here or elsewhere."""
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any: ...
+
+    def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
+        """Moves the arguments to the device, and gives a function that only runs the model on them."""
 
 
 class TvmEngine:
@@ -70,11 +73,13 @@ class TvmEngine:
             self._build_only(source, context)
             return Program(_never_run, source.fixed)
         cache = context.cache
-        key = xxhash.xxh3_128_hexdigest(self._fingerprint + source.digest()) if cache else ""
+        key = hashlib.sha256(self._fingerprint + source.digest()).hexdigest() if cache else ""
         hit = self._from_cache(cache, key, context) if cache else None
         loaded, notes = hit or self._compile(source, key, context)
         run = partial(_run, loaded, source, outputs, context)
-        return Program(run, source.fixed, hit is not None if cache else None, notes)
+        return Program(
+            run, source.fixed, hit is not None if cache else None, notes, bind=partial(_bound, loaded, source, context)
+        )
 
     def _from_cache(self, cache: Cache, key: str, context: Context) -> tuple[Loaded, list[str]] | None:
         if not (folder := cache.find(key)):
@@ -175,6 +180,10 @@ def _run(loaded: Loaded, source: Source, outputs: Sequence[str], context: Contex
     if len(values) != source.result_count:
         raise EngineError(f"TVM gave {len(values)} tensors where {source.result_count} were due")
     return [to_array(name, values[position]) for name, position in zip(outputs, source.results, strict=True)]
+
+
+def _bound(loaded: Loaded, source: Source, context: Context, inputs: Tensors) -> Callable[[], object]:
+    return loaded.bound([inputs[name] for name in source.arguments], context.cores())
 
 
 def _never_run(inputs: Tensors) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import mmap
 import os
 import re
@@ -13,7 +14,6 @@ import numpy as np
 import onnx
 import tvm
 import tvm_ffi
-import xxhash
 
 from harness import models
 from harness.engines.tvm import TvmSettings
@@ -46,12 +46,12 @@ def _code_digest() -> str:
     """By content: an edited checkout keeps its version string, and a reinstall of the same build changes its dates."""
     packages = [Path(str(package.__file__)).parent for package in (tvm, tvm_ffi, models)] + [Path(__file__).parent]
     files = [path for package in packages for path in _sources(package)] + _native_libraries()
-    digest = xxhash.xxh3_128()
+    digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
             large = os.fstat(file.fileno()).st_size > _MAPPED_FROM_BYTES
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
-            digest.update(os.fsencode(path.name) + xxhash.xxh3_128_digest(content))
+            digest.update(os.fsencode(path.name) + hashlib.sha256(content).digest())
     return digest.hexdigest()
 
 

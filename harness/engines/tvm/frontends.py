@@ -10,8 +10,10 @@ from tvm import relax
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
 from harness.models.graphs.graph import Graph
+from harness.models.graphs.rewrites import resized
 from harness.models.graphs.specialise import inlined, shape_inputs, specialised
 from harness.models.model import GraphModel, Model
+from harness.models.tflite.ready import ReadyTflite
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 
@@ -37,10 +39,10 @@ def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise
 def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], specialise: bool) -> Source:
     if containers := [name for name, info in model.signature.inputs.items() if info.container]:
         raise Unsupported(f"TVM takes no sequences or optionals, and input {containers[0]!r} is one")
-    if specialise:
-        graph = inlined(graph_for(model, inputs, outputs))
-    else:
-        graph = inlined(model.graph(_with_open_dims(model.signature, inputs), outputs))
+    graph = inlined(graph_for(model, inputs, outputs))
+    if not specialise and any(info.static_dims is None for info in model.signature.inputs.values()):
+        infos = _with_open_dims(model.signature, inputs)
+        graph = resized(graph, {name: infos[name] for name in graph.input_names if name in infos})
     fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)} if specialise else {}
     arguments = [name for name in graph.input_names if name not in fixed]
 
@@ -95,10 +97,9 @@ def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Sourc
         raise Unavailable.missing(error, "tflite") from None
     from tvm.relax.frontend.tflite import from_tflite
 
-    from harness.models.tflite.model import TfliteModel
-
-    assert isinstance(model, TfliteModel)
-    data, names = model.rewritten(inputs, outputs)
+    ready = model.ready_for(inputs, outputs)
+    assert isinstance(ready, ReadyTflite)
+    data, names = ready.data, ready.outputs
 
     def to_relax() -> tuple[tvm.IRModule, list[str]]:
         return relax.transform.DecomposeOpsForInference()(from_tflite(tflite.Model.GetRootAsModel(data, 0))), []

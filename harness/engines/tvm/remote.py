@@ -8,8 +8,9 @@ import socket
 import struct
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,10 @@ class RemoteDevice:
                 raise
             self.disconnect()
             raise ConnectionError(" ".join(str(error).split())[:200]) from None
+
+    def invoker(self, model: "RemoteModel") -> Callable[[], None]:
+        """Runs a model again on the inputs of its last run."""
+        return partial(self._machines[model.name].invoke_stateful, "main")
 
     def disconnect(self) -> None:
         session, self._session, self._machines = self._session, None, {}
@@ -155,6 +160,10 @@ class RemoteModel:
     def __init__(self, device: RemoteDevice, files: dict[str, bytes], context: Context) -> None:
         self._device, self.files, self.context = device, files, context
         self.name = uuid.uuid4().hex
+
+    def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
+        self.run(arguments, threads)
+        return self._device.invoker(self)
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
         try:

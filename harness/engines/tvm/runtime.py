@@ -1,7 +1,7 @@
 """Loads compiled models, and moves tensors to and from their device."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,18 @@ class LocalModel:
         return cls(compiled.program, [tvm.runtime.Executable(library).jit() for library in compiled.kernels], device)
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
+        return self.bound(arguments, threads)()
+
+    def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
         _configure_threads(_BIG_CORES_FIRST, threads)
-        result = self._machine["main"](*(to_device(array, self._device) for array in arguments))
-        self._device.sync()
-        return result
+        main, tensors = self._machine["main"], [to_device(array, self._device) for array in arguments]
+
+        def infer() -> Any:
+            result = main(*tensors)
+            self._device.sync()
+            return result
+
+        return infer
 
 
 def to_device(array: Array, device: tvm.runtime.Device) -> tvm.runtime.Tensor:

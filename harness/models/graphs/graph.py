@@ -1,11 +1,11 @@
 """An ONNX model with its large weights held apart, so that rewrites are cheap and size is no limit."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
-import xxhash
 from onnx import helper
 
 from harness.tensors.signature import Array, DType, TensorInfo
@@ -52,9 +52,9 @@ class Graph:
         return graph.proto
 
     def digest(self) -> bytes:
-        digest = xxhash.xxh3_128(self.proto.SerializeToString(deterministic=True))
+        digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
         for _, key in self.stubs():
-            digest.update(xxhash.xxh3_128_digest(memoryview(self.weights[key]())))  # type: ignore[arg-type]
+            digest.update(hashlib.sha256(memoryview(self.weights[key]())).digest())  # type: ignore[arg-type]
         return digest.digest()
 
 

@@ -1,11 +1,12 @@
 """The few facts about an MNN file that MNN's Python package does not give. The numbers are those of its schema."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from flatbuffers import encode, number_types, packer
 from flatbuffers.table import Table
+
+from harness.models.mnn import NetFacts
 
 _NET_OPERATORS, _NET_SOURCE, _NET_TENSOR_NAMES, _NET_SUBGRAPHS, _SUBGRAPH_OPERATORS = 3, 6, 7, 10, 4
 _OPERATOR_INPUTS, _OPERATOR_PARAMETER_KIND, _OPERATOR_PARAMETERS, _OPERATOR_OUTPUTS, _OPERATOR_TYPE = 0, 1, 2, 4, 5
@@ -13,16 +14,6 @@ _FROM_TENSORFLOW = (1, 2)
 _INPUT = 34
 # For each kind of parameters with weights (Blob, Convolution2D, Scale, LayerNorm, GroupNorm), its field `external`.
 _EXTERNAL_FIELD = {7: 9, 9: 6, 58: 3, 88: 5, 95: 6}
-
-
-@dataclass(frozen=True)
-class NetFacts:
-    """What `read_facts` finds."""
-
-    unread_inputs: list[str]
-    is_from_tensorflow: bool
-    has_subgraphs: bool
-    external_bytes: int  # how long the file of weights beside it must be
 
 
 def read_facts(data: Any) -> NetFacts:

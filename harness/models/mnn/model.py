@@ -6,7 +6,6 @@ import MNN
 import numpy as np
 
 from harness.errors import BadInput
-from harness.models.mnn.flatbuffer import read_facts
 from harness.models.model import Model, ModelFiles
 from harness.support.files import opened, read_bytes
 from harness.tensors.signature import DType, Signature, TensorInfo
@@ -23,6 +22,9 @@ class MnnModel(Model):
     """The signature of an MNN model, as MNN reports it."""
 
     def __init__(self, files: ModelFiles) -> None:
+        # Another build of MNN is sent this object, and need not have that module's library.
+        from harness.models.mnn.flatbuffer import read_facts
+
         data, path = read_bytes(files.path), str(files.path)
         try:
             # The interpreter verifies the file. The other loaders trust it.
@@ -36,7 +38,7 @@ class MnnModel(Model):
             raise BadInput("MNN cannot load it as a model", files.path) from None
         info = module.get_info()
         inputs = dict(zip(info["inputNames"], info["inputs"], strict=True))
-        self.layouts = {name: variable.data_format for name, variable in inputs.items()}
+        self.layouts = {name: _layout_name(variable) for name, variable in inputs.items()}
         self.needs_module_api = files.control_flow or self.facts.has_subgraphs
         unread, channels_last = self.facts.unread_inputs, self.needs_module_api and self.facts.is_from_tensorflow
         # MNN's default input and output are the first by name.
@@ -64,6 +66,10 @@ def _check_weights(model: Path, size: int) -> list[str]:
         if path.stat().st_size < size:
             raise BadInput(f"is cut short: the model needs {size:,} bytes of weights", path)
     return [path.name]
+
+
+def _layout_name(variable: MNN.expr.Var) -> str:
+    return next(name for name in ("NCHW", "NHWC", "NC4HW4") if getattr(MNN.expr, name) == variable.data_format)
 
 
 def _info(variable: MNN.expr.Var, channels_last: bool) -> TensorInfo:

@@ -1,6 +1,7 @@
 """Reads an ONNX model, and sets its large weights apart."""
 
 import contextlib
+import functools
 import math
 import os
 import re
@@ -8,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -25,18 +25,23 @@ from harness.models.graphs.graph import (
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.rewrites import exposed, resized
 from harness.models.graphs.specialise import inlined
+from harness.models.graphs.weights import StoredWeight, WeightFile
 from harness.models.model import GraphModel, ModelFiles
-from harness.support.files import opened, read_bytes, read_text
+from harness.models.onnx.wire import parse_leaving_weights
+from harness.support.files import opened, read_text
 from harness.tensors.packing import packed_size
 from harness.tensors.signature import Array, DType, Signature, TensorInfo
+
+_LARGE_FILE_BYTES = 1 << 20
 
 
 class OnnxModel(GraphModel):
     """An ONNX model. `as_written` is its graph before any rewrite."""
 
-    def __init__(self, files: ModelFiles) -> None:
-        proto = read_onnx(files.path)
-        data_files = sorted({_location(tensor) for tensor in _tensors(proto) if _is_external(tensor)})
+    def __init__(self, files: ModelFiles, proto: onnx.ModelProto | None = None) -> None:
+        """`proto` is for a format that has read the file itself."""
+        proto = read_onnx(files.path) if proto is None else proto
+        data_files = sorted({_location(t) for t in _tensors(proto) if _is_external(t)} - {files.path.name})
         self.as_written = detach_weights(proto, files.path.parent)
         super().__init__(files, _signature(self.as_written, files.path))
         self.data_files = data_files
@@ -63,7 +68,11 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     if path.suffix.lower() == ".onnxtxt":
         return parse_onnx_text(read_text(path, limit=None), path)
     try:
-        proto = onnx.ModelProto.FromString(read_bytes(path))
+        with opened(path) as file:
+            if path.stat().st_size < _LARGE_FILE_BYTES:
+                proto = onnx.ModelProto.FromString(file.read())
+            else:
+                proto = parse_leaving_weights(memoryview(WeightFile(path).content), path.name)
     except DecodeError:
         raise BadInput("not an ONNX model, or cut short", path) from None
     if not proto.graph.output:
@@ -85,16 +94,18 @@ def detach_weights(proto: onnx.ModelProto, folder: Path) -> Graph:
     weights: dict[str, Callable[[], bytes | Array]] = {}
     initializers = list(proto.graph.initializer)
     proto.graph.ClearField("initializer")
-    stubs = []
+    stubs, file_at = [], functools.cache(WeightFile)
     for tensor in initializers:
         if math.prod(tensor.dims) > INLINE_ELEMENTS and (_is_external(tensor) or tensor.HasField("raw_data")):
             key = f"weight{len(weights)}"
-            weights[key] = _external(tensor, folder) if _is_external(tensor) else partial(getattr, tensor, "raw_data")
+            weights[key] = (
+                _external(tensor, folder, file_at) if _is_external(tensor) else partial(getattr, tensor, "raw_data")
+            )
             stubs.append(stub_for(tensor, key))
         else:
             proto.graph.initializer.append(tensor)
     for tensor in filter(_is_external, _tensors(proto)):
-        set_raw_data(tensor, _external(tensor, folder)())
+        set_raw_data(tensor, _external(tensor, folder, file_at)())
     proto.graph.initializer.extend(stubs)
     return Graph(proto, weights)
 
@@ -114,7 +125,7 @@ def _location(tensor: onnx.TensorProto) -> str:
     return next((os.path.normpath(entry.value) for entry in tensor.external_data if entry.key == "location"), "")
 
 
-def _external(tensor: onnx.TensorProto, folder: Path) -> Callable[[], Array]:
+def _external(tensor: onnx.TensorProto, folder: Path, file_at: Callable[[Path], WeightFile]) -> StoredWeight:
     """onnx's own loader refuses symbolic links, which model hubs' caches are made of."""
     path = folder / _location(tensor)
     if Path(_location(tensor)).is_absolute() or ".." in Path(_location(tensor)).parts:
@@ -127,7 +138,7 @@ def _external(tensor: onnx.TensorProto, folder: Path) -> Callable[[], Array]:
     length = given.get("length", size - offset if dtype is None else packed_size(tuple(tensor.dims), dtype))
     if length < 0 or offset + length > size:
         raise BadInput(f"is cut short: it ends before the data of {tensor.name!r} does", path)
-    return partial(np.memmap, path, np.uint8, "r", offset, (length,)) if length else partial(np.zeros, 0, np.uint8)
+    return StoredWeight(file_at(path), offset, length)
 
 
 def _signature(graph: Graph, path: Path) -> Signature:

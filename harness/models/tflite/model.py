@@ -10,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from harness.errors import BadInput, listing
 from harness.models.model import Model, ModelFiles
+from harness.models.tflite.ready import ReadyTflite
 from harness.models.tflite.signatures import choose_signature, names_in_signature, signature_names
 from harness.support.files import read_bytes
 from harness.tensors.signature import Signature, TensorInfo, Tensors
@@ -73,8 +74,10 @@ class TfliteModel(Model):
     def notes(self) -> list[str]:
         return [self._several] if self._several else []
 
-    def rewritten(self, inputs: Tensors, outputs: Sequence[str]) -> tuple[bytes, list[str]]:
-        """The model for these inputs, and its outputs, which start with the ones asked for."""
+    def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> ReadyTflite:
+        return ReadyTflite(self.files, self.signature, *self._rewritten(inputs, outputs), self.has_state)
+
+    def _rewritten(self, inputs: Tensors, outputs: Sequence[str]) -> tuple[bytes, list[str]]:
         names = list(dict.fromkeys([*outputs, *self.signature.outputs]))
         is_resized = any(inputs[name].shape != dims for name, dims in self._saved_dims.items())
         if not is_resized and names == list(self.signature.outputs):

@@ -1,0 +1,94 @@
+"""The `bisect` command."""
+
+import argparse
+import json
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from harness.cases.discovery import case_at
+from harness.cli import arguments as shared
+from harness.cli import terminal
+from harness.config.options import TOLERANCES
+from harness.errors import UsageError, listing
+from harness.reports.text import one_line
+from harness.results import Exit
+from harness.suite.commands import explain_command
+from harness.suite.planning import Planner
+from harness.support.files import check_writable, write_text
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=command)
+    parser.epilog = "Exit status: 0 found, or narrowed to a range; 1 an end is not as it was said to be; 2 wrong call."
+    parser.add_argument("case", type=Path, metavar="CASE", help="a case folder")
+    shared.add_targets(parser, "whose engine to bisect (default: llvm)")
+    parser.add_argument("--good", required=True, metavar="BUILD", help="a release or commit on which the case passes")
+    parser.add_argument("--bad", required=True, metavar="BUILD", help="one on which it fails; it may be the earlier")
+    parser.add_argument("--repo", type=Path, metavar="DIR", help="bisect the commits of this checkout, not releases")
+    parser.add_argument("--build", metavar="COMMAND", help="builds each commit; a shell runs it in that folder")
+    parser.add_argument(
+        "--max-slowdown",
+        dest="slowdown",
+        type=float,
+        metavar="X",
+        help="find where it became X times as slow as --good",
+    )
+    parser.add_argument("--json", dest="answer_file", type=Path, metavar="FILE", help="write the answer there")
+    shared.add_config(parser)
+    shared.add_options(parser, "reference", "pad_tensors", *TOLERANCES, "repeat", "allow_code", "threads", "timeout")
+    shared.add_options(parser, *shared.CACHE)
+
+
+def command(arguments: argparse.Namespace) -> int:
+    from harness.bisection.commits import Repository, bisect_commits
+    from harness.bisection.releases import bisect_releases
+    from harness.bisection.trials import Answer, NothingToFind, Trials
+
+    options = replace(shared.options_from(arguments), scheduler=None)
+    _check(arguments)
+    case = case_at(arguments.case)
+    target, *others = Planner(options).targets_of(case)
+    if others:
+        raise UsageError("name one target with --target")
+    trials, answer = Trials(case, options, arguments.slowdown, terminal.complain), Answer()
+    try:
+        if arguments.repo:
+            if target.build and target.build.version:
+                raise UsageError(f"{target.name} is a published release, so no commit of --repo would change it")
+            repository = Repository(arguments.repo, arguments.build, terminal.complain)
+            answer = bisect_commits(trials, target, arguments.good, arguments.bad, repository)
+        else:
+            answer = bisect_releases(trials, target, arguments.good, arguments.bad, options)
+    except NothingToFind as error:
+        terminal.complain(f"nothing to find: {error}")
+        return Exit.RED
+    finally:
+        if arguments.answer_file and trials.tried:
+            facts = {"schema": 1, "case": case.id, "target": target.name, **asdict(answer)}
+            facts["tried"] = [asdict(trial) for trial in trials.tried]
+            write_text(arguments.answer_file, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
+    lines = [f"last good: {answer.last_good}", f"first bad: {answer.first_bad}"]
+    if answer.between:
+        lines.append(f"the change lies in that range; these could not be judged: {listing(answer.between, 20)}")
+    name = target.name if arguments.repo else f"{target.name}@{answer.first_bad}"
+    explain = explain_command("model-harness run", case, name, options)
+    lines.append(f"next: {_on_that_commit(arguments, str(answer.first_bad))}{explain}")
+    terminal.show("\n".join(map(one_line, lines)))
+    return Exit.OK
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if arguments.build and not arguments.repo:
+        raise UsageError("--build needs --repo")
+    if arguments.slowdown is not None and not arguments.slowdown > 1:
+        raise UsageError("--max-slowdown is a ratio over 1, as in 1.2")
+    if arguments.answer_file:
+        check_writable(arguments.answer_file)
+
+
+def _on_that_commit(arguments: argparse.Namespace, commit: str) -> str:
+    if not arguments.repo:
+        return ""
+    build = f" && {arguments.build}" if arguments.build else ""
+    return f"(cd {shlex.quote(str(arguments.repo))} && git checkout {commit}{build}) && "

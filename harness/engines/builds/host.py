@@ -1,0 +1,119 @@
+"""The process in which a build's engine runs. It needs the engine, numpy and onnx, and no other package."""
+
+import itertools
+import platform
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
+from harness.engines.cache import Cache
+from harness.engines.failures import failure_of
+from harness.engines.protocol import Program, Timer
+from harness.engines.targets import Target
+from harness.models.model import Model
+from harness.results import Stage
+from harness.support.machine import loaded_libraries
+from harness.support.processes import scrambled_memory, set_up_child
+from harness.tensors.signature import Array, Tensors
+
+
+def main(descriptor: int, parent: int) -> None:
+    connection = set_up_child(descriptor, parent)
+    host = Host(connection)
+    with suppress(EOFError):
+        while True:
+            try:
+                request = receive(connection)
+                assert isinstance(request, Request)
+                reply = Reply(getattr(host, request.method)(*request.arguments))
+            except EOFError:
+                raise
+            except (Exception, SystemExit) as error:
+                reply = Reply(failure=failure_of(error, host.target.kind))
+            send(connection, reply)
+
+
+class Host:
+    """The methods that a worker can call. Programs and timers go by number."""
+
+    target: Target
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._numbers = itertools.count()
+        self._programs: dict[int, Program] = {}
+        self._timers: dict[int, Timer] = {}
+        self._cleanup = ExitStack()
+
+    def start(self, target: Target) -> Loaded:
+        from importlib import metadata
+
+        self.target = target
+        self._engine = target.kind.start(target)
+        import numpy as np
+        import onnx
+
+        release = None
+        if target.build and target.build.version:
+            release = metadata.version(target.kind.package or "")
+        file = getattr(sys.modules.get(target.kind.module or type(self._engine).__module__), "__file__", None)
+        others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
+        return Loaded(self._engine.version, release, Path(file).parent if file else None, loaded_libraries(), others)
+
+    def prepare(
+        self, model: Model, inputs: Tensors, outputs: Sequence[str], cache: Cache | None, timeout: float
+    ) -> tuple[int, Program]:
+        """Its number, and the program without its functions."""
+        context = _Context(self._connection, self._cleanup, cache, timeout)
+        program = self._engine.prepare(model, inputs, outputs, context)
+        self._programs[number := next(self._numbers)] = program
+        return number, replace(program, run=list, bind=None, timer=None)
+
+    def run(self, number: int, inputs: Tensors) -> list[Array]:
+        with scrambled_memory():
+            return list(self._programs[number].run(inputs))
+
+    def make_timer(self, number: int, inputs: Tensors) -> None:
+        self._timers[number] = self._programs[number].timer_for(inputs)
+
+    def time(self, number: int, runs: int) -> list[float]:
+        return self._timers[number](runs)
+
+    def forget(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self._programs.pop(number, None)
+            self._timers.pop(number, None)
+
+    def end_job(self) -> None:
+        self.forget(list(self._programs))
+        self._cleanup.close()
+
+
+class _Context:
+    """Hands an engine's calls on to the job's own context, in the worker."""
+
+    def __init__(self, connection: Connection, cleanup: ExitStack, cache: Cache | None, timeout: float) -> None:
+        self._connection, self._cleanup, self.cache, self.timeout = connection, cleanup, cache, timeout
+
+    def enter(self, stage: Stage) -> None:
+        self._ask("enter", stage)
+
+    def cores(self) -> int:
+        return self._ask("cores")
+
+    def warn(self, text: str) -> None:
+        self._ask("warn", text)
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        self._cleanup.callback(callback)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        send(self._connection, Request(method, arguments))
+        reply = receive(self._connection)
+        assert isinstance(reply, Reply)
+        return reply.value

@@ -1,0 +1,15 @@
+"""A TFLite model as engines take it."""
+
+from harness.models.model import Model, ModelFiles
+from harness.tensors.signature import Signature
+
+
+class ReadyTflite(Model):
+    """A flatbuffer that is already made for its inputs and outputs."""
+
+    def __init__(
+        self, files: ModelFiles, signature: Signature, data: bytes, outputs: list[str], has_state: bool
+    ) -> None:
+        """`outputs` start with the ones that were asked for."""
+        super().__init__(files, signature)
+        self.data, self.outputs, self.has_state = data, outputs, has_state
