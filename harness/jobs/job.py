@@ -36,7 +36,7 @@ class Job:
     @property
     def targets(self) -> list[Target]:
         """All that it runs on."""
-        return list(filter(None, [self.target, self.reference, self.timing and self.timing.baseline]))
+        return list(filter(None, [self.target, self.reference, self.timing.baseline if self.timing else None]))
 
     @property
     def key(self) -> Key:

@@ -27,7 +27,7 @@ def with_latency(result: Result, job: Job, timing: Timing, model: Model, data_se
         return session.prepare(inputs, outputs).timer_for(inputs)
 
     def measured() -> Latency:
-        baseline = timing.baseline and timer_on(timing.baseline, Place(reference=timing.baseline.name))
+        baseline = timer_on(timing.baseline, Place(reference=timing.baseline.name)) if timing.baseline else None
         timer = timer_on(job.target, Place())
         link.enter(Stage.RUN)
         return measure(timer, baseline, timing.threads)

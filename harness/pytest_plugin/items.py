@@ -61,9 +61,9 @@ class ModelSuite(pytest.Collector):
 
     def _run_baseline(self, case: str) -> None:
         if name := self._options.baseline:
-            plan = self._suite.baseline_plan(self._options.target_named(name), [case])
-            results = {case: item if isinstance(item, Result) else self._executor.outcome(item).result for item in plan}
-            self._suite.baseline = Baseline(name, results)
+            (item,) = self._suite.baseline_plan(self._options.target_named(name), [case])
+            result = item if isinstance(item, Result) else self._executor.outcome(item).result
+            self._suite.baseline = Baseline(name, {case: result})
 
 
 class ModelTest(pytest.Item):

@@ -23,7 +23,7 @@ class Baseline:
         return case in self._results and _has_run(self._results[case])
 
     def judged(self, result: Result, expected: Result) -> Result:
-        """`expected` is the result with the known failures taken into account. No list excuses what the target broke."""
+        """`expected` is the result with the known failures taken into account. No list excuses what it broke."""
         if not (old := self._results.get(result.case)):
             return expected
         judged = expected

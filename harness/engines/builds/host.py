@@ -72,7 +72,7 @@ class Host:
         context = _Context(self._connection, self._cleanup, cache, timeout)
         program = self._engine.prepare(model, inputs, outputs, context)
         self._programs[number := next(self._numbers)] = program
-        return number, replace(program, run=list, bind=None, timer=None)
+        return number, replace(program, run=_runs_in_the_host, bind=None, timer=None)
 
     def run(self, number: int, inputs: Tensors) -> list[Array]:
         with scrambled_memory():
@@ -92,6 +92,10 @@ class Host:
     def end_job(self) -> None:
         self.forget(list(self._programs))
         self._cleanup.close()
+
+
+def _runs_in_the_host(inputs: Tensors) -> list[Array]:
+    raise NotImplementedError
 
 
 class _Context:

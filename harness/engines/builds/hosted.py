@@ -85,7 +85,7 @@ class _HostProcess:
         self.is_lost = False
         python = interpreter_for(target)
         ours, theirs = socket.socketpair()
-        command = [python, "-u", "-c", _BOOT, _PACKAGE_FILE, str(theirs.fileno()), str(os.getpid())]
+        command = [str(python), "-u", "-c", _BOOT, str(_PACKAGE_FILE), str(theirs.fileno()), str(os.getpid())]
         try:
             with theirs:
                 self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=_variables(target))

@@ -64,7 +64,7 @@ class _Pickler(pickle.Pickler):
             return _object_array, (value.dtype, value.shape, list(_objects_of(value).flat))
         if isinstance(value, np.ndarray | np.generic):
             data = np.array(value, order="C").reshape(-1).view(np.uint8)
-            return _array, (value.dtype, value.shape, pickle.PickleBuffer(data))
+            return _array, (value.dtype, value.shape, pickle.PickleBuffer(data.data))
         return NotImplemented
 
 

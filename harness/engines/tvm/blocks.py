@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
-import tvm
-import tvm_ffi
 from tvm import tirx
-from tvm.ir import prim
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from harness.engines.tvm.releases import Call, calls_and_shifts
+
+Index = Any  # an expression
 
 _VECTOR_CALLS = ("if_then_else", "sqrt", "fabs")
 
@@ -21,10 +23,10 @@ class Axis:
     loop: LoopRV
     extent: int
 
-    def indexes(self, index: tvm.ir.Expr) -> bool:
+    def indexes(self, index: Index) -> bool:
         return any(self.variable.same_as(used) for used in tirx.analysis.undefined_vars(index))
 
-    def is_in(self, indices: list[tvm.ir.Expr]) -> bool:
+    def is_in(self, indices: list[Index]) -> bool:
         return any(map(self.indexes, indices))
 
 
@@ -33,7 +35,7 @@ class Block:
     """A single store, under one plain loop of static extent for each of its axes."""
 
     handle: SBlockRV
-    node: tvm.s_tir.SBlock
+    node: Any
     spatial: list[Axis]
     reduced: list[Axis]
 
@@ -65,9 +67,8 @@ class Block:
     @property
     def has_vector_form(self) -> bool:
         """TVM cannot lower some functions for vectors (sinh), and an overlong shift gives another value in one."""
-        found: list[tvm.ir.Expr] = []
-        tvm_ffi.structural_walk(self.node.body, ((tvm.ir.Call, prim.LShift, prim.RShift), found.append))
-        return all(isinstance(e, tvm.ir.Call) and getattr(e.op, "name", "").endswith(_VECTOR_CALLS) for e in found)
+        found = calls_and_shifts(self.node.body)
+        return all(isinstance(e, Call) and getattr(e.op, "name", "").endswith(_VECTOR_CALLS) for e in found)
 
-    def read_indices(self, position: int) -> list[tvm.ir.Expr]:
+    def read_indices(self, position: int) -> list[Index]:
         return [bounds.min for bounds in self.node.reads[position].region]

@@ -38,7 +38,7 @@ def local_device(settings: TvmSettings, target: tvm.target.Target) -> tvm.runtim
     architecture = str(target.attrs.get("mtriple", "")).partition("-")[0]
     if architecture and architecture != codegen.llvm_get_system_triple().partition("-")[0] and "cpu" in target.keys:
         raise Unavailable(f"this machine is no {architecture}; give the target `rpc`, or `build_only: true`")
-    return _existing(target.kind.name, tvm.device_from_target(target, settings.device))
+    return _existing(target.kind.name, tvm.device(target.get_target_device_type(), settings.device))
 
 
 def _existing(kind: str, device: tvm.runtime.Device) -> tvm.runtime.Device:

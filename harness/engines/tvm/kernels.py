@@ -5,6 +5,7 @@ from typing import Any
 import tvm
 from tvm import relax, te
 
+from harness.engines.tvm.releases import buffers_of, tensor_type
 from harness.errors import Unsupported
 from harness.models.kernel import KernelModel
 from harness.models.model import Model
@@ -37,8 +38,8 @@ def _marked(function: Any) -> Any:
 
 def _calling(kernel: tvm.tirx.PrimFunc, placeholders: list[te.Tensor]) -> tvm.IRModule:
     """The kernel's parameters are the inputs, then the outputs."""
-    arguments = [relax.Var(f"input{n}", relax.TensorType(list(p.shape), p.dtype)) for n, p in enumerate(placeholders)]
-    results = [relax.TensorType(list(buffer.shape), buffer.dtype) for buffer in list(kernel.params)[len(arguments) :]]
+    arguments = [relax.Var(f"input{n}", tensor_type(p.shape, p.dtype)) for n, p in enumerate(placeholders)]
+    results = [tensor_type(buffer.shape, buffer.dtype) for buffer in buffers_of(kernel)[len(arguments) :]]
     builder = relax.BlockBuilder()
     with builder.function("main", arguments):
         callee = builder.add_func(kernel.without_attr("global_symbol"), "kernel")

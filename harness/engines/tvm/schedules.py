@@ -8,12 +8,12 @@ import math
 from dataclasses import dataclass
 
 import tvm
-from tvm.ir import prim
 from tvm.s_tir import Schedule, ScheduleError
 from tvm.s_tir.schedule import LoopRV
 from tvm.target import codegen
 
-from harness.engines.tvm.blocks import Axis, Block
+from harness.engines.tvm.blocks import Axis, Block, Index
+from harness.engines.tvm.releases import Add, BlockRealize, FloorDiv, Load, Mul
 
 # Starting threads costs more than this many operations do.
 PARALLEL_FROM_WORK = 200_000
@@ -41,7 +41,7 @@ class Registers:
 
 def scheduled(kernel: tvm.tirx.PrimFunc, registers: Registers) -> tvm.tirx.PrimFunc:
     """A kernel that no rule fits is returned as it is."""
-    if kernel.attrs.get("hand_written") or not isinstance(kernel.body, tvm.s_tir.SBlockRealize):
+    if kernel.attrs.get("hand_written") or not isinstance(kernel.body, BlockRealize):
         return kernel
     try:
         schedule = Schedule(kernel, error_render_level="none", enable_check=False)
@@ -67,7 +67,7 @@ def _inline_producers(schedule: Schedule, blocks: list[Block]) -> list[Block]:
     for block in blocks:
         is_inner = not block.reduced and not any(block.node.same_as(output) for output in outputs)
         is_step = elementwise and block.size == blocks[-1].size and len(schedule.get_consumers(block.handle)) == 1
-        if is_inner and (is_step or isinstance(block.node.body.value, tvm.ir.TensorLoad)):
+        if is_inner and (is_step or isinstance(block.node.body.value, Load)):
             schedule.compute_inline(block.handle)
         else:
             kept.append(block.handle)
@@ -91,7 +91,7 @@ def _contraction(schedule: Schedule, block: Block, registers: Registers) -> bool
     The tile's vectors run along the axis of the weights, which are first packed to make that contiguous.
     """
     value = block.node.body.value
-    if len(block.node.reads) != 2 or not isinstance(value, prim.Add) or not isinstance(value.b, prim.Mul):
+    if len(block.node.reads) != 2 or not isinstance(value, Add) or not isinstance(value.b, Mul):
         return False
     if not block.has_vector_form:
         return False
@@ -143,15 +143,15 @@ def _window(schedule: Schedule, block: Block) -> None:
     schedule.decompose_reduction(block.handle, block.reduced[0].loop)
 
 
-def _shared_run(axis: Axis, indices: list[tvm.ir.Expr]) -> int:
+def _shared_run(axis: Axis, indices: list[Index]) -> int:
     """How many neighbours along the axis read the same element: all, those of one group, or one."""
     uses = [index for index in indices if axis.indexes(index)]
     if not uses:
         return axis.extent
     group = uses[0]
-    while isinstance(group, prim.Add | prim.Mul):
+    while isinstance(group, Add | Mul):
         group = group.a
-    return math.gcd(group.b.value, axis.extent) if isinstance(group, prim.FloorDiv) and len(uses) == 1 else 1
+    return math.gcd(group.b.value, axis.extent) if isinstance(group, FloorDiv) and len(uses) == 1 else 1
 
 
 def _best_tile(columns: int, rows: int, lanes: int, registers: int) -> tuple[int, int]:

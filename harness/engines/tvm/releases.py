@@ -1,0 +1,45 @@
+"""All that differs between the releases of TVM, from 0.25 on. Each name is looked for, as a checkout has no version."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax, s_tir, tirx
+
+
+def _first(name: str, *modules: Any) -> Any:
+    return getattr(next((module for module in modules if hasattr(module, name)), modules[0]), name, None)
+
+
+# 0.26 moved the calls out of `tirx`, and 0.27 the loads and the blocks.
+Call = _first("Call", tirx, tvm.ir)
+Load = _first("TensorLoad", tvm.ir) or tirx.BufferLoad
+BlockRealize = _first("SBlockRealize", s_tir, tirx)
+Add, Mul, FloorDiv = (_first(name, getattr(tvm.ir, "prim", tirx), tirx) for name in ("Add", "Mul", "FloorDiv"))
+# Before 0.27 a shift is a call.
+_SHIFTS = tuple(filter(None, (_first(name, getattr(tvm.ir, "prim", tirx)) for name in ("LShift", "RShift"))))
+
+
+def calls_and_shifts(statement: Any) -> list[Any]:
+    found: list[Any] = []
+    if hasattr(tirx.stmt_functor, "post_order_visit"):  # before 0.27
+        tirx.stmt_functor.post_order_visit(
+            statement, lambda node: found.append(node) if isinstance(node, Call) else None
+        )
+    else:
+        tvm_ffi.structural_walk(statement, ((Call, *_SHIFTS), found.append))
+    return found
+
+
+def buffers_of(kernel: Any) -> list[Any]:
+    """Before 0.26 a kernel's parameters are handles."""
+    return (
+        [kernel.buffer_map[handle] for handle in kernel.params]
+        if hasattr(kernel, "buffer_map")
+        else list(kernel.params)
+    )
+
+
+def tensor_type(shape: Sequence[Any], dtype: Any) -> Any:
+    return (_first("TensorStructInfo", relax) or relax.TensorType)(list(shape), str(dtype))

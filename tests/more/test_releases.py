@@ -1,0 +1,66 @@
+"""Published releases, from the package index."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from helpers.folders import RESOURCES, cli, make_case, report_of, snapshot
+
+QUANTIZED, GATHER = (
+    Path(__file__).parent / "upgrades" / name for name in ("float_weights_between_qdq", "negative_indices")
+)
+
+
+def test_every_supported_release_runs_the_examples():
+    targets = ["llvm@0.25.0.post1", "llvm-fast@0.25.0.post1", "llvm@0.26.0", "llvm-fast@0.26.0", "onnxruntime@1.18.1"]
+    report = report_of([RESOURCES / name for name in ("models", "features", "formats")], targets, allow_code=True)
+    assert [(r.case, r.target, r.message) for r in report.results if r.status not in ("passed", "skipped")] == []
+    assert [report.versions[target] for target in targets] == [target.partition("@")[2] for target in targets]
+    assert report.warnings == []
+
+
+def test_an_upgrade_against_its_baseline_and_as_a_reference():
+    report = report_of(QUANTIZED, ["onnxruntime@1.21.0"], baseline="onnxruntime@1.20.1")
+    assert [change.kind for change in report.changes.items] == ["broken"]
+    assert report_of(GATHER, ["llvm"], baseline="llvm@0.26.0").changes.items[0].kind == "fixed"
+    assert report_of(GATHER, ["llvm"], reference="onnxruntime@1.20.1").ok
+
+
+def test_bisect_names_the_release(tmp_path):
+    def answer(case, target, good, bad):
+        done = cli("bisect", case, "--target", target, "--good", good, "--bad", bad, "--json", tmp_path / "b.json")
+        found = json.loads((tmp_path / "b.json").read_text())
+        assert done.stdout.strip().endswith(f"--target {target}@{found['first_bad']}")
+        return found["last_good"], found["first_bad"]
+
+    assert answer(QUANTIZED, "onnxruntime", "1.20.0", "1.21.1") == ("1.20.1", "1.21.0")
+    assert answer(GATHER, "llvm", "0.27.0", "0.25.0.post1") == ("0.27.0", "0.26.0")
+
+
+def test_a_release_that_does_not_exist_blocks_in_the_installers_words(tmp_path):
+    (result,) = report_of(make_case(tmp_path), ["onnxruntime@1.20.99"]).results
+    assert (result.status, "onnxruntime==1.20.99" in result.message) == ("blocked", True)
+
+
+def test_two_runs_make_one_environment_which_cache_lists_and_clears(tmp_path):
+    case, cache = make_case(tmp_path / "case"), tmp_path / "cache"
+    with ThreadPoolExecutor() as threads:
+        assert all(threads.map(lambda _: report_of(case, ["onnxruntime@1.20.1"], cache_dir=cache).ok, range(2)))
+    assert "1 environment\n  onnxruntime-1.20.1-" in cli("cache", "--cache-dir", cache).stdout
+    cli("cache", "clear", "--cache-dir", cache)
+    assert list((cache / "environments").iterdir()) == []
+
+
+def test_an_environment_of_the_users_own_is_never_changed(tmp_path):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "own"], check=True)
+    subprocess.run(
+        [*uv, "pip", "install", "-p", tmp_path / "own", "onnxruntime==1.18.1", "numpy<2", "onnx==1.16.2", "protobuf<5"],
+        check=True,
+    )
+    before = snapshot(tmp_path / "own")
+    report = report_of(RESOURCES / "formats", [f"onnxruntime@{tmp_path}/own", "llvm"], allow_code=True)
+    assert (report.ok, "numpy 1." in report.results[0].build) == (True, True)
+    assert snapshot(tmp_path / "own") == before
