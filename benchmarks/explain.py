@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,32 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks.measure import Bench, show, timed
+from benchmarks.measure import PROJECT, Bench, show, timed
 
 FAULTS, MOST_PER_OPERATOR, WIDTH = 20, 3, 8
 PLANTED_IN = ("resnet50", "minilm")
+_REAL, _UPGRADES = PROJECT / "benchmarks/real_faults", PROJECT / "tests/more/upgrades"
+# Each with its target, the operators that count as its culprit, and its passes.
+REAL_FAULTS = [
+    (
+        _REAL / "two_quantizations_in_a_row",
+        "onnxruntime",
+        ("QuantizeLinear", "DequantizeLinear"),
+        ["DoubleQDQPairsRemover"],
+    ),
+    (_REAL / "quantized_sum", "onnxruntime", ("Add",), ["QDQSelectorActionTransformer"]),
+    (_REAL / "layer_norm_overflows", "llvm", ("Pow",), []),
+    (_REAL / "remainder_on_mnn", "mnn-convert", ("Mod",), []),
+    (_UPGRADES / "float_weights_between_qdq", "onnxruntime@1.21.0", ("Conv",), ["WeightBiasQuantization"]),
+    (_UPGRADES / "negative_indices", "llvm@0.26.0", ("GatherElements",), []),
+]
+BAD_SCHEDULE = """import tvm.s_tir, tvm.script
+sound = tvm.s_tir.Schedule.mod.fget
+def spoilt(schedule):
+    text = sound(schedule).script()
+    return tvm.script.from_source(text.replace("T.tanh", "T.atan")) if "T.tanh" in text else sound(schedule)
+tvm.s_tir.Schedule.mod = property(spoilt)
+"""
 
 
 class _Host:
@@ -52,6 +75,29 @@ def main(bench: Bench) -> None:
     print(f"{sum(row[-1] for row in rows)} of {len(rows)}\n")
 
     rows = []
+    for case, target, operators, passes in REAL_FAULTS:
+        found, _ = _explain(bench, case, target)
+        named = found["culprit"] and found["culprit"]["op_type"]
+        rows.append(
+            [case.name, target, named, ", ".join(found["passes"]), named in operators and found["passes"] == passes]
+        )
+    show(["fault from a bug report or a release", "target", "operator", "pass", "right"], rows)
+
+    rows = []
+    case = _with_two_quantizations(bench, bench.suite("nets") / "resnet50")
+    cold = bench.run(case, "--target=onnxruntime", green=False).seconds
+    found, seconds = _explain(bench, case, "onnxruntime")
+    is_right = found["passes"] == ["DoubleQDQPairsRemover"] and bool(found["reproducer"])
+    rows.append(
+        ["resnet50, a pass of onnxruntime", f"{cold:.1f} s", f"{seconds:.1f} s", f"{seconds / cold:.1f}x", is_right]
+    )
+    case = _with_a_bad_schedule(bench, bench.suite("nets") / "resnet50")
+    cold = bench.run(case, "--config", case / "suite.yaml", "--no-cache", green=False).seconds
+    found, seconds = _explain(bench, case, "planted", "--config", case / "suite.yaml")
+    is_right = found["passes"] == ["harness.ScheduleLoops"] and _is_named(found)
+    rows.append(
+        ["resnet50, a pass of llvm-fast", f"{cold:.1f} s", f"{seconds:.1f} s", f"{seconds / cold:.1f}x", is_right]
+    )
     for name in PLANTED_IN:
         case = _plant(bench, bench.suite("nets") / name)
         cold = bench.run(case, "--no-cache", green=False).seconds
@@ -60,11 +106,10 @@ def main(bench: Bench) -> None:
     show(["fault planted in", "cold run", "explain", "ratio", "right, with a reproducer"], rows)
 
 
-def _explain(bench: Bench, case: Path) -> tuple[dict[str, Any], float]:
+def _explain(bench: Bench, case: Path, target: str = "llvm", *options: object) -> tuple[dict[str, Any], float]:
     out = bench.new_folder()
-    seconds = timed(
-        "-m", "harness", "explain", case, "--no-cache", "--out", out / "case", "--json", out / "f.json", check=False
-    )
+    options += ("--target", target, "--no-cache", "--out", out / "case", "--json", out / "f.json")
+    seconds = timed("-m", "harness", "explain", case, *options, check=False)
     return json.loads((out / "f.json").read_text()), seconds
 
 
@@ -136,6 +181,44 @@ def _embed(model: onnx.ModelProto, data: Path, folder: Path, host: _Host) -> Non
 
 def _plant(bench: Bench, source: Path) -> Path:
     """Adds a term that is zero by ONNX's definition and not on TVM, which ignores `detect_positive`."""
+
+    def add(host: _Host) -> None:
+        host.node("IsInf", host.node("Mul", "before", np.float32(np.inf)), detect_positive=0, detect_negative=0)
+        host.nodes[-1].name = "fault"
+        flags = host.node("Cast", host.nodes[-1].output[0], to=onnx.TensorProto.FLOAT)
+        host.node("Add", "before", host.node("Mul", "before", flags))
+
+    return _half_way_through(bench, source, add)
+
+
+def _with_two_quantizations(bench: Bench, source: Path) -> Path:
+    def add(host: _Host) -> None:
+        value = "before"
+        for scale in (np.float32(2), np.float32(0.05)):
+            value = host.node(
+                "DequantizeLinear", host.node("QuantizeLinear", value, scale, np.uint8(128)), scale, np.uint8(128)
+            )
+
+    case = _half_way_through(bench, source, add)
+    timed("-m", "harness", "record", case)
+    return case
+
+
+def _with_a_bad_schedule(bench: Bench, source: Path) -> Path:
+    def add(host: _Host) -> None:
+        host.node("Tanh", "before")
+        host.nodes[-1].name = "fault"
+
+    case, planted = _half_way_through(bench, source, add), bench.new_folder()
+    timed("-m", "harness", "record", case)
+    (planted / "sitecustomize.py").write_text(BAD_SCHEDULE)
+    keys = f"target: {{kind: llvm, mcpu: native, opt-level: 1}}, pipeline: fast, env: {{PYTHONPATH: {planted}}}"
+    (case / "suite.yaml").write_text(f"targets: {{planted: {{{keys}}}}}")
+    return case
+
+
+def _half_way_through(bench: Bench, source: Path, add: Callable[[_Host], None]) -> Path:
+    """`add` makes nodes that start from the tensor `before`."""
     case = Path(shutil.copytree(source, bench.new_folder() / source.name))
     model = onnx.load(case / "model.onnx")
     if model.opset_import[0].version < 10:  # where IsInf begins
@@ -144,10 +227,7 @@ def _plant(bench: Bench, source: Path) -> Path:
     position = next(n for n in range(len(nodes) // 2, len(nodes)) if nodes[n].op_type in ("Conv", "MatMul"))
     host, name = _Host(np.random.default_rng(0)), nodes[position].output[0]
     nodes[position].output[0] = "before"
-    host.node("IsInf", host.node("Mul", "before", np.float32(np.inf)), detect_positive=0, detect_negative=0)
-    host.nodes[-1].name = "fault"
-    flags = host.node("Cast", host.nodes[-1].output[0], to=onnx.TensorProto.FLOAT)
-    host.node("Add", "before", host.node("Mul", "before", flags))
+    add(host)
     host.nodes[-1].output[0] = name
     graph = model.graph
     nodes[position + 1 : position + 1] = host.nodes

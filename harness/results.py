@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
 Key = tuple[str, str]  # a case's id and a target's name
 # Names in quotes, lists, numbers, and a file at the start.
@@ -139,6 +140,23 @@ class Figure:
     value: float | None
 
 
+class Accuracy(NamedTuple):
+    """How right an output is, in the figure of the rule that it is held to."""
+
+    value: float
+    rule: str | None = None  # None for the relative max diff
+
+    @property
+    def error(self) -> float:
+        """0 at best, whatever the rule."""
+        return 1 - self.value if self.rule in ("cosine", "top_k") else self.value
+
+    def __str__(self) -> str:
+        if self.rule == "top_k":
+            return f"top_k {self.value:.1%}".replace(".0%", "%")
+        return f"{self.rule} {self.value:.6g}" if self.rule else f"{self.value:.2g}"
+
+
 @dataclass(slots=True)
 class OutputResult:
     """One output of one data set, against what was expected of it."""
@@ -158,6 +176,12 @@ class OutputResult:
     failure: Failure | None = None
     figures: list[Figure] = field(default_factory=list)
 
+    @property
+    def accuracy(self) -> Accuracy | None:
+        if measured := [Accuracy(figure.value, figure.rule) for figure in self.figures if figure.value is not None]:
+            return max(measured, key=lambda accuracy: accuracy.error)
+        return None if self.relative_max_diff is None else Accuracy(self.relative_max_diff)
+
 
 @dataclass(slots=True)
 class Culprit:
@@ -174,6 +198,16 @@ class Culprit:
 
 
 @dataclass(slots=True)
+class ErrorPoint:
+    """A node's relative max diff, as the model runs and by itself. 1 stands for anything larger, or not a number."""
+
+    node: str
+    op_type: str
+    in_model: float | None
+    alone: float | None
+
+
+@dataclass(slots=True)
 class Trend:
     """The last comparable runs, oldest first, ending with this one."""
 
@@ -181,6 +215,7 @@ class Trend:
     diffs: list[float | None]
     run_seconds: list[float]
     latencies: list[float | None] = field(default_factory=list)
+    figures: list[str] = field(default_factory=list)  # each run's accuracy in words, where a rule has its own figure
 
 
 @dataclass(slots=True)
@@ -242,6 +277,8 @@ class Result:
     build: str = ""  # for another build than the installed one: the path and the versions that it loaded
     baseline: BaselineResult | None = None
     latency: Latency | None = None
+    passes: list[str] = field(default_factory=list)  # of the optimiser, whose removal cures it
+    error_curve: list[ErrorPoint] = field(default_factory=list)  # from `explain`, along the graph
 
     @classmethod
     def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":
@@ -250,6 +287,11 @@ class Result:
     @property
     def key(self) -> Key:
         return self.case, self.target
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        """That of its least accurate output."""
+        return max(filter(None, (o.accuracy for o in self.outputs)), key=lambda accuracy: accuracy.error, default=None)
 
     @property
     def total_seconds(self) -> float:

@@ -1,6 +1,6 @@
 """Writes the tensors and the config of a case folder."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from ruamel.yaml.comments import CommentedMap
 from harness.authoring.names import file_stems
 from harness.cases.case import Stream
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
+from harness.tensors.dims import format_dims
 from harness.tensors.files import records_form, write_tensor
 from harness.tensors.signature import Array, DType, is_integer, is_text
 
@@ -46,6 +47,8 @@ class CaseWriter:
 
     def __init__(self, folder: Path, heading: str, npy: bool = False, stream: Stream | None = None) -> None:
         self.folder, self.npy, self.stream = folder, npy, stream
+        self.state_inputs: Collection[str] = ()
+        self.named_files: Collection[str] = ()  # tensors that get a `file`, even where their name would do
         self._config = CommentedMap()
         self._config.yaml_set_start_comment(" ".join(heading.split()))
 
@@ -68,11 +71,27 @@ class CaseWriter:
                 settings |= extras.get((section, name), {})
                 self._config.setdefault(section, {})[as_text(name)] = on_one_line(settings)
 
+    @property
+    def tensor_settings(self) -> dict[str, Any]:
+        return {section: self._config[section] for section in ("inputs", "outputs") if section in self._config}
+
     def finish(self) -> None:
         (self.folder / "config.yaml").write_text(yaml_text(self._config), "utf-8")
 
     def _write(self, name: str, stem: str, steps: Steps, is_input: bool) -> dict[str, Any]:
         path = self.folder / f"{stem}{'.npy' if self.npy else '.txt'}"
-        write_steps(path, steps, self.stream is not None and name not in self.stream.state.values())
-        dims = common_dims(steps) if is_input or not records_form(path) else None
-        return ({} if dims is None else {"dims": dims}) | ({} if stem == name else {"file": path.name})
+        write_steps(path, steps, self.stream is not None and not (is_input and name in self.state_inputs))
+        settings: dict[str, Any] = {}
+        if (dims := common_dims(steps)) is None:
+            settings["step_dims"] = _step_dims(steps)
+        elif is_input or not records_form(path):
+            settings["dims"] = dims
+        return settings | ({"file": path.name} if stem != name or name in self.named_files else {})
+
+
+def _step_dims(steps: Steps) -> list[str]:
+    """The last dims hold for the steps that follow."""
+    dims = [format_dims(step.shape) for step in steps]
+    while dims[-2:-1] == dims[-1:]:
+        dims.pop()
+    return dims

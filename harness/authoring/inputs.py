@@ -16,7 +16,7 @@ from harness.errors import UsageError, suggestion
 from harness.models.model import GraphModel, Model
 from harness.tensors.dims import checked_dims, format_dims
 from harness.tensors.files import dtype_named
-from harness.tensors.signature import Array, TensorInfo
+from harness.tensors.signature import Array, TensorInfo, is_integer
 
 BATCH, IMAGE_SIDE, CHANNELS, OTHER_DIM = 1, 224, 3, 16
 
@@ -24,10 +24,11 @@ BATCH, IMAGE_SIDE, CHANNELS, OTHER_DIM = 1, 224, 3, 16
 class InputMaker:
     """Settles each input's dims and dtype once; `feed` then draws seeded values for them."""
 
-    def __init__(self, recipe: Recipe, model: Model) -> None:
-        self._recipe, self._signature = recipe, model.signature
+    def __init__(self, recipe: Recipe, model: Model, past_length: int | None = None) -> None:
+        """`past_length` is for the open dims that a decoder names after the past."""
+        signature = model.signature_feeding(recipe.inputs)
+        self._recipe, self._signature, self._past_length = recipe, signature, past_length
         self.notes: list[str] = []
-        signature = model.signature
         for name in recipe.inputs.keys() - signature.inputs.keys() - signature.weights.keys():
             raise UsageError(f"the model has no input {name!r}; {suggestion(name, signature.inputs)}")
         self._wishes = {name: InputRecipe() for name in signature.inputs} | recipe.inputs
@@ -50,7 +51,7 @@ class InputMaker:
             if name in feed.state.values():
                 feed.initial[name] = np.zeros(self.infos[name].static_dims or (), self.infos[name].dtype)
             elif self._recipe.stream:
-                feed.stepped[name] = np.stack([self._values(name, usage, rng) for _ in range(feed.steps)])
+                feed.stepped = {**feed.stepped, name: [self._values(name, usage, rng) for _ in range(feed.steps)]}
             else:
                 feed.initial[name] = self._values(name, usage, rng)
         return feed
@@ -63,6 +64,10 @@ class InputMaker:
         if wish.range:
             drawn = rng.uniform(*wish.range, dims)
             return np.asarray(np.floor(drawn) if dtype.kind in "iu" else drawn, dtype)
+        if re.search("lengths?$", name) and is_integer(dtype) and len(dims) == 1:
+            sequences = [info.static_dims for info in self.infos.values() if len(info.dims or ()) > 1]
+            if sequences and sequences[0]:
+                return np.full(dims, sequences[0][1], dtype)
         return seeded_values(name, dims, dtype, usage, rng)
 
     def _read_files(self) -> Feed:
@@ -93,7 +98,9 @@ class InputMaker:
         for name, wish in self._wishes.items():
             if declared[name].container:
                 raise UsageError(f"input {name!r} is a sequence or an optional, and only tensors can be made up")
-            usual = declared[name].usual_dims or declared[name].dims
+            usual = (
+                self._like_the_case(name, declared[name], symbols) or declared[name].usual_dims or declared[name].dims
+            )
             dims = chosen[name] if name in chosen else self._default_dims(name, usual, symbols)
             if self._signature.binding_ranks and len(declared[name].dims or dims) != len(dims):
                 raise UsageError(
@@ -108,6 +115,13 @@ class InputMaker:
                 raise UsageError(f"input {name!r}: {error}") from None
         return {name: infos[name] for name in self._wishes}
 
+    def _like_the_case(self, name: str, declared: TensorInfo, symbols: dict[str, int]) -> tuple[int, ...] | None:
+        """A further data set has its case's dims, but for the open ones that it has settled otherwise."""
+        spec = self._recipe.joins and self._recipe.joins.data_sets[0].inputs.get(name)
+        if not spec or spec.dims is None or declared.dims is None or len(spec.dims) != len(declared.dims):
+            return spec.dims if spec else None
+        return tuple(symbols.get(str(symbol), dim) for symbol, dim in zip(declared.dims, spec.dims, strict=True))
+
     def _default_dims(
         self, name: str, declared: tuple[int | str, ...] | None, symbols: dict[str, int]
     ) -> tuple[int, ...]:
@@ -116,6 +130,8 @@ class InputMaker:
 
         def size(dim: str, axis: int) -> int:
             symbol = f"{axis} of {name}" if dim == "?" else dim
+            if self._past_length is not None and name.startswith("past") and axis:
+                return self._past_length
             if symbol in symbols:
                 return symbols[symbol]
             if dim.isdecimal():

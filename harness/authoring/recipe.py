@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.cases.case import Stream
+from harness.cases.case import Case, Stream
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.models.model import ModelFiles
@@ -36,6 +36,9 @@ class Recipe:
     link: bool = False
     npy: bool = False
     cache: Cache | None = None
+    decode: int | None = None  # steps
+    against: tuple[ModelFiles, Target] | None = None  # a model to compare with, and where it runs
+    joins: Case | None = None  # the case of which this is a further data set
 
 
 @dataclass
@@ -46,3 +49,4 @@ class Drafted:
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
     wrong_call: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)  # of a data set, for its case's config

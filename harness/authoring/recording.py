@@ -1,9 +1,8 @@
 """Refreshes the expected tensors of existing cases."""
 
 import shutil
-import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from harness.authoring.adding import reference_for
 from harness.authoring.refreshing import Recorded, refresh_case
@@ -15,7 +14,7 @@ from harness.results import Failure, Result, Status
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
 from harness.suite.planning import Planner
-from harness.support.files import replacing
+from harness.support.files import replacing, signals_held
 from harness.workers.pool import Pool
 from harness.workers.tasks import Task
 
@@ -32,7 +31,7 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
         else:
             try:
                 job = planner.job(case, reference_for(case.files, options))
-                _refuse_a_distrusted_engine(job, known)
+                refuse_a_distrusted_engine(job, known)
             except UsageError as error:
                 yield Recorded(case.id, error=str(error))
             else:
@@ -45,7 +44,7 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
                 yield _put_in_place(finished.value)
 
 
-def _refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
+def refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
     name = job.target.name
     own = job.case.settings_for(name, job.target.base_name)
     if own.skip:
@@ -60,7 +59,7 @@ def _refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
 def _put_in_place(recorded: Recorded) -> Recorded:
     """Every file is written before any takes its place, and a signal waits until they all have."""
     try:
-        with _signals_held(), ExitStack() as files:
+        with signals_held(), ExitStack() as files:
             for path, draft in recorded.drafts.items():
                 shutil.copyfile(draft, files.enter_context(replacing(path)))
     except OSError as error:
@@ -69,12 +68,3 @@ def _put_in_place(recorded: Recorded) -> Recorded:
         for draft in recorded.drafts.values():
             draft.unlink(missing_ok=True)
     return recorded
-
-
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -9,8 +9,8 @@ from harness.authoring.case_files import Steps, common_dims, write_steps
 from harness.authoring.drafting import run_steps, weakness
 from harness.cases.binding import Bound
 from harness.cases.expected import ExpectedFile
-from harness.cases.loading import load_inputs
-from harness.comparison.compare import clamped, compare
+from harness.cases.loading import LoadedSet, load_inputs
+from harness.comparison.compare import badness, clamped, compare
 from harness.engines.failures import failure_of
 from harness.errors import BadInput
 from harness.jobs.job import Job
@@ -18,7 +18,7 @@ from harness.jobs.session import Session
 from harness.jobs.started import engine_for
 from harness.models.formats import open_model
 from harness.models.model import Model
-from harness.results import Stage
+from harness.results import Accuracy, Stage
 from harness.support.files import read_bytes
 from harness.workers.link import Link
 
@@ -63,13 +63,13 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
     session = Session(job.target, model, link, job.cache)
     outdated: list[tuple[str, Bound, Steps]] = []
     for data_set in job.case.data_sets:
-        loaded = load_inputs(job.case, data_set, model.signature)
+        loaded = load_inputs(job.case, data_set, model)
         fed = {bound.path for bound in loaded.binding.inputs.values()}
         for name, steps in run_steps(session, loaded.feed, list(loaded.binding.outputs)).items():
             bound, steps = loaded.binding.outputs[name], [clamped(step, data_set.clamp) for step in steps]
             if bound.path in fed and bound.spec.member is None:
                 raise BadInput("holds an input too, and is not overwritten; give the output a `file:`", bound.path)
-            distance, is_outdated = _distance(job, name, bound, steps, model)
+            distance, is_outdated = _distance(job, name, loaded, steps, model)
             recorded.movements.append(Movement(job.case.shorten(str(bound.path)), distance, is_outdated))
             if is_outdated:
                 outdated.append((name, bound, steps))
@@ -77,19 +77,24 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
     return outdated
 
 
-def _distance(job: Job, name: str, bound: Bound, steps: Steps, model: Model) -> tuple[str, bool]:
+def _distance(job: Job, name: str, loaded: LoadedSet, steps: Steps, model: Model) -> tuple[str, bool]:
+    bound = loaded.binding.outputs[name]
     if not bound.exists:
         return "new", True
     rule = job.policy.criteria_for(bound.spec.criteria)
     try:
         old = ExpectedFile(name, bound, model, len(steps) if job.case.stream else None, False, None)
-        results = [compare(name, array, old.at_step(step, array), rule) for step, array in enumerate(steps)]
+        results = [
+            compare(name, array, old.at_step(step, array), rule, loaded.mask_for(name, step, array))
+            for step, array in enumerate(steps)
+        ]
     except BadInput as error:
         return f"unreadable: {job.case.shorten(str(error))}", True
     outdated = not all(result.passed for result in results)
     if unmeasured := [r.failure for r in results if r.failure and r.relative_max_diff is None]:
         return unmeasured[0].detail, True
-    return f"{max(result.relative_max_diff or 0 for result in results):.3g}", outdated
+    accuracy = max(results, key=badness).accuracy or Accuracy(0)
+    return str(accuracy) if accuracy.rule else f"{accuracy.value:.3g}", outdated
 
 
 def _config_with_new_dims(job: Job, outdated: list[tuple[str, Bound, Steps]]) -> bytes | None:

@@ -47,6 +47,8 @@ def _values(name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, rng: n
         quantized = dtype in (np.int8, np.uint8)
         least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if quantized else (0, 7)
         return rng.integers(1 if usage.positive else least, most, dims, endpoint=True)
+    if re.search("scales?$|temperature", name, re.IGNORECASE):
+        return rng.uniform(0.6, 1, dims).round(4)
     if usage.within_one:
         return rng.uniform(0.1 if usage.positive else -0.9, 0.9, dims).round(4)
     # Four decimals keep the files short and readable.

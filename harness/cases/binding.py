@@ -1,12 +1,14 @@
 """Matches a data set's files with a model's tensors."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
+from harness.cases.patterns import expanded_state, matching
 from harness.errors import BadInput, listing, suggestion
-from harness.tensors.signature import Signature
+from harness.tensors.signature import Signature, TextStore
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Bound:
     spec: TensorSpec
     path: Path  # where its file is, or would be
     exists: bool
+    store: TextStore | None = None
 
     def require(self, role: str) -> Path:
         if not self.exists:
@@ -37,8 +40,9 @@ class Binding:
         return [bound.path for bound in (*self.inputs.values(), *self.outputs.values())]
 
 
-def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
-    inputs, outputs = (_by_own_names(specs, signature) for specs in (data_set.inputs, data_set.outputs))
+def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore | None = None) -> Binding:
+    inputs = _by_own_names(data_set.inputs, signature, signature.inputs)
+    outputs = _by_own_names(data_set.outputs, signature, signature.outputs)
     data_set = replace(data_set, inputs=inputs, outputs=outputs)
     check_names(case, data_set, signature)
     if data_set.match_files:
@@ -53,7 +57,15 @@ def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
     notes = list(data_set.notes)
     binding = Binding(data_set, {}, {}, notes)
     for bound, specs in ((binding.inputs, inputs), (binding.outputs, outputs)):
-        bound |= {name: _locate(case, data_set.folder, name, spec, signature) for name, spec in specs.items()}
+        bound |= {
+            n: replace(_locate(case, data_set.folder, n, spec, signature), store=store) for n, spec in specs.items()
+        }
+    _name_missing_files_like_the_others(binding)
+    for name, spec in outputs.items():
+        if (mask := spec.mask or case.mask) and signature.aliases.get(mask, mask) not in inputs:
+            raise spec.origin.fault(f"the mask of {name}, {mask!r}, is no input; {suggestion(mask, inputs)}")
+        if name in inputs and name in signature.intermediates:
+            raise spec.origin.fault(f"{name!r} is fed, so as an output it would check nothing")
     if unchecked := [name for name in signature.outputs if name not in outputs and name not in states]:
         notes.append(f"outputs not checked: {listing(unchecked)}")
     return binding
@@ -61,17 +73,35 @@ def bind(case: Case, data_set: DataSet, signature: Signature) -> Binding:
 
 def state_of(case: Case, signature: Signature) -> dict[str, str]:
     """Each output of a stream that is state, with the input that it feeds."""
-    given = case.stream.state if case.stream else {}
-    return {signature.aliases.get(output, output): signature.aliases.get(fed, fed) for output, fed in given.items()}
+    state = expanded_state(case.stream.state, signature) if case.stream else {}
+    if case.stream and len(set(state.values())) < len(state):
+        raise case.stream.origin.fault("two outputs feed the same input")
+    return state
 
 
-def _by_own_names(specs: Specs, signature: Signature) -> Specs:
-    return {signature.aliases.get(name, name): spec for name, spec in specs.items()}
+def _by_own_names(specs: Specs, signature: Signature, names: Collection[str]) -> Specs:
+    """A tensor's own entry wins over a pattern."""
+    own: Specs = {}
+    for key, spec in specs.items():
+        if key not in names and (found := matching(key, names)):
+            own |= {name: spec for name in found if name not in specs}
+        else:
+            own[signature.aliases.get(key, key)] = spec
+    return own
+
+
+def _name_missing_files_like_the_others(binding: Binding) -> None:
+    """So that `record` keeps to the kind of file that the case uses."""
+    suffixes = [bound.path.suffix for bound in (*binding.outputs.values(), *binding.inputs.values()) if bound.exists]
+    for name, bound in binding.outputs.items():
+        if not (bound.exists or bound.spec.file or bound.spec.usual_file) and suffixes[:1] in ([".npy"], [".pb"]):
+            binding.outputs[name] = replace(bound, path=bound.path.with_suffix(suffixes[0]))
 
 
 def check_names(case: Case, data_set: DataSet, signature: Signature) -> None:
     for name, spec in data_set.inputs.items():
-        if name not in signature.inputs and name not in signature.weights:
+        is_inside = signature.feeds_intermediates and name in signature.intermediates
+        if name not in signature.inputs and name not in signature.weights and not is_inside:
             raise spec.origin.fault(f"the model has no input {name!r}; {suggestion(name, signature.inputs)}")
     for name, spec in data_set.outputs.items():
         _check_output(name, spec.origin, signature)

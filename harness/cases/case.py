@@ -35,6 +35,9 @@ class TensorSpec:
     file: str | None = None  # from the data set's folder
     fallback_file: str | None = None  # where no file has the tensor's name
     usual_file: str | None = None  # where its layout would put it, if there is no file yet
+    step_dims: tuple[tuple[int, ...], ...] | None = None  # in a stream; the last hold for the steps that follow
+    inherits_dims: bool | None = None  # from the top level, so a file that records other dims wins
+    mask: str | None = None  # an input; where it is 0, this output is not compared
     fill: float | None = None
     open_dims: tuple[int | str, ...] | None = None  # dims of which the count of values is to settle some
     member: int | None = None  # its position among the inputs, or the outputs, of an .npz file
@@ -47,7 +50,12 @@ class TensorSpec:
 
     def overridden_by(self, other: "TensorSpec") -> "TensorSpec":
         given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name) is not None}
+        if other.dims is not None or other.step_dims:
+            given |= {"dims": other.dims, "step_dims": other.step_dims, "inherits_dims": other.inherits_dims}
         return replace(self, **given)
+
+    def dims_at(self, step: int) -> tuple[int, ...] | None:
+        return self.step_dims[min(step, len(self.step_dims) - 1)] if self.step_dims else self.dims
 
 
 Specs = dict[str, TensorSpec]
@@ -106,6 +114,7 @@ class Case:
     model: ModelFiles | None = None
     data_sets: list[DataSet] = field(default_factory=list)
     criteria: Criteria | None = None
+    mask: str | None = None  # for each output that has none of its own, and whose first dims are its dims
     layout_tolerance: Tolerance = DEFAULT_TOLERANCE
     targets: dict[str, TargetSettings] = field(default_factory=dict)
     stream: Stream | None = None

@@ -28,6 +28,7 @@ from harness.support.settings import as_mapping, typed
 from harness.tensors.dims import format_dims, parse_dims
 
 Dims = Annotated[tuple[int, ...], BeforeValidator(parse_dims)]
+StepDims = Annotated[tuple[Dims, ...], Field(min_length=1)]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
@@ -35,6 +36,7 @@ class _Input(Settings):
     """An entry of `inputs`."""
 
     dims: Dims | None = None
+    step_dims: StepDims | None = None
     file: Text | None = None
     dtype: str | None = None
 
@@ -43,7 +45,9 @@ class _Output(CriteriaSettings):
     """An entry of `outputs`."""
 
     dims: Dims | None = None
+    step_dims: StepDims | None = None
     file: Text | None = None
+    mask: Text | None = None
 
 
 class _Tensors(Settings):
@@ -81,6 +85,7 @@ class _Config(_Tensors, CriteriaSettings):
     model: Text | None = None
     weights: Text | None = None
     signature: Text | None = None
+    mask: Text | None = None
     targets: dict[str, _Target] = {}
     data_sets: Annotated[dict[Text, _Tensors], BeforeValidator(as_mapping)] = {}
     stream: _Stream | None = None
@@ -118,6 +123,7 @@ class ConfigYaml:
             if not case.files.format.has_signatures:
                 raise self._origin("signature").fault(f"{case.files.format} models have no signatures")
             case.model = replace(case.files, signature=settings.signature)
+        case.mask = settings.mask
         case.criteria = settings.criteria("config.yaml") or case.criteria
         for name, given in settings.targets.items():
             known = given.known_failure.known_failure() if given.known_failure else None
@@ -146,8 +152,9 @@ class ConfigYaml:
         if data_set is None:
             first = case.data_sets[0]
             # Other input dims give other output dims.
-            outputs = {output: replace(spec, dims=None) for output, spec in first.outputs.items()}
-            data_set = DataSet(folder, name, first.inputs, outputs, first.match_files, clamp=first.clamp)
+            outputs = {output: replace(spec, dims=None, step_dims=None) for output, spec in first.outputs.items()}
+            inherited = {key: replace(spec, inherits_dims=True) for key, spec in first.inputs.items()}
+            data_set = DataSet(folder, name, inherited, outputs, first.match_files, clamp=first.clamp)
             case.data_sets.append(data_set)
         inputs, outputs = self._specs(tensors, location)
         data_set.inputs, data_set.outputs = merged(data_set.inputs, inputs), merged(data_set.outputs, outputs)
@@ -155,8 +162,17 @@ class ConfigYaml:
     def _specs(self, tensors: _Tensors, location: Location) -> tuple[Specs, Specs]:
         if not tensors.outputs and (*location, "outputs") in self._document.lines:
             raise self._document.fault((*location, "outputs"), "outputs is empty; leave the key out to check them all")
+        for section in ("inputs", "outputs"):
+            for name, given in getattr(tensors, section).items():
+                steps = self.settings.stream.steps if self.settings.stream else 0
+                if given.step_dims and (given.dims is not None or len(given.step_dims) > steps):
+                    raise self._origin(*location, section, name).fault(
+                        "step_dims is for a stream, in place of dims, with at most one entry a step"
+                    )
         inputs = {
-            name: TensorSpec(self._origin(*location, "inputs", name), given.dims, given.dtype, given.file)
+            name: TensorSpec(
+                self._origin(*location, "inputs", name), given.dims, given.dtype, given.file, step_dims=given.step_dims
+            )
             for name, given in tensors.inputs.items()
         }
         outputs = {
@@ -164,6 +180,8 @@ class ConfigYaml:
                 self._origin(*location, "outputs", name),
                 dims=given.dims,
                 file=given.file,
+                step_dims=given.step_dims,
+                mask=given.mask,
                 criteria=given.criteria("config.yaml, for this output"),
             )
             for name, given in tensors.outputs.items()

@@ -24,7 +24,7 @@ class ExpectedFile:
         self.warnings: list[str] = []
         self._path = bound.require(f"output {name!r}")
         self._dims, self._signature, self._steps, self._pad = bound.spec.dims, model.signature, steps, pad
-        self._clamp = clamp
+        self._clamp, self._spec = clamp, bound.spec
         self._offset = 0
         self._shapes: set[tuple[int, ...]] = set()
         dtype = None if self._path.suffix == ".pb" else model.dtype_of(name)
@@ -60,7 +60,8 @@ class ExpectedFile:
             return Expected(values)
         if has_form and values.shape[:1] == (self._steps,) and values.ndim > min(actual.ndim, 1):
             return Expected(values[step, ...])
-        size = actual.size if self._dims is None else math.prod(self._dims)
+        dims = self._spec.dims_at(step)
+        size = actual.size if dims is None else math.prod(dims)
         start = self._offset if step else 0
         is_last = step + 1 == (self._steps or 1)
         self._offset = start + size
@@ -71,8 +72,8 @@ class ExpectedFile:
         values = values.reshape(-1)[start : None if is_last else self._offset]
         if self._pad and values.size != size:
             values = padded(values, size, self._path, self.warnings)
-        if self._dims is not None and values.size == size:
-            return Expected(values.reshape(self._dims), True, has_form, self._is_untyped)
+        if dims is not None and values.size == size:
+            return Expected(values.reshape(dims), True, has_form, self._is_untyped)
         return Expected(values, False, has_form, self._is_untyped)
 
     def _first_axis_fault(self) -> BadInput:

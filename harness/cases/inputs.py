@@ -1,6 +1,7 @@
 """Reads a data set's inputs into arrays of the configured dims."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,18 +20,35 @@ class Feed:
     """A case that is no stream is one step without state."""
 
     steps: int = 1
-    stepped: Tensors = field(default_factory=dict)  # the first axis counts steps
+    stepped: Mapping[str, Sequence[Array] | Array] = field(default_factory=dict)  # a tensor for each step
     initial: Tensors = field(default_factory=dict)
     state: dict[str, str] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def given_at(self, step: int) -> Tensors:
+        """The inputs as the files have them, with the state as it starts."""
+        return self.initial | {name: _at(each, step) for name, each in self.stepped.items()}
+
     def inputs_at(self, step: int, previous_outputs: Tensors) -> Tensors:
-        inputs = self.initial | {name: array[step, ...] for name, array in self.stepped.items()}
+        inputs = self.given_at(step)
         if step:
             inputs |= {fed: previous_outputs[output] for output, fed in self.state.items()}
         return {name: inputs[name] for name in self.order}
+
+    def renamed(self, names: list[str]) -> "Feed":
+        """For another model. Where each takes one input, its name does not matter."""
+        if len(self.order) != 1 or len(names) != 1 or self.state:
+            return self
+        stepped = dict(zip(names, self.stepped.values(), strict=False))
+        return replace(
+            self, stepped=stepped, initial=dict(zip(names, self.initial.values(), strict=False)), order=names
+        )
+
+
+def _at(steps: Sequence[Array] | Array, step: int) -> Array:
+    return steps[step, ...] if isinstance(steps, np.ndarray) else steps[step]
 
 
 def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad: bool) -> Feed:
@@ -48,7 +66,8 @@ def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad
         elif is_state and not bound.exists and not bound.spec.file:
             feed.initial[name] = reader.filled(0)
         elif stream and not is_state:
-            feed.stepped[name] = reader.read(steps=(stream.steps,))
+            steps = reader.read_uneven(stream.steps) if bound.spec.step_dims else reader.read(steps=(stream.steps,))
+            feed.stepped = {**feed.stepped, name: steps}
         else:
             feed.initial[name] = reader.read()
     return feed
@@ -75,7 +94,7 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
 def read_bound(bound: Bound, role: str, dtype: DType | None) -> Stored:
     """`role` is "input" or "output"."""
     if bound.spec.member is None:
-        return read_tensor(bound.path, dtype)
+        return read_tensor(bound.path, dtype, bound.store)
     return Stored(read_stack(bound.path, f"{role}s")[bound.spec.member, ...], True)
 
 
@@ -124,13 +143,26 @@ class _Reader:
             )
         return values.reshape(steps + dims)
 
+    def read_uneven(self, steps: int) -> list[Array]:
+        """The file is flat, and holds one step after another."""
+        path = self._bound.require(f"input {self._name!r}")
+        dims = [self._bound.spec.dims_at(step) or () for step in range(steps)]
+        if wrong := next((each for each in dims if not self._fits_rank(each)), None):
+            raise self._bound.spec.origin.fault(self._rank_fault(wrong))
+        values = read_bound(self._bound, "input", self._dtype or np.dtype(np.float32)).values
+        ends = np.cumsum([math.prod(each) for each in dims])
+        if values.shape != (ends[-1],) or self._dtype not in (None, values.dtype):
+            wanted = f"{self._dtype or 'float32'}[{ends[-1]}]"
+            raise BadInput(f"holds {describe(values)}, but the step_dims of input {self._name!r} need {wanted}", path)
+        return [part.reshape(each) for part, each in zip(np.split(values, ends[:-1]), dims, strict=True)]
+
     def _checked(self, values: Array, steps: tuple[int, ...], path: Path) -> Array:
         if self._dtype is not None and values.dtype != self._dtype:
             raise BadInput(f"holds {describe(values)}, but input {self._name!r} is {self._dtype.name}", path)
         dims = values.shape[len(steps) :]
         if values.shape[: len(steps)] != steps:
             raise BadInput(f"holds {describe(values)}, but its first axis should count the {steps[0]} steps", path)
-        if self._bound.spec.dims not in (None, dims):
+        if self._bound.spec.dims not in (None, dims) and not self._bound.spec.inherits_dims:
             configured = format_dims(self._bound.spec.dims or ())
             raise BadInput(f"holds {describe(values)}, but the config gives dims {configured}", path)
         if not self._fits_rank(dims):

@@ -10,7 +10,7 @@ from harness.cases.expected import ExpectedFile
 from harness.cases.inputs import Feed, read_feed
 from harness.comparison.compare import Expected
 from harness.models.model import Model
-from harness.tensors.signature import Array, Signature
+from harness.tensors.signature import Array, TextStore
 
 
 class ExpectedSource(Protocol):
@@ -30,6 +30,15 @@ class LoadedSet:
     expected: dict[str, ExpectedSource] = field(default_factory=dict)
     other_files: list[Path] = field(default_factory=list)  # inputs that only the reference's model has
 
+    masks: dict[str, tuple[str, bool]] = field(default_factory=dict)  # by output: an input, and whether it must fit
+
+    def mask_for(self, output: str, step: int, actual: Array) -> Array | None:
+        if output not in self.masks:
+            return None
+        name, must_fit = self.masks[output]
+        mask = self.feed.given_at(step)[name]
+        return mask if must_fit or actual.shape[: mask.ndim] == mask.shape else None
+
     @property
     def name(self) -> str | None:
         return self.binding.data_set.name
@@ -43,14 +52,25 @@ class LoadedSet:
         return self.feed.warnings + [warning for source in self.expected.values() for warning in source.warnings]
 
 
-def load_inputs(case: Case, data_set: DataSet, signature: Signature, pad: bool = False) -> LoadedSet:
-    binding = bind(case, data_set, signature)
+def load_inputs(
+    case: Case, data_set: DataSet, model: Model, pad: bool = False, store: TextStore | None = None
+) -> LoadedSet:
+    binding = bind(case, data_set, model.signature, store)
+    signature = model.signature_feeding(binding.inputs)
+    binding.notes += model.notes_on_feeding(binding.inputs)
     stream = case.stream and replace(case.stream, state=state_of(case, signature))
-    return LoadedSet(binding, read_feed(binding, signature, stream, pad))
+    masks = {
+        name: (signature.aliases.get(mask, mask), bool(bound.spec.mask) or len(binding.outputs) == 1)
+        for name, bound in binding.outputs.items()
+        if (mask := bound.spec.mask or case.mask)
+    }
+    return LoadedSet(binding, read_feed(binding, signature, stream, pad), masks=masks)
 
 
-def load_from_files(case: Case, data_set: DataSet, model: Model, pad: bool) -> LoadedSet:
-    loaded = load_inputs(case, data_set, model.signature, pad)
+def load_from_files(
+    case: Case, data_set: DataSet, model: Model, pad: bool, store: TextStore | None = None
+) -> LoadedSet:
+    loaded = load_inputs(case, data_set, model, pad, store)
     steps = case.stream.steps if case.stream else None
     for name, bound in loaded.binding.outputs.items():
         loaded.expected[name] = ExpectedFile(name, bound, model, steps, pad, data_set.clamp)

@@ -21,6 +21,7 @@ from harness.results import Exit
 from harness.runner import Run
 from harness.suite.selection import matching
 from harness.support import limits
+from harness.support.settings import typed
 from harness.tensors.dims import parse_dims
 
 
@@ -48,13 +49,24 @@ def define_add(parser: argparse.ArgumentParser) -> None:
     for flag, metavar, help in (
         ("--dims", "NAME=1x3x224x224", "an input's dims"),
         ("--input", "NAME=FILE", "an input's values, in place of seeded ones"),
-        ("--state", "OUTPUT=INPUT", "for a stream: an output that feeds an input at the next step"),
+        ("--state", "OUTPUT=INPUT", "for a stream: an output that feeds an input at the next step; both may have a *"),
+        ("--attribute", "NAME=VALUE", "for a kernel: a keyword argument"),
     ):
         parser.add_argument(flag, type=_pair, action="append", default=[], metavar=metavar, help=f"{help}; repeatable")
     parser.add_argument(
         "--output", action="append", default=[], metavar="NAME", help="check this tensor too; repeatable"
     )
     parser.add_argument("--steps", type=int, metavar="N", help="make a stream of N steps")
+    parser.add_argument(
+        "--decode",
+        type=int,
+        metavar="N",
+        help="for a decoder with a KV cache: a prompt, then greedy tokens, N steps in all",
+    )
+    parser.add_argument(
+        "--against", type=Path, metavar="MODEL", help="compare with this model at each run, and propose the rule"
+    )
+    parser.add_argument("--data-set", metavar="NAME", help="add a data set to the case that FOLDER already is")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the inputs (default: 0)")
     parser.add_argument("--link", action="store_true", help="point at the model instead of copying it")
     parser.add_argument("--npy", action="store_true", help="write tensors as .npy, for large ones")
@@ -67,14 +79,19 @@ def define_add(parser: argparse.ArgumentParser) -> None:
 
 def add(arguments: argparse.Namespace) -> int:
     from harness.authoring.adding import add_case
+    from harness.authoring.data_sets import add_data_set
 
     options = shared.options_from(arguments)
     recipe = _recipe(arguments, options)
-    drafted = add_case(recipe, options.timeout)
+    if arguments.data_set:
+        drafted = add_data_set(recipe, arguments.data_set, options)
+    else:
+        drafted = add_case(recipe, options.timeout)
     if drafted.error:
         terminal.complain(f"error: {drafted.error}")
         return Exit.USAGE if drafted.wrong_call else Exit.RED
-    lines = [f"wrote {arguments.folder}, with expected tensors from {recipe.reference.name}"]
+    source = f"{arguments.against.name} on {recipe.reference.name}" if arguments.against else recipe.reference.name
+    lines = [f"wrote {arguments.folder / (arguments.data_set or '')}, with expected tensors from {source}"]
     lines += [f"note: {note}" for note in drafted.notes] + [f"warning: {warning}" for warning in drafted.warnings]
     terminal.show("\n".join(map(one_line, lines)) + "\n")
     # A suite file's reports and history are for its nightly run, not for this trial.
@@ -102,12 +119,22 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         if not 1 <= (arguments.steps or 0) <= limits.STREAM_STEPS:
             raise UsageError(f"a stream needs --steps, from 1 to {limits.STREAM_STEPS:,}")
         stream = Stream(arguments.steps, dict(arguments.state))
+    if arguments.decode is not None and (
+        stream or arguments.against or not 2 <= arguments.decode <= limits.STREAM_STEPS
+    ):
+        raise UsageError(
+            f"--decode is from 2 to {limits.STREAM_STEPS:,}, and goes without --steps, --state and --against"
+        )
     model = replace(model_files(arguments.model, arguments.weights), control_flow=arguments.control_flow)
     if model.format == kernel.FORMAT:
-        if not inputs:
+        if not inputs and not arguments.data_set:
             raise UsageError("a kernel declares no inputs; give --dims NAME=2x3 for each, in its arguments' order")
-        model = replace(model, kernel=KernelInterface(tuple(inputs), tuple(arguments.output or ["y"]), {}))
+        interface = KernelInterface(tuple(inputs), tuple(arguments.output or ["y"]), typed(dict(arguments.attribute)))
+        model = replace(model, kernel=interface)
+    elif arguments.attribute:
+        raise UsageError("--attribute is for a kernel's model.py")
     reference = reference_for(model, options)
+    against = model_files(arguments.against) if arguments.against else None
     return Recipe(
         model,
         reference,
@@ -118,6 +145,8 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         seed=arguments.seed,
         link=arguments.link,
         npy=arguments.npy,
+        decode=arguments.decode,
+        against=(against, reference_for(against, options)) if against else None,
     )
 
 
@@ -154,7 +183,7 @@ def record(arguments: argparse.Namespace) -> int:
     lines += [f"error: {each.case}: {each.error}" for each in recorded if each.error]
     lines.append(f"{sum(row[-1] == action for row in rows)} of {counted(len(rows), 'tensor')} {action}")
     if rows:
-        terminal.show(table(rows, ["case", "file", "moves by (relative max diff)", ""]) + "\n")
+        terminal.show(table(rows, ["case", "file", "moves by (relative max diff, or its rule's figure)", ""]) + "\n")
     if interrupted:
         lines.append(f"interrupted after {len(recorded)} of {counted(len(cases), 'case')}; the others are as they were")
     terminal.show("\n".join(map(one_line, lines)))

@@ -18,7 +18,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="write a reproducer, a script and a bug report there")
     parser.add_argument("--json", dest="finding_file", type=Path, metavar="FILE", help="write the finding there")
     shared.add_config(parser)
-    shared.add_options(parser, "reference", "pad_tensors", *TOLERANCES, *shared.LIMITS, *shared.CACHE)
+    shared.add_options(
+        parser, "reference", "pad_tensors", *TOLERANCES, "repeat", "allow_code", *shared.LIMITS, *shared.CACHE
+    )
 
 
 def command(arguments: argparse.Namespace) -> int:

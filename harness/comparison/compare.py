@@ -8,6 +8,7 @@ from harness.comparison.criteria import Criteria
 from harness.comparison.differences import Differences, widened
 from harness.comparison.mismatch import describe_mismatch
 from harness.comparison.tolerance import Tolerance
+from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
 from harness.tensors.containers import is_container, items_of, kind_of
 from harness.tensors.signature import Array, DType, describe, is_integer, is_text
@@ -25,8 +26,13 @@ class Expected:
     clamp: tuple[float, float] | None = None  # for floats: the range that the engine's values are cut to first
 
 
-def compare(name: str, actual: Array, expected: Expected, criteria: Criteria) -> OutputResult:
-    """Checks shape and dtype, then the tolerance, then each other rule."""
+def compare(
+    name: str, actual: Array, expected: Expected, criteria: Criteria, mask: Array | None = None
+) -> OutputResult:
+    """Checks shape and dtype, then the tolerance, then each other rule.
+
+    `mask` has the output's leading dims, and where it is 0 nothing is compared. Raises BadInput.
+    """
     if is_container(actual) or is_container(expected.values):
         return _compare_containers(name, actual, expected.values, criteria)
     actual = clamped(actual, expected.clamp)
@@ -36,10 +42,13 @@ def compare(name: str, actual: Array, expected: Expected, criteria: Criteria) ->
     failure = _form_failure(actual, expected)
     if not failure:
         wanted = expected.values.reshape(actual.shape)
+        kept = np.broadcast_to(True, actual.shape) if mask is None else _kept(name, mask, actual.shape)
+        if mask is not None:
+            actual, wanted = (np.where(kept, values, np.zeros((), values.dtype)) for values in (actual, wanted))
         failure = _value_failure(actual, wanted, criteria, result)
         if failure and expected.is_untyped and _prints_as(actual, wanted):
-            return compare(name, actual, Expected(actual), criteria)
-        failure = failure or _rule_failure(actual, wanted, criteria, result)
+            return compare(name, actual, Expected(actual), criteria, mask)
+        failure = failure or _rule_failure(actual, wanted, kept, criteria, result)
     if failure:
         result.failure = replace(failure, tensor=name)
         result.message = "; ".join([result.failure.text, *_remarks(result, actual.size)])
@@ -47,9 +56,17 @@ def compare(name: str, actual: Array, expected: Expected, criteria: Criteria) ->
     return result
 
 
+def _kept(name: str, mask: Array, shape: tuple[int, ...]) -> Array:
+    if shape[: mask.ndim] != mask.shape:
+        raise BadInput(f"the mask of {name} has dims {list(mask.shape)}, which are not the first of its {list(shape)}")
+    if not mask.any():
+        raise BadInput(f"the mask of {name} is all zeros, and leaves nothing to compare")
+    return np.broadcast_to(mask.astype(bool).reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
+
+
 def badness(output: OutputResult) -> tuple[bool, float]:
     """Orders results from the best to the worst."""
-    return not output.passed, output.relative_max_diff or 0.0
+    return not output.passed, output.accuracy.error if output.accuracy else 0.0
 
 
 def clamped(values: Array, clamp: tuple[float, float] | None) -> Array:
@@ -130,10 +147,12 @@ def _value_failure(actual: Array, wanted: Array, criteria: Criteria, result: Out
     return Failure(kind, f"{headline} at {worst.index}: got {worst.got}, expected {worst.expected}")
 
 
-def _rule_failure(actual: Array, wanted: Array, criteria: Criteria, result: OutputResult) -> Failure | None:
+def _rule_failure(
+    actual: Array, wanted: Array, kept: Array, criteria: Criteria, result: OutputResult
+) -> Failure | None:
     if not criteria.rules or result.rule == "equal":
         return None
-    got, want, kept = widened(actual), widened(wanted), np.ones(actual.shape, bool)
+    got, want, kept = np.atleast_1d(widened(actual), widened(wanted), kept)
     faults = []
     for rule in criteria.rules:
         value, fault = rule.measure(got, want, kept)

@@ -17,9 +17,13 @@ class Rule(ABC):
     key: ClassVar[str]
     bound: float
 
+    def __post_init__(self) -> None:  # noqa: B027
+        """Checks the bound."""
+
     @abstractmethod
     def measure(self, got: Array, expected: Array, kept: Array) -> tuple[float, str | None]:
         """The rule's own figure, and what is wrong, if anything.
 
-        The tensors are float64 and have one shape. Only the elements where `kept` is true count.
+        The tensors are float64 and have one shape, with at least one axis.
+        Only the elements where `kept` is true count.
         """

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from harness.results import Failure, FailureKind, Result, Stage
+from harness.results import Accuracy, Failure, FailureKind, Result, Stage
 
 # A wrong result counts as another one once its error is this many times as large.
 ERROR_GROWTH = 2
@@ -79,6 +79,12 @@ def has_grown(before: float | None, now: float | None) -> bool:
     return bool(before and now and now >= ERROR_GROWTH * before)
 
 
+def has_worsened(before: Accuracy | None, now: Accuracy | None) -> bool:
+    if not (before and now) or before.rule != now.rule:
+        return False
+    return now.error > SMALLEST_ERROR and now.error >= ERROR_GROWTH * before.error
+
+
 def fails_the_same_way(old: Result, new: Result) -> bool:
     """Whether all that is wrong with `new` was wrong with `old`, and about as far."""
     if old.stage is None or not KnownFailure(old.stage, "", symptoms_of(old.failures)).covers(new):
@@ -88,6 +94,6 @@ def fails_the_same_way(old: Result, new: Result) -> bool:
         if not now.passed and (then := before.get((now.data_set, now.name))):
             counts = [output.mismatch.off if output.mismatch else None for output in (then, now)]
             is_earlier = (now.step or 0) < (then.step or 0)
-            if has_grown(then.relative_max_diff, now.relative_max_diff) or has_grown(*counts) or is_earlier:
+            if has_worsened(then.accuracy, now.accuracy) or has_grown(*counts) or is_earlier:
                 return False
     return True

@@ -42,6 +42,10 @@ class Tolerance:
     def is_zero(self) -> bool:
         return not self.relative and not self.atol
 
+    def as_keys(self) -> dict[str, float]:
+        """As a YAML file spells it."""
+        return {"tolerance": self.relative} if self.atol is None else {"rtol": self.relative, "atol": self.atol}
+
     def for_dtype(self, name: str) -> "Tolerance":
         return replace(self, relative=max(self.relative, self.bfloat16_rtol)) if name == "bfloat16" else self
 

@@ -115,7 +115,7 @@ def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: li
     if not fitting:
         cause = f"target {name!r} is not built in, so it needs an `engine`; {suggestion(name, BUILT_IN)}"
         raise document.fault(location, cause)
-    if len(fitting) > 1:
+    if len({kind.settings for kind in fitting}) > 1:
         others = listing(kind.name for kind in fitting[1:])
         choice = f"target {name!r} runs on {fitting[0].name}; its settings also fit {others}, so give it an `engine`"
         warnings.append(str(document.fault(location, choice)))

@@ -37,6 +37,6 @@ def failure_of(error: BaseException, engine: EngineKind) -> Failure:
     return Failure(
         FailureKind.UNSUPPORTED if missing else FailureKind.ENGINE_ERROR,
         text if len(text) <= _MESSAGE_CHARACTERS else f"{text[:_MESSAGE_CHARACTERS]}...",
-        operators=tuple(sorted(re.findall(r"\w+", missing[missing.lastindex or 0]))) if missing else (),
+        operators=tuple(sorted(re.findall(r"\w+(?:\.\w+)?", missing[missing.lastindex or 0]))) if missing else (),
         error_type=type(error).__name__,
     )

@@ -49,6 +49,7 @@ class Program:
     cache_hit: bool | None = None
     notes: Sequence[str] = ()  # for the result
     has_state: bool = False  # a run leaves something behind for the next, so each data set needs a new program
+    passes: Sequence[str] = ()  # those of the optimiser that changed the model, in their order, if the target asks
     # For timing. Takes the inputs, and gives a function that runs the model on them and converts nothing.
     bind: Callable[[Tensors], Callable[[], object]] | None = None
     # For a program in another process, which is timed there.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, tvm
+from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, torch, tvm
 from harness.engines.failures import failure_of, is_a_moved_api
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
@@ -15,7 +15,9 @@ ENGINES = [
     onnxruntime.ENGINE,
     onnx_reference.ENGINE,
     mnn.ENGINE,
+    mnn.CONVERTING_ENGINE,
     litert.ENGINE,
+    torch.ENGINE,
     numpy_reference.ENGINE,
 ]
 

@@ -1,6 +1,6 @@
 """How an engine describes itself, and a target: an engine with its settings. All of it is plain data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -21,6 +21,10 @@ class EngineSettings:
     def as_written(self) -> Self:
         """The same with the optimiser off, so that each node is computed as the model writes it."""
         return self
+
+    def without_passes(self, names: Sequence[str]) -> Self | None:
+        """The same with these passes of its optimiser off, if the engine can do that."""
+        return None
 
     @property
     def gpu(self) -> int | None:
@@ -47,6 +51,7 @@ class EngineKind:
     # Its built-in targets by name. With none, it has one of its own name, with the default settings.
     targets: Mapping[str, EngineSettings] = field(default_factory=dict, repr=False, compare=False)
     extra: str | None = None  # installs it
+    converter: str | None = field(default=None, repr=False)  # the target that converts other formats for this engine
     # For other builds: its name on the package index and in Python, and what its releases need beside it.
     package: str | None = field(default=None, repr=False)
     module: str | None = field(default=None, repr=False)
@@ -72,6 +77,7 @@ class Target:
     jobs: int | None = None  # how many jobs its device takes at once
     build: Build | None = None  # None is the engine that is installed beside the harness
     base_name: str | None = None  # `llvm`, for `llvm@0.26.0`
+    lists_passes: bool = False  # asks for `Program.passes`, which costs time
 
     def at(self, spelled: str) -> "Target":
         """The target `name@spelled`. Raises ValueError."""

@@ -8,10 +8,12 @@ from pathlib import Path
 from harness.authoring.adding import refuse_to_overwrite
 from harness.cases.discovery import case_at
 from harness.config.options import Options
+from harness.engines.builds.environments import interpreter_for
 from harness.errors import UsageError
 from harness.explain.finding import Finding
 from harness.explain.investigation import investigate
 from harness.explain.probes import Prober
+from harness.jobs.job import Job
 from harness.results import Result
 from harness.suite.planning import Planner
 from harness.support.files import check_writable, write_text
@@ -30,6 +32,8 @@ def explain_case(
     job, *others = planner.plan(case)
     if others:
         raise UsageError("name one target with --target")
+    if isinstance(job, Job) and job.target.build:
+        interpreter_for(job.target, say)
     if isinstance(job, Result):
         raise UsageError(f"{folder} is {job.status} on {job.target}: {job.message}")
     with Pool(options.jobs) as pool:

@@ -22,7 +22,7 @@ _GRACE_SECONDS = 30
 def explain_failures(failures: list[tuple[Job, Result]], options: Options, observer: Observer) -> Iterator[Result]:
     """Yields each result with its explanation. The quickest first, so that the budget covers as many as it can."""
     deadline = time.monotonic() + options.explain_budget
-    graphs = [(job, result) for job, result in failures if job.case.files.format.is_graph]
+    graphs = [(job, result) for job, result in failures if job.case.files.format.is_explainable]
     with Pool(1) as pool:
         for job, result in sorted(graphs, key=lambda failure: failure[1].total_seconds):
             if (left := deadline - time.monotonic()) <= 0:
@@ -36,7 +36,10 @@ def explain_failures(failures: list[tuple[Job, Result]], options: Options, obser
             if finding.kind is Kind.UNDECIDED:
                 yield _unexplained(result, finding.summary)
             else:
-                yield replace(result, culprit=finding.culprit, explanation=finding_text(finding, with_table=False))
+                text = finding_text(finding, with_table=False)
+                yield replace(
+                    result, culprit=finding.culprit, explanation=text, passes=finding.passes, error_curve=finding.curve
+                )
 
 
 def _investigate(argument: tuple[Job, Result, int | None, float], link: Link) -> Finding:

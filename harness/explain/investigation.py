@@ -7,9 +7,11 @@ from harness.engines.registry import BUILT_IN
 from harness.errors import Unsupported
 from harness.explain.engine_errors import explain_error
 from harness.explain.failing_graph import FailingGraph, Undecided
-from harness.explain.finding import Finding, Kind
+from harness.explain.finding import Conclusion, Finding, Kind
+from harness.explain.passes import name_the_passes
 from harness.explain.probes import OutOfTime, Prober
-from harness.explain.reproducer import write_reproducer
+from harness.explain.reproducer import write_reproducers
+from harness.explain.two_models import compare_layers
 from harness.explain.wrong_numbers import explain_numbers
 from harness.jobs.job import Job
 from harness.results import Culprit, Result, Stage, Status
@@ -27,31 +29,56 @@ def investigate(job: Job, result: Result, prober: Prober, out: Path | None = Non
 
 
 def _find(job: Job, result: Result, prober: Prober, out: Path | None) -> Finding:
+    other = job.case.reference and job.case.reference.model
+    has_two_graphs = bool(other and other.format.is_graph and job.case.files.format.is_graph and not job.case.stream)
+    if result.status is Status.PASSED and has_two_graphs:
+        finding = compare_layers(FailingGraph(job, result, prober))
+        return replace(finding, kind=Kind.PASSES, summary=f"it passes; {finding.summary}", culprit=None, nodes=[])
     if result.status is Status.PASSED or result.built_only:
-        return Finding(Kind.PASSES, f"it {'builds' if result.built_only else 'passes'}, so there is nothing to explain")
+        again = "" if result.built_only or job.repeat > 1 else "; for a fault that comes and goes, try --repeat"
+        return Finding(
+            Kind.PASSES, f"it {'builds' if result.built_only else 'passes'}, so there is nothing to explain{again}"
+        )
     if result.status is not Status.FAILED or result.stage in (None, Stage.LOAD):
         raise Undecided(f"it did not get as far as the engine: {result.message}")
     if (failure := result.failures[0]).layer:  # the model does not lower to ONNX
         return Finding(Kind.ERROR, failure.text, Culprit(failure.layer, failure.operators[0], failure.layer))
-    if not job.case.files.format.is_graph:
-        raise Undecided(f"only ONNX, Caffe and Caffe2 models can be explained, not {job.case.files.format} ones")
-
+    if not job.case.files.format.is_explainable:
+        raise Undecided(f"{job.case.files.format} models cannot be cut, and so cannot be explained")
     failing = FailingGraph(job, result, prober)
     assert result.stage
-    finding, group = explain_numbers(failing) if result.stage is Stage.COMPARE else explain_error(failing, result.stage)
+    if result.stage is not Stage.COMPARE:
+        conclusion = explain_error(failing, result.stage)
+    elif other and not failing.is_as_expected({}):
+        agree = f"{failing.reference.name} fails the case too, so it is the two models that differ"
+        finding = compare_layers(failing) if has_two_graphs else Finding(Kind.MODELS_DIFFER, agree)
+        return replace(finding, reference=failing.reference.name)
+    else:
+        conclusion = explain_numbers(failing)
+    _complete(failing, conclusion, result.stage)
+    if out and conclusion.group:
+        write_reproducers(failing, conclusion, out)
+    return conclusion.finding
+
+
+def _complete(failing: FailingGraph, conclusion: Conclusion, stage: Stage) -> None:
+    """Names the nodes, and looks for the pass at fault."""
+    finding, group, job = conclusion.finding, conclusion.group, failing.job
     finding.reference = failing.reference.name
     finding.nodes = list(map(failing.describe, group))
-    finding.culprit = finding.nodes[-1] if group else None
-    if (
-        getattr(job.target.settings, "pipeline", None) == "fast"
-        and not job.target.settings.only_builds
-        and finding.kind is not Kind.STALE
-    ):
-        (stock,) = prober.judge("the case on llvm", replace(job, target=BUILT_IN["llvm"]))
+    finding.culprit = failing.describe(failing.computing_node(group)) if group else None
+    if len(group) == 1 and finding.kind is not Kind.PRECISION:
+        finding.wrong_nodes = list(map(failing.describe, sorted({*group, *conclusion.others})))
+    if finding.kind in (Kind.STALE, Kind.PRECISION) or stage is Stage.IMPORT:
+        return
+    if group or finding.kind is Kind.UNDECIDED:
+        name_the_passes(failing, finding, failing.cutter.part(group, failing.values) if group else failing.whole)
+    if finding.kind is Kind.UNDECIDED and finding.workaround:
+        finding.kind = Kind.WRONG_TOGETHER
+    if getattr(job.target.settings, "pipeline", None) == "fast" and not group and not finding.workaround:
+        (stock,) = failing.prober.judge(
+            "the case on llvm", replace(job, target=replace(BUILT_IN["llvm"], build=job.target.build))
+        )
         if stock.status is Status.PASSED:
-            cause = "the schedules of model-harness, or TVM's handling of them or of this CPU's instructions"
-            cause = cause if group else "fused multiply-adds, which round differently"
-            finding.notes.append(f"it fails on {job.target.name} but not on llvm, which points to {cause}")
-    if out and group:
-        write_reproducer(failing, finding, group, out)
-    return finding
+            cause = "which points to fused multiply-adds, as they round differently"
+            finding.notes.append(f"it fails on {job.target.name} but not on llvm, {cause}")

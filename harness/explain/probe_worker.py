@@ -1,18 +1,19 @@
 """Runs one part of a graph, inside a worker."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
+from harness.comparison.compare import badness
+from harness.engines.cache import Cache
 from harness.engines.failures import failure_of
 from harness.engines.targets import Target
+from harness.explain.rounding import against
 from harness.jobs.session import Session
-from harness.models import onnx
-from harness.models.graphs.cutting import Part
-from harness.models.model import ModelFiles, ReadyGraph
+from harness.models.model import Model
 from harness.results import Failure, Stage
-from harness.tensors.signature import Tensors
+from harness.tensors.signature import Array, Tensors
 from harness.workers.link import Link
 
 _TELLING_CHARACTERS = 60
@@ -22,9 +23,16 @@ _TELLING_CHARACTERS = 60
 class Question:
     """What does this target make of this part?"""
 
-    part: Part
+    model: Model
+    # In the order of the model's signature, which may have other names for them.
+    inputs: list[Array]
+    outputs: list[str]
     target: Target
     last_stage: Stage = Stage.RUN
+    cache: Cache | None = None
+    # For a fault that comes and goes: each output is taken from the run in which it is furthest from `right`.
+    repeat: int = 1
+    right: Tensors = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Answer:
     outputs: Tensors = field(default_factory=dict)
     failure: Failure | None = None
     stage: Stage | None = None
+    passes: Sequence[str] = ()
 
     @property
     def error(self) -> str | None:
@@ -44,6 +53,8 @@ class Answer:
         if not (self.failure and other.failure):
             return False
         ours, theirs = (failure.gist[:_TELLING_CHARACTERS] for failure in (self.failure, other.failure))
+        if self.failure.operators and other.failure.operators:  # a part lacks fewer operators than the whole
+            return self.stage == other.stage and set(self.failure.operators) <= set(other.failure.operators)
         return (self.stage, ours) == (other.stage, theirs)
 
 
@@ -63,15 +74,29 @@ class _ShortSession(Session):
 
 
 def answer(question: Question, link: Link) -> Answer:
-    part = question.part
+    worst: Tensors = {}
+    signature = question.model.signature
+    inputs, names = (
+        dict(zip(signature.inputs, question.inputs, strict=True)),
+        list(signature.outputs)[: len(question.outputs)],
+    )
+    passes: Sequence[str] = ()
     try:
-        model = ReadyGraph(ModelFiles(onnx.FORMAT, Path()), part.graph)
-        session = _ShortSession(question.target, model, link, None)
+        session = _ShortSession(question.target, question.model, link, question.cache)
         session.last_stage = question.last_stage
-        results = session.run(part.inputs, part.graph.output_names[: len(part.outputs)])
+        passes = tuple(session.prepare(inputs, names).passes)
+        for _ in range(question.repeat):
+            arrays = map(np.array, session.run(inputs, names).values())
+            for name, array in zip(question.outputs, arrays, strict=True):
+                if name not in worst or _is_worse(array, worst[name], question.right.get(name)):
+                    worst[name] = array
     except _FarEnough:
-        return Answer()
+        return Answer(passes=passes)
     except Exception as error:
         link.retire = question.target.on_local_gpu
-        return Answer(failure=failure_of(error, question.target.kind), stage=link.progress.stage)
-    return Answer(dict(zip(part.outputs, map(np.asarray, results.values()), strict=True)))
+        return Answer(failure=failure_of(error, question.target.kind), stage=link.progress.stage, passes=passes)
+    return Answer(worst, passes=passes)
+
+
+def _is_worse(array: Array, other: Array, right: Array | None) -> bool:
+    return right is not None and badness(against("", array, right)) > badness(against("", other, right))

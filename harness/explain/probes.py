@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from harness.engines.cache import Cache
 from harness.errors import HarnessError
 from harness.explain.probe_worker import Answer, Question, answer
 from harness.jobs.dispatch import outcome_of, task_for
@@ -20,7 +21,10 @@ class OutOfTime(HarnessError):
 class Prober:
     """Sends questions and whole jobs to the workers, counts them, and keeps to a deadline."""
 
-    def __init__(self, pool: Pool, timeout: float, deadline: float | None, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, pool: Pool, timeout: float, deadline: float | None, say: Callable[[str], None], cache: Cache | None = None
+    ) -> None:
+        self.cache = cache
         self.count = 0
         self._pool, self._timeout, self._deadline, self._say = pool, timeout, deadline, say
 

@@ -1,38 +1,52 @@
-"""Writes the culprit as a case of its own, with a standalone script and a bug report."""
+"""Writes a culprit as a case of its own."""
 
-import platform
 from dataclasses import replace
 from pathlib import Path
 
-import jinja2
-import numpy as np
-import onnx
-
 from harness.authoring.adding import draft_folder, put_in_place
-from harness.authoring.case_files import CaseWriter
+from harness.authoring.case_files import CaseWriter, Steps
+from harness.authoring.names import legal_name
 from harness.cases.discovery import case_at
 from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.tolerance import Tolerance
+from harness.explain.bug_report import Evidence, write_for_the_tracker
 from harness.explain.failing_graph import FailingGraph
-from harness.explain.finding import Finding
+from harness.explain.finding import Conclusion, Finding, Group, Kind
 from harness.explain.rounding import rounding_rule
-from harness.explain.shrinking import Group
+from harness.models.formats import model_files, open_model
 from harness.models.graphs.cutting import Part
 from harness.models.graphs.specialise import shape_inputs, specialised
-from harness.reports.text import one_line, shortened, visible
-from harness.results import Result, Status
-from harness.support.machine import describe_machine
-
-_MOST_MODEL_CHARACTERS = 4000
+from harness.results import Status
 
 
-def write_reproducer(failing: FailingGraph, finding: Finding, group: Group, out: Path) -> None:
-    """Only if it fails on the target and passes on the reference. Otherwise the finding gets a note."""
+def write_reproducers(failing: FailingGraph, conclusion: Conclusion, out: Path) -> None:
+    """The culprit's goes into `out`, and that of each other wrong operator into a subfolder."""
+    finding, nodes = conclusion.finding, failing.cutter.nodes
+    if finding.kind is Kind.PRECISION:
+        finding.notes.append("no reproducer was written, as the fault is the model's and not the engine's")
+        return
+    groups = {nodes[failing.computing_node(conclusion.group)].op_type: conclusion.group}
+    for position in conclusion.others:
+        groups.setdefault(nodes[position].op_type, (position,))
+    for number, (operator, group) in enumerate(groups.items()):
+        folder = out / legal_name(operator) if number else out
+        about = Finding(finding.kind, "", nodes=[failing.describe(group[0])]) if number else finding
+        if problem := _write(failing, about, group, folder):
+            finding.notes.append(f"no reproducer was written for {operator}: {problem}")
+        else:
+            finding.reproducers[operator] = str(folder)
+            finding.reproducer = finding.reproducer or str(folder)
+        finding.notes += [] if about is finding else about.notes
+
+
+def _write(failing: FailingGraph, finding: Finding, group: Group, out: Path) -> str | None:
+    """Only if it fails on the target and passes on the reference. Otherwise it says why not."""
     part = failing.cutter.part(group, failing.values)
     if not all(name in failing.values for name in part.outputs):
-        finding.notes.append("no reproducer was written, as no reference gives its outputs")
-        return
-    if failing.job.target.engine == "tvm":  # the script gives TVM the model as it is
+        return "no reference gives its outputs"
+    target = failing.job.target
+    if target.engine == "tvm" and getattr(target.settings, "specialise", False) and failing.model.files.format.is_graph:
+        # The script gives TVM the model as it is.
         fixed = {name: part.inputs[name] for name in shape_inputs(part.graph, part.inputs)}
         part = Part(
             specialised(part.graph, fixed), {n: a for n, a in part.inputs.items() if n not in fixed}, part.outputs
@@ -41,70 +55,32 @@ def write_reproducer(failing: FailingGraph, finding: Finding, group: Group, out:
     rounding = max(bounds, key=lambda bound: bound.relative)
     for tolerance in dict.fromkeys(filter(None, [rounding, *(rule.tolerance for rule in failing.rules.values())])):
         with draft_folder(out) as draft:
-            _write_case(draft, failing, part, tolerance)
+            file = _write_case(draft, failing, part, tolerance)
             job = replace(
                 failing.job, case=case_at(draft), policy=Policy(Criteria(tolerance)), reference=None, cache=None
             )
-            target, reference = failing.prober.judge(
-                "checking the reproducer", job, replace(job, target=failing.reference)
-            )
-            if target.status is Status.FAILED and reference.status is Status.PASSED:
-                _write_for_the_tracker(draft, failing, finding, part, tolerance, (target, reference))
+            wrong, right = failing.prober.judge("checking the reproducer", job, replace(job, target=failing.reference))
+            # What draws random numbers passes nowhere. If the target cannot even run it, that is still shown.
+            both_ran = wrong.stage is right.stage
+            if wrong.status is Status.FAILED and (right.status is Status.PASSED or (right.outputs and not both_ran)):
+                write_for_the_tracker(draft, failing, finding, Evidence(part, file, tolerance, wrong, right))
                 put_in_place(draft, out)
-                finding.reproducer = str(out)
-                return
-    verdicts = f"{target.status} on {target.target} and {reference.status} on {reference.target}"
-    finding.notes.append(f"no reproducer was written: cut out, it {verdicts}")
+                return None
+    return f"cut out, it {wrong.status} on {wrong.target} and {right.status} on {right.target}"
 
 
-def _write_case(folder: Path, failing: FailingGraph, part: Part, tolerance: Tolerance) -> None:
-    onnx.save(part.graph.whole(), folder / "model.onnx")
-    job = failing.job
+def _write_case(folder: Path, failing: FailingGraph, part: Part, tolerance: Tolerance) -> str:
+    file, job = failing.model.save_part(part, folder), failing.job
     heading = f"Cut from {job.case.id}. It fails on {job.target.name}, and passes on {failing.reference.name}."
     writer = CaseWriter(folder, heading, npy=True)
-    writer.tensors({n: [array] for n, array in part.inputs.items()}, {n: [failing.values[n]] for n in part.outputs}, {})
-    bounds = (
-        {"rtol": tolerance.relative, "atol": tolerance.atol}
-        if tolerance.elementwise
-        else {"tolerance": tolerance.relative}
+    signature = open_model(model_files(folder / file)).signature  # its format may have named the tensors anew
+    inputs: dict[str, Steps] = {
+        ours: [part.inputs[name]] for ours, name in zip(signature.inputs, part.graph.input_names, strict=True)
+    }
+    writer.tensors(
+        inputs, {ours: [failing.values[n]] for ours, n in zip(signature.outputs, part.outputs, strict=True)}, {}
     )
-    for key, bound in bounds.items():
+    for key, bound in tolerance.as_keys().items():
         writer.setting(key, bound)
     writer.finish()
-
-
-def _write_for_the_tracker(
-    folder: Path,
-    failing: FailingGraph,
-    finding: Finding,
-    part: Part,
-    tolerance: Tolerance,
-    results: tuple[Result, Result],
-) -> None:
-    (data_set,) = case_at(folder).data_sets
-    model_text = onnx.printer.to_text(part.graph.proto)
-    facts = {
-        "finding": finding,
-        "engine": failing.job.target.engine,
-        "target": failing.job.target.settings,
-        "tolerance": tolerance,
-        "result": results[0],
-        "files": {name: spec.file or f"{name}.npy" for name, spec in (data_set.inputs | data_set.outputs).items()},
-        "inputs": list(part.inputs),
-        "model": shortened(model_text, _MOST_MODEL_CHARACTERS),
-        "versions": [
-            *dict.fromkeys([*(result.engine for result in results), f"onnx {onnx.__version__}"]),
-            *(
-                f"numpy {np.__version__}",
-                f"Python {platform.python_version()}",
-                "{system}, {cpu}".format(**describe_machine()),
-            ),
-        ],
-        "reference": results[1].engine,
-    }
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("harness.explain"), trim_blocks=True, keep_trailing_newline=True
-    )
-    templates.filters |= {"python": repr, "line": one_line, "block": lambda text: visible(text).replace("```", "'''")}
-    for name in ("reproduce.py", "bug_report.md"):
-        (folder / name).write_text(templates.get_template(f"{name}.jinja").render(facts), "utf-8")
+    return file

@@ -15,6 +15,10 @@ from harness.results import FailureKind, OutputResult
 from harness.tensors.signature import Array, is_integer, is_text
 
 _WORDS = {FailureKind.WRONG_SHAPE: "shape", FailureKind.WRONG_DTYPE: "dtype", FailureKind.NOT_FINITE: "NaN"}
+_TFLITE_RESCALING = (
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL", "ADD", "SUB", "MUL", "MEAN"),
+    *("AVERAGE_POOL_2D", "SOFTMAX", "LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "QUANTIZE", "RESIZE_BILINEAR"),
+)
 RANKING = ("TopK", "ArgMax", "ArgMin")
 _SUMMING = (
     "ReduceSum",
@@ -27,6 +31,10 @@ _SUMMING = (
     "CumSum",
     "AveragePool",
     "GlobalAverage",
+    "CONV",
+    "DEPTHWISE_CONV",
+    "FULLY_CONNECTED",
+    "BATCH_MATMUL",
 )
 
 
@@ -36,8 +44,10 @@ def rounding_rule(expected: Array) -> Criteria:
     return Criteria(Tolerance(bound, source="rounding"))
 
 
-def against(name: str, actual: Array, expected: Array, rule: Criteria | None = None) -> OutputResult:
-    return compare(name, actual, Expected(expected), rule or rounding_rule(expected))
+def against(
+    name: str, actual: Array, expected: Array, rule: Criteria | None = None, mask: Array | None = None
+) -> OutputResult:
+    return compare(name, actual, Expected(expected), rule or rounding_rule(expected), mask)
 
 
 def is_summing(node: onnx.NodeProto) -> bool:
@@ -50,6 +60,21 @@ def is_cancellation(node: onnx.NodeProto, inputs: Sequence[Array], result: Outpu
         return False
     terms = math.prod(_magnitude(array) for array in inputs[:2] if array.dtype.kind == "f")
     return result.relative_max_diff * _magnitude(expected) <= 32 * float(np.finfo(expected.dtype).eps) * terms
+
+
+def is_rounding_of(terms: Sequence[Array], got: Array, expected: Array) -> bool:
+    if expected.dtype.kind != "f" or got.shape != expected.shape:
+        return False
+    bound = 2 * float(np.finfo(expected.dtype).eps) * max(map(_magnitude, terms), default=0)
+    return bool((np.abs(widened(got) - widened(expected)) <= bound).all())
+
+
+def is_one_step_off(node: onnx.NodeProto, got: Array, expected: Array) -> bool:
+    """Quantized kernels rescale their sums in fixed point, and no two round that alike."""
+    is_quantized = node.op_type.startswith("QLinear") or node.op_type in _TFLITE_RESCALING
+    if not is_quantized or expected.dtype.itemsize > 2 or not is_integer(expected.dtype) or got.shape != expected.shape:
+        return False
+    return got.dtype == expected.dtype and bool((np.abs(widened(got) - widened(expected)) <= 1).all())
 
 
 def is_tie(node: onnx.NodeProto, data: Array, got: Array, expected: Array) -> bool:

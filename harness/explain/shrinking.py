@@ -4,10 +4,10 @@ import bisect
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-# Past this many, trying to drop each node costs more compiles than it is worth.
-_MOST_TRIED_ONE_BY_ONE = 16
+from harness.explain.finding import Group
 
-Group = tuple[int, ...]
+# Past this many nodes, trying to drop each costs more compiles than it is worth.
+_MOST_PIECES = 32
 
 
 def shrink(positions: Sequence[int], fails: Callable[[Group], bool], suspects: Iterable[int] = ()) -> Group:
@@ -28,7 +28,15 @@ def shrink(positions: Sequence[int], fails: Callable[[Group], bool], suspects: I
     end = bisect.bisect_left(range(len(group)), True, len(group) // 2, key=lambda end: fails(group[:end]))
     group = group[:end]
     group = group[bisect.bisect_left(range(len(group)), True, 1, key=lambda start: not fails(group[start:])) - 1 :]
-    for position in group[1:-1] if len(group) <= _MOST_TRIED_ONE_BY_ONE else ():
-        without = tuple(other for other in group if other != position)
-        group = without if fails(without) else group
+    return thinned(group, fails)
+
+
+def thinned(group: Group, holds: Callable[[Group], bool]) -> Group:
+    """Drops ever smaller pieces, for as long as what is left still holds."""
+    size = max(len(group) // 4, 1)
+    while size and len(group) <= _MOST_PIECES * size:
+        for piece in [group[start : start + size] for start in range(0, len(group), size)]:
+            without = tuple(position for position in group if position not in piece)
+            group = without if without and holds(without) else group
+        size //= 2
     return group

@@ -1,21 +1,46 @@
 """A finding in words."""
 
-from harness.explain.finding import Finding
+import textwrap
+
+from harness.errors import listing
+from harness.explain.finding import Finding, Layer
 from harness.reports.console import table
-from harness.reports.text import one_line
+from harness.reports.text import one_line, visible
+
+_LAYERS_SHOWN = 12
 
 
 def finding_text(finding: Finding, with_table: bool = True) -> str:
+    sections = [_error_table(finding), _layer_table(finding)] if with_table else []
+    if finding.worst_layers:
+        rows = [[*_named(layer), _decibels(layer.own_snr_db)] for layer in finding.worst_layers]
+        heading = "The layers that add most, each given the other model's inputs:"
+        sections.append(f"{heading}\n{table(rows, ['tensor', 'operator', 'signal to noise'])}")
+    return "\n\n".join(filter(None, [*sections, _conclusion(finding)]))
+
+
+def _conclusion(finding: Finding) -> str:
     lines = [f"{'culprit' if finding.culprit else 'no culprit'}: {finding.summary}"]
     if len(finding.nodes) > 1:
-        lines += [f"  {node.title}" for node in finding.nodes]
+        lines += [f"  {node.title}{'  <--' if node == finding.culprit else ''}" for node in finding.nodes]
+    if others := [node.title for node in finding.wrong_nodes if node != finding.culprit]:
+        lines.append(f"also wrong by themselves: {listing(others, 12)}")
+    if finding.passes:
+        lines.append(f"pass at fault: {' with '.join(finding.passes)}")
     lines += [f"note: {note}" for note in finding.notes]
-    if finding.reproducer:
-        lines.append(f"reproducer: {finding.reproducer}")
+    lines += [f"reproducer: {folder}" for folder in finding.reproducers.values()]
     text = "\n".join(map(one_line, lines))
-    if not (with_table and finding.table):
-        return text
-    at_fault = {node.node for node in finding.nodes}
+    if finding.workaround:
+        text += (
+            f"\nwith this suite file, the case passes:\n{textwrap.indent(visible(finding.workaround.rstrip()), '  ')}"
+        )
+    return text
+
+
+def _error_table(finding: Finding) -> str:
+    if not finding.table:
+        return ""
+    at_fault = {node.node for node in (*finding.nodes, *finding.wrong_nodes)}
     rows = [
         [
             row.position,
@@ -28,4 +53,21 @@ def finding_text(finding: Finding, with_table: bool = True) -> str:
         for row in finding.table
     ]
     heading = f"Relative max diff from {finding.reference}, along the graph:"
-    return f"{heading}\n{table(rows, ['#', 'node', 'operator', 'in the model', 'alone', ''])}\n\n{text}"
+    return f"{heading}\n{table(rows, ['#', 'node', 'operator', 'in the model', 'alone', ''])}"
+
+
+def _layer_table(finding: Finding) -> str:
+    if not (layers := finding.layers):
+        return ""
+    shown = sorted({step * (len(layers) - 1) // (_LAYERS_SHOWN - 1) for step in range(_LAYERS_SHOWN)})
+    rows = [[*_named(layers[n]), f"{layers[n].cosine:.4f}", _decibels(layers[n].snr_db)] for n in shown]
+    heading = f"Along the graph, {len(shown)} of the {len(layers)} tensors that both models have:"
+    return f"{heading}\n{table(rows, ['tensor', 'operator', 'cosine', 'signal to noise'])}"
+
+
+def _named(layer: Layer) -> list[str]:
+    return [one_line(layer.tensor), one_line(layer.node.op_type)]
+
+
+def _decibels(ratio: float | None) -> str:
+    return "equal" if ratio is None else f"{ratio:.1f} dB"

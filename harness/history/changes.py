@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
-from harness.comparison.symptoms import ERROR_GROWTH, SMALLEST_ERROR, has_grown
+from harness.comparison.symptoms import has_worsened
 from harness.history.records import RunRecord, Sample
 from harness.reports.text import duration
 from harness.results import Change, ChangeKind, Changes, Stage, Status
@@ -84,17 +84,19 @@ def _other_failure(before: Sample, now: Sample) -> str | None:
     if ways[0] != ways[1] or (before.symptoms and now.symptoms and before.symptoms != now.symptoms):
         earlier = f"{before.status} at {before.stage}" if before.stage else before.status
         return f"{_outcome(now)}; last time: {earlier}, {before.symptoms or before.message}"
-    if has_grown(before.relative_max_diff, now.relative_max_diff):
-        return f"its relative max diff went from {before.relative_max_diff:.2g} to {now.relative_max_diff:.2g}"
+    if has_worsened(before.accuracy, now.accuracy):
+        return f"it went from {before.accuracy} to {now.accuracy}"
     return None
 
 
 def _error_growth(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:
-    diffs = [sample.relative_max_diff for sample in past if sample.works and sample.relative_max_diff is not None]
-    diff = now.relative_max_diff
+    if not (now.works and now.accuracy):
+        return
+    earlier = [s.accuracy for s in past if s.works and s.accuracy and s.accuracy.rule == now.accuracy.rule]
+    earlier.sort(key=lambda accuracy: accuracy.error)
     # Against the least, so that a slow creep shows; over the greatest, so that it is said only while it grows.
-    if now.works and diff and diffs and diff > max(*diffs, SMALLEST_ERROR) and diff >= ERROR_GROWTH * min(diffs):
-        yield ChangeKind.ERROR_GROWING, f"{min(diffs):.2g} -> {diff:.2g}, with a tolerance of {now.tolerance:g}"
+    if earlier and now.accuracy.error > earlier[-1].error and has_worsened(earlier[0], now.accuracy):
+        yield ChangeKind.ERROR_GROWING, f"{earlier[0]} -> {now.accuracy}, with a tolerance of {now.tolerance:g}"
 
 
 def _slowdowns(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:

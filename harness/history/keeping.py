@@ -38,4 +38,5 @@ def _trend(key: Key, runs: list[RunRecord]) -> Trend:
         [sample.relative_max_diff and float(f"{sample.relative_max_diff:.3g}") for sample in samples],
         [round(sample.seconds_in(Stage.RUN), 4) for sample in samples],
         [sample.latency for sample in samples],
+        [str(sample.accuracy or "") for sample in samples] if any(sample.figure for sample in samples) else [],
     )

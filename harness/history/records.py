@@ -1,10 +1,11 @@
 """What the history keeps of a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.comparison.symptoms import in_words, symptoms_of
-from harness.results import Exit, Key, Report, Result, Stage, Status
+from harness.results import Accuracy, Exit, Key, Report, Result, Stage, Status
 
 
 class Sample(NamedTuple):
@@ -21,15 +22,25 @@ class Sample(NamedTuple):
     repeat: int = 1
     latency: float | None = None  # its median
     threads: int | None = None
+    figure: Sequence[Any] | None = None  # an Accuracy, where a rule has its own figure
 
     @classmethod
     def of(cls, result: Result, repeat: int) -> "Sample":
-        worst = max(result.outputs, key=lambda output: output.relative_max_diff or 0, default=None)
+        worst = max(result.outputs, key=lambda output: output.accuracy.error if output.accuracy else 0, default=None)
         seconds = tuple(result.seconds.get(stage, 0.0) for stage in Stage)
         tolerance = worst.tolerance if worst else None
         verdict = result.status, result.stage, result.message, result.relative_max_diff, tolerance
-        timing = (result.latency.median, result.latency.threads) if result.latency else (None, None)
-        return cls(*verdict, result.cache_hit, seconds, in_words(symptoms_of(result.failures)), repeat, *timing)
+        figure = result.accuracy if result.accuracy and result.accuracy.rule else None
+        sample = cls(*verdict, result.cache_hit, seconds, in_words(symptoms_of(result.failures)), repeat, figure=figure)
+        return (
+            sample._replace(latency=result.latency.median, threads=result.latency.threads) if result.latency else sample
+        )
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        if self.figure:
+            return Accuracy(*self.figure)
+        return None if self.relative_max_diff is None else Accuracy(self.relative_max_diff)
 
     @property
     def works(self) -> bool:

@@ -83,7 +83,7 @@ def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
 
 def _case_row(run: RunRecord, sample: Sample) -> list[object]:
     status = f"{sample.status} at {sample.stage}" if sample.stage else sample.status
-    diff = "" if sample.relative_max_diff is None else f"{sample.relative_max_diff:.2g}"
+    diff = str(sample.accuracy or "")
     latency = duration(sample.latency) if sample.latency else ""
     texts = [f"{sum(sample.seconds):.2f} s", (run.commit or "")[:10], _engines(run), sample.message[:60]]
     return [run.number, run.started[:16].replace("T", " "), status, diff, latency, *map(one_line, texts)]

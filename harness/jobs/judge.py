@@ -94,7 +94,8 @@ def _check(job: Job, data_set: LoadedSet, session: Session, link: Link, so_far: 
             link.enter(Stage.COMPARE)
             for name, source in data_set.expected.items():
                 criteria = job.policy.criteria_for(data_set.binding.outputs[name].spec.criteria)
-                output = compare(name, actual[name], source.at_step(step, actual[name]), criteria)
+                expected, mask = source.at_step(step, actual[name]), data_set.mask_for(name, step, actual[name])
+                output = compare(name, actual[name], expected, criteria, mask)
                 _keep(job, output, actual[name], link.progress.place, so_far)
             # After a wrong shape, it is not known where in a file the next step starts.
             if any(kind is FailureKind.WRONG_SHAPE for _, _, kind in list(so_far.wrong)[wrong_before:]):

@@ -36,8 +36,8 @@ def load_from_reference(job: Job, reference: Target, model: Model, link: Link) -
     data_sets = []
     for data_set in job.case.data_sets:
         loaded = own_inputs(job, data_set, model, other)
-        names = {name: _counterpart(name, model, other) for name in loaded.binding.outputs}
-        feed = loaded.feed if other is model else _other_feed(job, data_set, loaded, model, other, names)
+        names = {name: counterpart(name, model, other) for name in loaded.binding.outputs}
+        feed = loaded.feed if other is model else other_feed(job, data_set, loaded, model, other, names)
         link.progress.place = place = Place(reference=reference.name, data_set=loaded.name)
         link.enter(Stage.LOAD)
         steps = list(Session(reference, other, link, job.cache).steps(feed, list(names.values()), place))
@@ -56,7 +56,7 @@ def reference_model(case: Case, model: Model) -> Model:
 
 def own_inputs(job: Job, data_set: DataSet, model: Model, other: Model) -> LoadedSet:
     """The inputs of the case's own model, where the config may also list those of the `other`."""
-    return load_inputs(*_view(job.case, data_set, model.signature, other.signature), model.signature, job.pad_tensors)
+    return load_inputs(*_view(job.case, data_set, model.signature, other.signature), model, job.pad_tensors)
 
 
 def _view(case: Case, data_set: DataSet, own: Signature, other: Signature) -> tuple[Case, DataSet]:
@@ -69,7 +69,7 @@ def _view(case: Case, data_set: DataSet, own: Signature, other: Signature) -> tu
     return case, replace(data_set, inputs=inputs)
 
 
-def _counterpart(name: str, model: Model, other: Model) -> str:
+def counterpart(name: str, model: Model, other: Model) -> str:
     theirs = other.signature
     if name in theirs.outputs:
         return name
@@ -80,16 +80,16 @@ def _counterpart(name: str, model: Model, other: Model) -> str:
     raise BadInput(f"the reference has no tensor {name!r}; its outputs: {listing(theirs.outputs)}", other.files.path)
 
 
-def _other_feed(
+def other_feed(
     job: Job, data_set: DataSet, loaded: LoadedSet, model: Model, other: Model, names: dict[str, str]
 ) -> Feed:
     feed = loaded.feed
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
     if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
-        stepped, initial = (dict(zip(theirs, part.values(), strict=False)) for part in (feed.stepped, feed.initial))
-        return replace(feed, stepped=stepped, initial=initial, order=theirs)
+        return feed.renamed(theirs)
     case, data_set = _view(job.case, data_set, other.signature, model.signature)
+    case = replace(case, mask=None)
     data_set.outputs = dict.fromkeys(names.values(), TensorSpec())
-    for_other = load_inputs(case, data_set, other.signature, job.pad_tensors)
+    for_other = load_inputs(case, data_set, other, job.pad_tensors)
     loaded.other_files.extend(for_other.binding.paths)
     return for_other.feed

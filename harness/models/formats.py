@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harness.errors import BadInput, Unavailable
-from harness.models import caffe, caffe2, kernel, mnn, onnx, tflite
+from harness.models import caffe, caffe2, kernel, mnn, onnx, tflite, torch
 from harness.models.model import Format, Model, ModelFiles
 
 FORMATS = [
@@ -12,6 +12,7 @@ FORMATS = [
     caffe.FORMAT,
     caffe2.FORMAT,
     tflite.FORMAT,
+    torch.FORMAT,
     kernel.FORMAT,
 ]
 
@@ -22,7 +23,7 @@ KNOWN_FILES = ", ".join(sorted(_BY_PATTERN, key=lambda pattern: not pattern.star
 
 # Models of formats that the harness cannot read.
 _FOREIGN_SUFFIXES = (
-    *(".pt", ".pt2", ".pth", ".pte", ".ptl", ".torchscript", ".ort", ".h5", ".keras", ".mlmodel", ".gguf"),
+    *(".pt", ".pth", ".pte", ".ptl", ".torchscript", ".ort", ".h5", ".keras", ".mlmodel", ".gguf"),
     *(".safetensors", ".engine", ".plan", ".trt", ".param", ".dlc", ".rknn", ".pdmodel", ".om", "saved_model.pb"),
 )
 

@@ -48,7 +48,14 @@ class KernelModel(Model):
 
 
 FORMAT = Format(
-    "kernel", ("model.py",), KernelModel, runs_as="kernel", reference="numpy", is_code=True, named_suffix=".py"
+    "kernel",
+    ("model.py",),
+    KernelModel,
+    runs_as="kernel",
+    reference="numpy",
+    is_code=True,
+    named_suffix=".py",
+    is_explainable=False,
 )
 
 

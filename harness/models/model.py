@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
 
 if TYPE_CHECKING:
+    from harness.models.graphs.cutting import Part
     from harness.models.graphs.graph import Graph
 
 # What engines call every format that reaches them as an ONNX graph.
@@ -29,6 +30,7 @@ class Format:
     reference: str = "onnxruntime"  # the target whose numbers count as right
     extra: str | None = None  # installs what `read` needs
     is_code: bool = False  # reading it can run anything, so it needs --allow-code
+    is_explainable: bool = True  # its models have a `skeleton`
     has_signatures: bool = False  # a file can hold several entry points
     named_suffix: str | None = None  # a file with this suffix is of this format too, once a user names it as a model
     # For a format that keeps its weights apart: their files' names, and how to find them beside a model.
@@ -77,9 +79,31 @@ class Model:
         """What every result of this model should say."""
         return []
 
+    def signature_feeding(self, inputs: Collection[str]) -> Signature:
+        """Its signature, in which the intermediate tensors among these inputs can be fed as weights can."""
+        signature = self.signature
+        inside = [name for name in inputs if signature.feeds_intermediates and name in signature.intermediates]
+        weights = {name: TensorInfo(self.dtype_of(name)) for name in inside}
+        return replace(signature, weights=signature.weights | weights) if weights else signature
+
+    def notes_on_feeding(self, inputs: Collection[str]) -> list[str]:
+        return []
+
     def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> Model:
         """The model in a form that can be sent to another Python, where our readers' libraries may be missing."""
         return self
+
+    def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
+        """For `explain`: its nodes as a graph that can be cut, whose first outputs are the ones asked for."""
+        raise NotImplementedError
+
+    def of_part(self, part: Part) -> Model:
+        """The model that runs a part of the skeleton. Its signature has the part's tensors in their order."""
+        raise NotImplementedError
+
+    def save_part(self, part: Part, folder: Path) -> str:
+        """Writes that model, and gives its file's name."""
+        raise NotImplementedError
 
     def dtype_of(self, tensor: str) -> DType | None:
         """The dtype that the model gives an output or an intermediate tensor, if it says."""
@@ -96,6 +120,20 @@ class GraphModel(Model, ABC):
     def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> Model:
         graph = self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs)
         return ReadyGraph(self.files, graph, Signature(self.signature.inputs, self.signature.outputs))
+
+    def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
+        from harness.models.graphs.specialise import inlined
+
+        return inlined(self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs))
+
+    def of_part(self, part: Part) -> Model:
+        return ReadyGraph(self.files, part.graph, part.signature)
+
+    def save_part(self, part: Part, folder: Path) -> str:
+        import onnx
+
+        onnx.save(part.graph.whole(), folder / "model.onnx")
+        return "model.onnx"
 
 
 class ReadyGraph(GraphModel):

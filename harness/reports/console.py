@@ -76,7 +76,7 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
 
 def _cell(result: Result, colour: bool) -> str:
     if result.status is Status.PASSED:
-        detail = "" if result.relative_max_diff is None else f" {result.relative_max_diff:.2g}"
+        detail = f" {result.accuracy}" if result.accuracy else ""
         if result.latency:
             detail += f", {duration(result.latency.median)}"
             detail += f", {result.latency.ratio:.2f}x" if result.latency.ratio else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from harness.comparison.latency import NOTICEABLE, is_over, is_under
-from harness.comparison.symptoms import ERROR_GROWTH, SMALLEST_ERROR, fails_the_same_way
+from harness.comparison.symptoms import fails_the_same_way, has_worsened
 from harness.errors import listing
 from harness.reports.text import duration
 from harness.results import UNFINISHED, BaselineResult, Change, ChangeKind, Changes, FailureKind, Result, Status
@@ -76,10 +76,8 @@ def _differences(old: Result, new: Result) -> Iterator[tuple[ChangeKind, str]]:
         yield ChangeKind.FAILS_DIFFERENTLY, f"{outcome}; on the baseline, at {old.stage}: {old.message}"
     elif is_right and old.status is Status.FAILED:
         yield ChangeKind.FIXED, f"on the baseline it fails at {old.stage}: {old.message}"
-    elif is_right:
-        before, now = old.relative_max_diff or 0, new.relative_max_diff or 0
-        if now > SMALLEST_ERROR and now >= ERROR_GROWTH * before:
-            yield ChangeKind.ERROR_GREW, f"{before:.2g} -> {now:.2g}"
+    elif is_right and has_worsened(old.accuracy, new.accuracy):
+        yield ChangeKind.ERROR_GREW, f"{old.accuracy} -> {new.accuracy}"
     if (latency := new.latency) and latency.baseline_median:
         detail = f"{duration(latency.baseline_median)} -> {duration(latency.median)}, {latency.comparison}"
         if is_over(latency, NOTICEABLE) or new.status is Status.FAILED:

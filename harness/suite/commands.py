@@ -9,7 +9,7 @@ from harness.cases.case import Case
 from harness.config.options import TOLERANCES, Options, flag_for
 from harness.results import Result
 
-_VERDICT_OPTIONS = ["config", "reference", "pad_tensors", *TOLERANCES, "timeout"]
+_VERDICT_OPTIONS = ["config", "reference", "pad_tensors", *TOLERANCES, "timeout", "repeat", "allow_code"]
 
 
 def rerun_command(program: str, roots: list[Path], result: Result, options: Options) -> str:
@@ -18,7 +18,7 @@ def rerun_command(program: str, roots: list[Path], result: Result, options: Opti
     words += [
         "--target",
         result.target,
-        *_flags(options, [*_VERDICT_OPTIONS, "repeat", "known_failures", "allow_code", "baseline", "max_slowdown"]),
+        *_flags(options, [*_VERDICT_OPTIONS, "known_failures", "baseline", "max_slowdown"]),
     ]
     return f"{program} {shlex.join(words)}"
 

@@ -14,6 +14,7 @@ from harness.engines.cache import Cache
 from harness.engines.targets import Target, as_reference
 from harness.errors import listing, suggestion
 from harness.jobs.job import Job
+from harness.models.model import Format
 from harness.results import Failure, FailureKind, Result, Stage, Status
 
 # A guess at the cost of a job that has never run.
@@ -67,10 +68,11 @@ class Planner:
             return Status.BLOCKED, case.problem
         format = case.files.format
         if not any(other.takes(format) for other in self.targets_of(case)):
+            hint = _converter_hint(self.targets_of(case), format)
             able = listing(name for name, other in self._options.known_targets.items() if other.takes(format))
-            return Status.BLOCKED, f"no target of this run takes {format} models; these do: {able}"
+            return Status.BLOCKED, f"no target of this run takes {format} models; these do: {able}{hint}"
         if not target.takes(format):
-            return Status.SKIPPED, f"{target.name} does not take {format} models"
+            return Status.SKIPPED, f"{target.name} does not take {format} models{_converter_hint([target], format)}"
         other = (case.reference and case.reference.model) or case.files
         if not self._options.allow_code and (code := [files for files in (case.files, other) if files.format.is_code]):
             return Status.BLOCKED, f"{code[0].path.name} is code; pass --allow-code to run it"
@@ -110,6 +112,11 @@ class Planner:
             self.warnings.append(f"running without the compile cache: {problem}")
             return None
         return cache
+
+
+def _converter_hint(targets: list[Target], format: Format) -> str:
+    converter = next((target.kind.converter for target in targets if target.kind.converter), None)
+    return f"; the target {converter} converts them first" if converter and format.is_graph else ""
 
 
 def _size(case: Case) -> int:

@@ -113,7 +113,7 @@ class Suite:
             return result
         case = self._cases[result.case]
         result = replace(result, rerun=rerun_command(self._program, self._roots, result, self._options))
-        explainable = case.model and case.model.format.is_graph and result.stage not in (None, Stage.LOAD)
+        explainable = case.model and case.model.format.is_explainable and result.stage not in (None, Stage.LOAD)
         if explainable and not result.explanation and not result.latency:
             result = replace(result, explain_command=explain_command(self._program, case, result.target, self._options))
         return result

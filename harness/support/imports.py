@@ -7,6 +7,17 @@ from pathlib import Path
 from types import ModuleType
 
 
+@contextmanager
+def hidden(package: str) -> Iterator[None]:
+    """Inside, the package looks as if it were not installed, unless it has been imported already."""
+    is_hidden = sys.modules.setdefault(package, None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del sys.modules[package]
+
+
 class OwnImports:
     """The search path and the helper modules of the code in one folder. Installed packages stay shared."""
 

@@ -71,6 +71,8 @@ def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:
     found = parent.get(key)
     if found is None:
         parent[as_text(key)] = CommentedMap()
+    elif not isinstance(found, CommentedMap):  # a name, or a list of them, stands for a mapping with no settings
+        parent[key] = CommentedMap((name, CommentedMap()) for name in ([found] if isinstance(found, str) else found))
     elif found.anchor.value or found.merge:
         parent[key] = CommentedMap(found.items())
     return parent[key]

@@ -3,6 +3,7 @@
 import math
 import zipfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from harness.errors import BadInput, suggestion
 from harness.support.files import opened, read_bytes
 from harness.tensors.containers import from_python, is_container
 from harness.tensors.dims import checked_dims
-from harness.tensors.signature import Array, DType, is_text
+from harness.tensors.signature import Array, DType, TextStore, is_text
 from harness.tensors.text import read_text_tensor, read_widest, write_text_tensor
 
 _DTYPES = {
@@ -40,13 +41,14 @@ def records_form(path: Path) -> bool:
     return path.suffix in (".npy", ".npz", ".pb")
 
 
-def read_tensor(path: Path, dtype: DType | None) -> Stored:
+def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None) -> Stored:
     """`dtype` is what text is read as. With None, no digit of it is lost."""
     if path.suffix == ".npy":
         return Stored(_read_npy(path, dtype), True)
     if path.suffix == ".pb":
         return Stored(_read_protobuf(path), True)
-    return Stored(read_text_tensor(path, dtype) if dtype is not None else read_widest(path), False)
+    parse = partial(read_widest, path) if dtype is None else partial(read_text_tensor, path, dtype)
+    return Stored(store.parsed(path, dtype, parse) if store else parse(), False)
 
 
 def read_container(path: Path, kind: str) -> Array:

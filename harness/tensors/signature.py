@@ -1,8 +1,9 @@
 """What a model takes and gives, in any format."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,8 +44,15 @@ class Signature:
     weights: dict[str, TensorInfo] = field(default_factory=dict)  # a case may feed these too
     intermediates: Collection[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names by which a case may call a tensor
+    feeds_intermediates: bool = False  # a case may feed one, and the node that computes it is then not run
     binding_ranks: bool = True  # not so in MNN, which resizes an input to any rank
     binding_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel
+
+
+class TextStore(Protocol):
+    """Keeps what was parsed from large text files."""
+
+    def parsed(self, path: Path, dtype: DType | None, parse: Callable[[], Array]) -> Array: ...
 
 
 def is_text(dtype: DType) -> bool:

@@ -23,8 +23,9 @@ WRONG = """g (float[4] x) => (float[4] y) {
 }"""
 # An engine that is wrong in ways which no real one is on demand. It runs onnxruntime, then spoils the result.
 FAULTY = """
+import itertools
 import numpy as np
-from harness.engines.protocol import graph_for
+from harness.engines.protocol import Program, graph_for
 from harness.engines.registry import BUILT_IN, start_engine
 from harness.models.model import ReadyGraph
 
@@ -48,7 +49,13 @@ class Engine:
         for tensor in graph.proto.graph.initializer:
             if tensor.name == "unit":  # rounding that differs in the last place
                 tensor.float_data[0] = np.nextafter(np.float32(1), 2)
-        return self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)
+        program = self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)
+        for node in nodes:
+            if node.op_type == "Cos":  # wrong at every third run
+                node.op_type = "Sin"
+        spoilt = self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)
+        runs = itertools.cycle([program, program, spoilt])
+        return Program(lambda given: next(runs).run(given))
 """
 
 
@@ -163,6 +170,12 @@ def test_rounding_is_not_blamed_on_a_node(tmp_path, faulty, body, config, kind, 
     finding = explain(tmp_path, *faulty)
     assert (finding["kind"], finding["culprit"]) == (kind, None)
     assert said in finding["summary"]
+
+
+def test_a_fault_that_comes_and_goes(tmp_path, faulty):
+    recorded(tmp_path, "g (float[4] x) => (float[4] y) { a = Abs (x) b = Cos (a) y = Exp (b) }", x=X)
+    assert explain(tmp_path, *faulty)["kind"] == "passes"
+    assert explain(tmp_path, *faulty, "--repeat=3")["culprit"]["op_type"] == "Cos"
 
 
 def test_an_exact_tie_is_called_one(tmp_path, faulty):

@@ -88,7 +88,7 @@ class _HostProcess:
         command = [str(python), "-u", "-c", _BOOT, str(_PACKAGE_FILE), str(theirs.fileno()), str(os.getpid())]
         try:
             with theirs:
-                self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=_variables(target))
+                self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables_for(target))
         except OSError as error:
             raise BuildFailed(f"the build of {target.name} does not start: {python}: {error.strerror}") from None
         self._connection = Connection(ours.detach())
@@ -151,7 +151,7 @@ class _HostProcess:
         return message.value
 
 
-def _variables(target: Target) -> dict[str, str]:
+def variables_for(target: Target) -> dict[str, str]:
     build = target.build
     assert build
     variables = {**os.environ, "PYTHONSAFEPATH": "1"}

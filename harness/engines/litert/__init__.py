@@ -1,6 +1,7 @@
 """LiteRT, the runtime of TFLite models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
@@ -12,6 +13,9 @@ class LiteRtSettings(EngineSettings):
 
     xnnpack: bool = True
     reference_kernels: bool = False  # LiteRT's plain and slow ones, without XNNPACK
+
+    def as_written(self) -> Self:
+        return replace(self, reference_kernels=True)
 
 
 def _start(target: Target) -> Engine:

@@ -1,10 +1,11 @@
 """MNN: its settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
+from harness.models.model import GRAPH
 
 
 @dataclass(frozen=True)
@@ -20,4 +21,27 @@ def _start(target: Target) -> Engine:
     return MnnEngine(target)
 
 
-ENGINE = EngineKind("mnn", _start, formats=("mnn",), settings=MnnSettings, extra="mnn", package="MNN", module="MNN")
+def _start_converter(target: Target) -> Engine:
+    from harness.engines.mnn.converter import ConvertingEngine
+
+    return ConvertingEngine(target)
+
+
+ENGINE = EngineKind(
+    "mnn",
+    _start,
+    formats=("mnn",),
+    settings=MnnSettings,
+    extra="mnn",
+    converter="mnn-convert",
+    package="MNN",
+    module="MNN",
+)
+CONVERTING_ENGINE = replace(
+    ENGINE,
+    name="mnn-convert",
+    start=_start_converter,
+    formats=(GRAPH,),
+    converter=None,
+    pins=(("flatbuffers", None),),
+)

@@ -1,5 +1,6 @@
 """onnxruntime: its settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -24,6 +25,17 @@ class OnnxRuntimeSettings(EngineSettings):
 
     def as_written(self) -> Self:
         return replace(self, opt_level=0)
+
+    def without_passes(self, names: Sequence[str]) -> Self:
+        return replace(self, disabled_optimizers=(*self.disabled_optimizers, *names))
+
+    @property
+    def session_entries(self) -> dict[str, str]:
+        return {key: {"true": "1", "false": "0"}.get(value, value) for key, value in self.session.items()}
+
+    @property
+    def provider_options(self) -> dict[str, Any]:
+        return self.options | ({} if self.gpu is None else {"device_id": self.gpu})
 
     @property
     def gpu(self) -> int | None:

@@ -1,5 +1,6 @@
 """onnxruntime takes settings that do nothing, and moves nodes to the CPU, without a word. These checks notice both."""
 
+import functools
 import mmap
 import os
 import re
@@ -16,6 +17,17 @@ from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
 from harness.errors import BadInput, Unavailable, Unsupported, listing
 
 _PLACEMENT = re.compile(r"placed on \[(\w+)\]\. Number of nodes: (\d+)")
+_MODIFIED = re.compile(r"GraphTransformer (\S+) modified: 1")
+# The log names only the transformer that applies these rules. Each can be turned off by its own name.
+_RULES = {
+    "Level1_RuleBasedTransformer": (
+        *("EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination"),
+        *("CastElimination", "CastChainElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion"),
+        *("FuseReluClip", "GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "ConvAddFusion", "ConvMulFusion"),
+        *("ConvBNFusion", "Pad_Fusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion"),
+    ),
+    "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
+}
 _WARNING_OR_WORSE = re.compile(r" \[[WEF]:onnxruntime")
 
 
@@ -33,11 +45,14 @@ def refuse_idle_settings(name: str, settings: OnnxRuntimeSettings) -> None:
             raise BadInput(f"target {name}: `{key}` has {listing(unknown)}, which onnxruntime {version} does not know")
 
 
+@functools.cache
 def _is_in_the_library(word: str) -> bool:
     """onnxruntime lists none of these names, but it can only know one that stands in its code.
 
     There a name ends with a zero byte or, as the name of a C++ class, with an E.
     """
+    # These are put together at run time.
+    word = re.sub(r"^Level\d(?=_RuleBased)|_\w+ExecutionProvider$|(?<=Fusion)L\d$", "", word)
     for path in Path(onnxruntime.__file__).parent.glob("capi/*onnxruntime*"):
         if ".so" in path.suffixes or path.suffix == ".dylib":
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as code:
@@ -61,6 +76,14 @@ def captured_log() -> Iterator[list[str]]:
             file.seek(0)
             lines += file.read().decode(errors="replace").splitlines()
             sys.stderr.writelines(f"{line}\n" for line in lines if _WARNING_OR_WORSE.search(line))
+
+
+def transformers_in(log: list[str]) -> list[str]:
+    """Those that changed the graph. A transformer's rules follow it, as they are the more exact answer."""
+    changed = _MODIFIED.findall("\n".join(log))
+    return list(
+        dict.fromkeys(name for each in changed for name in (each, *_RULES.get(each, ())) if _is_in_the_library(name))
+    )
 
 
 def placement_notes(log: list[str], settings: OnnxRuntimeSettings) -> list[str]:

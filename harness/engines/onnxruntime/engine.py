@@ -11,7 +11,7 @@ import onnxruntime
 from onnx import IR_VERSION, helper, numpy_helper
 
 from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
-from harness.engines.onnxruntime.checks import captured_log, placement_notes, refuse_idle_settings
+from harness.engines.onnxruntime.checks import captured_log, placement_notes, refuse_idle_settings, transformers_in
 from harness.engines.protocol import Context, Program, graph_for
 from harness.engines.targets import Target
 from harness.errors import Unavailable, Unsupported, listing
@@ -46,6 +46,7 @@ class OnnxRuntimeEngine:
         if settings.provider not in providers:
             raise Unavailable(f"this build of onnxruntime has no {settings.provider}; it has: {listing(providers)}")
         refuse_idle_settings(target.name, settings)
+        self._lists_passes = target.lists_passes
         self.version = f"onnxruntime {onnxruntime.__version__}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
@@ -55,10 +56,11 @@ class OnnxRuntimeEngine:
         data, weights = _serialised(graph, options)
         context.enter(Stage.COMPILE)
         provider = self._settings.provider
-        # Only the verbose log says where the nodes went.
-        options.log_severity_level = 3 if provider == CPU else 0
+        # Only the verbose log says where the nodes went, and which transformers changed them.
+        is_verbose = provider != CPU or self._lists_passes
+        options.log_severity_level = 0 if is_verbose else 3
         with contextlib.ExitStack() as stack:
-            log = [] if provider == CPU else stack.enter_context(captured_log())
+            log = stack.enter_context(captured_log()) if is_verbose else []
             session = self._session(data, options)
         if provider not in session.get_providers():
             raise Unavailable(f"onnxruntime could not start its {provider}")
@@ -66,7 +68,8 @@ class OnnxRuntimeEngine:
         names = graph.output_names[: len(outputs)]
         types = {value.type for value in session.get_inputs() + session.get_outputs()[: len(names)]}
         needs_values = any(kind.startswith("tensor") for kind in types - _NUMPY_TYPES)
-        return Program(partial(_run_values if needs_values else _run_arrays, session, names, weights), notes=notes)
+        run = partial(_run_values if needs_values else _run_arrays, session, names, weights)
+        return Program(run, notes=notes, passes=transformers_in(log))
 
     def _session_options(self, threads: int) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()
@@ -74,18 +77,17 @@ class OnnxRuntimeEngine:
         if self._settings.opt_level is not None:
             level = _OPT_LEVELS[self._settings.opt_level]
             options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-        for key, value in self._settings.session.items():
-            options.add_session_config_entry(key, {"true": "1", "false": "0"}.get(value, value))
+        for key, value in self._settings.session_entries.items():
+            options.add_session_config_entry(key, value)
         return options
 
     def _session(self, data: bytes, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
         settings = self._settings
-        provider_options = settings.options | ({} if settings.gpu is None else {"device_id": settings.gpu})
         return onnxruntime.InferenceSession(
             data,
             options,
             [settings.provider],
-            [provider_options],
+            [settings.provider_options],
             enable_fallback=False,
             disabled_optimizers=set(settings.disabled_optimizers),
         )

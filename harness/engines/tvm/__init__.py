@@ -1,13 +1,15 @@
 """Apache TVM: its settings and its built-in targets. The other modules import, compile, load and run."""
 
 import shlex
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
 from harness.models.model import GRAPH
-from harness.support.settings import FREE_FORM, Declared, setting, within
+from harness.support.imports import hidden
+from harness.support.settings import FREE_FORM, ONE_OR_MORE, Declared, setting, within
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,15 @@ class TvmSettings(EngineSettings):
     target: str | dict[str, Any] = setting("llvm", FREE_FORM)
     pipeline: str = "default"
     opt_level: int | None = setting(None, within(0, 3))
+    disabled_passes: tuple[str, ...] = setting((), ONE_OR_MORE)
     specialise: bool = True  # make every shape constant before TVM sees the graph
     build_only: bool = False
     cross_compiler: tuple[str, ...] = setting((), Declared(parse=_words))
     rpc: Remote | None = setting(None, Declared(nested=Remote))
     device: int = setting(0, within(0))
+
+    def without_passes(self, names: Sequence[str]) -> Self:
+        return replace(self, disabled_passes=(*self.disabled_passes, *names))
 
     @property
     def only_builds(self) -> bool:
@@ -51,7 +57,9 @@ class TvmSettings(EngineSettings):
 
 
 def _start(target: Target) -> Engine:
-    from harness.engines.tvm.engine import TvmEngine
+    # Where torch is installed, TVM would spend three seconds on importing it.
+    with hidden("torch"):
+        from harness.engines.tvm.engine import TvmEngine
 
     return TvmEngine(target)
 
@@ -59,7 +67,7 @@ def _start(target: Target) -> Engine:
 ENGINE = EngineKind(
     "tvm",
     _start,
-    formats=(GRAPH, "tflite", "kernel"),
+    formats=(GRAPH, "tflite", "torch", "kernel"),
     settings=TvmSettings,
     package="apache-tvm",
     module="tvm",
@@ -78,5 +86,5 @@ ENGINE = EngineKind(
         "cuda": TvmSettings("cuda"),
     },
     missing_operators=r"operators are not (?:yet )?supported (?:for|in) (?:the )?frontend \w+: ([\w', ]+)"
-    r"|Operator (\w+) not implemented",
+    r"|Operator (\w+) not implemented|Unsupported function types? (\[.*?\])",
 )

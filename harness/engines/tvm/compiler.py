@@ -19,6 +19,7 @@ from tvm import relax
 from tvm.support import cc
 
 from harness.engines.tvm import TvmSettings
+from harness.engines.tvm.passes import PassWatch
 from harness.engines.tvm.pipelines import pipeline_named
 from harness.errors import EngineError
 
@@ -40,13 +41,14 @@ class Compiled:
 class Compiler:
     """Compiles Relax modules for one target."""
 
-    def __init__(self, settings: TvmSettings, resolved: tvm.target.Target) -> None:
-        self._settings, self._target = settings, resolved
+    def __init__(self, settings: TvmSettings, resolved: tvm.target.Target, lists_passes: bool = False) -> None:
+        self._settings, self._target, self._lists_passes = settings, resolved, lists_passes
         self._pipeline = pipeline_named(settings.pipeline, resolved)
         self._is_llvm = resolved.kind.name == "llvm"
 
     def compile(self, module: tvm.IRModule, folder: Path | None, cores: Callable[[], int]) -> Compiled:
         """With a folder, machine code is generated now, in parallel. Without, the JIT does it at load."""
+        self.watch = PassWatch(self._settings.disabled_passes, self._lists_passes)
         with self._pass_context(), self._target:
             module = self._pipeline(module)
         functions = dict(module.functions_items())
@@ -107,7 +109,11 @@ class Compiler:
     def _pass_context(self) -> tvm.transform.PassContext:
         level = {} if self._settings.opt_level is None else {"opt_level": self._settings.opt_level}
         # The kernels' checks of their arguments take LLVM as long as the kernels do. The VM still checks the inputs.
-        return tvm.transform.PassContext(config={"tirx.disable_assert": self._settings.pipeline == "fast"}, **level)
+        return tvm.transform.PassContext(
+            config={"tirx.disable_assert": self._settings.pipeline == "fast"},
+            instruments=self.watch.instruments(),
+            **level,
+        )
 
 
 def _call_each_other(kernels: dict[tvm.ir.GlobalVar, tvm.tirx.PrimFunc]) -> bool:

@@ -49,7 +49,8 @@ class TvmEngine:
         self.version = f"tvm {tvm.__version__}"
         self._settings = settings = target.settings_as(TvmSettings)
         self._target = resolve_target(target.name, settings)
-        self._compiler = Compiler(settings, self._target)
+        self._compiler = Compiler(settings, self._target, target.lists_passes)
+        self._lists_passes = target.lists_passes
         self._warnings = _idle_settings(target.name, settings, self._target)
         if settings.build_only and self._target.kind.name == "cuda":
             require_cuda_compiler(self._target)
@@ -71,14 +72,19 @@ class TvmEngine:
         source = source_for(model, inputs, outputs, self._settings.specialise)
         if self._settings.build_only:
             self._build_only(source, context)
-            return Program(_never_run, source.fixed)
-        cache = context.cache
+            return Program(_never_run, source.fixed, passes=self._compiler.watch.optimisations)
+        cache = None if self._lists_passes else context.cache
         key = hashlib.sha256(self._fingerprint + source.digest()).hexdigest() if cache else ""
         hit = self._from_cache(cache, key, context) if cache else None
         loaded, notes = hit or self._compile(source, key, context)
         run = partial(_run, loaded, source, outputs, context)
         return Program(
-            run, source.fixed, hit is not None if cache else None, notes, bind=partial(_bound, loaded, source, context)
+            run,
+            source.fixed,
+            hit is not None if cache else None,
+            notes,
+            passes=self._compiler.watch.optimisations if self._lists_passes else (),
+            bind=partial(_bound, loaded, source, context),
         )
 
     def _from_cache(self, cache: Cache, key: str, context: Context) -> tuple[Loaded, list[str]] | None:
@@ -97,6 +103,7 @@ class TvmEngine:
         context.enter(Stage.COMPILE)
         with _workspace(context, must_save=bool(self._settings.rpc)) as (folder, cache):
             compiled = self._compiler.compile(module, folder, context.cores)
+            notes += [f"`disabled_passes` has {name}, which never came up" for name in self._compiler.watch.never_met]
             if folder:
                 try:
                     self._compiler.save(compiled, folder)
@@ -108,7 +115,7 @@ class TvmEngine:
                         raise
                     context.warn(f"the compiled model was not cached: {' '.join(str(error).split())[:200]}")
                 else:
-                    if cache:
+                    if cache and key:
                         cache.publish(folder, key)
                     return loaded, notes
         return LocalModel.from_memory(compiled, self._device), notes

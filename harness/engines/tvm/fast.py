@@ -11,7 +11,7 @@ _BROADCAST, _OPAQUE = 1, 8  # of TVM's operator patterns, which rise with how ha
 def fast_pipeline(target: tvm.target.Target) -> tvm.transform.Pass:
     registers = Registers.of(target)
 
-    @tvm.tirx.transform.prim_func_pass(opt_level=0)
+    @tvm.tirx.transform.prim_func_pass(opt_level=0, name="harness.ScheduleLoops")
     def schedule(kernel: tvm.tirx.PrimFunc, *_: object) -> tvm.tirx.PrimFunc:
         return scheduled(kernel, registers)
 
@@ -32,7 +32,7 @@ def fast_pipeline(target: tvm.target.Target) -> tvm.transform.Pass:
     return tvm.transform.Sequential(passes)
 
 
-@tvm.tirx.transform.prim_func_pass(opt_level=0)
+@tvm.tirx.transform.prim_func_pass(opt_level=0, name="harness.AnnotateWhatToFuse")
 def _fuse_only_elementwise(kernel: tvm.tirx.PrimFunc, *_: object) -> tvm.tirx.PrimFunc:
     """Convolutions that stand alone are shared by all layers of one shape, and fewer kernels compile sooner."""
     keep_apart = kernel.attrs.get("hand_written") or int(kernel.attrs.get("op_pattern", _OPAQUE)) > _BROADCAST

@@ -28,6 +28,7 @@ _CHANGES_THE_CODE = re.compile(
 
 def fingerprint(target: TvmSettings, resolved: tvm.target.Target) -> bytes:
     settings: list[object] = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
+    settings.append(target.disabled_passes)
     variables = {name: value for name, value in os.environ.items() if _CHANGES_THE_CODE.fullmatch(name)}
     settings.append(sorted(item for item in variables.items() if "CUDA" not in item[0] or resolved.kind.name == "cuda"))
     if resolved.kind.name == "cuda":

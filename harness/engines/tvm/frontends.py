@@ -14,6 +14,7 @@ from harness.models.graphs.rewrites import resized
 from harness.models.graphs.specialise import inlined, shape_inputs, specialised
 from harness.models.model import GraphModel, Model
 from harness.models.tflite.ready import ReadyTflite
+from harness.support.files import read_bytes
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 
@@ -33,7 +34,9 @@ class Source:
 def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool = True) -> Source:
     if isinstance(model, GraphModel):
         return _from_graph(model, inputs, outputs, specialise)
-    return {"tflite": _from_tflite, "kernel": _from_kernel}[model.files.format.runs_as](model, inputs, outputs)
+    return {"tflite": _from_tflite, "torch": _from_torch, "kernel": _from_kernel}[model.files.format.runs_as](
+        model, inputs, outputs
+    )
 
 
 def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], specialise: bool) -> Source:
@@ -105,6 +108,29 @@ def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Sourc
         return relax.transform.DecomposeOpsForInference()(from_tflite(tflite.Model.GetRootAsModel(data, 0))), []
 
     return Source(to_relax, lambda: data, list(model.signature.inputs), range(len(outputs)), len(names))
+
+
+def _from_torch(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
+    import torch
+
+    from harness.models.torch.model import TorchModel
+
+    assert isinstance(model, TorchModel)
+    model.check_dims(inputs)
+
+    def to_relax() -> tuple[tvm.IRModule, list[str]]:
+        from tvm.relax.frontend.torch import from_exported_program
+
+        with torch.no_grad():
+            return relax.transform.DecomposeOpsForInference()(
+                from_exported_program(model.program_for(inputs, outputs))
+            ), []
+
+    def digest() -> bytes:
+        facts = torch.__version__, [(name, array.shape) for name, array in inputs.items()], list(outputs)
+        return repr(facts).encode() + (model.data or read_bytes(model.files.path))
+
+    return Source(to_relax, digest, list(model.signature.inputs), range(len(outputs)), len(outputs))
 
 
 def _from_kernel(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:

@@ -23,7 +23,7 @@ _SHIFTS = tuple(filter(None, (_first(name, getattr(tvm.ir, "prim", tirx)) for na
 
 def calls_and_shifts(statement: Any) -> list[Any]:
     found: list[Any] = []
-    if hasattr(tirx.stmt_functor, "post_order_visit"):  # before 0.27
+    if hasattr(getattr(tirx, "stmt_functor", None), "post_order_visit"):  # before 0.27
         tirx.stmt_functor.post_order_visit(
             statement, lambda node: found.append(node) if isinstance(node, Call) else None
         )

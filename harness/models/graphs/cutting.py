@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from harness.models.graphs.graph import Graph, names_read, value_info
 from harness.models.graphs.rewrites import keep_only
-from harness.tensors.signature import TensorInfo, Tensors
+from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 _SEQUENCE_MAKERS = {"Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
 _SEQUENCE_MAKERS |= {"SplitToSequence", "ZipMap"}
@@ -22,6 +22,13 @@ class Part:
     inputs: Tensors
     outputs: list[str]  # by their names in the whole graph
 
+    @property
+    def signature(self) -> Signature:
+        unknown = TensorInfo()
+        return Signature(
+            dict.fromkeys(self.graph.input_names, unknown), dict.fromkeys(self.graph.output_names, unknown)
+        )
+
 
 class Cutter:
     """Nodes go by their position, which is a topological order."""
@@ -33,14 +40,21 @@ class Cutter:
         self.producers = {name: position for position, node in enumerate(self.nodes) for name in node.output if name}
         self._weights = {tensor.name for tensor in graph.proto.graph.initializer}
         # What does not depend on the data was a constant to the engine, and stays one in every part.
-        self._constant = set(self._weights)
+        self.constant = set(self._weights)
         self.from_shapes: set[str] = set()
         for node, reads in zip(self.nodes, self.reads, strict=True):
             measures = node.op_type in ("Shape", "Size")
-            if measures or (self._constant.issuperset(reads) and not node.op_type.startswith("Random")):
-                self._constant.update(node.output)
+            if measures or (self.constant.issuperset(reads) and not node.op_type.startswith("Random")):
+                self.constant.update(node.output)
                 if measures or not self.from_shapes.isdisjoint(reads):
                     self.from_shapes.update(node.output)
+
+        # An optimiser looks for a weight behind its DequantizeLinear, so that node goes wherever the weight is read.
+        self.quantized_weights = {
+            node.output[0]
+            for node in self.nodes
+            if node.op_type == "DequantizeLinear" and node.output[0] in self.constant
+        }
 
     def tensors_of(self, positions: Iterable[int]) -> list[str]:
         nodes = (self.nodes[position] for position in positions)
@@ -59,7 +73,17 @@ class Cutter:
 
     def completed(self, positions: Sequence[int], values: Tensors) -> list[int]:
         """With the nodes that give the inputs for which there is no value."""
-        return sorted({*positions, *self.ancestors((name for p in positions for name in self.reads[p]), values)})
+        read = [name for position in positions for name in self.reads[position]]
+        return sorted({*positions, *self.ancestors(read, values.keys() - self.quantized_weights)})
+
+    def descendants(self, names: Iterable[str]) -> list[int]:
+        """The nodes that these tensors bear on."""
+        touched, found = set(names), []
+        for position, node in enumerate(self.nodes):
+            if not touched.isdisjoint(self.reads[position]):
+                touched.update(node.output)
+                found.append(position)
+        return found
 
     def part(self, positions: Sequence[int], values: Tensors, outputs: Sequence[str] | None = None) -> Part:
         """By default its outputs are the tensors that none of its own nodes reads, and those that the rest does."""
@@ -68,7 +92,7 @@ class Cutter:
         inside = {name for position in own for name in self.reads[position]}
         if outputs is None:
             outside = {name for position, reads in enumerate(self.reads) if position not in own for name in reads}
-            outside = (outside - self.from_shapes) | set(self.graph.output_names)
+            outside = (outside - self.from_shapes - self.quantized_weights) | set(self.graph.output_names)
             outputs = [name for name in self.tensors_of(positions) if name in outside or name not in inside]
         needed = [
             name for position in positions for name in self.reads[position] if self.producers.get(name) not in own
@@ -78,13 +102,17 @@ class Cutter:
     def side_by_side(self, positions: Sequence[int], values: Tensors) -> Part:
         """Every node is fed from `values` and none from another, so that one compile tries each alone."""
         positions = [p for p in positions if all(name in values or name in self._weights for name in self.reads[p])]
+        return self.severed(positions, values, self.tensors_of(positions))
+
+    def severed(self, positions: Sequence[int], values: Tensors, names: Sequence[str]) -> Part:
+        """These tensors are outputs, and the nodes that read them get their `values` instead."""
         suffix = "'" * (1 + max((len(name) - len(name.rstrip("'")) for name in values), default=0))
-        nodes = [onnx.NodeProto.FromString(self.nodes[position].SerializeToString()) for position in positions]
+        nodes, cut = [onnx.NodeProto.FromString(self.nodes[p].SerializeToString()) for p in positions], set(names)
         for node in nodes:
-            node.output[:] = [name and name + suffix for name in node.output]
-        outputs = self.tensors_of(positions)
-        needed = [name for position in positions for name in self.reads[position]]
-        return self._assemble(nodes, needed, values, outputs, [name + suffix for name in outputs])
+            node.output[:] = [name + suffix if name in cut else name for name in node.output]
+        made = {name for node in nodes for name in node.output}
+        needed = [name for position in positions for name in self.reads[position] if name not in made]
+        return self._assemble(nodes, needed, values, names, [name + suffix for name in names])
 
     def _assemble(
         self,
@@ -101,7 +129,7 @@ class Cutter:
             body.ClearField(field)
         keep_only(body.initializer, lambda tensor: tensor.name in wanted)
         fed = {name: values[name] for name in wanted if name not in self._weights}
-        inputs = {name: array for name, array in fed.items() if name not in self._constant}
+        inputs = {name: array for name, array in fed.items() if name not in self.constant}
         body.initializer.extend(numpy_helper.from_array(fed[name], name) for name in fed if name not in inputs)
         body.node.extend(nodes)
         body.input.extend(value_info(name, TensorInfo.of(array)) for name, array in inputs.items())

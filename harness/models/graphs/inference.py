@@ -1,5 +1,6 @@
 """ONNX's shape inference, one node at a time, for passes that learn values as they go."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 
@@ -25,6 +26,17 @@ class Inference:
         for tensor in proto.graph.initializer:
             inference.add_constant(tensor.name, tensor)
         return inference
+
+    @classmethod
+    def of_whole(cls, proto: onnx.ModelProto) -> "Inference":
+        """With every tensor whose type the model declares, or that can be inferred."""
+        known = cls.for_model(proto)
+        known.types |= {value.name: value.type for value in proto.graph.value_info}
+        for node in proto.graph.node:
+            with contextlib.suppress(ValueError):  # as for an operator of another domain
+                known.add_node(node)
+        known.types |= {value.name: value.type for value in proto.graph.output if value.type.tensor_type.elem_type}
+        return known
 
     def info(self, name: str) -> TensorInfo:
         return tensor_info(self.types[name]) if name in self.types else TensorInfo()

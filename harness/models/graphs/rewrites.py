@@ -1,11 +1,11 @@
 """Rewrites that change what a graph takes and gives, and never what it computes. Each returns a new graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import onnx
 
-from harness.models.graphs.graph import Graph, all_graphs, tensor_info, value_info
+from harness.models.graphs.graph import Graph, all_graphs, names_read, tensor_info, value_info
 from harness.tensors.signature import TensorInfo
 
 
@@ -17,9 +17,16 @@ def keep_only(items: Any, wanted: Callable[[Any], bool]) -> None:
 
 
 def resized(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Graph:
-    """Gives the inputs their dims. A weight that is named becomes an input."""
+    """Gives the inputs their dims. A weight or an intermediate tensor that is named becomes an input."""
     graph = graph.copy()
     body = graph.proto.graph
+    if replaced := [node for node in body.node if not inputs.keys().isdisjoint(node.output)]:
+        unneeded = nodes_only_for(body, inputs)
+        for node in replaced:
+            node.output[:] = [f"{name} (not used)" if name in inputs else name for name in node.output]
+        for position in reversed(unneeded):
+            del body.node[position]
+        keep_only(body.value_info, lambda value: value.name not in inputs)
     containers = {value.name for value in body.input if tensor_info(value.type).container}
     inputs = {name: info for name, info in inputs.items() if name not in containers}
     declared = {value.name: tensor_info(value.type).dims for value in body.input}
@@ -28,9 +35,22 @@ def resized(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Graph:
     listed = {value.name: value for value in body.input}
     for name, info in inputs.items():
         (listed.get(name) or body.input.add()).CopyFrom(value_info(name, info))
-    if any(_contradicts(declared[name], info) for name, info in inputs.items()):
+    if any(_contradicts(declared.get(name), info) for name, info in inputs.items()):
         _forget_shapes(body)
     return graph
+
+
+def nodes_only_for(body: onnx.GraphProto, fed: Collection[str]) -> list[int]:
+    """The positions of the nodes that have nothing to do once these tensors are fed."""
+    needed, freed, positions = {value.name for value in body.output}, set(fed), []
+    for position in reversed(range(len(body.node))):
+        node = body.node[position]
+        if not freed.isdisjoint(node.output) and all(name in fed or name not in needed for name in node.output):
+            positions.append(position)
+            freed.update(names_read(node))
+        else:
+            needed.update(names_read(node))
+    return positions[::-1]
 
 
 def exposed(graph: Graph, outputs: Sequence[str]) -> Graph:

@@ -21,4 +21,13 @@ def _read(files: ModelFiles) -> Model:
     return MnnModel(files)
 
 
-FORMAT = Format("mnn", ("*.mnn", "temp.bin"), _read, runs_as="mnn", default_target="mnn", reference="mnn", extra="mnn")
+FORMAT = Format(
+    "mnn",
+    ("*.mnn", "temp.bin"),
+    _read,
+    runs_as="mnn",
+    default_target="mnn",
+    reference="mnn",
+    extra="mnn",
+    is_explainable=False,
+)

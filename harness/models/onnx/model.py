@@ -1,18 +1,17 @@
 """Reads an ONNX model, and sets its large weights apart."""
 
-import contextlib
 import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from harness.errors import BadInput
+from harness.errors import BadInput, listing
 from harness.models.graphs.graph import (
     INLINE_ELEMENTS,
     Graph,
@@ -23,7 +22,7 @@ from harness.models.graphs.graph import (
     tensor_info,
 )
 from harness.models.graphs.inference import Inference
-from harness.models.graphs.rewrites import exposed, resized
+from harness.models.graphs.rewrites import exposed, nodes_only_for, resized
 from harness.models.graphs.specialise import inlined
 from harness.models.graphs.weights import StoredWeight, WeightFile
 from harness.models.model import GraphModel, ModelFiles
@@ -52,16 +51,18 @@ class OnnxModel(GraphModel):
 
     @cached_property
     def _inferred(self) -> Inference:
-        proto = inlined(self.as_written).proto
-        known = Inference.for_model(proto)
-        known.types |= {value.name: value.type for value in proto.graph.value_info}
-        for node in proto.graph.node:
-            with contextlib.suppress(ValueError):  # as for an operator of another domain
-                known.add_node(node)
-        return known
+        return Inference.of_whole(inlined(self.as_written).proto)
 
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
-        return exposed(resized(self.as_written, inputs), outputs)
+        return resized(exposed(self.as_written, outputs), inputs)
+
+    def notes_on_feeding(self, inputs: Collection[str]) -> list[str]:
+        if not (fed := [name for name in inputs if name in self.signature.intermediates]):
+            return []
+        body = self.as_written.proto.graph
+        nodes = [body.node[position] for position in reversed(nodes_only_for(body, fed))]
+        titles = [f"{node.op_type} node {node.name or node.output[0]!r}" for node in nodes]
+        return [f"{listing(fed)} came from the case, so these were not run: {listing(titles, 12)}"]
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -152,4 +153,5 @@ def _signature(graph: Graph, path: Path) -> Signature:
         outputs={value.name: tensor_info(value.type) for value in body.output},
         weights={t.name: TensorInfo(numpy_dtype(t.data_type), tuple(t.dims)) for t in body.initializer},
         intermediates=dict.fromkeys(name for node in body.node for name in node.output if name),
+        feeds_intermediates=True,
     )

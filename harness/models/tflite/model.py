@@ -1,6 +1,7 @@
 """TFLite models."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import flatbuffers
@@ -8,8 +9,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from harness.errors import BadInput, listing
+from harness.errors import BadInput, Unsupported, listing
+from harness.models.graphs.cutting import Part
+from harness.models.graphs.graph import Graph
 from harness.models.model import Model, ModelFiles
+from harness.models.tflite.cutting import model_of, skeleton_of
 from harness.models.tflite.ready import ReadyTflite
 from harness.models.tflite.signatures import choose_signature, names_in_signature, signature_names
 from harness.support.files import read_bytes
@@ -76,6 +80,20 @@ class TfliteModel(Model):
 
     def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> ReadyTflite:
         return ReadyTflite(self.files, self.signature, *self._rewritten(inputs, outputs), self.has_state)
+
+    def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
+        if self.has_state or len(set(self._names)) < len(self._names):
+            raise Unsupported("a TFLite model with variables, or with two tensors of one name, cannot be cut")
+        self._whole = schema.ModelT.InitFromPackedBuf(self._rewritten(inputs, outputs)[0], 0)
+        return skeleton_of(self._whole, self._names)
+
+    def of_part(self, part: Part) -> ReadyTflite:
+        data = self._packed(model_of(part, self._whole, self._names))
+        return ReadyTflite(self.files, part.signature, data, part.graph.output_names, has_state=False)
+
+    def save_part(self, part: Part, folder: Path) -> str:
+        (folder / "model.tflite").write_bytes(self.of_part(part).data)
+        return "model.tflite"
 
     def _rewritten(self, inputs: Tensors, outputs: Sequence[str]) -> tuple[bytes, list[str]]:
         names = list(dict.fromkeys([*outputs, *self.signature.outputs]))

@@ -1,0 +1,69 @@
+"""Adds a data set to a case that exists."""
+
+import filecmp
+import shutil
+from dataclasses import replace
+
+import xxhash
+
+from harness.authoring.adding import draft_folder, drafted_by, put_in_place, refuse_to_overwrite
+from harness.authoring.drafting import draft_case
+from harness.authoring.names import legal_name
+from harness.authoring.recipe import Drafted, Recipe
+from harness.authoring.recording import refuse_a_distrusted_engine
+from harness.cases.discovery import case_at
+from harness.config.options import Options
+from harness.errors import UsageError
+from harness.suite.known_failures import KnownFailures
+from harness.suite.planning import Planner
+from harness.support.files import locked, read_text, signals_held, write_text
+from harness.support.yaml_writing import EditableYaml, on_one_line
+from harness.workers.pool import Pool
+from harness.workers.tasks import Task
+
+
+def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
+    """The model, the stream and the outputs to check are the case's own. Raises UsageError."""
+    case = case_at(recipe.folder)
+    if case.problem:
+        raise UsageError(f"{recipe.folder} is blocked: {case.problem}")
+    if name != legal_name(name) or name in [data_set.name for data_set in case.data_sets]:
+        raise UsageError(f"{name!r} is taken, or is no plain name for a folder")
+    if not filecmp.cmp(recipe.model.path, case.files.path, shallow=False):
+        raise UsageError(f"{recipe.model.path} is not the model of that case, which is {case.files.path}")
+    is_decoder = any(spec.step_dims for spec in case.data_sets[0].inputs.values())
+    steps = case.stream.steps if case.stream else None
+    if (
+        recipe.against
+        or recipe.extra_outputs
+        or recipe.stream not in (None, case.stream)
+        or recipe.decode not in (None, steps)
+    ):
+        raise UsageError("a data set has the outputs, the steps and the reference of its case")
+    refuse_to_overwrite(folder := case.folder / name)
+    if not case.reference:
+        refuse_a_distrusted_engine(Planner(options).job(case, recipe.reference), KnownFailures())
+    recipe = replace(
+        recipe,
+        model=case.files,
+        joins=case,
+        stream=None if is_decoder else case.stream,
+        decode=steps if is_decoder else None,
+        seed=recipe.seed or xxhash.xxh32_intdigest(name.encode()),
+        npy=recipe.npy or any(case.data_sets[0].folder.glob("*.npy")),
+    )
+    with draft_folder(folder) as draft, Pool(1) as pool:
+        drafted = drafted_by(pool.call(Task(draft_case, (recipe, draft), options.timeout)))
+        if drafted.error:
+            return drafted
+        with locked(case.folder), signals_held():
+            path = case.folder / "config.yaml"
+            config = EditableYaml(read_text(path) if path.exists() else "")
+            config.set(["data_sets", name], {key: on_one_line(value) for key, value in drafted.settings.items()})
+            put_in_place(draft, folder)
+            try:
+                write_text(path, config.text())
+            except OSError:
+                shutil.rmtree(folder)
+                raise
+    return drafted

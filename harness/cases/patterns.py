@@ -1,0 +1,21 @@
+"""Names with a `*`, which stand for many of a model's tensors."""
+
+from collections.abc import Iterable, Mapping
+
+from harness.tensors.signature import Signature
+
+
+def matching(pattern: str, names: Iterable[str]) -> dict[str, str]:
+    """Each name that fits, with what the `*` stands for in it."""
+    start, star, end = pattern.partition("*")
+    fitting = (name for name in names if name.startswith(start) and name[len(start) :].endswith(end))
+    return {name: name[len(start) :].removesuffix(end) for name in fitting} if star else {}
+
+
+def expanded_state(state: Mapping[str, str], signature: Signature) -> dict[str, str]:
+    """By the model's own names. A pattern that fits nothing is kept, and is then reported as an unknown name."""
+    pairs: dict[str, str] = {}
+    for output, fed in state.items():
+        found = {} if output in signature.outputs else matching(output, signature.outputs)
+        pairs |= {name: fed.replace("*", part) for name, part in found.items()} or {output: fed}
+    return {signature.aliases.get(output, output): signature.aliases.get(fed, fed) for output, fed in pairs.items()}

@@ -1,0 +1,24 @@
+"""Writes a target as a suite file would define it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from harness.engines.registry import BUILT_IN
+from harness.engines.targets import Target
+from harness.support.yaml_writing import as_text, on_one_line, yaml_text
+
+
+def suite_file_for(target: Target) -> str:
+    like = BUILT_IN.get(target.name.partition("@")[0])
+    is_built_in = like is not None and like.kind == target.kind
+    usual = asdict(like.settings if like and is_built_in else target.kind.settings())
+    keys: dict[str, Any] = {} if is_built_in else {"engine": target.engine}
+    keys |= {key: value for key, value in asdict(target.settings).items() if value != usual[key]}
+    if "rpc" in keys:
+        keys["rpc"] = {key: value for key, value in keys["rpc"].items() if value}
+    if build := target.build:
+        given = {"version": build.version, "python": build.python and str(build.python), "packages": build.packages}
+        keys |= {key: value for key, value in (given | {"env": dict(build.env)}).items() if value}
+    if target.tolerance:
+        keys |= target.tolerance.as_keys()
+    return yaml_text({"targets": {as_text(target.name): on_one_line(keys)}})

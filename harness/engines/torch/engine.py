@@ -1,0 +1,33 @@
+"""Runs an exported program's operators one after another, on the CPU."""
+
+from collections.abc import Sequence
+
+import torch
+
+from harness.engines.protocol import Context, Program
+from harness.engines.targets import Target
+from harness.models.model import Model
+from harness.models.torch.model import TorchModel
+from harness.models.torch.running import to_numpy, to_torch
+from harness.results import Stage
+from harness.tensors.signature import Array, Tensors
+
+
+class TorchEngine:
+    """Compiles nothing."""
+
+    def __init__(self, target: Target) -> None:
+        self.version = f"torch {torch.__version__}"
+
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+        assert isinstance(model, TorchModel)
+        context.enter(Stage.IMPORT)
+        model.check_dims(inputs)
+        runner = model.runner(outputs)
+
+        def run(given: Tensors) -> list[Array]:
+            torch.set_num_threads(context.cores())
+            with torch.no_grad():
+                return list(map(to_numpy, runner(*(to_torch(given[name]) for name in model.signature.inputs))))
+
+        return Program(run)

@@ -1,0 +1,72 @@
+"""A TFLite model as a graph that can be cut, and a part of that graph as a TFLite model again."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import onnx
+from ai_edge_litert import schema_py_generated as schema
+from onnx import helper, numpy_helper
+
+from harness.models.graphs.cutting import Part
+from harness.models.graphs.graph import Graph, tensor_info
+
+_OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
+
+
+def skeleton_of(model: Any, names: list[str]) -> Graph:
+    """A node only has its wiring and its position. A weight only has its name."""
+    main = model.subgraphs[0]
+
+    def named(indices: Any) -> list[str]:
+        return [names[index] if index >= 0 else "" for index in (() if indices is None else indices)]
+
+    nodes = []
+    for position, operator in enumerate(main.operators or ()):
+        code = model.operatorCodes[operator.opcodeIndex]
+        kind = (code.customCode or b"").decode() or _OPERATORS.get(
+            max(code.builtinCode, code.deprecatedBuiltinCode), "?"
+        )
+        nodes.append(helper.make_node(kind, named(operator.inputs), named(operator.outputs), position=position))
+    given = {*named(main.inputs), *(name for node in nodes for name in node.output)}
+    weights = [onnx.TensorProto(name=name) for name in names if name not in given]
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in named(side)] for side in (main.inputs, main.outputs))
+    return Graph(helper.make_model(helper.make_graph(nodes, "tflite", inputs, outputs, weights)))
+
+
+def model_of(part: Part, whole: Any, names: list[str]) -> Any:
+    """It shares the buffers that it needs with `whole`, and changes nothing in it."""
+    body, main = part.graph.proto.graph, whole.subgraphs[0]
+    model = copy.copy(whole)
+    model.signatureDefs = model.metadata = model.metadataBuffer = None
+    # Other subgraphs refer to buffers by number, so with those all buffers stay.
+    model.buffers = list(whole.buffers) if len(whole.subgraphs) > 1 else [schema.BufferT()]
+    computed = {tensor.name: tensor for tensor in body.initializer if tensor.data_type}
+    dims = {value.name: tensor_info(value.type).static_dims for value in (*body.input, *body.output)}
+    originals, indices = dict(zip(names, main.tensors, strict=True)), {"": -1}
+    tensors: list[Any] = []
+
+    def index_of(name: str) -> int:
+        if name not in indices:
+            tensor = copy.copy(originals.get(name) or originals[name.rstrip("'")])
+            tensor.name, tensor.shapeSignature, buffer = name, None, whole.buffers[tensor.buffer]
+            if name in computed:
+                array = numpy_helper.to_array(computed[name])
+                tensor.shape, buffer = array.shape, schema.BufferT(data=np.frombuffer(array.tobytes(), np.uint8))
+            elif dims.get(name) is not None:
+                tensor.shape = dims[name]
+            tensor.buffer, indices[name] = len(model.buffers), len(tensors)
+            model.buffers.append(copy.copy(buffer))
+            tensors.append(tensor)
+        return indices[name]
+
+    operators = []
+    for node in body.node:
+        operator = copy.copy(main.operators[node.attribute[0].i])
+        operator.inputs, operator.outputs = list(map(index_of, node.input)), list(map(index_of, node.output))
+        if operator.intermediates is not None:
+            operator.intermediates = [index_of(names[index]) for index in operator.intermediates]
+        operators.append(operator)
+    inputs, outputs = ([index_of(name) for name in side] for side in (part.graph.input_names, part.graph.output_names))
+    model.subgraphs = [schema.SubGraphT(tensors, inputs, outputs, operators), *whole.subgraphs[1:]]
+    return model

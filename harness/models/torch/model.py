@@ -1,0 +1,130 @@
+"""A program that `torch.export` saved."""
+
+import io
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.errors import BadInput
+from harness.models.graphs.cutting import Part
+from harness.models.graphs.graph import Graph
+from harness.models.model import Model, ModelFiles
+from harness.models.torch.cutting import Skeleton
+from harness.models.torch.running import NodeRunner, numpy_dtype, to_torch, weights_of
+from harness.support.files import opened
+from harness.tensors.dims import format_dims
+from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
+
+
+class TorchModel(Model):
+    """Its tensors have the names of its nodes, and its inputs and outputs those of its signature."""
+
+    def __init__(self, files: ModelFiles, data: bytes | None = None) -> None:
+        """`data` stands in for the file, for a part that was cut from a model."""
+        self.data = data
+        with opened(files.path) as file:
+            try:
+                self.program = torch.export.load(io.BytesIO(data) if data else file)
+            except Exception as error:  # a damaged archive can fail in any way
+                raise BadInput(
+                    f"torch {torch.__version__} cannot load it: {' '.join(str(error).split())[:200]}", files.path
+                ) from None
+        self._forms = {
+            node.name: node.meta["val"]
+            for node in self.program.graph.nodes
+            if isinstance(node.meta.get("val"), torch.Tensor)
+        }
+        names = self.program.graph_signature
+        inputs, outputs = (
+            {n: _info(self._forms[n]) for n in side if n in self._forms}
+            for side in (names.user_inputs, names.user_outputs)
+        )
+        computed = [
+            node.name for node in self.program.graph.nodes if node.op == "call_function" and node.name in self._forms
+        ]
+        super().__init__(files, Signature(inputs, outputs, intermediates=dict.fromkeys(computed)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TorchModel, (self.files, self.data)
+
+    def dtype_of(self, tensor: str) -> DType | None:
+        return numpy_dtype(self._forms[tensor].dtype) if tensor in self._forms else None
+
+    def check_dims(self, inputs: Tensors) -> None:
+        """An export is only sound for the dims that it was made for. Raises BadInput."""
+        symbols: dict[Any, int] = {}
+        for name, info in self.signature.inputs.items():
+            for declared, size in zip(self._forms[name].shape, inputs[name].shape, strict=True):
+                if fault := self._fault_of(declared, size, symbols):
+                    dims = f"{format_dims(inputs[name].shape)}, but the export has {format_dims(info.dims or ())}"
+                    raise BadInput(f"input {name!r} has dims {dims}, {fault}")
+
+    def _fault_of(self, declared: Any, size: int, symbols: dict[Any, int]) -> str | None:
+        symbol = declared.node.expr if isinstance(declared, torch.SymInt) else None
+        if symbol is None or symbol.is_number:
+            return None if size == int(declared) else f"and only a dynamic dim can change from {declared}"
+        known = symbols.setdefault(symbol, size) if symbol.is_symbol else symbol.subs(symbols)
+        if getattr(known, "is_number", True) and known != size:
+            return f"and {symbol} is {known} in another place"
+        bounds = self.program.range_constraints.get(symbol)
+        # torch raises a lower bound of 0 or 1 to 2, and still allows those sizes.
+        if bounds and (size > bounds.upper or (size < bounds.lower and bounds.lower > 2)):
+            return f"with {symbol} from {bounds.lower} to {bounds.upper}"
+        return None
+
+    def runner(self, outputs: Sequence[str]) -> NodeRunner:
+        return NodeRunner(self.program.graph_module, self._weights, list(self.signature.inputs), outputs)
+
+    def program_for(self, inputs: Tensors, outputs: Sequence[str]) -> Any:
+        """An exported program with static dims, that takes the inputs in their order and gives just these outputs."""
+        self.check_dims(inputs)
+        names = self.program.graph_signature
+        is_static = all(info.static_dims is not None for info in self.signature.inputs.values())
+        if (
+            is_static
+            and list(names.user_outputs) == list(outputs)
+            and list(names.user_inputs) == list(self.signature.inputs)
+        ):
+            return self.program
+        return torch.export.export(
+            self.runner(outputs), tuple(to_torch(inputs[name]) for name in self.signature.inputs)
+        )
+
+    @cached_property
+    def _weights(self) -> dict[str, Any]:
+        return weights_of(self.program)
+
+    def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
+        self._skeleton = Skeleton(self.program, inputs, outputs)
+        return self._skeleton.graph
+
+    def of_part(self, part: Part) -> Model:
+        return _Saved(self.files, self._saved(part))
+
+    def save_part(self, part: Part, folder: Path) -> str:
+        (folder / "model.pt2").write_bytes(self._saved(part))
+        return "model.pt2"
+
+    def _saved(self, part: Part) -> bytes:
+        torch.export.save(self._skeleton.program_of(part), data := io.BytesIO())
+        return data.getvalue()
+
+
+class _Saved(Model):
+    """A part that becomes a TorchModel in the worker that it is sent to."""
+
+    def __init__(self, files: ModelFiles, data: bytes) -> None:
+        super().__init__(files, Signature({}, {}))
+        self._data = data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TorchModel, (self.files, self._data)
+
+
+def _info(form: Any) -> TensorInfo:
+    return TensorInfo(
+        numpy_dtype(form.dtype), tuple(int(str(dim)) if str(dim).isdecimal() else str(dim) for dim in form.shape)
+    )
