@@ -73,9 +73,11 @@ class _WithCache(torch.nn.Module):
         cache = transformers.DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        logits = self.model(
-            input_ids, attention_mask=attention_mask, position_ids=position_ids, past_key_values=cache
-        ).logits
+        # transformers' own mask has a ConstantOfShape of a scalar in it, which TVM 0.27 cannot import.
+        total = attention_mask.shape[1]
+        is_earlier = torch.arange(total)[None] <= torch.arange(total - input_ids.shape[1], total)[:, None]
+        mask = torch.where(is_earlier & attention_mask[:, None, None].bool(), 0.0, torch.finfo(torch.float32).min)
+        logits = self.model(input_ids, attention_mask=mask, position_ids=position_ids, past_key_values=cache).logits
         return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 

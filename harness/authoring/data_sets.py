@@ -17,7 +17,7 @@ from harness.errors import UsageError
 from harness.suite.known_failures import KnownFailures
 from harness.suite.planning import Planner
 from harness.support.files import locked, read_text, signals_held, write_text
-from harness.support.yaml_writing import EditableYaml, on_one_line
+from harness.support.yaml_writing import EditableYaml, as_text, on_one_line
 from harness.workers.pool import Pool
 from harness.workers.tasks import Task
 
@@ -59,7 +59,13 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
         with locked(case.folder), signals_held():
             path = case.folder / "config.yaml"
             config = EditableYaml(read_text(path) if path.exists() else "")
-            config.set(["data_sets", name], {key: on_one_line(value) for key, value in drafted.settings.items()})
+            config.set(
+                ["data_sets", name],
+                {
+                    key: {as_text(n): on_one_line(s) for n, s in tensors.items()}
+                    for key, tensors in drafted.settings.items()
+                },
+            )
             put_in_place(draft, folder)
             try:
                 write_text(path, config.text())

@@ -1,5 +1,6 @@
 """Writes a new case into a draft folder, inside a worker."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import numpy as np
 from harness.authoring.case_files import FLOAT32_TOLERANCE, CaseWriter, Steps, tolerance_for
 from harness.authoring.decoding import Decoder
 from harness.authoring.inputs import InputMaker
-from harness.authoring.proposing import proposed_rule
+from harness.authoring.proposing import nudged_feed, proposed_rule, tolerance_for_noise
 from harness.authoring.randomness import with_seeded_draws
 from harness.authoring.recipe import Drafted, InputRecipe, Recipe
 from harness.cases.binding import bind, check_names
@@ -175,12 +176,29 @@ class _Draft:
 
     def _write_recorded(self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps]) -> None:
         suited = {name: bound for name, steps in outputs.items() if (bound := tolerance_for(steps[0].dtype))}
+        if self._recipe.tolerance is None and self._recipe.model.kernel is None:
+            suited |= self._wider_where_rounding_is_magnified(feed, outputs, suited)
         tolerance, given = min(suited.values(), default=FLOAT32_TOLERANCE), self._recipe.tolerance
         own: dict[str, dict[str, object]] = {
             n: {"tolerance": b} for n, b in suited.items() if b != tolerance and given is None
         }
         self._write_tensors(writer, feed, outputs, own)
         writer.setting("tolerance", tolerance if given is None else given, "of max|got - expected| / max|expected|")
+
+    def _wider_where_rounding_is_magnified(
+        self, feed: Feed, outputs: dict[str, Steps], usual: dict[str, float]
+    ) -> dict[str, float]:
+        """Only the reference is asked, so no target's disagreement can widen a tolerance."""
+        wider = {}
+        with contextlib.suppress(Exception):  # the nudged values may change a dim
+            nudged = run_steps(self._session, nudged_feed(feed), list(usual))
+            for name, bound in usual.items():
+                if tolerance := tolerance_for_noise(nudged[name], outputs[name], bound):
+                    wider[name] = tolerance
+                    self._notes.append(
+                        f"the model magnifies the rounding of its inputs, so {name} gets a tolerance of {tolerance:g}"
+                    )
+        return wider
 
     def _write_tensors(
         self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], rules: dict[str, dict[str, object]]

@@ -1,9 +1,13 @@
-"""Proposes the rule for an output that is compared with another model's."""
+"""Proposes the rule for an output whose dtype alone does not settle it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from harness.authoring.case_files import tolerance_for
+import numpy as np
+
+from harness.authoring.case_files import FLOAT32_TOLERANCE, tolerance_for
+from harness.cases.inputs import Feed
 from harness.comparison.compare import Expected, compare
 from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria
@@ -11,10 +15,10 @@ from harness.comparison.tolerance import Tolerance
 from harness.tensors.signature import Array, Tensors
 
 # Past the last of each, the models are not alike, and the case is left to fail.
-_COSINES = (0.9999, 0.999, 0.995, 0.99, 0.98, 0.97, 0.95, 0.9)
+_COSINES = (0.9999, 0.999, 0.995, 0.99, 0.98, 0.97, 0.95, 0.93, 0.9)
 _TOLERANCES = (1e-3, 1e-2, 0.05)
 # Another engine rounds otherwise, and so lands at another distance.
-_MARGIN = 2
+_MARGIN = 1.5
 
 
 def proposed_rule(name: str, pairs: Sequence[tuple[Array, Array]], inputs: Tensors) -> tuple[dict[str, Any], str]:
@@ -40,3 +44,25 @@ def proposed_rule(name: str, pairs: Sequence[tuple[Array, Array]], inputs: Tenso
         f"{name} has a relative max diff of {diff:.2g} and a least cosine of {least:.4f}, so its rule is cosine {bound}"
     )
     return {"cosine": bound} | ({"mask": masks[0]} if masks else {}), reason
+
+
+def nudged_feed(feed: Feed) -> Feed:
+    """Each float32 input, one unit in the last place further from zero."""
+
+    def nudged(array: Array) -> Array:
+        return np.asarray(np.nextafter(array, 2 * array)) if array.dtype == np.float32 else array
+
+    stepped = {name: [nudged(np.asarray(step)) for step in steps] for name, steps in feed.stepped.items()}
+    return replace(feed, stepped=stepped, initial={name: nudged(array) for name, array in feed.initial.items()})
+
+
+def tolerance_for_noise(nudged: Sequence[Array], steps: Sequence[Array], usual: float) -> float | None:
+    """Where one rounding of the inputs uses up much of the usual tolerance, the many inside any engine exceed it.
+
+    Noise of more than that is a jump, as of Floor, which says nothing about the rest of the output.
+    """
+    results = [
+        compare("", got, Expected(want), Criteria(Tolerance(0))) for got, want in zip(nudged, steps, strict=True)
+    ]
+    noise = max(result.relative_max_diff or 0 for result in results)
+    return 10 * usual if usual == FLOAT32_TOLERANCE and usual / 10 < noise < 3 * usual else None

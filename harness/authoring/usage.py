@@ -38,8 +38,6 @@ def usages(graph: Graph) -> dict[str, Usage]:
     for node in (node for body in all_graphs(graph.proto.graph) for node in body.node):
         with contextlib.suppress(ValueError):
             known.add_node(node)
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            known.add_constant(node.output[0], node.attribute[0].t)
         for position, name in enumerate(node.input):
             readers[name].append((node, position))
 

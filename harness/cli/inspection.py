@@ -6,7 +6,7 @@ from harness.cases.case import Case
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.engines.cache import Cache
+from harness.engines.cache import MODEL, Cache
 from harness.jobs.availability import probe_targets
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
@@ -78,7 +78,8 @@ def show_cache(arguments: argparse.Namespace) -> int:
     cache = Cache(shared.options_from(arguments).cache_folder())
     environments = environments_in(cache.folder)
     entries = cache.entries()
-    content = f"{counted(len(entries), 'compiled model')}, {sum(entry.size for entry in entries) / 1e6:,.1f} MB"
+    models = sum(entry.path.name.startswith(MODEL) for entry in entries)
+    content = f"{counted(models, 'compiled model')}, {sum(entry.size for entry in entries) / 1e6:,.1f} MB"
     if environments:
         content += f"; {counted(len(environments), 'environment')}"
     if arguments.clear or arguments.action == "clear":

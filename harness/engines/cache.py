@@ -5,21 +5,22 @@ neither `kill -9` nor a damaged file can lead to a wrong hit.
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.support.digests import digest_of, file_digest
 from harness.support.files import write_text
 
 DEFAULT_GIGABYTES = 10.0
-_DIGEST = "digest"
+MODEL = "model-"  # starts the key of an entry that stands for a whole model
+_DIGEST, _LABELS = "digest", ".labels"
 _DRAFT = "draft-"
 _DRAFT_LIFETIME_SECONDS = 24 * 3600
 _PRUNE_AFTER_BYTES = 1 << 24
@@ -97,12 +98,41 @@ class Cache:
             if size > _PRUNE_AFTER_BYTES:
                 self.prune()
 
+    def put(self, key: str, files: Mapping[str, bytes | memoryview]) -> None:
+        """Does nothing if the disk is full, or if the files alone are over the limit."""
+        if sum(memoryview(data).nbytes for data in files.values()) > self.limit_bytes:
+            return
+        with contextlib.suppress(OSError), self.drafting() as draft:
+            for name, data in files.items():
+                (draft / name).write_bytes(data)
+            self.publish(draft, key)
+
+    @contextlib.contextmanager
+    def drafting(self) -> Iterator[Path]:
+        draft = self.draft()
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def label(self, name: str, key: str) -> None:
+        """Lets an entry be found by another name too. A label is only a hint, and may outlive its entry."""
+        with contextlib.suppress(OSError):
+            (self._store / _LABELS).mkdir(exist_ok=True)
+            (self._store / _LABELS / name).unlink(missing_ok=True)
+            (self._store / _LABELS / name).symlink_to(f"../{key}")
+
+    def labelled(self, name: str) -> str | None:
+        with contextlib.suppress(OSError):
+            return (self._store / _LABELS / name).readlink().name
+        return None
+
     def entries(self) -> list[Entry]:
         return [entry for entry in self._folders() if not entry.path.name.startswith(_DRAFT)]
 
     def prune(self) -> None:
         """Removes the entries used longest ago until the rest fit, and what killed runs left."""
-        total = 0
+        total, has_evicted = 0, False
         for entry in sorted(self._folders(), key=lambda entry: -entry.used):
             if entry.path.name.startswith(_DRAFT):
                 keep = time.time() - entry.used < _DRAFT_LIFETIME_SECONDS
@@ -111,6 +141,10 @@ class Cache:
                 total += entry.size if keep else 0
             if not keep:
                 shutil.rmtree(entry.path, ignore_errors=True)
+                has_evicted = True
+        for label in (self._store / _LABELS).glob("*") if has_evicted else ():
+            if not label.exists():
+                label.unlink(missing_ok=True)
 
     def clear(self) -> None:
         shutil.rmtree(self._store, ignore_errors=True)
@@ -131,7 +165,7 @@ class Cache:
         return self._store / "durations.json"
 
     def _folders(self) -> Iterator[Entry]:
-        for path in self._store.glob("*/"):
+        for path in self._store.glob("[!.]*/"):
             with contextlib.suppress(OSError):  # another run may be removing it
                 yield Entry(path, _size(path), path.stat().st_mtime)
 
@@ -141,11 +175,5 @@ def _size(folder: Path) -> int:
 
 
 def _digest(folder: Path) -> bytes:
-    digest = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if path.name != _DIGEST:
-            digest.update(os.fsencode(path.name))
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-    return digest.hexdigest().encode()
+    names = sorted(name for name in os.listdir(folder) if name != _DIGEST)  # noqa: PTH208
+    return digest_of([(name, file_digest(folder / name)) for name in names]).encode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -26,6 +26,8 @@ class Context(Protocol):
 
     cache: Cache | None
     timeout: float
+    job: object  # equal in every call that belongs to one job
+    growing: Mapping[str, Sequence[int]]  # in a stream: by input, the axes that grow from step to step
 
     def enter(self, stage: Stage) -> None:
         """Time, errors and crashes from here on are put down to this stage."""

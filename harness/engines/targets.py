@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from harness.comparison.tolerance import Tolerance
 from harness.engines.builds.build import Build
+from harness.engines.cache import Cache
 from harness.engines.protocol import Engine
 from harness.models.model import GRAPH, Format
 
@@ -77,6 +78,7 @@ class Target:
     jobs: int | None = None  # how many jobs its device takes at once
     build: Build | None = None  # None is the engine that is installed beside the harness
     base_name: str | None = None  # `llvm`, for `llvm@0.26.0`
+    cache: Cache | None = None  # for an engine that can start faster with what it has kept there
     lists_passes: bool = False  # asks for `Program.passes`, which costs time
 
     def at(self, spelled: str) -> "Target":

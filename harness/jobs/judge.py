@@ -10,6 +10,7 @@ from harness.comparison.mismatch import sketch_of
 from harness.comparison.sketch import Sketch
 from harness.engines.failures import failure_of
 from harness.jobs.job import Job, Outcome
+from harness.jobs.parsed_text import ParsedText
 from harness.jobs.reference import load_from_reference
 from harness.jobs.session import Session
 from harness.jobs.started import engine_for
@@ -64,7 +65,10 @@ def _run(job: Job, link: Link, so_far: _SoFar) -> Result:
     if job.reference:
         so_far.data_sets = load_from_reference(job, job.reference, model, link)
     else:
-        so_far.data_sets = [load_from_files(job.case, each, model, job.pad_tensors) for each in job.case.data_sets]
+        store = ParsedText(job.cache) if job.cache else None
+        so_far.data_sets = [
+            load_from_files(job.case, each, model, job.pad_tensors, store) for each in job.case.data_sets
+        ]
     so_far.unread = unread_warnings(job.case, _files_of(model, so_far.data_sets))
     so_far.session = session = Session(job.target, model, link, job.cache)
 

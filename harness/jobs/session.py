@@ -1,6 +1,6 @@
 """A model on an engine, inside a worker."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.cases.inputs import Feed
@@ -23,6 +23,8 @@ class Session:
 
     def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
         self.cache, self.timeout = cache, link.timeout
+        self.job: object = link
+        self.growing: Mapping[str, Sequence[int]] = {}
         self.notes = list(model.notes)
         self.warnings: list[str] = []
         self.cache_hit: bool | None = None
@@ -72,10 +74,24 @@ class Session:
         """The outputs of each step. The link's place follows along."""
         self.forget_state()
         results: Tensors = {}
+        inputs: Tensors = {}
         for step in range(feed.steps):
             self._link.progress.place = replace(place, step=step if feed.stepped or feed.state else None)
-            results = self.run(feed.inputs_at(step, results), list(dict.fromkeys([*outputs, *feed.state])))
+            inputs, before = feed.inputs_at(step, results), inputs
+            self.growing = _growing(feed, step, before, inputs) if step and feed.steps > 2 else {}
+            results = self.run(inputs, list(dict.fromkeys([*outputs, *feed.state])))
             yield results
+
+
+def _growing(feed: Feed, step: int, before: Tensors, inputs: Tensors) -> dict[str, list[int]]:
+    """Step 0 may be a prompt, unlike all that follow. So a step is compared with the next, where that is known."""
+    neighbours = before | {name: feed.given_at(step + 1)[name] for name in feed.stepped if step + 1 < feed.steps}
+    axes = {
+        name: [axis for axis, dim in enumerate(array.shape) if dim != neighbours[name].shape[axis]]
+        for name, array in inputs.items()
+        if array.ndim == neighbours[name].ndim
+    }
+    return {name: each for name, each in axes.items() if each}
 
 
 def _key(inputs: Tensors, outputs: Sequence[str], program: Program) -> object:

@@ -55,6 +55,7 @@ class Planner:
         reference = options.known_targets.get(self._reference_name(case) or "")
         if reference and not options.reference and not (case.reference and case.reference.target):
             reference = as_reference(reference)
+        target = replace(target, cache=self.cache)
         return Job(case, target, policy, options.timeout, reference, options.repeat, options.pad_tensors, self.cache)
 
     def longest_first(self, jobs: Iterable[Job]) -> list[Job]:

@@ -1,6 +1,7 @@
 """Writes YAML files, and edits them without losing their comments."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -47,7 +48,7 @@ class EditableYaml:
         mapping = self._root
         for key in keys[:-1]:
             mapping = _own_mapping(mapping, key)
-        mapping.pop(keys[-1], None)
+        mapping.pop(_key_in(mapping, keys[-1]), None)
 
     def text(self) -> str:
         """A comment goes only where it stood at the end of a line that was removed."""
@@ -58,19 +59,29 @@ class EditableYaml:
 
 
 class _TextResolver(VersionedResolver):
-    """Takes every plain scalar for text, but for the empty one and the key that merges mappings."""
+    """Takes every plain scalar for text, but for the empty one, the key that merges mappings, and whole numbers."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is ScalarNode and value not in ("", "~", "null", "<<"):
+        if kind is ScalarNode and not re.fullmatch(r"|~|null|<<|0|[1-9][0-9]*", value):
             return self.DEFAULT_SCALAR_TAG
         return super().resolve(kind, value, implicit)
 
 
-def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:
+def _key_in(mapping: CommentedMap, name: str) -> Any:
+    """A key such as `12` has been read as a number."""
+    return (
+        int(name)
+        if name not in mapping and re.fullmatch("0|[1-9][0-9]*", name) and int(name) in mapping
+        else as_text(name)
+    )
+
+
+def _own_mapping(parent: CommentedMap, name: str) -> CommentedMap:
     """One that no alias shares, so that it can be changed."""
+    key = _key_in(parent, name)
     found = parent.get(key)
     if found is None:
-        parent[as_text(key)] = CommentedMap()
+        parent[key] = CommentedMap()
     elif not isinstance(found, CommentedMap):  # a name, or a list of them, stands for a mapping with no settings
         parent[key] = CommentedMap((name, CommentedMap()) for name in ([found] if isinstance(found, str) else found))
     elif found.anchor.value or found.merge:

@@ -18,7 +18,7 @@ from harness.engines.targets import Target
 from harness.support.files import scratch_folder
 
 # 0.7.0 is slow to import.
-_ALWAYS = ("numpy", "onnx", "ml_dtypes!=0.7.0")
+_ALWAYS = ("numpy", "onnx", "ml_dtypes!=0.7.0", "xxhash")
 
 
 def store_in(home: Path) -> Path:

@@ -2,10 +2,12 @@
 
 import itertools
 import platform
-import sys
-from collections.abc import Callable, Sequence
+import re
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from harness.results import Stage
 from harness.support.machine import loaded_libraries
 from harness.support.processes import scrambled_memory, set_up_child
 from harness.tensors.signature import Array, Tensors
+
+Growing = Mapping[str, Sequence[int]]
 
 
 def main(descriptor: int, parent: int) -> None:
@@ -51,8 +55,6 @@ class Host:
         self._cleanup = ExitStack()
 
     def start(self, target: Target) -> Loaded:
-        from importlib import metadata
-
         self.target = target
         self._engine = target.kind.start(target)
         import numpy as np
@@ -60,16 +62,29 @@ class Host:
 
         release = None
         if target.build and target.build.version:
-            release = metadata.version(target.kind.package or "")
-        file = getattr(sys.modules.get(target.kind.module or type(self._engine).__module__), "__file__", None)
+            # Its record's folder is `name-version.dist-info`. importlib.metadata takes long to import.
+            name = re.sub(r"[-.]", "_", target.kind.package or "").lower()
+            records = [
+                path.stem.lower().partition("-") for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
+            ]
+            release = next((version for package, _, version in records if package == name), None)
+        spec = find_spec(target.kind.module or type(self._engine).__module__)
+        file = spec and spec.origin
         others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
         return Loaded(self._engine.version, release, Path(file).parent if file else None, loaded_libraries(), others)
 
     def prepare(
-        self, model: Model, inputs: Tensors, outputs: Sequence[str], cache: Cache | None, timeout: float
+        self,
+        model: Model,
+        inputs: Tensors,
+        outputs: Sequence[str],
+        cache: Cache | None,
+        timeout: float,
+        growing: Growing,
     ) -> tuple[int, Program]:
         """Its number, and the program without its functions."""
         context = _Context(self._connection, self._cleanup, cache, timeout)
+        context.growing = growing
         program = self._engine.prepare(model, inputs, outputs, context)
         self._programs[number := next(self._numbers)] = program
         return number, replace(program, run=_runs_in_the_host, bind=None, timer=None)
@@ -103,6 +118,9 @@ class _Context:
 
     def __init__(self, connection: Connection, cleanup: ExitStack, cache: Cache | None, timeout: float) -> None:
         self._connection, self._cleanup, self.cache, self.timeout = connection, cleanup, cache, timeout
+
+        self.job: object = cleanup
+        self.growing: Growing = {}
 
     def enter(self, stage: Stage) -> None:
         self._ask("enter", stage)

@@ -59,7 +59,9 @@ class HostedEngine:
         context.at_end(host.end_job)
         host.forget_unused()
         ready = model.ready_for(inputs, outputs)
-        number, program = host.call(context, "prepare", ready, inputs, list(outputs), context.cache, context.timeout)
+        number, program = host.call(
+            context, "prepare", ready, inputs, list(outputs), context.cache, context.timeout, context.growing
+        )
 
         def timer(given: Tensors) -> Timer:
             host.call(context, "make_timer", number, given)

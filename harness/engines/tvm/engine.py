@@ -1,36 +1,35 @@
-"""TVM as an engine: from the cache or through the compiler, to a device."""
+"""TVM as an engine: from the cache or through the compiler, to a device. A run that finds everything in the cache never
+imports the compiler."""
 
-import hashlib
-import resource
+import ctypes
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-import tvm
 import tvm_ffi
 
 from harness.engines.cache import Cache
 from harness.engines.protocol import Context, Program
 from harness.engines.targets import Target
 from harness.engines.tvm import TvmSettings
-from harness.engines.tvm.compiler import Compiler
-from harness.engines.tvm.cuda import compile_device_code, require_cuda_compiler
-from harness.engines.tvm.devices import local_device, resolve_target
-from harness.engines.tvm.fingerprint import fingerprint
+from harness.engines.tvm.fingerprint import remember, remembered
 from harness.engines.tvm.frontends import Source, source_for
 from harness.engines.tvm.runtime import LocalModel, to_array
+from harness.engines.tvm.store import Missing, Parts, Store
 from harness.errors import EngineError, Unsupported
 from harness.models.model import Model
 from harness.results import Stage
+from harness.support.digests import digest_of
+from harness.support.imports import hidden
 from harness.tensors.signature import Array, Tensors
 
-# LLVM aborts the process if a write fails, so object files go only where there is room to spare.
-_ROOM_BYTES = 64 << 20
-_NOTES = "notes.txt"
+if TYPE_CHECKING:
+    from harness.engines.tvm.building import Builder
 
 
 class Loaded(Protocol):
@@ -42,141 +41,162 @@ class Loaded(Protocol):
         """Moves the arguments to the device, and gives a function that only runs the model on them."""
 
 
+@dataclass(frozen=True)
+class _Ready:
+    """A loaded model, and how it was come by."""
+
+    loaded: Loaded
+    notes: list[str]
+    is_hit: bool
+
+
+@dataclass
+class _JobState:
+    """What the programs of one job share."""
+
+    store: Store | None
+    keeps: bool  # the store is the cache, and not a folder that goes with the job
+    any_size: dict[str, _Ready] = field(default_factory=dict)
+    # The ways to compile for any size that have not failed yet, as values of `as_operands`.
+    ways: list[bool] = field(default_factory=lambda: [False, True])
+    why_not: str = ""
+
+
 class TvmEngine:
-    """Imports a model into Relax, compiles it unless the cache has it, and loads it."""
+    """Imports a model into Relax, compiles what the cache lacks, and loads it."""
 
     def __init__(self, target: Target) -> None:
-        self.version = f"tvm {tvm.__version__}"
-        self._settings = settings = target.settings_as(TvmSettings)
-        self._target = resolve_target(target.name, settings)
-        self._compiler = Compiler(settings, self._target, target.lists_passes)
-        self._lists_passes = target.lists_passes
-        self._warnings = _idle_settings(target.name, settings, self._target)
-        if settings.build_only and self._target.kind.name == "cuda":
-            require_cuda_compiler(self._target)
-        if settings.remote_device:
+        self._target, self._settings = target, target.settings_as(TvmSettings)
+        self._jobs: dict[object, _JobState] = {}
+        cache = target.cache if target.cache and not target.cache.problem() else None
+        if installation := cache and remembered(target, cache):
+            for library in installation.libraries:
+                if Path(library).name.startswith(("libtvm_runtime.", "libtvm_runtime_extra.")):
+                    ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+            self._device = tvm_ffi.device("cpu", self._settings.device)
+        else:
+            installation, self._device = self._builder.installation, self._builder.device
+            # Any other device may be gone tomorrow, and has to be looked for at each start.
+            if cache and self._device is not None and self._builder.resolved.kind.name == "llvm":
+                remember(target, installation, cache)
+        self.version, self._fingerprint = f"tvm {installation.version}", installation.fingerprint
+        if self._settings.remote_device:
             from harness.engines.tvm.remote import RemoteDevice
 
-            self._remote = RemoteDevice(settings, self._target)
-        elif not settings.build_only:
-            self._device = local_device(settings, self._target)
+            self._remote = RemoteDevice(self._settings, self._builder.resolved)
 
     @cached_property
-    def _fingerprint(self) -> bytes:
-        return fingerprint(self._settings, self._target)
+    def _builder(self) -> "Builder":
+        with hidden("torch"):
+            from harness.engines.tvm.building import Builder
+
+        return Builder(self._target)
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         context.enter(Stage.IMPORT)
-        for warning in self._warnings:
+        if warning := _idle_opt_level(self._target.name, self._settings):
             context.warn(warning)
         source = source_for(model, inputs, outputs, self._settings.specialise)
         if self._settings.build_only:
-            self._build_only(source, context)
-            return Program(_never_run, source.fixed, passes=self._compiler.watch.optimisations)
-        cache = None if self._lists_passes else context.cache
-        key = hashlib.sha256(self._fingerprint + source.digest()).hexdigest() if cache else ""
-        hit = self._from_cache(cache, key, context) if cache else None
-        loaded, notes = hit or self._compile(source, key, context)
-        run = partial(_run, loaded, source, outputs, context)
+            self._builder.build_only(source, context)
+            return Program(_never_run, source.fixed, passes=self._builder.passes)
+        job = self._job_of(context)
+        ready = self._for_any_size(source, job, context) if context.growing else None
+        ready = ready or self._ready(source, self._key(source), job, context)
+        notes = ready.notes + ([f"each step is compiled by itself, as {job.why_not}"] if not job.ways else [])
         return Program(
-            run,
+            partial(_run, ready.loaded, source, outputs, context),
             source.fixed,
-            hit is not None if cache else None,
+            ready.is_hit if context.cache else None,
             notes,
-            passes=self._compiler.watch.optimisations if self._lists_passes else (),
-            bind=partial(_bound, loaded, source, context),
+            passes=self._builder.passes if self._target.lists_passes else (),
+            bind=lambda given: ready.loaded.bound([given[name] for name in source.arguments], context.cores()),
         )
 
-    def _from_cache(self, cache: Cache, key: str, context: Context) -> tuple[Loaded, list[str]] | None:
-        if not (folder := cache.find(key)):
-            return None
-        context.enter(Stage.COMPILE)
-        try:
-            return self._load(folder, context), (folder / _NOTES).read_text().splitlines()
-        except (RuntimeError, OSError, ValueError):  # such as another run evicting it just now
-            cache.discard(key)
+    def _key(self, source: Source) -> str:
+        return digest_of(self._fingerprint, source.digest())
+
+    def _job_of(self, context: Context) -> _JobState:
+        if context.job not in self._jobs:
+            cache = None if self._target.lists_passes else context.cache
+            self._jobs[context.job] = _JobState(Store(cache) if cache else _temporary_store(context), keeps=bool(cache))
+            context.at_end(partial(self._jobs.__delitem__, context.job))
+        return self._jobs[context.job]
+
+    def _for_any_size(self, source: Source, job: _JobState, context: Context) -> _Ready | None:
+        """Working out which program serves a step takes time, so the cache keeps a label for that."""
+        step = f"step-{self._key(source)}"
+        if (
+            job.store
+            and (key := job.store.cache.labelled(step))
+            and (ready := job.any_size.get(key) or self._kept(source, key, job, context))
+        ):
+            return job.any_size.setdefault(key, ready)
+        while source.for_any_size and job.ways:
+            try:
+                general = source.for_any_size(context.growing, job.ways[0])
+                key = self._key(general)
+                ready = job.any_size.get(key) or self._ready(general, key, job, context)
+            except Exception as error:  # whatever TVM makes of the step as it is will be the verdict
+                job.why_not = f"TVM cannot compile it for any size: {' '.join(str(error).split())[:150]}"
+                job.ways.pop(0)
+                context.enter(Stage.IMPORT)
+            else:
+                if job.store:
+                    job.store.cache.label(step, key)
+                return job.any_size.setdefault(key, ready)
+        return None
+
+    def _ready(self, source: Source, key: str, job: _JobState, context: Context) -> _Ready:
+        if ready := self._kept(source, key, job, context):
+            return ready
+        builder, store = self._builder, job.store
+        from harness.engines.tvm.building import lack_of_room
+
+        if store and (lack := lack_of_room(store.cache)):
+            if job.keeps:
+                context.warn(f"the compiled model was not cached: {lack}")
+            store = _temporary_store(context) if self._settings.rpc else None
+        program, parts = builder.build(source, store, context)
+        if store and program and job.keeps:
+            store.keep_model(key, program, parts, source.weights)
+        if self._settings.rpc:
+            assert store and program
+            return _Ready(self._remote.load(*store.program_files(program), context), parts.notes, is_hit=False)
+        return _Ready(self._local(parts), parts.notes, is_hit=False)
+
+    def _kept(self, source: Source, key: str, job: _JobState, context: Context) -> _Ready | None:
+        if job.store and job.keeps:
+            with suppress(Missing, RuntimeError, OSError, ValueError):  # as when another run evicts it just now
+                manifest = job.store.manifest(key)
+                context.enter(Stage.COMPILE)
+                if self._settings.rpc:
+                    files = job.store.program_files(manifest["program"])
+                    return _Ready(self._remote.load(*files, context), manifest["notes"], is_hit=True)
+                parts = job.store.model(key, manifest, source.weights)
+                return _Ready(self._local(parts), parts.notes, is_hit=True)
             context.enter(Stage.IMPORT)
-            return None
+        return None
 
-    def _compile(self, source: Source, key: str, context: Context) -> tuple[Loaded, list[str]]:
-        module, notes = source.to_relax()
-        context.enter(Stage.COMPILE)
-        with _workspace(context, must_save=bool(self._settings.rpc)) as (folder, cache):
-            compiled = self._compiler.compile(module, folder, context.cores)
-            notes += [f"`disabled_passes` has {name}, which never came up" for name in self._compiler.watch.never_met]
-            if folder:
-                try:
-                    self._compiler.save(compiled, folder)
-                    (folder / _NOTES).write_text("\n".join(notes))
-                    # What is cached has loaded once, so a file cut short by a full disk never gets in.
-                    loaded = self._load(folder, context)
-                except (RuntimeError, OSError, ValueError, EngineError) as error:
-                    if self._settings.rpc:
-                        raise
-                    context.warn(f"the compiled model was not cached: {' '.join(str(error).split())[:200]}")
-                else:
-                    if cache and key:
-                        cache.publish(folder, key)
-                    return loaded, notes
-        return LocalModel.from_memory(compiled, self._device), notes
-
-    def _load(self, folder: Path, context: Context) -> Loaded:
-        return (
-            self._remote.load(folder, context) if self._settings.rpc else LocalModel.from_folder(folder, self._device)
-        )
-
-    def _build_only(self, source: Source, context: Context) -> None:
-        """Never cached: with nothing to run, a hit would be a remembered verdict."""
-        module, _ = source.to_relax()
-        context.enter(Stage.COMPILE)
-        with tempfile.TemporaryDirectory() as folder:
-            compiled = self._compiler.compile(module, Path(folder), context.cores)
-            if self._target.kind.name == "cuda":
-                compile_device_code(compiled.kernels, self._target)
-            if self._settings.cross_compiler or self._target.kind.name == "c":
-                self._compiler.save(compiled, Path(folder))
+    def _local(self, parts: Parts) -> LocalModel:
+        return LocalModel(parts.program, parts.libraries, parts.weights, self._device)
 
 
-def _idle_settings(name: str, settings: TvmSettings, target: tvm.target.Target) -> list[str]:
-    if settings.opt_level is None or settings.pipeline != "default":
-        return []
-    effect = "only sets LLVM's level" if target.kind.name == "llvm" else "has no effect"
-    return [f"opt_level {effect} on {name}, as TVM's default pipeline has no optional passes; `pipeline: zero` fuses"]
-
-
-@contextmanager
-def _workspace(context: Context, must_save: bool) -> Iterator[tuple[Path | None, Cache | None]]:
-    """A folder to build in, and the cache that it may join."""
-    cache, folder = context.cache, None
-    if cache:
-        try:
-            if shutil.disk_usage(cache.folder).free < _ROOM_BYTES:
-                raise OSError("its disk is full")
-            if _file_size_is_limited():
-                raise OSError("the size of files is limited; see `ulimit -f`")
-            folder = cache.draft()
-        except OSError as error:
-            context.warn(f"the compiled model was not cached: {error}")
-            cache = None
-    if not folder and (must_save or (tvm.support.cc.get_cc() and _has_temporary_room())):
-        folder = Path(tempfile.mkdtemp())
+def _temporary_store(context: Context) -> Store | None:
+    """Machine code is generated in parallel only on the way to a file."""
     try:
-        yield folder, cache
-    finally:
-        if folder:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def _file_size_is_limited() -> bool:
-    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-    return limit != resource.RLIM_INFINITY and limit < _ROOM_BYTES
-
-
-def _has_temporary_room() -> bool:
-    try:
-        return not _file_size_is_limited() and shutil.disk_usage(tempfile.gettempdir()).free >= _ROOM_BYTES
+        cache = Cache(Path(tempfile.mkdtemp()))
     except OSError:
-        return False
+        return None
+    context.at_end(partial(shutil.rmtree, cache.folder, ignore_errors=True))
+    return None if cache.problem() else Store(cache)
+
+
+def _idle_opt_level(name: str, settings: TvmSettings) -> str | None:
+    if settings.opt_level is None or settings.pipeline != "default":
+        return None
+    effect = "only sets LLVM's level" if "llvm" in str(settings.target) else "has no effect"
+    return f"opt_level {effect} on {name}, as TVM's default pipeline has no optional passes; `pipeline: zero` fuses"
 
 
 def _run(loaded: Loaded, source: Source, outputs: Sequence[str], context: Context, inputs: Tensors) -> list[Array]:
@@ -187,10 +207,6 @@ def _run(loaded: Loaded, source: Source, outputs: Sequence[str], context: Contex
     if len(values) != source.result_count:
         raise EngineError(f"TVM gave {len(values)} tensors where {source.result_count} were due")
     return [to_array(name, values[position]) for name, position in zip(outputs, source.results, strict=True)]
-
-
-def _bound(loaded: Loaded, source: Source, context: Context, inputs: Tensors) -> Callable[[], object]:
-    return loaded.bound([inputs[name] for name in source.arguments], context.cores())
 
 
 def _never_run(inputs: Tensors) -> NoReturn:

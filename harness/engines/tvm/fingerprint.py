@@ -1,74 +1,146 @@
-"""Everything outside the model that decides what the compiler makes of it."""
+"""Everything outside the model that decides what the compiler makes of it.
+
+It is taken by content, since an edited checkout keeps its version string. Reading all of TVM takes long, so the answer
+is kept for as long as the system says that none of those files has been touched.
+"""
 
 import contextlib
 import functools
-import hashlib
-import mmap
+import json
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-import tvm
-import tvm_ffi
 
 from harness import models
+from harness.engines.cache import Cache
+from harness.engines.targets import Target
 from harness.engines.tvm import TvmSettings
-from harness.support.machine import cpu_features
+from harness.support.digests import digest_of, file_digest
+from harness.support.machine import cpu_features, loaded_libraries
 
-_MAPPED_FROM_BYTES = 1 << 20
 # Environment variables that TVM or a compiler reads while it builds.
 _CHANGES_THE_CODE = re.compile(
     r"TVM_(?!NUM_THREADS|BIND_THREADS|THREAD_POOL|LOG_|BACKTRACE).*|CUDA_(PATH|HOME)|NVCC_.*"
 )
+_FILE = "installation.json"
 
 
-def fingerprint(target: TvmSettings, resolved: tvm.target.Target) -> bytes:
-    settings: list[object] = [str(resolved), target.pipeline, target.opt_level, target.cross_compiler, bool(target.rpc)]
-    settings.append(target.disabled_passes)
-    variables = {name: value for name, value in os.environ.items() if _CHANGES_THE_CODE.fullmatch(name)}
-    settings.append(sorted(item for item in variables.items() if "CUDA" not in item[0] or resolved.kind.name == "cuda"))
+@dataclass(frozen=True)
+class Installation:
+    """What a run with nothing to compile has to know of TVM."""
+
+    version: str
+    fingerprint: str
+    libraries: list[str]
+    library_stamps: str
+
+
+def examine(target: Target, resolved: Any) -> Installation:
+    """Needs TVM to be imported."""
+    import tvm
+
+    settings = target.settings_as(TvmSettings)
+    facts: list[object] = [str(resolved), settings.pipeline, settings.opt_level, settings.cross_compiler]
+    facts += [bool(settings.rpc), settings.disabled_passes, _surroundings(target, resolved.kind.name == "cuda")]
+    if resolved.kind.name != "llvm":  # another compiler makes the machine code
+        facts += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *settings.cross_compiler[:1])]
     if resolved.kind.name == "cuda":
         from importlib.metadata import distributions
 
-        settings.append(
-            sorted(f"{d.name} {d.version}" for d in distributions() if d.name.startswith(("nvidia", "cuda")))
-        )
-    if resolved.kind.name != "llvm":  # another compiler makes the machine code
-        settings += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *target.cross_compiler[:1])]
-    return repr([settings, cpu_features(), np.__version__, onnx.__version__, _code_digest()]).encode()
+        facts.append(sorted(f"{d.name} {d.version}" for d in distributions() if d.name.startswith(("nvidia", "cuda"))))
+    libraries = _native_libraries()
+    return Installation(tvm.__version__, digest_of(facts, _code_digest()), libraries, _stamps(libraries))
+
+
+def remember(target: Target, installation: Installation, cache: Cache) -> None:
+    cache.put(_key(target), {_FILE: json.dumps(asdict(installation)).encode()})
+
+
+def remembered(target: Target, cache: Cache) -> Installation | None:
+    if not (folder := cache.find(key := _key(target))):
+        return None
+    with contextlib.suppress(OSError):
+        installation = Installation(**json.loads((folder / _FILE).read_bytes()))
+        if installation.library_stamps == _stamps(installation.libraries):
+            return installation
+    cache.discard(key)
+    return None
+
+
+def _key(target: Target) -> str:
+    return "tvm-" + digest_of(target.settings, _surroundings(target, True), sys.executable, _source_stamps())
+
+
+def _surroundings(target: Target, is_cuda: bool) -> object:
+    variables = [item for item in sorted(os.environ.items()) if _CHANGES_THE_CODE.fullmatch(item[0])]
+    variables = [item for item in variables if is_cuda or "CUDA" not in item[0]]
+    return variables, target.build and target.build.env, cpu_features(), np.__version__, onnx.__version__
+
+
+@functools.cache
+def _sources() -> list[str]:
+    """TVM's, our own that bear on a module, and the files through which Python lets a site patch them."""
+    packages = [_folder_of("tvm"), _folder_of("tvm_ffi"), Path(models.__file__).parent, Path(__file__).parent]
+    patches = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))
+    return [*(path for package in packages for path in _files_under(str(package))), *filter(None, patches)]
+
+
+def _folder_of(package: str) -> Path:
+    if not (spec := find_spec(package)) or not spec.origin:
+        raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+    return Path(spec.origin).parent
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", "crash_guard.c")):
+            yield entry.path
+        elif entry.is_dir() and entry.name not in ("__pycache__", "include", "src", "3rdparty"):
+            yield from _files_under(entry.path)
+
+
+@functools.cache
+def _source_stamps() -> str:
+    """With the folders in which TVM looks for its libraries, as a new one there would be loaded instead."""
+    package = _folder_of("tvm")
+    folders = [
+        package / "lib",
+        package / "../../build/lib",
+        package / "../../build",
+        os.environ.get("TVM_LIBRARY_PATH"),
+    ]
+    libraries = [str(path) for folder in filter(None, folders) for path in sorted(Path(folder).glob("libtvm*"))]
+    return _stamps([*_sources(), *libraries])
+
+
+def _stamps(paths: list[str]) -> str:
+    """No program can change a file and keep its ctime."""
+    return digest_of([(path, (s := os.stat(path)).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths])  # noqa: PTH116
 
 
 @functools.cache
 def _code_digest() -> str:
-    """By content: an edited checkout keeps its version string, and a reinstall of the same build changes its dates."""
-    packages = [Path(str(package.__file__)).parent for package in (tvm, tvm_ffi, models)] + [Path(__file__).parent]
-    files = [path for package in packages for path in _sources(package)] + _native_libraries()
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            large = os.fstat(file.fileno()).st_size > _MAPPED_FROM_BYTES
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
-            digest.update(os.fsencode(path.name) + hashlib.sha256(content).digest())
-    return digest.hexdigest()
+    return digest_of([(Path(path).name, file_digest(Path(path))) for path in (*_sources(), *_native_libraries())])
 
 
-def _sources(package: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(package):
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", "crash_guard.c")))
-
-
-def _native_libraries() -> list[Path]:
+@functools.cache
+def _native_libraries() -> list[str]:
     """The ones in use, which a checkout keeps outside the Python package."""
-    paths = {library._name for library in tvm.base._LOADED_LIBS.values()} | {tvm_ffi.core.__file__}
-    with contextlib.suppress(OSError):
-        mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
-        paths |= {path for path in set(mapped) if Path(path).name.startswith(("libtvm", "libLLVM"))}
-    return sorted({Path(path).resolve() for path in paths if Path(path).exists()}, key=lambda path: path.name)
+    import tvm
+    import tvm_ffi
+
+    paths = {Path(library._name) for library in tvm.base._LOADED_LIBS.values()} | {Path(tvm_ffi.core.__file__)}
+    paths |= {path for path in loaded_libraries() if path.name.startswith(("libtvm", "libLLVM"))}
+    return [str(path) for path in sorted({path.resolve() for path in paths if path.exists()}, key=lambda p: p.name)]
 
 
 def _version_of(tool: str | None) -> bytes | None:

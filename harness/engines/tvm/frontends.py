@@ -1,42 +1,47 @@
-"""Models to Relax modules."""
+"""Models to Relax modules. TVM is imported only once a module is needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-
-import tvm
-import tvm_ffi
-from tvm import relax
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
-from harness.models.graphs.graph import Graph
+from harness.models.graphs.graph import Graph, Weights
+from harness.models.graphs.growing import Growing, for_any_size
 from harness.models.graphs.rewrites import resized
 from harness.models.graphs.specialise import inlined, shape_inputs, specialised
 from harness.models.model import GraphModel, Model
 from harness.models.tflite.ready import ReadyTflite
-from harness.support.files import read_bytes
+from harness.support.digests import digest_of, file_digest
+from harness.support.imports import hidden
 from harness.tensors.signature import Signature, TensorInfo, Tensors
+
+Imported = tuple[Any, list[str]]  # a Relax module, and notes for the result
+_SHAPES_AS_DATA = "TVM cannot import this model's use of shapes as data, so it got them as constants"
 
 
 @dataclass(frozen=True)
 class Source:
     """A model to import. All but `to_relax` is cheap, since a cache hit needs nothing more."""
 
-    to_relax: Callable[[], tuple[tvm.IRModule, list[str]]]  # with notes for the result
-    digest: Callable[[], bytes]
+    to_relax: Callable[[], Imported]
+    digest: Callable[[], str]
     arguments: Sequence[str]  # TVM renames inputs, so they go by position
     results: Sequence[int]  # the position of each output asked for
     result_count: int
     fixed: Sequence[str] = ()
     gives_a_sequence: bool = False  # as its first output
+    has_weights: bool = False  # large ones
+    weights: Weights = field(default_factory=dict)  # those of them that can be read again from the model's own files
+    # Gives the same model for any size of the inputs that grow. Its argument is that of `specialised`.
+    for_any_size: Callable[[Growing, bool], "Source"] | None = None
 
 
 def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool = True) -> Source:
     if isinstance(model, GraphModel):
         return _from_graph(model, inputs, outputs, specialise)
-    return {"tflite": _from_tflite, "torch": _from_torch, "kernel": _from_kernel}[model.files.format.runs_as](
-        model, inputs, outputs
-    )
+    readers = {"tflite": _from_tflite, "torch": _from_torch, "kernel": _from_kernel}
+    return readers[model.files.format.runs_as](model, inputs, outputs)
 
 
 def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], specialise: bool) -> Source:
@@ -49,25 +54,38 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
     fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)} if specialise else {}
     arguments = [name for name in graph.input_names if name not in fixed]
 
-    def to_relax() -> tuple[tvm.IRModule, list[str]]:
+    def to_relax() -> Imported:
         if strings := [name for name in arguments if inputs[name].dtype == object]:
             raise Unsupported(f"TVM has no string tensors, and input {strings[0]!r} is one")
         return _specialised_import(graph, fixed) if specialise else (_import(graph), [])
 
-    def digest() -> bytes:
-        return graph.digest() + repr([specialise, {name: array.tobytes() for name, array in fixed.items()}]).encode()
+    def general(growing: Growing, as_operands: bool) -> Source:
+        any_size = for_any_size(graph, inputs, fixed, growing, as_operands)
+        notes = [_SHAPES_AS_DATA] if as_operands else []
+        return replace(source, to_relax=lambda: (_import(any_size), notes), digest=any_size.digest, for_any_size=None)
 
-    is_sequence = graph.proto.graph.output[0].type.HasField("sequence_type")
-    return Source(to_relax, digest, arguments, range(len(outputs)), len(graph.output_names), list(fixed), is_sequence)
+    source = Source(
+        to_relax,
+        lambda: digest_of(graph.digest(), specialise, {name: array.tobytes() for name, array in fixed.items()}),
+        arguments,
+        range(len(outputs)),
+        len(graph.output_names),
+        list(fixed),
+        gives_a_sequence=graph.proto.graph.output[0].type.HasField("sequence_type"),
+        has_weights=bool(graph.weights),
+        weights={key: graph.weights[key] for _, key in graph.stubs()},
+        for_any_size=general if specialise else None,
+    )
+    return source
 
 
-def _import(graph: Graph) -> tvm.IRModule:
-    from tvm.relax.frontend.onnx import from_onnx
+def _import(graph: Graph) -> Any:
+    from harness.engines.tvm.onnx_import import import_graph
 
-    return relax.transform.DecomposeOpsForInference()(from_onnx(graph.whole()))
+    return import_graph(graph)
 
 
-def _specialised_import(graph: Graph, fixed: Tensors) -> tuple[tvm.IRModule, list[str]]:
+def _specialised_import(graph: Graph, fixed: Tensors) -> Imported:
     """A shape that is used as data is TVM's to compute, unless it cannot even import that."""
     in_slots = specialised(graph, fixed)
     try:
@@ -76,7 +94,7 @@ def _specialised_import(graph: Graph, fixed: Tensors) -> tuple[tvm.IRModule, lis
         everywhere = specialised(graph, fixed, as_operands=True)
         if everywhere.proto == in_slots.proto:
             raise
-    return _import(everywhere), ["TVM cannot import this model's use of shapes as data, so it got them as constants"]
+    return _import(everywhere), [_SHAPES_AS_DATA]
 
 
 def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorInfo]:
@@ -93,21 +111,27 @@ def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorIn
     return infos
 
 
-def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
-    try:
-        import tflite
-    except ImportError as error:
-        raise Unavailable.missing(error, "tflite") from None
-    from tvm.relax.frontend.tflite import from_tflite
+def _for_inference(module: Any) -> Imported:
+    from tvm import relax
 
+    return relax.transform.DecomposeOpsForInference()(module), []
+
+
+def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
     ready = model.ready_for(inputs, outputs)
     assert isinstance(ready, ReadyTflite)
-    data, names = ready.data, ready.outputs
 
-    def to_relax() -> tuple[tvm.IRModule, list[str]]:
-        return relax.transform.DecomposeOpsForInference()(from_tflite(tflite.Model.GetRootAsModel(data, 0))), []
+    def to_relax() -> Imported:
+        try:
+            import tflite
+        except ImportError as error:
+            raise Unavailable.missing(error, "tflite") from None
+        from tvm.relax.frontend.tflite import from_tflite
 
-    return Source(to_relax, lambda: data, list(model.signature.inputs), range(len(outputs)), len(names))
+        return _for_inference(from_tflite(tflite.Model.GetRootAsModel(ready.data, 0)))
+
+    arguments, results = list(model.signature.inputs), range(len(outputs))
+    return Source(to_relax, lambda: digest_of(ready.data), arguments, results, len(ready.outputs), has_weights=True)
 
 
 def _from_torch(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
@@ -118,31 +142,29 @@ def _from_torch(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source
     assert isinstance(model, TorchModel)
     model.check_dims(inputs)
 
-    def to_relax() -> tuple[tvm.IRModule, list[str]]:
+    def to_relax() -> Imported:
         from tvm.relax.frontend.torch import from_exported_program
 
         with torch.no_grad():
-            return relax.transform.DecomposeOpsForInference()(
-                from_exported_program(model.program_for(inputs, outputs))
-            ), []
+            return _for_inference(from_exported_program(model.program_for(inputs, outputs)))
 
-    def digest() -> bytes:
-        facts = torch.__version__, [(name, array.shape) for name, array in inputs.items()], list(outputs)
-        return repr(facts).encode() + (model.data or read_bytes(model.files.path))
+    def digest() -> str:
+        content = model.data or file_digest(model.files.path)
+        return digest_of(
+            content, str(torch.__version__), [(n, array.shape) for n, array in inputs.items()], list(outputs)
+        )
 
-    return Source(to_relax, digest, list(model.signature.inputs), range(len(outputs)), len(outputs))
+    return Source(to_relax, digest, list(model.signature.inputs), range(len(outputs)), len(outputs), has_weights=True)
 
 
 def _from_kernel(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
-    from harness.engines.tvm.kernels import kernel_module
+    with hidden("torch"):
+        from harness.engines.tvm.compiler import content_of
+        from harness.engines.tvm.kernels import kernel_module
 
     # Code can read anything, so the digest is of what it returns.
     module = kernel_module(model, inputs)
     names = list(model.signature.outputs)
     results = [names.index(name) for name in outputs]
-
-    def digest() -> bytes:
-        # The script leaves out the values of constants; the hash has them, but in only 64 bits.
-        return f"{tvm_ffi.structural_hash(module)} {module.script()}".encode()
-
-    return Source(lambda: (module, []), digest, list(model.signature.inputs), results, len(names))
+    arguments = list(model.signature.inputs)
+    return Source(lambda: (module, []), lambda: digest_of(content_of(module)), arguments, results, len(names))

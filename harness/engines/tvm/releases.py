@@ -43,3 +43,24 @@ def buffers_of(kernel: Any) -> list[Any]:
 
 def tensor_type(shape: Sequence[Any], dtype: Any) -> Any:
     return (_first("TensorStructInfo", relax) or relax.TensorType)(list(shape), str(dtype))
+
+
+def type_of(expression: Any) -> Any:
+    return expression.struct_info if hasattr(relax, "TensorStructInfo") else expression.ty
+
+
+def symbolic_number(value: Any) -> Any:
+    return relax.PrimValue(value) if hasattr(relax, "TensorStructInfo") else value
+
+
+# 0.27 has one class for constants of every kind.
+VISIT_CONSTANT = "visit_constant_" if hasattr(relax.PyExprMutator, "visit_constant_") else "visit_generic_const_"
+
+
+def value_of(constant: Any) -> Any:
+    return constant.data if VISIT_CONSTANT == "visit_constant_" else constant.value
+
+
+def with_parameters(function: Any, parameters: list[Any]) -> Any:
+    result = function.ret_struct_info if hasattr(relax, "TensorStructInfo") else function.ret_ty
+    return relax.Function([*function.params, *parameters], function.body, result, function.is_pure, function.attrs)

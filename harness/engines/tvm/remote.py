@@ -20,8 +20,8 @@ from tvm import relax, rpc
 
 from harness.engines.protocol import Context
 from harness.engines.tvm import TvmSettings
-from harness.engines.tvm.compiler import KERNELS, PROGRAM
 from harness.engines.tvm.runtime import to_device
+from harness.engines.tvm.store import KERNELS, PROGRAM
 from harness.errors import BadInput, Failed, Unavailable, listing
 from harness.results import Failure, FailureKind
 from harness.tensors.signature import Array
@@ -42,8 +42,8 @@ class RemoteDevice:
         self._is_tracker = False
         self._check_reachable()
 
-    def load(self, folder: Path, context: Context) -> "RemoteModel":
-        files = {name: (folder / name).read_bytes() for name in (PROGRAM, KERNELS) if (folder / name).exists()}
+    def load(self, program: Path, libraries: list[Path], context: Context) -> "RemoteModel":
+        files = {path.name: path.read_bytes() for path in (program, *libraries)}
         return RemoteModel(self, files, context)
 
     def run(self, model: "RemoteModel", arguments: Sequence[Array]) -> Any:

@@ -1,74 +1,77 @@
-"""Loads compiled models, and moves tensors to and from their device."""
+"""Runs compiled models. It needs TVM's small runtime library, and not the compiler or its Python package."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tvm
 import tvm_ffi
-from tvm import relax
 
-from harness.engines.tvm.compiler import KERNELS, PROGRAM, Compiled
 from harness.errors import Unsupported
 from harness.tensors.containers import sequence_of
 from harness.tensors.packing import packed, packed_size, unpacked
 from harness.tensors.signature import Array
 
-_load_program = tvm.get_global_func("relax.ExecutableLoadFromFile")
-_configure_threads = tvm.get_global_func("runtime.config_threadpool")
-_copy_in = tvm.get_global_func("runtime.TVMTensorCopyFromBytes")
-_copy_out = tvm.get_global_func("runtime.TVMTensorCopyToBytes")
-_BIG_CORES_FIRST = 1
+_BIG_CORES_FIRST, _CPU = 1, 1
+# The pooled allocator never gives memory back, and would hand one case's results to the next.
+_NAIVE_ALLOCATOR = 1
+_function = functools.cache(tvm_ffi.get_global_func)
+
+
+def load_program(path: Path) -> Any:
+    return _function("relax.ExecutableLoadFromFile")(str(path))
+
+
+def load_library(path: Path) -> Any:
+    return tvm_ffi.load_module(str(path), False)
 
 
 class LocalModel:
     """A compiled model in a virtual machine of this process."""
 
-    def __init__(self, program: tvm.runtime.Module, kernels: Sequence[tvm.runtime.Module], device: tvm.runtime.Device):
-        for library in kernels:
+    def __init__(self, program: Any, libraries: Sequence[Any], weights: Sequence[Array], device: Any) -> None:
+        for library in libraries:
             program.import_module(library)
-        self._device = device
-        # The pooled allocator never gives memory back, and would hand one case's results to the next.
-        self._machine = relax.VirtualMachine(program, device, memory_cfg="naive")
-
-    @classmethod
-    def from_folder(cls, folder: Path, device: tvm.runtime.Device) -> "LocalModel":
-        kernels = [tvm_ffi.load_module(str(folder / KERNELS), False)] if (folder / KERNELS).exists() else []
-        return cls(_load_program(str(folder / PROGRAM)), kernels, device)
-
-    @classmethod
-    def from_memory(cls, compiled: Compiled, device: tvm.runtime.Device) -> "LocalModel":
-        compiled.program.clear_imports()
-        return cls(compiled.program, [tvm.runtime.Executable(library).jit() for library in compiled.kernels], device)
+        self._device, kind = device, device.dlpack_device_type()
+        self._is_cpu = kind == _CPU
+        self._machine = program["vm_load_executable"]()
+        host = () if self._is_cpu else (_CPU, 0, _NAIVE_ALLOCATOR)
+        self._machine["vm_initialization"](kind, device.index, _NAIVE_ALLOCATOR, *host)
+        self._weights = [tvm_ffi.from_dlpack(each) if self._is_cpu else to_device(each, device) for each in weights]
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
         return self.bound(arguments, threads)()
 
     def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
-        _configure_threads(_BIG_CORES_FIRST, threads)
-        main, tensors = self._machine["main"], [to_device(array, self._device) for array in arguments]
+        _function("runtime.config_threadpool")(_BIG_CORES_FIRST, threads)
+        main, tensors = (
+            self._machine["main"],
+            [*(to_device(array, self._device) for array in arguments), *self._weights],
+        )
 
         def infer() -> Any:
             result = main(*tensors)
-            self._device.sync()
+            if not self._is_cpu:
+                self._device.sync()
             return result
 
         return infer
 
 
-def to_device(array: Array, device: tvm.runtime.Device) -> tvm.runtime.Tensor:
+def to_device(array: Array, device: Any) -> Any:
     """TVM's own conversion cannot pack 4-bit integers."""
-    tensor = tvm.runtime.empty(array.shape, array.dtype.name, device)
+    allocate = _function("runtime.TVMTensorAllocWithScope")
+    tensor = allocate(tvm_ffi.Shape(array.shape), tvm_ffi.dtype(array.dtype.name), device, None)
     if array.size:
         data = packed(array)
-        _copy_in(tensor, ctypes.c_void_p(data.ctypes.data), data.size)
+        _function("runtime.TVMTensorCopyFromBytes")(tensor, ctypes.c_void_p(data.ctypes.data), data.size)
     return tensor
 
 
 def to_array(name: str, value: Any) -> Array:
-    """An output can come back as a tensor, a shape or a plain number."""
+    """An output can come back as a tensor, a shape, a plain number or a sequence."""
     if isinstance(value, tvm_ffi.Shape):
         return np.array(value, np.int64)
     if isinstance(value, bool | int | float):
@@ -80,5 +83,5 @@ def to_array(name: str, value: Any) -> Array:
     shape, dtype = tuple(value.shape), np.dtype(str(value.dtype))
     data = np.empty(packed_size(shape, dtype), np.uint8)
     if data.size:
-        _copy_out(value, ctypes.c_void_p(data.ctypes.data), data.size)
+        _function("runtime.TVMTensorCopyToBytes")(value, ctypes.c_void_p(data.ctypes.data), data.size)
     return unpacked(data, shape, dtype)

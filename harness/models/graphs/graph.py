@@ -1,19 +1,20 @@
 """An ONNX model with its large weights held apart, so that rewrites are cheap and size is no limit."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from harness.models.graphs.weights import Weight, weight_digest
+from harness.support.digests import digest_of
 from harness.tensors.signature import Array, DType, TensorInfo
 
 # Tensors up to this size stay in the graph: shapes, axes and pads are among them.
 INLINE_ELEMENTS = 1024
 
-Weights = Mapping[str, Callable[[], bytes | Array]]
+Weights = Mapping[str, Weight]
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,9 @@ class Graph:
             set_raw_data(tensor, self.weights[key]())
         return graph.proto
 
-    def digest(self) -> bytes:
-        digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
-        for _, key in self.stubs():
-            digest.update(hashlib.sha256(memoryview(self.weights[key]())).digest())  # type: ignore[arg-type]
-        return digest.digest()
+    def digest(self) -> str:
+        weights = [weight_digest(self.weights[key]) for _, key in self.stubs()]
+        return digest_of(self.proto.SerializeToString(deterministic=True), weights)
 
 
 def stub_for(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:

@@ -62,3 +62,5 @@ class Inference:
             )
         except Exception as error:  # its C++ errors have no common base
             raise ValueError(str(error)) from None
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            self.add_constant(node.output[0], node.attribute[0].t)

@@ -1,6 +1,7 @@
 """Large weights that stay in their file until an engine wants them."""
 
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from harness.errors import BadInput
+from harness.support.digests import digest_of, file_digest
 from harness.tensors.signature import Array
+
+ALIGNMENT = 64  # what TVM's kernels expect
+Weight = Callable[[], bytes | Array]
 
 
 class WeightFile:
@@ -20,7 +26,7 @@ class WeightFile:
     @cached_property
     def content(self) -> mmap.mmap:
         with self.path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WeightFile, (self.path,)
@@ -34,7 +40,41 @@ class StoredWeight:
     offset: int
     length: int
 
+    @cached_property
+    def digest(self) -> str:
+        return file_digest(self.file.path, self.offset, self.length)
+
+    def aligned(self) -> Array:
+        """Mapped where the file has it aligned. Otherwise it is read, as copying a mapping would hold it twice."""
+        if self.length and not self.offset % ALIGNMENT:
+            return self()
+        data = aligned_bytes(self.length)
+        with self.file.path.open("rb") as file:
+            file.seek(self.offset)
+            if file.readinto(data.data) < self.length:
+                raise BadInput("was cut short while it was being read", self.file.path)
+        return data
+
     def __call__(self) -> Array:
         return np.frombuffer(
             self.file.content if self.length else b"", np.uint8, self.length, self.length and self.offset
         )
+
+
+def weight_digest(weight: Weight) -> str:
+    return weight.digest if isinstance(weight, StoredWeight) else digest_of(weight())
+
+
+def aligned_weight(weight: Weight) -> Array:
+    if isinstance(weight, StoredWeight):
+        return weight.aligned()
+    given = np.frombuffer(weight(), np.uint8)
+    data = aligned_bytes(given.size)
+    data[:] = given
+    return data
+
+
+def aligned_bytes(size: int) -> Array:
+    room = np.empty(size + ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % ALIGNMENT
+    return room[start : start + size]

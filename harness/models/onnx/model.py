@@ -60,9 +60,10 @@ class OnnxModel(GraphModel):
         if not (fed := [name for name in inputs if name in self.signature.intermediates]):
             return []
         body = self.as_written.proto.graph
-        nodes = [body.node[position] for position in reversed(nodes_only_for(body, fed))]
+        nodes = [body.node[position] for position in nodes_only_for(body, fed)]
+        nodes = sorted((node for node in nodes if node.op_type != "Constant"), key=lambda node: node.output[0] not in fed)
         titles = [f"{node.op_type} node {node.name or node.output[0]!r}" for node in nodes]
-        return [f"{listing(fed)} came from the case, so these were not run: {listing(titles, 12)}"]
+        return [f"{listing(fed)} came from the case, so these were not run: {listing(titles, len(fed) + 3)}"]
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
