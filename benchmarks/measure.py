@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,12 @@ from tabulate import tabulate
 
 PROJECT = Path(__file__).resolve().parent.parent
 BASELINE = PROJECT / "benchmarks/baseline.py"
+_MEASURE = """import resource, subprocess, sys, time
+started = time.perf_counter()
+status = subprocess.call(sys.argv[2:])
+with open(sys.argv[1], "w") as facts:
+    print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=facts)
+sys.exit(status)"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Measured:
 
     seconds: float
     report: dict[str, Any]
+    peak_bytes: int  # of its largest process
 
     def stage_seconds(self, stage: str) -> float:
         return sum(result["seconds"][stage] for result in self.report["results"])
@@ -60,16 +67,23 @@ class Bench:
     def run(self, root: Path, *options: object, green: bool = True) -> Measured:
         """With `green`, a run in which anything fails is no measurement."""
         report = self.scratch / "report.json"
-        seconds = timed(PROJECT / "run_tests.py", root, "--json", report, *options, check=green)
-        return Measured(seconds, json.loads(report.read_text("utf-8")))
+        seconds, peak = _measured([PROJECT / "run_tests.py", root, "--json", report, *options], green)
+        return Measured(seconds, json.loads(report.read_text("utf-8")), peak)
 
 
 def timed(*arguments: object, check: bool = True) -> float:
-    started = time.perf_counter()
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if check and done.returncode:
-        sys.exit(f"{arguments} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
-    return time.perf_counter() - started
+    return _measured(arguments, check)[0]
+
+
+def _measured(arguments: Sequence[object], check: bool) -> tuple[float, int]:
+    """Through a small process, since a child of this one would count our memory as its own peak."""
+    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as facts:
+        command = [sys.executable, "-S", "-c", _MEASURE, facts.name, sys.executable, *map(str, arguments)]
+        if subprocess.run(command, stdout=log, stderr=log).returncode and check:
+            log.seek(0)
+            sys.exit(f"{arguments} failed:\n{log.read().decode(errors='replace')[-3000:]}")
+        seconds, kilobytes = facts.read().split()
+    return float(seconds), 1024 * int(kilobytes)
 
 
 def show(headers: list[str], rows: list[list[Any]]) -> None:

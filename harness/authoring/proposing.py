@@ -19,6 +19,7 @@ _COSINES = (0.9999, 0.999, 0.995, 0.99, 0.98, 0.97, 0.95, 0.93, 0.9)
 _TOLERANCES = (1e-3, 1e-2, 0.05)
 # Another engine rounds otherwise, and so lands at another distance.
 _MARGIN = 1.5
+_MAGNIFIED = 20
 
 
 def proposed_rule(name: str, pairs: Sequence[tuple[Array, Array]], inputs: Tensors) -> tuple[dict[str, Any], str]:
@@ -57,12 +58,14 @@ def nudged_feed(feed: Feed) -> Feed:
 
 
 def tolerance_for_noise(nudged: Sequence[Array], steps: Sequence[Array], usual: float) -> float | None:
-    """Where one rounding of the inputs uses up much of the usual tolerance, the many inside any engine exceed it.
+    """A model that magnifies one rounding of its inputs so much does the same to the many inside any engine.
 
-    Noise of more than that is a jump, as of Floor, which says nothing about the rest of the output.
+    Noise far over the usual tolerance is a jump, as of Floor, which says nothing about the rest of the output.
     """
     results = [
         compare("", got, Expected(want), Criteria(Tolerance(0))) for got, want in zip(nudged, steps, strict=True)
     ]
     noise = max(result.relative_max_diff or 0 for result in results)
-    return 10 * usual if usual == FLOAT32_TOLERANCE and usual / 10 < noise < 3 * usual else None
+    return (
+        10 * usual if usual == FLOAT32_TOLERANCE and _MAGNIFIED * np.finfo(np.float32).eps < noise < 3 * usual else None
+    )

@@ -72,6 +72,8 @@ class Cache:
 
     def find(self, key: str) -> Path | None:
         entry = self._store / key
+        if not entry.exists():  # another run may be about to publish it, so it must not be discarded
+            return None
         try:
             sound = (entry / _DIGEST).read_bytes() == _digest(entry)
         except OSError:

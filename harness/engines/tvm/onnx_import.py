@@ -11,7 +11,7 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
-from harness.engines.tvm.releases import symbolic_number, tensor_type, type_of
+from harness.engines.tvm.releases import is_a_number, symbolic_number, tensor_type, type_of, value_of
 from harness.models.graphs.graph import Graph, numpy_dtype, set_raw_data, tensor_info
 from harness.models.graphs.growing import OFFSETS, ROLE, SLOPES
 from harness.models.graphs.weights import aligned_weight
@@ -48,6 +48,9 @@ def _parsing(original: Callable[..., Any], graph: Graph) -> Callable[..., Any]:
 
 def _converting(original: Callable[..., Any]) -> Callable[..., Any]:
     def convert(importer: Any, operator: str, inputs: list[Any], attributes: dict[str, Any], opset: int) -> Any:
+        if operator == "Range" and any(map(is_a_number, inputs)):
+            # The importer's own form has a length that TVM cannot relate to the size.
+            return importer.bb.normalize(relax.op.arange(*map(_as_a_number, inputs), dtype="int64"))
         if ROLE not in attributes:
             return original(importer, operator, inputs, attributes, opset)
         dims = (
@@ -68,3 +71,7 @@ def _converting(original: Callable[..., Any]) -> Callable[..., Any]:
                 return importer.bb.normalize(relax.op.reshape(tensor, [len(values)] if role.endswith("1") else []))
 
     return convert
+
+
+def _as_a_number(value: Any) -> Any:
+    return value if is_a_number(value) else value_of(value).numpy().item()

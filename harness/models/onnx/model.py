@@ -61,7 +61,9 @@ class OnnxModel(GraphModel):
             return []
         body = self.as_written.proto.graph
         nodes = [body.node[position] for position in nodes_only_for(body, fed)]
-        nodes = sorted((node for node in nodes if node.op_type != "Constant"), key=lambda node: node.output[0] not in fed)
+        nodes = sorted(
+            (node for node in nodes if node.op_type != "Constant"), key=lambda node: node.output[0] not in fed
+        )
         titles = [f"{node.op_type} node {node.name or node.output[0]!r}" for node in nodes]
         return [f"{listing(fed)} came from the case, so these were not run: {listing(titles, len(fed) + 3)}"]
 
