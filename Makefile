@@ -15,16 +15,17 @@ test: .venv/.all
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest -q -n 2 --ignore tests/more
 
-# The tests that install other releases.
-test-more: .venv/.all
+# The tests that install other releases, or need torch.
+test-more: .venv/.torch
 	$(BIN)/pytest -q -n 2 tests/more
 
-bench: .venv/.all
+bench: .venv/.torch
+	$(INSTALL) transformers
 	$(BIN)/python -m benchmarks $(BENCH)
 
 constraints: | $(BIN)/python
 	$(INSTALL) --upgrade --upgrade-strategy eager -e '.[$(EXTRAS)]'
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable --exclude torch > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -36,3 +37,7 @@ $(BIN)/python:
 .venv/.all: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@ .venv/.base
+
+.venv/.torch: .venv/.all
+	$(INSTALL) torch==2.13.0
+	touch $@

@@ -87,7 +87,9 @@ class Run:
                 self._time_what_passed(executor)
         if cache:
             cache.remember_durations({j.name: round(self._outcomes[j.key].result.total_seconds, 3) for j in self._jobs})
-            cache.prune()
+            # Going through a large cache takes longer than a small run that added nothing to it.
+            if options.cache_size != Options.cache_size or not all(o.result.cache_hit for o in self._outcomes.values()):
+                cache.prune()
 
     def _run_baseline(self, executor: Executor, target: Target) -> None:
         plan = self._suite.baseline_plan(target)

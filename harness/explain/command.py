@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from harness.authoring.adding import refuse_to_overwrite
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.engines.builds.environments import interpreter_for
+from harness.engines.cache import Cache
 from harness.errors import UsageError
 from harness.explain.finding import Finding
 from harness.explain.investigation import investigate
@@ -37,7 +38,10 @@ def explain_case(
     if isinstance(job, Result):
         raise UsageError(f"{folder} is {job.status} on {job.target}: {job.message}")
     with Pool(options.jobs) as pool:
-        prober = Prober(pool, options.timeout, None, say)
+        # The probes share most of their kernels with the case, and with each other.
+        cache = job.cache or Cache(pool.scratch / "cache")
+        job = replace(job, cache=cache, target=replace(job.target, cache=cache))
+        prober = Prober(pool, options.timeout, None, say, cache)
         (result,) = prober.judge(f"the case on {job.target.name}", job)
         finding = investigate(job, result, prober, out)
     if json_file:

@@ -49,7 +49,7 @@ def _investigate(argument: tuple[Job, Result, int | None, float], link: Link) ->
 
     job, result, jobs, seconds = argument
     link.enter(Stage.LOAD)
-    prober = Prober(_probe_pool(jobs), job.timeout, time.monotonic() + seconds, say=lambda text: None)
+    prober = Prober(_probe_pool(jobs), job.timeout, time.monotonic() + seconds, lambda text: None, job.cache)
     try:
         return investigate(job, result, prober)
     except Exception as error:

@@ -39,7 +39,7 @@ class Pool:
         self._most_threads = most_threads or self._cores
         self._size = workers or self._cores
         self._cleanup = ExitStack()
-        self._scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "model-harness-"))
+        self.scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "model-harness-"))
         self._idle: list[WorkerProcess] = []
         self._busy: dict[WorkerProcess, _Running] = {}
 
@@ -79,7 +79,7 @@ class Pool:
             worker.close()
         starting = []
         while len(self._busy) < self._size and (task := queue.take()):
-            worker = self._idle.pop() if self._idle else WorkerProcess(self._most_threads, str(self._scratch))
+            worker = self._idle.pop() if self._idle else WorkerProcess(self._most_threads, str(self.scratch))
             self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))

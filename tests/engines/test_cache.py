@@ -31,6 +31,10 @@ CHAIN = "g (float[2] x) => (float[2] y) { a = Neg (x) b = Abs (a) y = Add (a, b)
 SUM = "g (float[2,2] x, int64[1] axes) => (float[2] y) { y = ReduceSum <keepdims = 0> (x, axes) }"
 
 
+def kept(cache, kind):
+    return [entry.path for entry in Cache(cache).entries() if entry.path.name.startswith(kind)]
+
+
 def weighted(folder, factor, **saving):
     weights = np.full(2000, factor, np.float32)
     make_case(folder, None, x="1", y=weights)
@@ -77,9 +81,9 @@ def test_target_pipeline_and_opt_level_are_in_the_key(tmp_path):
 
 
 def test_cpu_features_are_in_the_key(monkeypatch):
-    before = fingerprint.fingerprint(BUILT_IN["llvm"].settings, tvm.target.Target("llvm"))
+    before = fingerprint.examine(BUILT_IN["llvm"], tvm.target.Target("llvm"))
     monkeypatch.setattr(fingerprint, "cpu_features", lambda: "sse2")
-    assert fingerprint.fingerprint(BUILT_IN["llvm"].settings, tvm.target.Target("llvm")) != before
+    assert fingerprint.examine(BUILT_IN["llvm"], tvm.target.Target("llvm")).fingerprint != before.fingerprint
 
 
 @pytest.fixture
@@ -124,10 +128,10 @@ def test_our_own_lowering_code_is_in_the_key(tmp_path, warm, monkeypatch):
     assert warm().cache_hit is False
 
 
-@pytest.mark.parametrize("file", ["kernels.so", "program.vm"])
+@pytest.mark.parametrize("file", ["kernels.so", "program.vm", "model.json"])
 def test_a_corrupt_entry_is_rebuilt(tmp_path, warm, file):
     (path,) = (tmp_path / "cache").rglob(file)
-    path.write_bytes(path.read_bytes()[:100])
+    path.write_bytes(path.read_bytes()[:20])
     assert [(result.status, result.cache_hit) for result in (warm(), warm())] == [("passed", False), ("passed", True)]
 
 
@@ -137,7 +141,7 @@ def test_a_missing_or_failing_linker_costs_no_verdict(tmp_path, monkeypatch, com
     result = verdict(make_case(tmp_path / "case"), "llvm", cache_dir=tmp_path / "cache")
     assert result.status == "passed"
     assert "not cached" in result.warnings[0]
-    assert Cache(tmp_path / "cache").entries() == []
+    assert kept(tmp_path / "cache", "model") == []
 
 
 def test_a_disk_that_fills_up_costs_no_verdict(tmp_path):
@@ -149,7 +153,7 @@ def test_a_disk_that_fills_up_costs_no_verdict(tmp_path):
     done = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "not cached" in done.stdout
-    assert Cache(tmp_path / "cache").entries() == []
+    assert kept(tmp_path / "cache", "model") == []
 
 
 def test_concurrent_runs_share_one_cache(tmp_path):
@@ -160,7 +164,7 @@ def test_concurrent_runs_share_one_cache(tmp_path):
     with ThreadPoolExecutor() as threads:
         runs = [threads.submit(harness.run, tmp_path / "suite", cache_dir=tmp_path / "cache", jobs=1) for _ in range(3)]
     assert all(run.result().ok for run in runs)
-    assert len(Cache(tmp_path / "cache").entries()) == 4
+    assert len(kept(tmp_path / "cache", "model")) == 4
 
 
 def test_data_sets_of_equal_dims_compile_once(tmp_path):

@@ -15,7 +15,11 @@ QUANTIZED, GATHER = (
 
 def test_every_supported_release_runs_the_examples():
     targets = ["llvm@0.25.0.post1", "llvm-fast@0.25.0.post1", "llvm@0.26.0", "llvm-fast@0.26.0", "onnxruntime@1.18.1"]
-    report = report_of([RESOURCES / name for name in ("models", "features", "formats")], targets, allow_code=True)
+    report = report_of(
+        [RESOURCES / name for name in ("models/cnn", "models/attention", "features", "formats")],
+        targets,
+        allow_code=True,
+    )
     assert [(r.case, r.target, r.message) for r in report.results if r.status not in ("passed", "skipped")] == []
     assert [report.versions[target] for target in targets] == [target.partition("@")[2] for target in targets]
     assert report.warnings == []

@@ -57,8 +57,8 @@ class TvmSettings(EngineSettings):
 
 
 def _start(target: Target) -> Engine:
-    # Where torch is installed, TVM would spend three seconds on importing it.
-    with hidden("torch"):
+    # Where these are installed, TVM would import them for nothing, and torch takes three seconds.
+    with hidden("torch"), hidden("cuda"):
         from harness.engines.tvm.engine import TvmEngine
 
     return TvmEngine(target)

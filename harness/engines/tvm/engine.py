@@ -173,8 +173,13 @@ class TvmEngine:
                 if self._settings.rpc:
                     files = job.store.program_files(manifest["program"])
                     return _Ready(self._remote.load(*files, context), manifest["notes"], is_hit=True)
-                parts = job.store.model(key, manifest, source.weights)
-                return _Ready(self._local(parts), parts.notes, is_hit=True)
+                try:
+                    loaded = self._local(job.store.model(key, manifest, source.weights))
+                except RuntimeError:  # a few operators, such as NonZero, are written in TVM's Python package
+                    with hidden("torch"):
+                        import tvm  # noqa: F401
+                    loaded = self._local(job.store.model(key, manifest, source.weights))
+                return _Ready(loaded, manifest["notes"], is_hit=True)
             context.enter(Stage.IMPORT)
         return None
 

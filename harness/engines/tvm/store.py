@@ -91,7 +91,6 @@ class Store:
             else:
                 data = self._mapped(name)
             parts.weights.append(data.view(dtype).reshape(shape))
-        parts.notes = manifest["notes"]
         return parts
 
     def keep_model(self, key: str, program: str, parts: Parts, own: Weights) -> None:
