@@ -16,16 +16,16 @@ test: .venv/.all
 	$(BIN)/pytest -q -n 2 --ignore tests/more
 
 # The tests that install other releases, or need torch.
-test-more: .venv/.torch
-	$(BIN)/pytest -q -n 2 tests/more
+test-more: .venv-torch/.all
+	.venv-torch/bin/pytest -q -n 2 tests/more
 
-bench: .venv/.torch
-	$(INSTALL) transformers
-	$(BIN)/python -m benchmarks $(BENCH)
+bench: .venv-torch/.all
+	.venv-torch/bin/pip install -q transformers
+	.venv-torch/bin/python -m benchmarks $(BENCH)
 
 constraints: | $(BIN)/python
 	$(INSTALL) --upgrade --upgrade-strategy eager -e '.[$(EXTRAS)]'
-	$(BIN)/python -m pip freeze --exclude-editable --exclude torch > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -38,6 +38,8 @@ $(BIN)/python:
 	$(INSTALL) -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@ .venv/.base
 
-.venv/.torch: .venv/.all
-	$(INSTALL) torch==2.13.0
+# Apart, since TVM imports torch wherever it finds it, which would slow every other test.
+.venv-torch/.all: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install -q -c constraints.txt -e '.[$(EXTRAS)]' torch==2.13.0
 	touch $@

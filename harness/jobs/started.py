@@ -5,7 +5,6 @@ from harness.engines.registry import start_engine
 from harness.engines.targets import Target
 from harness.errors import HarnessError
 
-_MOST_KEPT = 16
 _started: dict[str, Engine | HarnessError] = {}
 
 
@@ -25,8 +24,6 @@ def engine_for(target: Target) -> Engine:
 def _start(target: Target) -> Engine | HarnessError:
     key = repr(target)
     if key not in _started:
-        if len(_started) >= _MOST_KEPT:  # `explain` tries many settings, and a build's engine is a process
-            del _started[next(iter(_started))]
         try:
             _started[key] = start_engine(target)
         except HarnessError as error:

@@ -100,7 +100,7 @@ def test_weak_outputs_get_a_warning(tmp_path):
 
 def test_only_the_random_output_is_said_to_differ_between_runs(tmp_path):
     graph = """g (float[4] x) => (float[4] noisy, float[4] steady) {
-        noise = RandomNormalLike (x) noisy = Add (x, noise) steady = Neg (x) }"""
+        noisy = RandomNormalLike (x) steady = Neg (x) }"""
     warnings = re.findall(r"warning: (\w+) differs between two runs", add(tmp_path, graph, *ORT).stdout)
     assert warnings == ["noisy"]
 

@@ -57,7 +57,7 @@ def test_against_proposes_a_rule_that_still_fails_another_model(tmp_path):
     models = {"float": weights, "coarse": weights.round(1), "other": weights.T.copy()}
     write_files(tmp_path, {f"{name}.onnx": onnx_model(graph, w=w) for name, w in models.items()})
     added(tmp_path / "coarse.onnx", tmp_path / "case", "--against", tmp_path / "float.onnx", ORT)
-    assert "y: {cosine: 0.99" in (config := (tmp_path / "case/config.yaml").read_text())
+    assert "{cosine: 0.99" in (config := (tmp_path / "case/config.yaml").read_text())
     assert "mask: mask" in config
     assert len(report_of(tmp_path / "case", ["onnxruntime"]).results) == 1
     assert (

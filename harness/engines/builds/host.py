@@ -15,7 +15,7 @@ from typing import Any
 from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of
-from harness.engines.protocol import Program, Timer
+from harness.engines.protocol import Engine, Program, Timer
 from harness.engines.targets import Target
 from harness.models.model import Model
 from harness.results import Stage
@@ -49,14 +49,15 @@ class Host:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._engines: dict[str, Engine] = {}
         self._numbers = itertools.count()
         self._programs: dict[int, Program] = {}
         self._timers: dict[int, Timer] = {}
         self._cleanup = ExitStack()
 
-    def start(self, target: Target) -> Loaded:
+    def start(self, name: str, target: Target) -> Loaded:
         self.target = target
-        self._engine = target.kind.start(target)
+        engine = self._engines[name] = target.kind.start(target)
         import numpy as np
         import onnx
 
@@ -68,13 +69,14 @@ class Host:
                 path.stem.lower().partition("-") for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
             ]
             release = next((version for package, _, version in records if package == name), None)
-        spec = find_spec(target.kind.module or type(self._engine).__module__)
+        spec = find_spec(target.kind.module or type(engine).__module__)
         file = spec and spec.origin
         others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
-        return Loaded(self._engine.version, release, Path(file).parent if file else None, loaded_libraries(), others)
+        return Loaded(engine.version, release, Path(file).parent if file else None, loaded_libraries(), others)
 
     def prepare(
         self,
+        name: str,
         model: Model,
         inputs: Tensors,
         outputs: Sequence[str],
@@ -85,7 +87,7 @@ class Host:
         """Its number, and the program without its functions."""
         context = _Context(self._connection, self._cleanup, cache, timeout)
         context.growing = growing
-        program = self._engine.prepare(model, inputs, outputs, context)
+        program = self._engines[name].prepare(model, inputs, outputs, context)
         self._programs[number := next(self._numbers)] = program
         return number, replace(program, run=_runs_in_the_host, bind=None, timer=None)
 

@@ -7,7 +7,7 @@ import subprocess
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -42,25 +42,34 @@ class HostedEngine:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._host: _HostProcess | None = _HostProcess(target)
+        self._host()
 
     @property
     def version(self) -> str:
-        return self._living().loaded.engine
+        return self._host().loaded(self._target).engine
 
     @property
     def origin(self) -> str:
-        loaded = self._living().loaded
+        loaded = self._host().loaded(self._target)
         return f"{loaded.path} ({loaded.others})"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
-        host = self._living()
+        host = self._host()
+        host.loaded(self._target)
         context.enter(Stage.IMPORT)
         context.at_end(host.end_job)
         host.forget_unused()
         ready = model.ready_for(inputs, outputs)
         number, program = host.call(
-            context, "prepare", ready, inputs, list(outputs), context.cache, context.timeout, context.growing
+            context,
+            "prepare",
+            repr(self._target),
+            ready,
+            inputs,
+            list(outputs),
+            context.cache,
+            context.timeout,
+            context.growing,
         )
 
         def timer(given: Tensors) -> Timer:
@@ -71,18 +80,23 @@ class HostedEngine:
         weakref.finalize(program, host.unused.append, number)
         return program
 
-    def _living(self) -> "_HostProcess":
-        if self._host is None or self._host.is_lost:
-            self._host = _HostProcess(self._target)
-        self._host.check()
-        return self._host
+    def _host(self) -> "_HostProcess":
+        """Targets that differ only in their settings share one."""
+        key = self._target.engine, self._target.build
+        if key not in _hosts or _hosts[key].is_lost:
+            _hosts[key] = _HostProcess(self._target)
+        return _hosts[key]
+
+
+_hosts: dict[object, "_HostProcess"] = {}
 
 
 class _HostProcess:
     """It shares the worker's log and process group, so that a timeout ends both."""
 
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self._starting: Target | None = target
+        self._started: dict[str, Loaded | Exception] = {}
         self.unused: list[int] = []
         self.is_lost = False
         python = interpreter_for(target)
@@ -94,36 +108,40 @@ class _HostProcess:
         except OSError as error:
             raise BuildFailed(f"the build of {target.name} does not start: {python}: {error.strerror}") from None
         self._connection = Connection(ours.detach())
-        with contextlib.suppress(OSError):  # if it has died, that shows when its answer is read
-            send(self._connection, Request("start", (target,)))
+        self._send("start", repr(target), target)
 
-    @cached_property
-    def _started(self) -> Loaded | Exception:
+    def loaded(self, target: Target) -> Loaded:
+        """Starts the target's engine there, once. Raises a HarnessError."""
+        if self._starting:
+            first, self._starting = self._starting, None
+            self._started[repr(first)] = self._start_of(first)
+        if repr(target) not in self._started:
+            self._send("start", repr(target), target)
+            self._started[repr(target)] = self._start_of(target)
+        if isinstance(started := self._started[repr(target)], Exception):
+            raise started.with_traceback(None)
+        return started
+
+    def _start_of(self, target: Target) -> Loaded | Exception:
         try:
             loaded = self._answer(None)
-            _check_what_was_loaded(self._target, loaded)
+            _check_what_was_loaded(target, loaded)
         except Failed as error:
             if error.failure.kind in (FailureKind.UNAVAILABLE, FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT):
                 return error
-            self.is_lost = False  # another would fare no better
-            return BuildFailed(f"the build of {self._target.name} does not start: {error}")
+            self.is_lost = self.is_lost and bool(self._started)  # if it never started, another would fare no better
+            return BuildFailed(f"the build of {target.name} does not start: {error}")
         except BuildFailed as error:
             return error
         return loaded
 
-    def check(self) -> None:
-        if isinstance(self._started, Exception):
-            raise self._started.with_traceback(None)
-
-    @property
-    def loaded(self) -> Loaded:
-        assert isinstance(self._started, Loaded)
-        return self._started
-
     def call(self, context: Context | None, method: str, *arguments: object) -> Any:
-        with contextlib.suppress(OSError):
-            send(self._connection, Request(method, arguments))
+        self._send(method, *arguments)
         return self._answer(context)
+
+    def _send(self, method: str, *arguments: object) -> None:
+        with contextlib.suppress(OSError):  # if it has died, that shows when its answer is read
+            send(self._connection, Request(method, arguments))
 
     def forget_unused(self) -> None:
         if self.unused:
