@@ -90,6 +90,7 @@ class Failure(Place):
     layer: str | None = None  # in a Caffe or Caffe2 model
     error_type: str | None = None  # of the exception that the engine raised
     signal: str | None = None
+    operator: str | None = None  # the one that the engine was working on, where that is known
 
     def at(self, place: Place) -> "Failure":
         return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
@@ -126,9 +127,12 @@ class Mismatch:
     passing_tolerance: float | None = None
     # Counts of elements by error over max|expected|: equal, under 1e-8, under 1e-7, ... under 1, the rest.
     histogram: list[int] = field(default_factory=list)
-    # The tensor as rows by its last axis, shrunk. A cell is '0' if all in it is right, up to '9' for the worst.
+    # The tensor along `map_axes`, shrunk. A cell is '0' if all in it is right, up to '9' for the worst.
     error_map: list[str] = field(default_factory=list)
     is_near: bool = False  # so near the tolerance that rounding is a likely cause
+    histogram_off: list[int] = field(default_factory=list)  # of those counts, the elements that are wrong
+    map_axes: list[int] = field(default_factory=list)  # the map's rows and columns, or its columns alone
+    region: str = ""  # the smallest box with every error in it, as in [0, 0:64, 31, 0:32]
 
 
 @dataclass(slots=True)
@@ -215,7 +219,19 @@ class Trend:
     diffs: list[float | None]
     run_seconds: list[float]
     latencies: list[float | None] = field(default_factory=list)
+    runs: list[int] = field(default_factory=list)  # their numbers; `Report.runs` also has those without this result
+    kinds: list[str | None] = field(default_factory=list)  # how each failed, if any did
+    first_red: str | None = None  # the run since which it has been failing
     figures: list[str] = field(default_factory=list)  # each run's accuracy in words, where a rule has its own figure
+
+
+@dataclass(slots=True)
+class PastRun:
+    """One of the runs that the trends cover."""
+
+    number: int
+    started: str
+    complete: bool
 
 
 @dataclass(slots=True)
@@ -335,6 +351,15 @@ class Change:
     case: str
     target: str
     detail: str = ""
+    is_red: bool = False  # for a case that was added
+
+    @property
+    def title(self) -> str:
+        return "added and failing" if self.is_red else self.kind
+
+    @property
+    def urgency(self) -> tuple[int, bool]:
+        return list(ChangeKind).index(ChangeKind.NEWLY_FAILING if self.is_red else self.kind), self.is_red
 
 
 @dataclass(slots=True)
@@ -351,8 +376,7 @@ class Changes:
         return f"against {self.baseline}" if self.baseline else f"since {self.since}"
 
     def sort(self) -> None:
-        order = list(ChangeKind)
-        self.items.sort(key=lambda change: order.index(change.kind))
+        self.items.sort(key=lambda change: change.urgency)
 
 
 @dataclass
@@ -377,6 +401,9 @@ class Report:
     changes: Changes | None = None
     settings: dict[str, str] = field(default_factory=dict)  # whatever else decides a verdict, for `merge`
     repeat: int = 1
+    runs: list[PastRun] = field(default_factory=list)  # from the history, oldest first, ending with this one
+    directory: str = ""  # where the commands of its results are to be run
+    python: str = ""
     history_changes: Changes | None = None  # where `changes` holds those against a baseline
 
     @property

@@ -2,6 +2,7 @@
 
 import copy
 import platform
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -35,6 +36,8 @@ def new_report(roots: Sequence[Path], options: Options) -> Report:
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         versions={"model-harness": VERSION, "python": platform.python_version()},
         machine=describe_machine(),
+        directory=str(Path.cwd()),
+        python=sys.executable,
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import Differences, widened
-from harness.comparison.mismatch import describe_mismatch
+from harness.comparison.mismatch import describe_mismatch, is_localised
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
@@ -174,6 +174,8 @@ def _remarks(result: OutputResult, size: int) -> list[str]:
     if not result.mismatch:
         return []
     remarks = [f"{result.mismatch.off:,} of {size:,} elements off"]
+    if is_localised(result.mismatch, result.shape):
+        remarks.append(f"all errors lie in {result.mismatch.region}")
     if result.mismatch.is_near and (passing := result.mismatch.passing_tolerance):
         remarks.append(f"{'tolerance' if result.atol is None else 'atol'} {passing:g} would pass")
     return remarks

@@ -25,17 +25,43 @@ def describe_mismatch(actual: Array, expected: Array, error: Array, off: Array, 
     with np.errstate(over="ignore"):
         bins = np.searchsorted(_HISTOGRAM_EDGES, error / (scale or 1), side="right")
     histogram = np.bincount(bins, minlength=len(_HISTOGRAM_EDGES) + 1).tolist()
-    return Mismatch(len(places), elements, None, histogram, _error_map(error, off, actual.shape))
+    wrong = off.reshape(actual.shape)
+    along = [np.flatnonzero(wrong.any(_other_axes(wrong, [axis]))) for axis in range(wrong.ndim)]
+    axes = _telling_axes(along, actual.shape)
+    return Mismatch(
+        len(places),
+        elements,
+        histogram=histogram,
+        error_map=_error_map(error, off, actual.shape, axes),
+        histogram_off=np.bincount(bins[off], minlength=len(histogram)).tolist(),
+        map_axes=axes,
+        region=f"[{', '.join(str(at[0]) if at[0] == at[-1] else f'{at[0]}:{at[-1] + 1}' for at in along)}]",
+    )
+
+
+def is_localised(mismatch: Mismatch, shape: list[int]) -> bool:
+    """Whether its region says more than that the tensor is wrong, or than its one wrong element does."""
+    return mismatch.off > 1 and mismatch.region != f"[{', '.join('0' if dim == 1 else f'0:{dim}' for dim in shape)}]"
+
+
+def _other_axes(array: Array, axes: list[int]) -> tuple[int, ...]:
+    return tuple(axis for axis in range(array.ndim) if axis not in axes)
+
+
+def _telling_axes(along: list[Array], shape: tuple[int, ...]) -> list[int]:
+    """The two along which the fewest indices have errors; of equals, the last."""
+    long_ones = [axis for axis, dim in enumerate(shape) if dim > 1]
+    return sorted(sorted(long_ones, key=lambda axis: (len(along[axis]) / shape[axis], -axis))[:2])
 
 
 def _text(value: object) -> str:
     return f"{str(value)!r:.80}" if isinstance(value, str) else str(value)
 
 
-def _error_map(error: Array, off: Array, shape: tuple[int, ...]) -> list[str]:
+def _error_map(error: Array, off: Array, shape: tuple[int, ...], axes: list[int]) -> list[str]:
     largest = error[off & np.isfinite(error)].max(initial=0) or 1
     levels = np.where(off, np.ceil(9 * (np.minimum(error, largest) / largest)).clip(1, 9), 0).astype(np.uint8)
-    grid = levels.reshape(-1, next((dim for dim in reversed(shape) if dim > 1), 1))
+    grid = np.atleast_2d(levels.reshape(shape).max(_other_axes(off.reshape(shape), axes)))
     for axis, most in enumerate((MAP_ROWS, MAP_COLUMNS)):
         grid = np.maximum.reduceat(grid, _block_starts(grid.shape[axis], most), axis)
     return ["".join(map(str, row)) for row in grid]

@@ -39,4 +39,13 @@ def failure_of(error: BaseException, engine: EngineKind) -> Failure:
         text if len(text) <= _MESSAGE_CHARACTERS else f"{text[:_MESSAGE_CHARACTERS]}...",
         operators=tuple(sorted(re.findall(r"\w+(?:\.\w+)?", missing[missing.lastindex or 0]))) if missing else (),
         error_type=type(error).__name__,
+        operator=None if missing else _failing_operator(error, text, engine),
     )
+
+
+def _failing_operator(error: BaseException, text: str, engine: EngineKind) -> str | None:
+    if named := engine.failing_operator and re.search(engine.failing_operator, text):
+        return named[1]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if "frontend" in frame.f_code.co_filename]
+    found = (frame.f_locals.get(name) for frame in reversed(frames) for name in engine.operator_variables)
+    return next((value for value in found if isinstance(value, str) and value != "main"), None)

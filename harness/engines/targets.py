@@ -60,6 +60,9 @@ class EngineKind:
     # Regular expressions on the engine's own errors: what to leave out of a message, and the operators that it lacks.
     noise: str | None = field(default=None, repr=False)
     missing_operators: str | None = field(default=None, repr=False)
+    # Where an error shows the operator that the engine was working on: in its text, or in a variable of its traceback.
+    failing_operator: str | None = field(default=None, repr=False)
+    operator_variables: tuple[str, ...] = field(default=(), repr=False)
 
     def built_in_targets(self) -> list["Target"]:
         named = self.targets or {self.name: self.settings()}

@@ -88,7 +88,7 @@ def explain_error(failing: FailingGraph, stage: Stage) -> Conclusion:
 
 def _named_in(failing: FailingGraph, failure: Answer) -> list[int]:
     """The nodes whose operator the engine's error mentions."""
-    words = set(re.findall(r"\w+", failure.error or ""))
+    words = set(re.findall(r"\w+", f"{failure.error} {failure.failure and failure.failure.operator}"))
     # An ATen operator is spelled `aten.name.overload`.
     names = [node.op_type.removeprefix("aten.").partition(".")[0] for node in failing.cutter.nodes]
     return [position for position, name in enumerate(names) if name in words]

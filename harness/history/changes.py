@@ -30,7 +30,9 @@ def changes_between(earlier: Sequence[RunRecord], now: RunRecord, found: Collect
             kinds = [(ChangeKind.ADDED, _outcome(sample))]
         else:
             kinds = []
-        changes.items += [Change(kind, *key, detail) for kind, detail in kinds]
+        changes.items += [
+            Change(kind, *key, detail, kind is ChangeKind.ADDED and sample.status.is_red) for kind, detail in kinds
+        ]
 
     if found is None and now.complete and not now.is_partial:
         found = {case for case, _ in now.samples}

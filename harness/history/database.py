@@ -83,7 +83,8 @@ class History:
         runs = listing(map(str, sorted(self._damaged_runs)))
         return [f"{self._path}: damaged rows were passed over, in run {runs}"] if self._damaged_runs else []
 
-    def add(self, run: RunRecord) -> None:
+    def add(self, run: RunRecord) -> int:
+        """Returns its number."""
         facts = json.dumps({name: getattr(run, name) for name in _FACTS})
         with self._database as database:
             database.execute("BEGIN IMMEDIATE")
@@ -98,6 +99,7 @@ class History:
                 "INSERT INTO details SELECT ?, id, ? FROM subjects WHERE case_id = ? AND target = ?",
                 ((number, json.dumps(more), *key) for key, s in run.samples.items() if (more := _details(s))),
             )
+        return number or 0
 
     def runs(self) -> list[RunRecord]:
         """Oldest first, without their samples."""

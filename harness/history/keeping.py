@@ -1,42 +1,91 @@
 """Adds a run to the history, and tells its report of the runs before."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from harness.history.changes import changes_between
-from harness.history.database import open_history
-from harness.history.records import RunRecord
-from harness.results import Key, Report, Stage, Trend
+from harness.history.database import History, open_history
+from harness.history.records import RunRecord, Sample
+from harness.results import Key, PastRun, Report, Stage, Status, Trend
 
 RUNS_LOOKED_AT = 10
+# Finding where an old failure began takes a query of its own.
+_MOST_TRACED_BACK = 300
+T = TypeVar("T")
 
 
 def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -> Report:
     """Returns the report with its changes and trends. `found` has the id of every case, selected or not."""
     now = RunRecord.of(report)
     with open_history(path, create=True) as history:
-        comparable = [run for run in history.runs() if run.is_baseline_for(now)]
+        alike = [run for run in history.runs() if run.is_alike(now)]
         # A try of one target by day must not become the baseline of the night's run on several.
-        comparable = [run for run in comparable if set(run.targets) >= set(now.targets)] or comparable
-        earlier = [history.with_samples(run) for run in comparable[-RUNS_LOOKED_AT:]]
-        history.add(now)
+        whole = [run for run in alike if set(run.targets) >= set(now.targets) or not run.complete]
+        alike = whole if any(run.complete for run in whole) else alike
+        earlier = [history.with_samples(run) for run in [run for run in alike if run.complete][-RUNS_LOOKED_AT:]]
+        # A night that was cut short is no baseline, but it is part of the story.
+        broken_off = [history.with_samples(run) for run in alike[-RUNS_LOOKED_AT:] if not run.complete]
+        now.number = history.add(now)
+        now.label = "this run"
+        shown = [*sorted([*earlier, *broken_off], key=lambda run: run.number), now]
+        trends = {result.key: _trend(result.key, shown) for result in report.results} if earlier else {}
+        if len(alike) >= len(shown):
+            _trace_back(history, [result.key for result in report.results if result.status.is_red], trends, alike)
     report = replace(report, warnings=[*report.warnings, *history.warnings])
-    if not earlier or (report.results and not now.complete):
+    if not earlier:
         return report
-    results = [replace(result, trend=_trend(result.key, [*earlier, now])) for result in report.results]
-    changes = changes_between(earlier, now, found)
-    if report.changes:
-        return replace(report, results=results, history_changes=changes)
-    return replace(report, results=results, changes=changes)
+    finished = {key: sample for key, sample in now.samples.items() if not sample.is_unfinished}
+    changes = changes_between(earlier, replace(now, samples=finished), found)
+    if len(finished) < len(now.samples):
+        report.warnings.append(
+            f"the changes cover only the {len(finished):,} of {len(now.samples):,} results that finished"
+        )
+    results = [replace(result, trend=trends[result.key]) for result in report.results]
+    report = replace(report, results=results, runs=[PastRun(run.number, run.started, run.complete) for run in shown])
+    return replace(report, history_changes=changes) if report.changes else replace(report, changes=changes)
 
 
 def _trend(key: Key, runs: list[RunRecord]) -> Trend:
-    samples = [run.samples[key] for run in runs if key in run.samples]
+    runs = [run for run in runs if key in run.samples and not run.samples[key].is_unfinished]
+    samples = [run.samples[key] for run in runs]
+    first_red = _start_of_the_last_failure(samples)
+    is_from_the_start = first_red == 0 and len(runs) > RUNS_LOOKED_AT
     return Trend(
         [sample.status for sample in samples],
         [sample.relative_max_diff and float(f"{sample.relative_max_diff:.3g}") for sample in samples],
         [round(sample.seconds_in(Stage.RUN), 4) for sample in samples],
-        [sample.latency for sample in samples],
-        [str(sample.accuracy or "") for sample in samples] if any(sample.figure for sample in samples) else [],
+        latencies=_unless_empty([sample.latency for sample in samples]),
+        runs=[run.number for run in runs],
+        kinds=_unless_empty([sample.kind for sample in samples]),
+        first_red=None if first_red is None else runs[first_red].label + (", or earlier" if is_from_the_start else ""),
+        figures=[str(sample.accuracy or "") for sample in samples] if any(sample.figure for sample in samples) else [],
     )
+
+
+def _unless_empty(values: list[T | None]) -> list[T | None]:
+    return values if any(values) else []
+
+
+def _start_of_the_last_failure(samples: Sequence[Sample]) -> int | None:
+    """None unless the last one is a failure. A skipped run does not end a spell of them."""
+    start = None
+    for position, sample in enumerate(samples):
+        if sample.works:
+            start = None
+        elif sample.broken and start is None:
+            start = position
+    return start if samples and samples[-1].broken else None
+
+
+def _trace_back(history: History, keys: list[Key], trends: dict[Key, Trend], runs: list[RunRecord]) -> None:
+    """For failures that are older than the trend."""
+    labels = {run.number: run.label for run in runs}
+    old = [key for key in keys if key in trends and {Status.PASSED, Status.XPASSED}.isdisjoint(trends[key].statuses)]
+    for key in old[:_MOST_TRACED_BACK]:
+        samples = {
+            n: s for n, s in history.samples_of(key[0]).get(key, {}).items() if n in labels and not s.is_unfinished
+        }
+        if (start := _start_of_the_last_failure(list(samples.values()))) is not None:
+            trends[key].first_red = labels[list(samples)[start]]

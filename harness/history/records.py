@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from harness.comparison.symptoms import in_words, symptoms_of
-from harness.results import Accuracy, Exit, Key, Report, Result, Stage, Status
+from harness.results import UNFINISHED, Accuracy, Exit, FailureKind, Key, Report, Result, Stage, Status
 
 
 class Sample(NamedTuple):
@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     repeat: int = 1
     latency: float | None = None  # its median
     threads: int | None = None
+    kind: str | None = None  # of its first failure
     figure: Sequence[Any] | None = None  # an Accuracy, where a rule has its own figure
 
     @classmethod
@@ -31,7 +32,15 @@ class Sample(NamedTuple):
         tolerance = worst.tolerance if worst else None
         verdict = result.status, result.stage, result.message, result.relative_max_diff, tolerance
         figure = result.accuracy if result.accuracy and result.accuracy.rule else None
-        sample = cls(*verdict, result.cache_hit, seconds, in_words(symptoms_of(result.failures)), repeat, figure=figure)
+        sample = cls(
+            *verdict,
+            result.cache_hit,
+            seconds,
+            in_words(symptoms_of(result.failures)),
+            repeat,
+            kind=result.failures[0].kind if result.failures else None,
+            figure=figure,
+        )
         return (
             sample._replace(latency=result.latency.median, threads=result.latency.threads) if result.latency else sample
         )
@@ -45,6 +54,11 @@ class Sample(NamedTuple):
     @property
     def works(self) -> bool:
         return self.status in (Status.PASSED, Status.XPASSED)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """The first release recorded no kind."""
+        return self.kind == FailureKind.UNFINISHED or self.message == UNFINISHED.detail
 
     @property
     def broken(self) -> bool:
@@ -104,7 +118,10 @@ class RunRecord:
         return bool(self.patterns or self.shard)
 
     def is_baseline_for(self, later: "RunRecord") -> bool:
-        """Whether it ran to its end, and over at least the same part of the same suite."""
+        return self.complete and self.is_alike(later)
+
+    def is_alike(self, later: "RunRecord") -> bool:
+        """Whether it was over at least the same part of the same suite."""
         covers = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)
-        shares_a_target = not later.targets or not set(self.targets).isdisjoint(later.targets)
-        return self.complete and self.suite == later.suite and covers and shares_a_target
+        shares_a_target = not later.targets or not self.targets or not set(self.targets).isdisjoint(later.targets)
+        return self.suite == later.suite and covers and shares_a_target

@@ -1,10 +1,10 @@
 """Groups failures by cause, so that hundreds of one kind read as one."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from harness.errors import listing
 from harness.reports.text import shortened
-from harness.results import FailureKind, Report, Result, Stage, Status
+from harness.results import Failure, FailureKind, Report, Result, Stage, Status
 
 _TITLES = {
     FailureKind.MISMATCH: "Wrong numbers",
@@ -26,7 +26,6 @@ class Cause:
     title: str
     stage: Stage | None
     results: list[Result] = field(default_factory=list)
-    operators: Counter[str] = field(default_factory=Counter)
 
     @property
     def red(self) -> int:
@@ -38,20 +37,34 @@ def causes_of(report: Report) -> list[Cause]:
     causes: dict[tuple[str, Stage | None], Cause] = {}
     for result in report.results:
         if result.status.is_red or result.status is Status.XFAILED:
-            title, operators = _classify(result)
+            title = _title_of(result)
             cause = causes.setdefault((title, result.stage), Cause(title, result.stage))
             cause.results.append(result)
-            cause.operators.update(operators)
     return sorted(causes.values(), key=lambda cause: (-cause.red, -len(cause.results)))
 
 
-def _classify(result: Result) -> tuple[str, list[str]]:
-    culprit = [result.culprit.op_type] if result.culprit else []
+def _title_of(result: Result) -> str:
+    """The title leads with the operator, where one is known."""
     if result.status is Status.XPASSED:
-        return "Known failure that now passes", []
+        return "Known failure that now passes"
+    operators = [result.culprit.op_type] if result.culprit else []
     if not result.failures:  # in a report of the first release
-        return f"Failed at {result.stage}" if result.stage else "Not run", culprit
-    failure = result.failures[0]
-    if failure.kind is FailureKind.UNSUPPORTED and failure.operators:
-        return "Unsupported operator", list(failure.operators)
-    return _TITLES.get(failure.kind) or shortened(failure.gist, _TITLE_CHARACTERS), culprit
+        what = f"Failed at {result.stage}" if result.stage else "Not run"
+    elif (failure := result.failures[0]).kind is FailureKind.UNSUPPORTED and failure.operators:
+        what, operators = "not supported", list(failure.operators)
+    else:
+        what, operators = (
+            _TITLES.get(failure.kind) or _in_words(failure),
+            operators or list(filter(None, [failure.operator])),
+        )
+    what = shortened(what, _TITLE_CHARACTERS) + (
+        f", from the pass {' with '.join(result.passes)}" if result.passes else ""
+    )
+    return f"{listing(operators, 3)}: {what}" if operators else what
+
+
+def _in_words(failure: Failure) -> str:
+    """All that a KeyError says is its key."""
+    if failure.error_type == "KeyError":
+        return f"the engine looked for {failure.detail}, and did not find it"
+    return replace(failure, error_type=None).gist or failure.gist

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.errors import listing
 from harness.reports.text import counted, defused, duration, one_line, visible
-from harness.results import UNFINISHED, ChangeKind, Changes, Report, Result, Status
+from harness.results import UNFINISHED, Changes, Report, Result, Status
 
 # Past this many cases, the table shows only those with a red result.
 LARGE_SUITE = 50
@@ -45,11 +45,10 @@ def changes_text(changes: Changes, verbose: bool = False) -> str:
     heading = f"Changes {one_line(changes.heading)}:"
     lines = [heading if changes.items else f"{heading} none"]
     lines += [f"  {one_line(version)}" for version in changes.versions]
-    for kind in ChangeKind:
-        items = [change for change in changes.items if change.kind is kind]
+    for title in dict.fromkeys(change.title for change in changes.items):
+        items = [change for change in changes.items if change.title == title]
         shown = items if verbose else items[:CHANGES_PER_KIND]
-        if items:
-            lines.append(f"  {kind} ({len(items)})")
+        lines.append(f"  {title} ({len(items)})")
         for change in shown:
             detail = f": {change.detail}" if change.detail else ""
             lines.append("    " + one_line(f"{change.case} on {change.target}{detail}"))

@@ -1,13 +1,19 @@
-"""One self-contained page. The report is embedded as data, and the page's script draws only what is in view."""
+"""One self-contained page. The report is embedded as data, and the page's scripts draw only what is in view."""
 
 import json
+import shlex
 from dataclasses import fields
 from typing import Any
 
 from harness.reports.causes import causes_of
 from harness.reports.console import totals
 from harness.reports.text import visible
-from harness.results import Report
+from harness.results import Change, Changes, Report, Result
+
+# In the order in which they need each other.
+_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "main")
+# What the page needs beside the fields.
+_PROPERTIES: dict[type, tuple[str, ...]] = {Result: ("accuracy",), Change: ("title",), Changes: ("heading",)}
 
 
 def render(report: Report) -> str:
@@ -16,29 +22,35 @@ def render(report: Report) -> str:
 
     positions = {id(result): position for position, result in enumerate(report.results)}
     causes = [
-        {
-            "title": cause.title,
-            "stage": cause.stage,
-            "operators": cause.operators.most_common(),
-            "results": [positions[id(result)] for result in cause.results],
-        }
+        {"title": cause.title, "stage": cause.stage, "results": [positions[id(result)] for result in cause.results]}
         for cause in causes_of(report)
     ]
-    data = json.dumps({"report": report, "causes": causes}, default=_given, separators=(",", ":"), allow_nan=False)
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("harness.reports", "page"), autoescape=True)
-    style, script = (Markup(pages.loader.get_source(pages, name)[0]) for name in ("page.css", "page.js"))  # type: ignore[union-attr]
+    content = {"report": report, "causes": causes, "shell": _shell(report)}
+    data = json.dumps(content, default=_given, separators=(",", ":"), allow_nan=False)
+    loader = jinja2.PackageLoader("harness.reports", "page")
+    pages = jinja2.Environment(loader=loader, autoescape=True)
+    style, *scripts = (loader.get_source(pages, name)[0] for name in ("page.css", *(f"{s}.js" for s in _SCRIPTS)))
     return pages.get_template("page.html").render(
         report=report,
         name=visible(report.suite_name),
         totals=totals(report),
-        style=style,
-        script=script,
+        style=Markup(style),
+        script=Markup("\n".join(['"use strict";', *scripts])),
         # With no `<` in it, no text can end the script element.
         data=Markup(data.replace("<", "\\u003c")),
     )
 
 
+def _shell(report: Report) -> dict[str, str]:
+    """For each word that a command can start with, what makes it work when pasted into any terminal."""
+    if not (report.directory and report.python):
+        return {}
+    python = f"cd {shlex.quote(report.directory)} && {shlex.quote(report.python)}"
+    return {"python": python, "model-harness": f"{python} -m harness"}
+
+
 def _given(record: Any) -> dict[str, Any]:
     """Without its empty fields, which are most of a large report."""
-    values = ((field.name, getattr(record, field.name)) for field in fields(record))
-    return {name: value for name, value in values if value not in (None, "", {})}
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    values |= {name: str(getattr(record, name) or "") for name in _PROPERTIES.get(type(record), ())}
+    return {name: value for name, value in values.items() if value not in (None, "", {}, []) and value is not False}

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from harness.errors import listing
 from harness.reports.causes import Cause, causes_of
 from harness.reports.console import totals
 from harness.reports.text import one_line, shortened
@@ -38,7 +37,7 @@ def _changes(changes: Changes) -> Iterator[str]:
     yield f"## Changes {_text(changes.heading)}"
     if changes.versions:
         yield "\n".join(f"- {_text(version)}" for version in changes.versions)
-    rows = [[change.kind, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]
+    rows = [[change.title, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]
     yield _table(["change", "case", "target", "detail"], rows) if rows else "None."
     yield from _more(len(changes.items) - MOST_CHANGES, "changes")
 
@@ -50,8 +49,6 @@ def _cause(cause: Cause) -> Iterator[str]:
     if cause.stage:
         facts.append(f"at {cause.stage}")
     yield f"### {_text(cause.title)} ({', '.join(facts)})"
-    if cause.operators:
-        yield _text(listing((f"{name} ({count})" for name, count in cause.operators.most_common()), 30))
     if red:
         rows = [[r.case, r.target, r.message, r.rerun] for r in red[:MOST_PER_CAUSE]]
         yield _table(["case", "target", "message", "rerun"], rows)

@@ -43,6 +43,13 @@ def publish(report: Report, options: Options, found: Collection[str] | None = No
 
 def write_reports_of_fault(report: Report, options: Options) -> None:
     """Last night's green report must not outlive tonight's fault. Writes those that can be written safely."""
+    if options.history and options.history.is_file() and report.root_names:
+        from harness.history.database import open_history
+        from harness.history.records import RunRecord
+
+        # The night belongs in the trends, though it has no results. The fault may be the history's own.
+        with suppress(Exception), open_history(options.history, create=True) as history:
+            history.add(RunRecord.of(report))
     kept = {path.resolve() for path in (options.history, options.known_failures, options.config) if path}
     files = [(path, render) for path, render in options.report_files() if path.resolve() not in kept]
     write_reports(report, [(path, render) for path, render in files if path.is_file() or not path.exists()])

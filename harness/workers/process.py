@@ -15,6 +15,7 @@ from harness.support.processes import cause_of_death
 LOG_BYTES = 16_000
 # On a crash TVM prints the native stack, most of which is the interpreter's own.
 _INTERPRETER_FRAME = re.compile(r'^  File "(\./)?(Python|Objects|Modules|Include)/.*\n', re.MULTILINE)
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from harness.workers.main import main; main(*map(int, sys.argv[1:3]))"
 
 
@@ -74,7 +75,7 @@ class WorkerProcess:
         if self.output_open:
             self.drain_output()
         log, self._log = self._log, b""
-        return _INTERPRETER_FRAME.sub("", log.decode(errors="replace")).strip()
+        return _INTERPRETER_FRAME.sub("", _COLOUR_CODE.sub("", log.decode(errors="replace"))).strip()
 
     def cause_of_death(self) -> Failure:
         return cause_of_death(self._process)

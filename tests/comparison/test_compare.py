@@ -84,7 +84,8 @@ def test_shape_and_dtype_count_only_where_recorded():
 
 def test_a_mismatch_says_where_and_how_much():
     assert check([[1, 2], [3, 5]], [[1, 2], [3.5, 4]]).message == (
-        "y: relative max diff 0.25 over 0.05 at [1, 1]: got 5.0, expected 4.0; 2 of 4 elements off"
+        "y: relative max diff 0.25 over 0.05 at [1, 1]: got 5.0, expected 4.0; 2 of 4 elements off; "
+        "all errors lie in [1, 0:2]"
     )
 
 

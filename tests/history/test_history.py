@@ -11,7 +11,7 @@ import harness
 from harness import OutputResult, Report, Result
 from harness.history.database import open_history
 from harness.history.keeping import keep_in_history
-from harness.results import Failure, FailureKind
+from harness.results import UNFINISHED, Exit, Failure, FailureKind, Fault
 
 
 def night(path, status="passed", diff=1e-7, seconds=1.0, tvm="1", **facts):
@@ -128,3 +128,17 @@ def test_failing_in_another_way_is_a_change_and_repeating_is_no_slowdown(tmp_pat
     for _ in range(3):
         night(tmp_path / "timed.db")
     assert night(tmp_path / "timed.db", seconds=5, repeat=5).items == []
+
+
+def test_an_interrupted_run_reports_the_changes_of_what_finished_and_an_old_failure_its_first_night(tmp_path):
+    def run(status, *more, **facts):
+        return keep_in_history(
+            Report([Result("a", "llvm", harness.Status(status)), *more], **facts), tmp_path / "h.db", None
+        )
+
+    run("passed", Result("b", "llvm", harness.Status.PASSED))
+    unfinished = Result.not_run(("b", "llvm"), harness.Status.BLOCKED, UNFINISHED)
+    report = run("failed", unfinished, faults=[Fault("interrupted", Exit.INTERRUPTED)])
+    assert [(change.kind, change.case) for change in report.changes.items] == [("newly failing", "a")]
+    assert "only the 1 of 2 results" in report.warnings[0]
+    assert [run("failed") for _ in range(13)][-1].results[0].trend.first_red.startswith("run 2 (")

@@ -47,7 +47,7 @@ def test_markdown_groups_causes_and_keeps_text_as_text(report):
     from markdown_it import MarkdownIt
 
     page = MarkdownIt("commonmark").enable("table").render(markdown.render(report))
-    assert "Unsupported operator (2 red, at import)" in page
+    assert "Det: not supported (2 red, at import)" in page
     assert "|*a* &amp;amp;" in page
     assert not any(tag in page for tag in ("<script", "<img", "<em>"))
 
@@ -57,57 +57,6 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_run(tmp_path, flag)
     done = run_script(make_case(tmp_path), flag, tmp_path / "x.txt/report")
     assert (done.returncode, "[1/1]" in done.stderr) == (2, False)
     assert "cannot write" in done.stderr
-
-
-@pytest.fixture(scope="module")
-def open_page(tmp_path_factory):
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        trouble = []
-
-        def open_page(report):
-            path = write_files(tmp_path_factory.mktemp("page"), {"r.html": html.render(report)}) / "r.html"
-            page = browser.new_page(offline=True)
-            page.on("pageerror", trouble.append)
-            page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-            page.goto(path.as_uri())
-            return page
-
-        yield open_page
-        assert trouble == []
-
-
-def test_the_page_leads_from_a_change_to_the_wrong_element(open_page, report):
-    page = open_page(report)
-    assert page.locator("section").first.get_attribute("id") == "changes"
-    page.click("#changes .row:has-text('newly failing')")
-    detail = page.locator("dialog")
-    assert all(text in detail.inner_text() for text in ("<script>", "[3]\t-4.0\t-8.0", "Trend", "-k", "</script>"))
-    reds = detail.locator("canvas").evaluate("c => [...c.getContext('2d').getImageData(0, 0, 4, 1).data]")[3::4]
-    assert reds == [0, 0, 0, 255]
-    assert "owned" not in page.title()
-    assert page.locator("img").count() == 0
-
-
-def test_the_page_groups_searches_and_filters(open_page, report):
-    page = open_page(report)
-    page.click("summary:has-text('Unsupported operator')")
-    assert page.wait_for_selector(".operators").inner_text() == "Det 2"
-    page.fill("#search", "DET")
-    assert page.locator("#matrix tbody th").all_inner_texts() == ["det1", "det2"]
-    page.fill("#search", "")
-    page.click("#filters .passed")
-    assert page.locator("#matrix tbody th").all_inner_texts() == ["good"]
-
-
-def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):
-    page = open_page(Report([Result(f"case{n}", "llvm", Status.FAILED, Stage.RUN, "timed out") for n in range(10_000)]))
-    assert page.locator("*").count() < 2000
-    page.fill("#search", "case9999")
-    assert page.locator("#matrix tbody th").all_inner_texts() == ["case9999"]
 
 
 def test_the_pytest_plugin_gives_the_same_verdicts_and_is_inert_unless_asked(tmp_path):

@@ -57,5 +57,6 @@ ENGINE = EngineKind(
     pins=(("numpy<2", "1.19"),),
     # An error code, and the source file and C++ signature that raised it. The log keeps them.
     noise=r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? ",
+    failing_operator=r"(?:while running |Op \(|No Op registered for |of operator \(|OpType: )(\w+)",
     missing_operators=r"Could not find an implementation for (\w+)",
 )

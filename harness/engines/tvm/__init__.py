@@ -85,6 +85,7 @@ ENGINE = EngineKind(
         "c": TvmSettings("c"),
         "cuda": TvmSettings("cuda"),
     },
+    operator_variables=("op_name", "op_code_str", "func_name"),
     missing_operators=r"operators are not (?:yet )?supported (?:for|in) (?:the )?frontend \w+: ([\w', ]+)"
     r"|Operator (\w+) not implemented|Unsupported function types? (\[.*?\])",
 )
