@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev,mnn,tflite,rpc,dask,cuda
 INSTALL := $(BIN)/python -m pip install -q
+# Where PYTHONDONTWRITEBYTECODE is set, each of the many processes would otherwise compile the package anew.
+BYTECODE := -m compileall -q harness
 
 .PHONY: run test test-more bench constraints
 
@@ -13,6 +15,7 @@ test: .venv/.all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python $(BYTECODE)
 	$(BIN)/pytest -q -n 2 --ignore tests/more
 
 # The tests that install other releases, or need torch.
@@ -21,6 +24,7 @@ test-more: .venv-torch/.all
 
 bench: .venv-torch/.all
 	.venv-torch/bin/pip install -q transformers
+	.venv-torch/bin/python $(BYTECODE)
 	.venv-torch/bin/python -m benchmarks $(BENCH)
 
 constraints: | $(BIN)/python

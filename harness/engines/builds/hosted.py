@@ -177,8 +177,8 @@ def variables_for(target: Target) -> dict[str, str]:
     variables = {**os.environ, "PYTHONSAFEPATH": "1"}
     if build.version or build.python:
         variables = {name: value for name, value in variables.items() if name not in _NOT_INHERITED}
-    if build.python and not build.version:
-        # A user's environment is never changed, not even by Python's own cache.
+        # Bytecode goes to our own folder: a user's environment is never changed, and uv installs none.
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)
         if make_private(store_in(build.home)):
             variables["PYTHONDONTWRITEBYTECODE"] = "1"
         else:

@@ -10,10 +10,10 @@ function mismatchDetail(output) {
   return [
     make("h3", {}, `${outputName(output)} [${shape.join(", ")}] `, quiet(`${number(mismatch.off)} of ${number(size)} elements off`)),
     mismatch.region && make("p", {}, `All errors lie in ${mismatch.region}.`),
-    table(["worst elements", "got", "expected"], mismatch.worst.map(({ index = [], got, expected }) => [`[${index.join(", ")}]`, got, expected])),
     make("div", { class: "figures" },
       figure(histogram(mismatch), "Elements by error over max|expected|, up to each bound; red ones are out of tolerance"),
       size > 1 && figure(errorMap(mismatch, shape), where)),
+    table(["worst elements", "got", "expected"], mismatch.worst.map(({ index = [], got, expected }) => [`[${index.join(", ")}]`, got, expected])),
   ];
 }
 
@@ -99,7 +99,8 @@ function detailOf(result) {
     (result.warnings ?? []).map((text) => make("p", { class: "warning" }, text)),
     (result.notes ?? []).map((text) => make("p", { class: "quiet" }, text)),
     part(culprit ? `Culprit: ${culprit.op_type}, node ${culprit.node}` : "Explanation", result.explanation && make("pre", {}, result.explanation)),
-    result.error_curve && figure(errorCurve(result.error_curve, culprit), "Relative max diff along the graph: the line as the model runs, and the dots for each node alone"),
+    // Exposing every tensor hides a fault of fusion, and a flat line would then mislead.
+    result.error_curve?.some((point) => point.alone || point.in_model) && figure(errorCurve(result.error_curve, culprit), "Relative max diff along the graph: the line as the model runs, and the dots for each node alone"),
     part("Latency", result.latency && latencyLine(result.latency)),
     part("Outputs", outputs.length && outputsTable(outputs)),
     outputs.filter((output) => output.mismatch).map(mismatchDetail),
