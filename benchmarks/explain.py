@@ -194,7 +194,7 @@ def _plant(bench: Bench, source: Path) -> Path:
 def _with_two_quantizations(bench: Bench, source: Path) -> Path:
     def add(host: _Host) -> None:
         value = "before"
-        for scale in (np.float32(2), np.float32(0.05)):
+        for scale in (np.float32(400), np.float32(5)):  # the values there reach about 800
             value = host.node(
                 "DequantizeLinear", host.node("QuantizeLinear", value, scale, np.uint8(128)), scale, np.uint8(128)
             )

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from helpers.folders import PROJECT, RESOURCES, counts
+from ruamel.yaml import YAML
 
 
 def test_the_examples_pass_on_them(tmp_path, monkeypatch):
@@ -18,5 +19,9 @@ def test_the_examples_pass_on_them(tmp_path, monkeypatch):
     done = subprocess.run(
         [python, PROJECT / "run_tests.py", RESOURCES, *options], cwd=tmp_path, capture_output=True, text=True
     )
-    assert (done.returncode, "xfailed" in done.stdout) == (0, False), done.stdout
+    assert done.returncode == 0, done.stdout
+    known = YAML(typ="safe").load(tmp_path / "k.yaml")
+    # Before 0.27, TVM's frontend folds a comparison of constants to integers, which Where refuses.
+    assert {target: list(cases) for target, cases in known.items()} == {"llvm": ["models/decoder"]}
+    assert "Where requires" in known["llvm"]["models/decoder"]["error"]
     assert counts(done.stdout)["passed"] > 20

@@ -25,6 +25,11 @@ def test_every_supported_release_runs_the_examples():
     assert report.warnings == []
 
 
+def test_an_old_release_compiles_a_new_case_after_a_start_without_the_compiler(tmp_path):
+    for name in ("cnn", "attention"):
+        assert report_of(RESOURCES / "models" / name, ["llvm@0.25.0.post1"], cache_dir=tmp_path).ok
+
+
 def test_an_upgrade_against_its_baseline_and_as_a_reference():
     report = report_of(QUANTIZED, ["onnxruntime@1.21.0"], baseline="onnxruntime@1.20.1")
     assert [change.kind for change in report.changes.items] == ["broken"]

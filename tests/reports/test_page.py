@@ -39,7 +39,12 @@ def report(tmp_path_factory):
     x = np.ones((1, 64, 32, 32), np.float32)
     y = -x * np.float32(1.001)
     y[0, :, 31] = 5
-    make_case(work / "suite/last_row", config="tolerance: 0.01", files={"x.npy": x, "y.npy": y}, graph="g (float[A,B,C,D] x) => (float[A,B,C,D] y) { y = Neg (x) }")
+    make_case(
+        work / "suite/last_row",
+        config="tolerance: 0.01",
+        files={"x.npy": x, "y.npy": y},
+        graph="g (float[A,B,C,D] x) => (float[A,B,C,D] y) { y = Neg (x) }",
+    )
     make_case(work / "suite" / NASTY, y="0 0 0 1")
     make_case(work / "suite/det", UNKNOWN_TO_TVM, x="1 2 3 4", y="-2")
     crashing_case(work / "suite/mish")
@@ -47,10 +52,15 @@ def report(tmp_path_factory):
     run_script("suite", "--target=llvm", "--target=onnxruntime", "--json=r.json", "--jobs=1", cwd=work)
     run_script("suite", "-k=softsign", "--explain", "--json=e.json", "--jobs=1", cwd=work)
     tonight = read_report(work / "r.json")
-    tonight.results = [r for r in tonight.results if r.key != ("softsign", "llvm")] + read_report(work / "e.json").results
+    tonight.results = [r for r in tonight.results if r.key != ("softsign", "llvm")] + read_report(
+        work / "e.json"
+    ).results
     tonight.results[0].log = "\x1b[31mred\x1b[0m </script><!--"
     for name in FILLERS:
-        tonight.results += [Result(name, "llvm", Status.FAILED, Stage.RUN, "no"), Result(name, "onnxruntime", Status.PASSED)]
+        tonight.results += [
+            Result(name, "llvm", Status.FAILED, Stage.RUN, "no"),
+            Result(name, "onnxruntime", Status.PASSED),
+        ]
     old = [result for result in tonight.results if result.case != "det"]
     crash = Failure(FailureKind.CRASH)
     for day, status in enumerate([Status.PASSED, Status.PASSED, None, Status.FAILED, Status.FAILED], 1):
@@ -60,7 +70,9 @@ def report(tmp_path_factory):
             for r in old
         ]  # fmt: skip
         faults = [] if status else [Fault("interrupted", Exit.INTERRUPTED)]
-        keep_in_history(Report(results, faults, root_names=tonight.root_names, started=f"2026-03-0{day}T02:00"), work / "h.db", None)
+        keep_in_history(
+            Report(results, faults, root_names=tonight.root_names, started=f"2026-03-0{day}T02:00"), work / "h.db", None
+        )
     return keep_in_history(tonight, work / "h.db", None)
 
 
@@ -131,7 +143,10 @@ def test_a_mismatch_in_pictures_and_its_trend(open_page, report):
     assert column == [0] * 31 + [255]
     histogram, trend = detail.locator(".chart").nth(0), detail.locator(".chart").nth(1)
     assert [bar.get_attribute("class") for bar in histogram.locator("i").all()] == ["passed", "failed"]
-    assert [text.split("\n") for text in trend.locator("div").all_inner_texts()[2:4]] == [["broke off", "03-03"], ["crash", "03-04"]]
+    assert [text.split("\n") for text in trend.locator("div").all_inner_texts()[2:4]] == [
+        ["broke off", "03-03"],
+        ["crash", "03-04"],
+    ]
     assert "Failing since run 4 (2026-03-04" in detail.inner_text()
 
 
@@ -173,7 +188,13 @@ def test_the_keyboard_selection_and_the_pasted_command(open_page, report):
     page.mouse.up()
     detail.get_by_text("Copy").first.click()
     expect(detail.get_by_text("Copied")).to_be_visible()
-    pasted = subprocess.run(["/bin/sh", "-c", detail.locator(".command").first.inner_text()], cwd="/", env={"HOME": str(Path.home()), "MODEL_HARNESS_CACHE": os.environ["MODEL_HARNESS_CACHE"]}, capture_output=True, text=True)
+    pasted = subprocess.run(
+        ["/bin/sh", "-c", detail.locator(".command").first.inner_text()],
+        cwd="/",
+        env={"HOME": str(Path.home()), "MODEL_HARNESS_CACHE": os.environ["MODEL_HARNESS_CACHE"]},
+        capture_output=True,
+        text=True,
+    )
     assert "all errors lie in [0, 0:64, 31, 0:32]" in pasted.stdout
     page.keyboard.press("Escape")
     page.wait_for_url(lambda url: "case=" not in url)

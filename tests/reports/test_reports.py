@@ -1,15 +1,12 @@
-import os
-import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, run_script, write_files
 
-from harness import Report, Result, Stage, Status
-from harness.reports import html, json_report, junit, markdown
+from harness import Report
+from harness.reports import json_report, junit, markdown
 from harness.results import Fault
 
 NASTY = "<script>document.title='owned'<\\script><img src=x onerror=alert(1)>|*a* &amp; \x1b[31m\x07"

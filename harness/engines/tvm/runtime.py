@@ -34,12 +34,18 @@ class LocalModel:
     def __init__(self, program: Any, libraries: Sequence[Any], weights: Sequence[Array], device: Any) -> None:
         for library in libraries:
             program.import_module(library)
-        self._device, kind = device, device.dlpack_device_type()
+        self._kind = kind = device.dlpack_device_type()
+        self._index = device.index
         self._is_cpu = kind == _CPU
         self._machine = program["vm_load_executable"]()
         host = () if self._is_cpu else (_CPU, 0, _NAIVE_ALLOCATOR)
         self._machine["vm_initialization"](kind, device.index, _NAIVE_ALLOCATOR, *host)
-        self._weights = [tvm_ffi.from_dlpack(each) if self._is_cpu else to_device(each, device) for each in weights]
+        self._weights = [tvm_ffi.from_dlpack(w) if self._is_cpu else to_device(w, self._device) for w in weights]
+
+    @property
+    def _device(self) -> Any:
+        """Importing the compiler replaces the class of devices, and TVM 0.25 then refuses any that was made before."""
+        return tvm_ffi.device(self._kind, self._index)
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
         return self.bound(arguments, threads)()
