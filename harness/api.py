@@ -24,10 +24,10 @@ def run(
     """
     # Imported here, as pytest imports this package at every start for the sake of its plugin.
     from harness.config.overrides import override, suite_options
-    from harness.runner import Run
+    from harness.runner import run_suite
 
     paths = [Path(roots)] if isinstance(roots, str | os.PathLike) else list(map(Path, roots))
-    report = Run(paths, override(suite_options(config), targets, **options)).execute()
+    report = run_suite(paths, override(suite_options(config), targets, **options))
     if report.exit_status == Exit.INTERRUPTED:
         raise KeyboardInterrupt
     return report

@@ -30,6 +30,16 @@ class Status(StrEnum):
     def is_red(self) -> bool:
         return self.counted_as in ("failed", "blocked")
 
+    @property
+    def is_right(self) -> bool:
+        """Whether the engine's numbers were right, whatever was expected of it."""
+        return self in (Status.PASSED, Status.XPASSED)
+
+    @property
+    def is_wrong(self) -> bool:
+        """Whether the engine failed, excused or not."""
+        return self in (Status.FAILED, Status.XFAILED)
+
 
 class Stage(StrEnum):
     """The steps of a job, in their order."""
@@ -69,6 +79,9 @@ class FailureKind(StrEnum):
     SLOWER = "slower"
 
 
+_BLOCKING = (FailureKind.BAD_INPUT, FailureKind.UNAVAILABLE, FailureKind.UNFINISHED, FailureKind.HARNESS_FAULT)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Place:
     """Where in a case something happened."""
@@ -91,9 +104,19 @@ class Failure(Place):
     error_type: str | None = None  # of the exception that the engine raised
     signal: str | None = None
     operator: str | None = None  # the one that the engine was working on, where that is known
+    stage: Stage | None = None
+    got: str = ""  # a wrong shape or dtype, as in float32[1, 4]
+    # For wrong values, over all the steps: how many elements are wrong, and the largest error under each failed rule.
+    elements: int | None = None
+    off_by: dict[str, float] = field(default_factory=dict, hash=False)
 
     def at(self, place: Place) -> "Failure":
         return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it kept the target from being tested, and so says nothing about the target."""
+        return bool(self.reference) or self.kind in _BLOCKING
 
     @property
     def text(self) -> str:
@@ -142,6 +165,7 @@ class Figure:
     rule: str
     bound: float
     value: float | None
+    error: float | None = None  # as the rule counts it: 0 at best
 
 
 class Accuracy(NamedTuple):
@@ -149,11 +173,12 @@ class Accuracy(NamedTuple):
 
     value: float
     rule: str | None = None  # None for the relative max diff
+    rule_error: float | None = None
 
     @property
     def error(self) -> float:
         """0 at best, whatever the rule."""
-        return 1 - self.value if self.rule in ("cosine", "top_k") else self.value
+        return self.value if self.rule_error is None else self.rule_error
 
     def __str__(self) -> str:
         if self.rule == "top_k":
@@ -182,7 +207,9 @@ class OutputResult:
 
     @property
     def accuracy(self) -> Accuracy | None:
-        if measured := [Accuracy(figure.value, figure.rule) for figure in self.figures if figure.value is not None]:
+        """The worst figure of its rules, or its relative max diff if it has none or if that is what fails."""
+        measured = [Accuracy(each.value, each.rule, each.error) for each in self.figures if each.value is not None]
+        if measured and not self.mismatch:
             return max(measured, key=lambda accuracy: accuracy.error)
         return None if self.relative_max_diff is None else Accuracy(self.relative_max_diff)
 
@@ -296,10 +323,6 @@ class Result:
     passes: list[str] = field(default_factory=list)  # of the optimiser, whose removal cures it
     error_curve: list[ErrorPoint] = field(default_factory=list)  # from `explain`, along the graph
 
-    @classmethod
-    def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":
-        return cls(*key, status, stage, failure.text, failures=[failure])
-
     @property
     def key(self) -> Key:
         return self.case, self.target
@@ -370,6 +393,7 @@ class Changes:
     items: list[Change] = field(default_factory=list)
     versions: list[str] = field(default_factory=list)
     baseline: str | None = None  # the target that they are against, if they are not from the history
+    not_compared: dict[str, list[str]] = field(default_factory=dict)  # the cases, by why the baseline has no say
 
     @property
     def heading(self) -> str:

@@ -1,168 +1,152 @@
-"""A run, from roots to a report."""
+"""A run, from roots to a report. The command line, `harness.run`, the pytest plugin and `bisect` all call it."""
 
-import copy
-import platform
-import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.config.options import Options
-from harness.engines.targets import Target
-from harness.errors import listing
-from harness.jobs.job import Job, Outcome, Timing
+from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
 from harness.reports.progress import Observer
-from harness.results import UNFINISHED, Exit, Fault, Key, Report, Result, Status
-from harness.suite.baseline import Baseline
+from harness.results import Exit, Fault, Report, Status
+from harness.suite.conclusion import Evidence, conclude, unfinished
 from harness.suite.execution import Executor
+from harness.suite.heading import new_report
+from harness.suite.planning import Planner
 from harness.suite.publishing import check_destinations, publish, write_reports
-from harness.suite.suite import Suite
-from harness.support.machine import describe_machine, place_in_git
-from harness.version import VERSION
+from harness.suite.selection import Selection, select_cases
+from harness.suite.verdict import decide
 
 
-def new_report(roots: Sequence[Path], options: Options) -> Report:
-    places = [place_in_git(root) for root in roots]
-    return Report(
-        suite_id=options.suite_id,
-        suite_name=options.suite_name,
-        roots=list(map(str, roots)),
-        root_names=sorted(name for name, _ in places),
-        commit=next((commit for _, commit in places if commit), None),
-        patterns=list(options.patterns),
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions={"model-harness": VERSION, "python": platform.python_version()},
-        machine=describe_machine(),
-        directory=str(Path.cwd()),
-        python=sys.executable,
-    )
+def run_suite(
+    roots: Sequence[Path],
+    options: Options,
+    observer: Observer | None = None,
+    *,
+    program: str = "model-harness run",
+    selection: Selection | None = None,
+    executor: Executor | None = None,
+) -> Report:
+    """Runs the cases under the roots, writes the history and the report files, and returns the report.
 
+    `program` starts the commands that red results suggest. A caller that makes many small runs passes the `selection`
+    for each, and may keep one `executor` with its workers. Raises UsageError.
+    """
+    started, observer = time.perf_counter(), observer or Observer()
+    check_destinations(options)
+    selection = selection or select_cases(roots, options)
+    report = new_report(roots, options, selection)
 
-class Run:
-    """Plans when it is made; `execute` then runs the jobs, concludes their results, and publishes the report."""
+    planner = Planner(options)
+    plan = [item for case in selection.cases for item in planner.plan(case) if selection.has(item.key)]
+    jobs = [item for item in plan if isinstance(item, Job)]
+    measurements = {item.key: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
+    evidence = Evidence({case.id: case for case in selection.cases}, selection.known, measurements)
+    report.warnings += planner.warnings
 
-    def __init__(
-        self, roots: list[Path], options: Options, observer: Observer | None = None, program: str = "model-harness run"
-    ) -> None:
-        """Raises UsageError."""
-        self._started = time.perf_counter()
-        check_destinations(options)
-        self._options, self._observer = options, observer or Observer()
-        self._suite = suite = Suite(roots, options, program)
-        self._report = report = new_report(roots, options)
-        report.faults, report.warnings = suite.faults, suite.planner.warnings
-        report.settings, report.repeat = suite.settings, options.repeat
-        report.shard, report.suite_digest = options.shard_numbers(), suite.digest
-        self._jobs = [item for item in suite.plan.values() if isinstance(item, Job)]
-        self._outcomes: dict[Key, Outcome] = {}
-
-    def execute(self) -> Report:
-        report, options = self._report, self._options
-        try:
-            self._run_jobs()
-            self._update_known_failures()
-            if options.explain:
-                # The verdicts are on disk before anything else can go wrong.
-                write_reports(self._concluded(), options.report_files())
-                self._explain_failures()
-        except KeyboardInterrupt:
-            report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
-        finally:
-            self._observer.ended()
-        return publish(self._concluded(), options, self._suite.found)
-
-    def _run_jobs(self) -> None:
-        suite, options, cache = self._suite, self._options, self._suite.planner.cache
-        with Executor(options, self._observer.say, self._report.warnings) as executor:
+    try:
+        with nullcontext(executor) if executor else Executor(options, observer.say) as executor:
             if options.baseline:
-                self._run_baseline(executor, options.target_named(options.baseline))
-            self._observer.started(len(suite.plan))
-            for item in suite.plan.values():
-                if isinstance(item, Result):
-                    self._record(Outcome(item))
-            with closing(executor.outcomes(suite.planner.longest_first(self._jobs))) as outcomes:
-                for outcome in outcomes:
-                    self._record(outcome)
+                _run_baseline(jobs, planner, executor, evidence, observer)
+            _run_targets(plan, planner, executor, evidence, observer, keeps_logs=options.verbose)
             if options.benchmark or options.max_slowdown:
-                self._time_what_passed(executor)
-        if cache:
-            cache.remember_durations({j.name: round(self._outcomes[j.key].result.total_seconds, 3) for j in self._jobs})
-            # Going through a large cache takes longer than a small run that added nothing to it.
-            if options.cache_size != Options.cache_size or not all(o.result.cache_hit for o in self._outcomes.values()):
-                cache.prune()
+                _time_what_passed(jobs, planner, executor, evidence, observer)
+            report.warnings += executor.warnings
+        if options.update_known_failures and options.known_failures:
+            report.faults += _update_known_failures(options.known_failures, evidence, selection)
+        if options.explain:
+            # The verdicts are on disk before anything else can go wrong.
+            write_reports(conclude(report, evidence, roots, options, program), options.report_files())
+            report.warnings += _explain_failures(jobs, evidence, options, observer)
+    except KeyboardInterrupt:
+        report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
+    finally:
+        observer.ended()
 
-    def _run_baseline(self, executor: Executor, target: Target) -> None:
-        plan = self._suite.baseline_plan(target)
-        results = {item.case: item for item in plan if isinstance(item, Result)}
-        self._suite.baseline = Baseline(target.name, results)
-        jobs = self._suite.planner.longest_first(item for item in plan if isinstance(item, Job))
-        with closing(executor.outcomes(jobs)) as outcomes:
-            for result in (outcome.result for outcome in outcomes):
-                results[result.case] = result
-                self._observer.working(f"baseline [{len(results)}/{len(plan)}] {result.status} {result.case}")
+    report = conclude(report, evidence, roots, options, program)
+    report.seconds = round(time.perf_counter() - started, 3)
+    return publish(report, options, selection.found)
 
-    def _time_what_passed(self, executor: Executor) -> None:
-        options, baseline = self._options, self._suite.baseline
-        jobs = []
-        for job in (job for job in self._jobs if self._outcomes[job.key].result.status is Status.PASSED):
-            against = (
-                options.target_named(options.baseline or "") if baseline and baseline.passed(job.case.id) else None
+
+def _run_baseline(
+    jobs: list[Job], planner: Planner, executor: Executor, evidence: Evidence, observer: Observer
+) -> None:
+    """Measures the baseline on each case that a target is to run."""
+    plan = [planner.plan_baseline(evidence.cases[case]) for case in dict.fromkeys(job.case.id for job in jobs)]
+    evidence.baselines = {item.key[0]: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
+    baseline_jobs = [item for item in plan if isinstance(item, Job)]
+    with closing(executor.measure(baseline_jobs)) as measurements:
+        for done, measured in enumerate(measurements, 1):
+            evidence.baselines[measured.case] = measured
+            observer.working(f"baseline [{done}/{len(baseline_jobs)}] {decide(measured).status} {measured.case}")
+
+
+def _run_targets(
+    plan: list[Job | Measurement],
+    planner: Planner,
+    executor: Executor,
+    evidence: Evidence,
+    observer: Observer,
+    keeps_logs: bool,
+) -> None:
+    """Measures each case on each target. What the engine printed is kept for failures, or with `keeps_logs`."""
+    observer.started(len(plan))
+    for item in plan:
+        if isinstance(item, Measurement):
+            observer.finished(evidence.verdict(item))
+    jobs = [planner.with_baseline(job, evidence.baselines.get(job.case.id)) for job in plan if isinstance(job, Job)]
+    with closing(executor.measure(jobs)) as measurements:
+        for measured in measurements:
+            evidence.measurements[measured.key] = (
+                measured if measured.failures or keeps_logs else replace(measured, log="")
             )
-            jobs.append(replace(job, repeat=1, timing=Timing(options.threads, against, options.max_slowdown)))
-        if options.max_slowdown and baseline and (absent := [j.case.id for j in jobs if not baseline.ran(j.case.id)]):
-            self._report.faults.append(
-                Fault(f"--max-slowdown cannot be checked without the baseline: {listing(absent)}")
-            )
-        with closing(executor.outcomes(jobs, alone=True)) as outcomes:
-            for done, outcome in enumerate(outcomes, 1):
-                timed, first = outcome.result, self._outcomes[outcome.result.key].result
-                self._observer.working(f"timing [{done}/{len(jobs)}] {timed.case} on {timed.target}")
-                # The stages' times stay those of the ordinary run, so that the history can compare them.
-                result = replace(timed, seconds=first.seconds, cache_hit=first.cache_hit)
-                self._outcomes[result.key] = replace(
-                    outcome, result=result if result.status.is_red else replace(first, latency=timed.latency)
-                )
+            observer.finished(evidence.verdict(measured))
 
-    def _record(self, outcome: Outcome) -> None:
-        if outcome.result.log and not outcome.result.status.is_red and not self._options.verbose:
-            outcome = replace(outcome, result=replace(outcome.result, log=""))
-        self._outcomes[outcome.result.key] = outcome
-        self._observer.finished(self._suite.expected(outcome.result))
 
-    def _explain_failures(self) -> None:
-        from harness.explain.in_run import explain_failures
+def _time_what_passed(
+    jobs: list[Job], planner: Planner, executor: Executor, evidence: Evidence, observer: Observer
+) -> None:
+    """Times each case that passed, one at a time, and against the baseline where that passed too."""
+    passed = {case: measured for case, measured in evidence.baselines.items() if decide(measured).status.is_right}
+    timing_jobs = [
+        planner.timing_job(job, evidence.measurements[job.key], passed.get(job.case.id))
+        for job in jobs
+        if decide(evidence.measurements[job.key]).status.is_right
+    ]
+    with closing(executor.measure(timing_jobs, alone=True)) as measurements:
+        for done, timed in enumerate(measurements, 1):
+            observer.working(f"timing [{done}/{len(timing_jobs)}] {timed.case} on {timed.target}")
+            first = evidence.measurements[timed.key]
+            # The stages' times stay those of the ordinary run, so that the history can compare them.
+            failed = replace(timed, seconds=first.seconds, cache_hit=first.cache_hit, is_optional=False)
+            evidence.measurements[timed.key] = failed if timed.failures else replace(first, latency=timed.latency)
 
-        ran = [(job, self._outcomes[job.key].result) for job in self._jobs]
-        ran = [(job, result) for job, result in ran if not result.latency]  # no operator is wrong in a slow case
-        failures = [(job, result) for job, result in ran if self._suite.expected(result).status is Status.FAILED]
-        try:
-            for result in explain_failures(failures, self._options, self._observer):
-                self._outcomes[result.key] = replace(self._outcomes[result.key], result=result)
-        except Exception as error:  # the night's verdicts matter more than their explanations
-            self._report.warnings.append(f"--explain stopped: {error!r}")
 
-    def _update_known_failures(self) -> None:
-        if self._options.update_known_failures and (path := self._options.known_failures):
-            try:
-                self._suite.update_known_failures([outcome.result for outcome in self._outcomes.values()], path)
-            except Exception as error:  # the file may have been broken since the run began
-                cause = error.strerror if isinstance(error, OSError) else error
-                self._report.faults.append(Fault(f"cannot write {path}: {cause}"))
+def _update_known_failures(path: Path, evidence: Evidence, selection: Selection) -> list[Fault]:
+    """Rewrites the file from this run, which is then judged by the new list."""
+    from harness.suite.known_failures_file import update_known_failures
 
-    def _concluded(self) -> Report:
-        outcomes = [
-            self._outcomes.get(key) or Outcome(Result.not_run(key, Status.BLOCKED, UNFINISHED))
-            for key in self._suite.plan
-        ]
-        report = copy.deepcopy(self._report)
-        report.results = self._suite.concluded(outcomes)
-        if baseline := self._suite.baseline:
-            report.changes = baseline.changes(report.results)
-            report.warnings += baseline.warnings(report.results)
-        report.note_engine_versions()
-        report.require_that_something_ran()
-        report.seconds = round(time.perf_counter() - self._started, 3)
-        return report
+    try:
+        evidence.known = update_known_failures(path, evidence.for_the_known_failures_file(), selection.found)
+    except Exception as error:  # the file may have been broken since the run began
+        return [Fault(f"cannot write {path}: {error.strerror if isinstance(error, OSError) else error}")]
+    return []
+
+
+def _explain_failures(jobs: list[Job], evidence: Evidence, options: Options, observer: Observer) -> list[str]:
+    """Looks for the operator at fault in each failure that is not excused. Returns a warning if it had to stop."""
+    from harness.explain.in_run import explain_failures
+
+    measured = [(job, evidence.measurements[job.key]) for job in jobs]
+    # No operator is wrong in a case that is only slow.
+    failures = [
+        (job, decide(m)) for job, m in measured if evidence.verdict(m).status is Status.FAILED and not m.latency
+    ]
+    try:
+        for result in explain_failures(failures, options, observer):
+            evidence.explained[result.key] = result
+    except Exception as error:  # the night's verdicts matter more than their explanations
+        return [f"--explain stopped: {error!r}"]
+    return []

@@ -10,7 +10,7 @@ from harness.cases.case import Case
 from harness.config.options import Options
 from harness.errors import UsageError
 from harness.jobs.job import Job
-from harness.results import Failure, Result, Status
+from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
 from harness.suite.planning import Planner
@@ -49,7 +49,7 @@ def refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
     own = job.case.settings_for(name, job.target.base_name)
     if own.skip:
         why = f"the case skips {name} ({own.skip})"
-    elif own.known_failure or known.find(Result(*job.key, Status.FAILED)):
+    elif own.known_failure or known.find(job.key):
         why = f"the case is known to fail on {name}"
     else:
         return

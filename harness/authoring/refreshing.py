@@ -10,7 +10,7 @@ from harness.authoring.drafting import run_steps, weakness
 from harness.cases.binding import Bound
 from harness.cases.expected import ExpectedFile
 from harness.cases.loading import LoadedSet, load_inputs
-from harness.comparison.compare import badness, clamped, compare
+from harness.comparison.compare import Expected, badness, clamped, compare
 from harness.engines.failures import failure_of
 from harness.errors import BadInput
 from harness.jobs.job import Job
@@ -89,6 +89,9 @@ def _distance(job: Job, name: str, loaded: LoadedSet, steps: Steps, model: Model
             for step, array in enumerate(steps)
         ]
     except BadInput as error:
+        # A rule or a mask that would refuse the new values too is no fault of the file, which must then stay.
+        for step, array in enumerate(steps):
+            compare(name, array, Expected(array), rule, loaded.mask_for(name, step, array))
         return f"unreadable: {job.case.shorten(str(error))}", True
     outdated = not all(result.passed for result in results)
     if unmeasured := [r.failure for r in results if r.failure and r.relative_max_diff is None]:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from harness.cases.case import Case
-from harness.comparison.symptoms import KnownFailure, symptoms_of
-from harness.config.options import Options
+from harness.comparison.latency import is_slower
+from harness.comparison.symptoms import KnownFailure
+from harness.config.options import MEASUREMENT_OPTIONS, Options
 from harness.engines.targets import Target
 from harness.errors import HarnessError
-from harness.jobs.job import Timing
+from harness.reports.progress import Observer
 from harness.reports.text import duration
-from harness.results import Latency, Result, Status
-from harness.suite.execution import Executor
-from harness.suite.planning import Planner
+from harness.results import Exit, FailureKind, Latency, Result, Status
+from harness.runner import run_suite
+from harness.suite.selection import Selection
 
 
 class Verdict(StrEnum):
@@ -53,8 +54,10 @@ class Trials:
 
     def __init__(self, case: Case, options: Options, max_slowdown: float | None, say: Callable[[str], None]) -> None:
         self.tried: list[Trial] = []
-        self._case, self._options, self._max_slowdown, self._say = case, options, max_slowdown, say
-        self._good: Target | None = None
+        # It is the failure itself that is looked for, so nothing may excuse it.
+        self._case = replace(case, targets={n: replace(each, known_failure=None) for n, each in case.targets.items()})
+        self._options = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), benchmark=bool(max_slowdown))
+        self._max_slowdown, self._say = max_slowdown, say
         self._good_latency: Latency | None = None
         self._fault: KnownFailure | None = None
 
@@ -64,13 +67,15 @@ class Trials:
         if result.status is not Status.PASSED and not result.built_only:
             self._keep(build, Verdict.BAD if result.status is Status.FAILED else Verdict.PASSED_OVER, result)
             raise NothingToFind(f"the good end, {build}, is {result.status}: {result.message}")
-        self._good, self._good_latency = target if stays else None, result.latency
+        if stays and self._max_slowdown:
+            self._options = replace(self._options, baseline=target.name, max_slowdown=self._max_slowdown)
+        self._good_latency = result.latency
         self._keep(build, Verdict.GOOD, result)
 
     def check_bad(self, build: str, target: Target) -> None:
         result = self._run(target)
-        if result.status is Status.FAILED and result.stage and not self._max_slowdown:
-            self._fault = KnownFailure(result.stage, "", symptoms_of(result.failures))
+        if result.status is Status.FAILED:
+            self._fault = KnownFailure.of(result.stage, result.failures)
         if (verdict := self._keep(build, self._verdict(result), result)) is not Verdict.BAD:
             how = f"is {result.status}: {result.message}"
             if verdict is Verdict.GOOD:
@@ -82,33 +87,52 @@ class Trials:
         return self._keep(build, self._verdict(result), result)
 
     def pass_over(self, build: str, why: str) -> Verdict:
-        return self._keep(build, Verdict.PASSED_OVER, Result(self._case.id, build, Status.BLOCKED, message=why))
+        return self._note(Trial(build, Verdict.PASSED_OVER, why))
 
     def _run(self, target: Target) -> Result:
-        (job,) = Planner(self._options).plan(self._case, [target])
-        if isinstance(job, Result):
-            return job
-        if self._max_slowdown:
-            job = replace(job, timing=Timing(self._options.threads, self._good))
-        # New workers each time: the last ones have the last build loaded.
-        with Executor(self._options, self._say, []) as executor:
-            return executor.outcome(job).result
+        """A run of its own, with new workers: the last ones have the last build loaded."""
+        options, selection = replace(self._options, targets=[target]), Selection([self._case])
+        report = run_suite([self._case.folder], options, _Installs(self._say), selection=selection)
+        if report.exit_status == Exit.INTERRUPTED:
+            raise KeyboardInterrupt
+        return report.results[0]
 
     def _verdict(self, result: Result) -> Verdict:
         if self._max_slowdown:
-            if not (result.latency and self._good_latency):
-                return Verdict.PASSED_OVER
-            ratio = result.latency.ratio or result.latency.median / self._good_latency.median
-            return Verdict.BAD if ratio > self._max_slowdown else Verdict.GOOD
+            return self._verdict_on_speed(result, self._max_slowdown)
         if result.status is Status.PASSED or result.built_only:
             return Verdict.GOOD
-        is_alike = result.status is Status.FAILED and self._fault and self._fault.covers(result)
-        return Verdict.BAD if is_alike else Verdict.PASSED_OVER
+        is_alike = self._fault and not self._fault.difference(result.stage, result.failures)
+        return Verdict.BAD if result.status is Status.FAILED and is_alike else Verdict.PASSED_OVER
+
+    def _verdict_on_speed(self, result: Result, max_slowdown: float) -> Verdict:
+        if not (result.latency and self._good_latency):
+            return Verdict.PASSED_OVER
+        if result.latency.ratio:
+            is_bad = any(failure.kind is FailureKind.SLOWER for failure in result.failures)
+        else:
+            is_bad = is_slower(result.latency.median, [self._good_latency.median], max_slowdown)
+        return Verdict.BAD if is_bad else Verdict.GOOD
 
     def _keep(self, build: str, verdict: Verdict, result: Result) -> Verdict:
         message = result.message
         if result.latency:
             message = result.latency.comparison if result.latency.ratio else duration(result.latency.median)
-        self.tried.append(Trial(build, verdict, message, result.engine, result.latency))
-        self._say(f"[{len(self.tried)}] {build}: {verdict}" + (f": {message}" if message else ""))
-        return verdict
+        return self._note(Trial(build, verdict, message, result.engine, result.latency))
+
+    def _note(self, trial: Trial) -> Verdict:
+        self.tried.append(trial)
+        self._say(
+            f"[{len(self.tried)}] {trial.build}: {trial.verdict}" + (f": {trial.message}" if trial.message else "")
+        )
+        return trial.verdict
+
+
+class _Installs(Observer):
+    """Of a run's progress, shows only that a release is being installed."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+
+    def say(self, text: str) -> None:
+        self._say(text)

@@ -52,6 +52,8 @@ class TensorSpec:
         given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name) is not None}
         if other.dims is not None or other.step_dims:
             given |= {"dims": other.dims, "step_dims": other.step_dims, "inherits_dims": other.inherits_dims}
+        if other.criteria:
+            given["criteria"] = other.criteria.with_rules_of(self.criteria)
         return replace(self, **given)
 
     def dims_at(self, step: int) -> tuple[int, ...] | None:
@@ -114,7 +116,7 @@ class Case:
     model: ModelFiles | None = None
     data_sets: list[DataSet] = field(default_factory=list)
     criteria: Criteria | None = None
-    mask: str | None = None  # for each output that has none of its own, and whose first dims are its dims
+    mask: str | None = None  # for each output that has none of its own, and whose first axes are its axes
     layout_tolerance: Tolerance = DEFAULT_TOLERANCE
     targets: dict[str, TargetSettings] = field(default_factory=dict)
     stream: Stream | None = None
@@ -128,6 +130,12 @@ class Case:
     def files(self) -> ModelFiles:
         assert self.model, "only a blocked case has no model"
         return self.model
+
+    @property
+    def has_one_model(self) -> bool:
+        """Whether a live reference, if there is one, runs the case's own model."""
+        other = self.reference and self.reference.model
+        return not (other and self.model) or other.is_same_model(self.model)
 
     def settings_for(self, target: str, base: str | None = None) -> TargetSettings:
         """Another build of `base` is held to the same tolerance, but is not expected to have the same faults."""

@@ -23,7 +23,7 @@ from harness.models.formats import model_files
 from harness.models.model import ModelFiles
 from harness.support import limits
 from harness.support.documents import Location, Settings, read_yaml
-from harness.support.files import empty_file_warning
+from harness.support.files import empty_file_fault
 from harness.support.settings import as_mapping, typed
 from harness.tensors.dims import format_dims, parse_dims
 
@@ -106,6 +106,8 @@ class ConfigYaml:
     def __init__(self, path: Path) -> None:
         self._folder = path.parent
         self._document = read_yaml(path)
+        if self._document.data is None:
+            raise empty_file_fault(path, "write `{}` in it")
         self.settings = self._document.parse(_Config)
 
     def model(self) -> ModelFiles | None:
@@ -117,14 +119,14 @@ class ConfigYaml:
 
     def apply(self, case: Case) -> None:
         settings = self.settings
-        if self._document.data is None:
-            case.warnings.append(empty_file_warning(self._document.path, "write `{}` in it"))
         if settings.signature:
             if not case.files.format.has_signatures:
                 raise self._origin("signature").fault(f"{case.files.format} models have no signatures")
             case.model = replace(case.files, signature=settings.signature)
         case.mask = settings.mask
-        case.criteria = settings.criteria("config.yaml") or case.criteria
+        if own := settings.criteria("config.yaml"):
+            tolerance = own.tolerance or (case.criteria.tolerance if case.criteria else None)
+            case.criteria = replace(own.with_rules_of(case.criteria), tolerance=tolerance)
         for name, given in settings.targets.items():
             known = given.known_failure.known_failure() if given.known_failure else None
             skip = None if (given.skip or "").lower() in ("false", "no", "off") else given.skip

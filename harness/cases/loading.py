@@ -8,6 +8,7 @@ from harness.cases.binding import Binding, bind, state_of
 from harness.cases.case import Case, DataSet
 from harness.cases.expected import ExpectedFile
 from harness.cases.inputs import Feed, read_feed
+from harness.cases.masks import Mask, masks_for
 from harness.comparison.compare import Expected
 from harness.models.model import Model
 from harness.tensors.signature import Array, TextStore
@@ -29,15 +30,13 @@ class LoadedSet:
     feed: Feed
     expected: dict[str, ExpectedSource] = field(default_factory=dict)
     other_files: list[Path] = field(default_factory=list)  # inputs that only the reference's model has
-
-    masks: dict[str, tuple[str, bool]] = field(default_factory=dict)  # by output: an input, and whether it must fit
+    masks: dict[str, Mask] = field(default_factory=dict)  # by output
 
     def mask_for(self, output: str, step: int, actual: Array) -> Array | None:
-        if output not in self.masks:
+        if not (mask := self.masks.get(output)):
             return None
-        name, must_fit = self.masks[output]
-        mask = self.feed.given_at(step)[name]
-        return mask if must_fit or actual.shape[: mask.ndim] == mask.shape else None
+        values = self.feed.given_at(step)[mask.name]
+        return values if mask.must_fit or actual.shape[: values.ndim] == values.shape else None
 
     @property
     def name(self) -> str | None:
@@ -59,12 +58,8 @@ def load_inputs(
     signature = model.signature_feeding(binding.inputs)
     binding.notes += model.notes_on_feeding(binding.inputs)
     stream = case.stream and replace(case.stream, state=state_of(case, signature))
-    masks = {
-        name: (signature.aliases.get(mask, mask), bool(bound.spec.mask) or len(binding.outputs) == 1)
-        for name, bound in binding.outputs.items()
-        if (mask := bound.spec.mask or case.mask)
-    }
-    return LoadedSet(binding, read_feed(binding, signature, stream, pad), masks=masks)
+    feed = read_feed(binding, signature, stream, pad)
+    return LoadedSet(binding, feed, masks=masks_for(case, binding, model, feed))
 
 
 def load_from_files(

@@ -1,37 +1,80 @@
-"""Names what looks like test data in a case's folder, and was not checked."""
+"""Finds what looks like test data in a case's folder, and was not read."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from harness.cases.case import Case
+from harness.cases.binding import Binding
+from harness.cases.case import Case, TensorSpec
 from harness.cases.folder import Folder, looks_like_a_tensor
-from harness.errors import listing
+from harness.errors import BadInput, listing
 from harness.models.formats import is_foreign_model
 
 _CONFIGS = ("config.txt", "input.json", "data.json")
 _DEEPEST = 8
+_NUMBERED_TENSOR = re.compile(r"(in|out)put_\d+\.pb")
+_ARCHIVED_DATA_SET = re.compile(r"test_data_.*\.npz")
 
 
-def unread_warnings(case: Case, read: Collection[Path]) -> list[str]:
-    """`read` has the files of the case's tensors and of its model."""
-    unread = list(_unread(case.folder, {*read, *case.configs}, _DEEPEST))
-    names = [str(path.relative_to(case.folder)) for path in unread]
+def check_for_unread_data(case: Case, bindings: Sequence[Binding], other_files: Collection[Path]) -> list[str]:
+    """Gives a warning that names the files which were not read. `other_files` are read too, such as the model's.
+
+    Raises BadInput for a data set that `config.yaml` should list. A folder without that file is laid out for MNN's or
+    ONNX's own runner, which passes over such files as well.
+    """
+    read = {*other_files, *case.configs, *(path for binding in bindings for path in binding.paths)}
+    folders = list(_folders(case.folder, _DEEPEST))
+    if (case.folder / "config.yaml").exists() and (unlisted := _unlisted_data_sets(case, bindings, folders, read)):
+        cause = f"a data set that config.yaml does not list would never be compared: {listing(unlisted)}"
+        raise BadInput(f"{cause}; list it under `data_sets`, or move it out of the case")
+    names = _unread_names(case, folders, read)
     return [f"not checked, though it looks like test data: {listing(names, 20)}"] if names else []
 
 
-def _unread(path: Path, read: set[Path], depth: int) -> Iterator[Path]:
+def _folders(path: Path, depth: int) -> Iterator[Folder]:
+    """The case's folder and those below it, except for other cases. Raises BadInput for one that cannot be read."""
     try:
         folder = Folder.at(path)
-    except OSError:
-        yield path
-        return
-    if depth < _DEEPEST and folder.is_a_case_of_its_own:
-        return
-    for name in folder.files:
-        file = path / name
-        if file not in read and (name in _CONFIGS or is_foreign_model(name) or looks_like_a_tensor(file)):
-            yield file
-    for name in folder.subfolders if depth else ():
-        inside = list(_unread(path / name, read, depth - 1))
-        # A folder of which nothing is read is named as a whole.
-        yield from [path / name] if len(inside) > 1 and not any(path / name in p.parents for p in read) else inside
+    except OSError as error:
+        raise BadInput(f"cannot tell whether it holds a data set: {error.strerror}", path) from None
+    if depth == _DEEPEST or not folder.is_a_case_of_its_own:
+        yield folder
+        for name in folder.subfolders if depth else ():
+            yield from _folders(path / name, depth - 1)
+
+
+def _unlisted_data_sets(case: Case, bindings: Sequence[Binding], folders: list[Folder], read: set[Path]) -> list[str]:
+    """Names each folder that has a file for one of the case's tensors, and is not one of its data sets."""
+    listed = {case.folder, *(data_set.folder for data_set in case.data_sets), *(path.parent for path in read)}
+    unlisted = [folder for folder in folders if folder.path not in listed]
+    own_files = _tensor_files(bindings) if unlisted else set()
+    found = [name for name in folders[0].files if _ARCHIVED_DATA_SET.fullmatch(name) and case.folder / name not in read]
+    for folder in unlisted:
+        files = [*own_files, *filter(_NUMBERED_TENSOR.fullmatch, folder.files)]
+        if any((path := folder.path / file) not in read and path.is_file() for file in files):
+            found.append(str(folder.path.relative_to(case.folder)))
+    return found
+
+
+def _tensor_files(bindings: Sequence[Binding]) -> set[str]:
+    """The paths that the case's tensors have, or could have, inside a data set."""
+    tensors = [item for binding in bindings for item in (*binding.inputs.items(), *binding.outputs.items())]
+    files = {file for name, bound in tensors for spec in (TensorSpec(), bound.spec) for file in spec.candidates(name)}
+    return files | {bound.spec.fallback_file for _, bound in tensors if bound.spec.fallback_file}
+
+
+def _unread_names(case: Case, folders: list[Folder], read: set[Path]) -> list[str]:
+    """Names the files, or the whole folder where it has several and nothing in it was read."""
+    files = [folder.path / name for folder in folders for name in folder.files]
+    unread = [path for path in files if path not in read and _looks_like_test_data(path)]
+    used = {folder for path in read for folder in path.parents} | {case.folder, *case.folder.parents} if unread else ()
+    groups: dict[Path, list[Path]] = {}
+    for path in unread:
+        groups.setdefault(next((folder for folder in reversed(path.parents) if folder not in used), path), []).append(
+            path
+        )
+    return [str((whole if len(paths) > 1 else paths[0]).relative_to(case.folder)) for whole, paths in groups.items()]
+
+
+def _looks_like_test_data(path: Path) -> bool:
+    return path.name in _CONFIGS or is_foreign_model(path.name) or looks_like_a_tensor(path)

@@ -18,7 +18,7 @@ from harness.models.model import KernelInterface
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit
-from harness.runner import Run
+from harness.runner import run_suite
 from harness.suite.selection import matching
 from harness.support import limits
 from harness.support.settings import typed
@@ -96,7 +96,7 @@ def add(arguments: argparse.Namespace) -> int:
     terminal.show("\n".join(map(one_line, lines)) + "\n")
     # A suite file's reports and history are for its nightly run, not for this trial.
     kept = ("targets", "known_targets", "config", "timeout", "allow_code", "cache_dir", "cache_size", "no_cache")
-    report = Run([arguments.folder], Options(**{name: getattr(options, name) for name in kept})).execute()
+    report = run_suite([arguments.folder], Options(**{name: getattr(options, name) for name in kept}))
     terminal.show_report(report, summary=False)
     return report.exit_status
 

@@ -3,13 +3,13 @@
 import argparse
 import json
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from harness.cases.discovery import case_at
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.config.options import TOLERANCES
+from harness.config.options import MEASUREMENT_OPTIONS
 from harness.errors import UsageError, listing
 from harness.reports.text import one_line
 from harness.results import Exit
@@ -36,8 +36,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", dest="answer_file", type=Path, metavar="FILE", help="write the answer there")
     shared.add_config(parser)
-    shared.add_options(parser, "reference", "pad_tensors", *TOLERANCES, "repeat", "allow_code", "threads", "timeout")
-    shared.add_options(parser, *shared.CACHE)
+    shared.add_options(parser, *MEASUREMENT_OPTIONS, *shared.CACHE)
 
 
 def command(arguments: argparse.Namespace) -> int:
@@ -45,7 +44,7 @@ def command(arguments: argparse.Namespace) -> int:
     from harness.bisection.releases import bisect_releases
     from harness.bisection.trials import Answer, NothingToFind, Trials
 
-    options = replace(shared.options_from(arguments), scheduler=None)
+    options = shared.options_from(arguments)
     _check(arguments)
     case = case_at(arguments.case)
     target, *others = Planner(options).targets_of(case)

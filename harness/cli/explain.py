@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.config.options import TOLERANCES
+from harness.config.options import MEASUREMENT_OPTIONS
 from harness.reports.text import one_line
 from harness.results import Exit
 
@@ -18,9 +18,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="write a reproducer, a script and a bug report there")
     parser.add_argument("--json", dest="finding_file", type=Path, metavar="FILE", help="write the finding there")
     shared.add_config(parser)
-    shared.add_options(
-        parser, "reference", "pad_tensors", *TOLERANCES, "repeat", "allow_code", *shared.LIMITS, *shared.CACHE
-    )
+    shared.add_options(parser, *MEASUREMENT_OPTIONS, "jobs", *shared.CACHE)
 
 
 def command(arguments: argparse.Namespace) -> int:

@@ -16,7 +16,8 @@ from harness.errors import HarnessError, UsageError
 from harness.reports.progress import Progress
 from harness.reports.summary import check_suite_id, check_suite_name
 from harness.results import Exit, Fault, Report
-from harness.runner import Run, new_report
+from harness.runner import run_suite
+from harness.suite.heading import new_report
 from harness.suite.publishing import write_reports_of_fault
 
 DESCRIPTION = "Run every model folder under the roots, compare its outputs, and print the summary lines."
@@ -46,7 +47,7 @@ def run_tests() -> int:
 
 def command(arguments: argparse.Namespace) -> int:
     def execute(options: Options) -> Report:
-        return Run(arguments.roots, options, Progress(terminal.finish_undisturbed), arguments.program).execute()
+        return run_suite(arguments.roots, options, Progress(terminal.finish_undisturbed), program=arguments.program)
 
     return with_summary_lines(arguments, arguments.roots, execute)
 

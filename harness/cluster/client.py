@@ -9,21 +9,23 @@ import queue
 import time
 import uuid
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 from harness.cluster import worker
 from harness.cluster.roster import Roster
 from harness.errors import Unavailable, UsageError
-from harness.jobs.job import Job, Outcome
-from harness.results import Failure, FailureKind, Result, Status
+from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
+from harness.results import Failure, FailureKind
 
 CONNECT_SECONDS, POLL_SECONDS = 15, 1
 
 
 def run_on_cluster(
     address: str, jobs: list[Job], warnings: list[str], alone: bool = False
-) -> Generator[Outcome, None, None]:
-    """Yields each outcome as it comes, and adds to `warnings`. Raises UsageError."""
+) -> Generator[Measurement, None, None]:
+    """Yields each measurement as it comes, and adds to `warnings`. Raises UsageError."""
     try:
         import distributed
     except ImportError as error:
@@ -39,7 +41,7 @@ def run_on_cluster(
             roster = Roster(client, run_id, jobs)
             roster.refresh()
             for batch in [[job] for job in jobs] if alone else [jobs]:
-                yield from _outcomes(client, run_id, roster, batch)
+                yield from _measurements(client, run_id, roster, batch)
             warnings += [warning for warning in roster.warnings if warning not in warnings]
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be gone
@@ -47,34 +49,35 @@ def run_on_cluster(
                     client.run(worker.end_run, run_id, on_error="ignore")
 
 
-def _outcomes(client: Any, run_id: str, roster: Roster, jobs: list[Job]) -> Iterator[Outcome]:
+def _measurements(client: Any, run_id: str, roster: Roster, jobs: list[Job]) -> Iterator[Measurement]:
     looked = time.monotonic()
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    pending = {}
+    pending, needed = {}, {job.key: roster.needs_of(job) for job in jobs}
     for position, job in enumerate(jobs):
-        needs = {worker.resource_for(run_id, job.target): 1}
+        needs = {worker.resource_for(run_id, target): 1 for target in needed[job.key]}
         future = client.submit(worker.run_job, run_id, job, resources=needs, priority=-position, pure=False)
         future.add_done_callback(ended.put)
         pending[future] = job
     while pending:
         with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=POLL_SECONDS)
-            if future in pending and (outcome := _collected(future, pending[future], ended)):
+            if future in pending and (measured := _collected(future, pending[future], ended)):
                 del pending[future]
-                yield outcome
+                yield measured
         if time.monotonic() - looked > POLL_SECONDS:
             roster.refresh()
             looked = time.monotonic()
             # Dask would wait for ever with a job that no worker can take.
-            hopeless = roster.hopeless_targets()
-            for future, job in [(future, job) for future, job in pending.items() if job.target.name in hopeless]:
-                del pending[future]
-                future.release()
-                status, cause = hopeless[job.target.name]
-                yield Outcome(Result.not_run(job.key, status, Failure(FailureKind.UNAVAILABLE, cause)))
+            for future, job in list(pending.items()):
+                if hopeless := roster.why_hopeless(needed[job.key]):
+                    del pending[future]
+                    future.release()
+                    cause, is_absent = hopeless
+                    measured = Measurement.not_run(job.key, Failure(FailureKind.UNAVAILABLE, cause))
+                    yield replace(measured, is_optional=is_absent and not (job.target.required or job.target.build))
 
 
-def _collected(future: Any, job: Job, ended: "queue.SimpleQueue[Any]") -> Outcome | None:
+def _collected(future: Any, job: Job, ended: "queue.SimpleQueue[Any]") -> Measurement | None:
     import distributed
 
     try:
@@ -84,4 +87,4 @@ def _collected(future: Any, job: Job, ended: "queue.SimpleQueue[Any]") -> Outcom
         return None
     except (Exception, distributed.CancelledError) as error:
         failure = Failure(FailureKind.UNAVAILABLE, f"the cluster could not run it: {error!r}")
-        return Outcome(Result.not_run(job.key, Status.BLOCKED, failure))
+        return Measurement.not_run(job.key, failure)

@@ -5,9 +5,9 @@ from typing import Any
 
 from harness.cluster import worker
 from harness.cluster.worker import Abilities
+from harness.engines.targets import Target
 from harness.errors import listing
 from harness.jobs.job import Job
-from harness.results import Status
 
 WORKER_WAIT_SECONDS = 30
 
@@ -17,7 +17,7 @@ class Roster:
 
     def __init__(self, client: Any, run_id: str, jobs: list[Job]) -> None:
         self._client, self._run_id = client, run_id
-        self._targets = {job.target.name: job.target for job in jobs}
+        self._targets = {t.name: t for job in jobs for t in (job.target, job.baseline_target) if t}
         self._folders = sorted({job.case.folder for job in jobs})
         self._ever: dict[str, Abilities] = {}  # by address
         self._present: set[str] = set()
@@ -37,28 +37,27 @@ class Roster:
         if present & self._ever.keys() != self._present:
             self._present, self._last_change = present & self._ever.keys(), time.monotonic()
 
-    def hopeless_targets(self) -> dict[str, tuple[Status, str]]:
-        """The targets that no worker runs, and that none is likely to: the status of their jobs, and why."""
-        may_yet_join = time.monotonic() - self._last_change < WORKER_WAIT_SECONDS
+    def needs_of(self, job: Job) -> list[Target]:
+        """The targets that a worker must have to take the job: its baseline too, if any worker has both."""
+        both = [job.target, job.baseline_target] if job.baseline_target else []
+        return both if both and any(_has_all(abilities, both) for abilities in self._ever.values()) else [job.target]
+
+    def why_hopeless(self, targets: list[Target]) -> tuple[str, bool] | None:
+        """Says why no worker runs these targets, and whether the first is simply absent. None while one yet may."""
         present = [self._ever[address] for address in sorted(self._present)]
-        hopeless = {}
-        for name, target in self._targets.items():
-            was_able = any(abilities.of(name).available for abilities in self._ever.values())
-            if any(abilities.of(name).available for abilities in present):
-                continue
-            if may_yet_join and (was_able or not present):
-                continue
-            # Only a target that sound workers never had counts as absent.
-            absent = not was_able and any(not abilities.fault for abilities in present)
-            reasons = listing(dict.fromkeys(abilities.of(name).detail for abilities in present))
-            cause = (
-                f"{name} is not available on any Dask worker: {reasons}" if present else "the cluster has no workers"
-            )
-            hopeless[name] = (
-                Status.SKIPPED if absent and not (target.required or target.build) else Status.BLOCKED,
-                cause,
-            )
-        return hopeless
+        if any(_has_all(abilities, targets) for abilities in present):
+            return None
+        was_able = any(_has_all(abilities, targets) for abilities in self._ever.values())
+        if time.monotonic() - self._last_change < WORKER_WAIT_SECONDS and (was_able or not present):
+            return None
+        if not present:
+            return "the cluster has no workers", False
+        answers = (abilities.of(target.name) for abilities in present for target in targets)
+        reasons = listing(dict.fromkeys(answer.detail for answer in answers if not answer.available))
+        # Only a target that sound workers never had counts as absent.
+        is_absent = not was_able and any(not abilities.fault for abilities in present)
+        names = " with ".join(target.name for target in targets)
+        return f"{names} is not available on any Dask worker: {reasons}", is_absent
 
     @property
     def warnings(self) -> list[str]:
@@ -69,3 +68,7 @@ class Roster:
                 each = listing(f"{address} has {version}" for address, version in versions.items())
                 warnings.append(f"the workers differ on {name}: {each}")
         return warnings
+
+
+def _has_all(abilities: Abilities, targets: list[Target]) -> bool:
+    return all(abilities.of(target.name).available for target in targets)

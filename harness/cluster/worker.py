@@ -10,8 +10,9 @@ from typing import Any
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.jobs.availability import Availability, probe_targets
-from harness.jobs.dispatch import outcome_of, task_for
-from harness.jobs.job import Job, Outcome
+from harness.jobs.cross_check import run_jobs
+from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
 from harness.version import VERSION
 from harness.workers.pool import Pool
 
@@ -71,7 +72,7 @@ def _abilities(request: Request) -> Abilities:
     return Abilities(None, probe_targets(request.targets))
 
 
-def run_job(run_id: str, job: Job) -> Outcome:
+def run_job(run_id: str, job: Job) -> Measurement:
     from distributed import Semaphore, get_worker
 
     worker, run = get_worker(), _runs.setdefault(run_id, _RunState())
@@ -80,15 +81,20 @@ def run_job(run_id: str, job: Job) -> Outcome:
         run.pools[threading.get_ident()] = Pool(workers=1, cores=1)
     if job.cache and job.cache not in run.caches:
         run.caches[job.cache] = job.cache.problem() is None
-    job = job if job.cache and run.caches[job.cache] else replace(job, cache=None)
-    turn: Any = contextlib.nullcontext()
-    if job.target.shared_device:
-        device, most = job.target.shared_device
-        # A GPU is each worker's own. Any other device is shared by all.
-        turn = Semaphore(most, f"{run_id} {device} {most} {worker.address if job.target.on_local_gpu else ''}")
-    with turn:
-        outcome = outcome_of(run.pools[threading.get_ident()].call(task_for(job)))
-    return replace(outcome, result=replace(outcome.result, worker=str(worker.name)))
+    if job.cache and not run.caches[job.cache]:
+        baseline = job.baseline and replace(job.baseline, job=replace(job.baseline.job, cache=None))
+        job = replace(job, cache=None, baseline=baseline)
+    # A GPU is each worker's own. Any other device is shared by all.
+    devices = {
+        (*target.shared_device, worker.address if target.on_local_gpu else "")
+        for target in (job.target, job.baseline_target)
+        if target and target.shared_device
+    }
+    with contextlib.ExitStack() as turns:
+        for device, most, owner in sorted(devices):  # always in one order, so that no two jobs wait for each other
+            turns.enter_context(Semaphore(most, f"{run_id} {device} {most} {owner}"))
+        (measured,) = run_jobs(run.pools[threading.get_ident()], [job])
+    return replace(measured, worker=str(worker.name))
 
 
 def end_run(run_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Arrays in, verdict out."""
+"""Compares one output with what is expected of it."""
 
 from dataclasses import dataclass, replace
 
@@ -7,11 +7,13 @@ import numpy as np
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import Differences, widened
 from harness.comparison.mismatch import describe_mismatch, is_localised
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.symptoms import DIFF, combined
 from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
 from harness.tensors.containers import is_container, items_of, kind_of
-from harness.tensors.signature import Array, DType, describe, is_integer, is_text
+from harness.tensors.signature import Array, describe, is_integer, is_text
+
+_LARGEST_ERROR = 1e300  # stands for infinity, which JSON lacks
 
 
 @dataclass(frozen=True)
@@ -26,42 +28,58 @@ class Expected:
     clamp: tuple[float, float] | None = None  # for floats: the range that the engine's values are cut to first
 
 
+@dataclass(frozen=True)
+class Aligned:
+    """An output and its expected values in one shape. Both are zero wherever the mask leaves them out."""
+
+    got: Array
+    want: Array
+    kept: Array
+
+    @classmethod
+    def of(cls, name: str, actual: Array, expected: Expected, mask: Array | None) -> "Aligned":
+        """Takes tensors of one size. Raises BadInput for a mask that does not fit, or that leaves nothing."""
+        got, want = clamped(actual, expected.clamp), expected.values.reshape(actual.shape)
+        if mask is None or not got.size:
+            return cls(got, want, np.broadcast_to(True, got.shape))
+        if got.shape[: mask.ndim] != mask.shape:
+            dims = f"{list(mask.shape)}, which are not the first of its {list(got.shape)}"
+            raise BadInput(f"the mask of {name} has dims {dims}")
+        if not mask.any():
+            raise BadInput(f"the mask of {name} is all zeros, and leaves nothing to compare")
+        kept = np.broadcast_to(mask.astype(bool).reshape(mask.shape + (1,) * (got.ndim - mask.ndim)), got.shape)
+        if has_no_finite_value(want[kept]):
+            raise BadInput(f"the mask of {name} leaves only NaN and infinities to compare")
+        return cls(np.where(kept, got, np.zeros((), got.dtype)), np.where(kept, want, np.zeros((), want.dtype)), kept)
+
+    def for_rules(self) -> tuple[Array, Array, Array]:
+        """The arguments of a rule. A NaN or an infinity out of place is a fault by itself, and is put right here."""
+        got, want, kept = np.atleast_1d(widened(self.got), widened(self.want), self.kept)
+        np.copyto(got, want, where=~(np.isfinite(got) & np.isfinite(want)))
+        return got, want, kept
+
+
 def compare(
     name: str, actual: Array, expected: Expected, criteria: Criteria, mask: Array | None = None
 ) -> OutputResult:
-    """Checks shape and dtype, then the tolerance, then each other rule.
+    """Checks shape and dtype, and then the tolerance and every other rule.
 
     `mask` has the output's leading dims, and where it is 0 nothing is compared. Raises BadInput.
     """
     if is_container(actual) or is_container(expected.values):
         return _compare_containers(name, actual, expected.values, criteria)
-    actual = clamped(actual, expected.clamp)
-    if criteria.tolerance and criteria.tolerance.bfloat16_rtol:
-        criteria = replace(criteria, tolerance=criteria.tolerance.for_dtype(expected.values.dtype.name))
-    result = _not_yet_passed(name, actual, expected, criteria)
-    failure = _form_failure(actual, expected)
-    if not failure:
-        wanted = expected.values.reshape(actual.shape)
-        kept = np.broadcast_to(True, actual.shape) if mask is None else _kept(name, mask, actual.shape)
-        if mask is not None:
-            actual, wanted = (np.where(kept, values, np.zeros((), values.dtype)) for values in (actual, wanted))
-        failure = _value_failure(actual, wanted, criteria, result)
-        if failure and expected.is_untyped and _prints_as(actual, wanted):
-            return compare(name, actual, Expected(actual), criteria, mask)
-        failure = failure or _rule_failure(actual, wanted, kept, criteria, result)
+    criteria = criteria_for_dtype(criteria, actual, expected)
+    result = _not_yet_passed(name, actual, criteria)
+    if not (failure := form_failure(actual, expected)):
+        aligned = Aligned.of(name, actual, expected, mask)
+        failure = _value_failure(name, aligned, criteria, result)
+        if failure and expected.is_untyped and _prints_as(aligned):
+            return compare(name, aligned.got, Expected(aligned.got), criteria, mask)
     if failure:
         result.failure = replace(failure, tensor=name)
         result.message = "; ".join([result.failure.text, *_remarks(result, actual.size)])
     result.passed = not failure
     return result
-
-
-def _kept(name: str, mask: Array, shape: tuple[int, ...]) -> Array:
-    if shape[: mask.ndim] != mask.shape:
-        raise BadInput(f"the mask of {name} has dims {list(mask.shape)}, which are not the first of its {list(shape)}")
-    if not mask.any():
-        raise BadInput(f"the mask of {name} is all zeros, and leaves nothing to compare")
-    return np.broadcast_to(mask.astype(bool).reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
 
 
 def badness(output: OutputResult) -> tuple[bool, float]:
@@ -73,96 +91,118 @@ def clamped(values: Array, clamp: tuple[float, float] | None) -> Array:
     return np.asarray(np.clip(values, *clamp)) if clamp and values.dtype.kind == "f" else values
 
 
-def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
-    """The result of the worst item, under the container's name."""
-    if kind_of(actual) != kind_of(wanted):
-        failure = Failure(FailureKind.WRONG_SHAPE, f"got {kind_of(actual)}, expected {kind_of(wanted)}", name)
-        return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
-    pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))
-    results = [compare(f"{name}[{number}]", got, Expected(want), criteria) for number, (got, want) in pairs]
-    worst = max(results, key=badness, default=OutputResult(name, True, "equal", 0.0, "its type"))
-    return replace(worst, name=name)
-
-
 def has_no_finite_value(values: Array) -> bool:
     if is_container(values) or is_text(values.dtype) or not values.size or np.isfinite(widened(values.flat[:1])[0]):
         return False
     return not np.isfinite(widened(values)).any()
 
 
-def _not_yet_passed(name: str, actual: Array, expected: Expected, criteria: Criteria) -> OutputResult:
-    tolerance, shape = criteria.tolerance, list(actual.shape)
-    if _must_be_equal(actual.dtype if expected.is_untyped else expected.values.dtype, criteria):
-        return OutputResult(name, False, "equal", 0.0, "its dtype", shape=shape)
-    if tolerance is None:
-        return OutputResult(name, False, criteria.rules[0].key, criteria.rules[0].bound, criteria.source, shape=shape)
-    rule = "elementwise" if tolerance.elementwise else "relative_max_diff"
-    return OutputResult(name, False, rule, tolerance.relative, tolerance.source, tolerance.atol, shape=shape)
+def criteria_for_dtype(criteria: Criteria, actual: Array, expected: Expected) -> Criteria:
+    """Gives the criteria that hold for this dtype. Strings, booleans and indices get none: they must be equal."""
+    dtype = actual.dtype if expected.is_untyped else expected.values.dtype
+    is_exact = dtype.kind == "b" or (is_integer(dtype) and dtype.itemsize >= 4)
+    if is_text(dtype) or (is_exact and not criteria.covers_integers):
+        return Criteria(None)
+    if criteria.tolerance and criteria.tolerance.bfloat16_rtol:
+        return replace(criteria, tolerance=criteria.tolerance.for_dtype(expected.values.dtype.name))
+    return criteria
 
 
-def _must_be_equal(dtype: DType, criteria: Criteria) -> bool:
-    exact = dtype.kind == "b" or (is_integer(dtype) and dtype.itemsize >= 4)
-    return is_text(dtype) or (exact and not criteria.covers_integers)
-
-
-def _form_failure(actual: Array, expected: Expected) -> Failure | None:
+def form_failure(actual: Array, expected: Expected) -> Failure | None:
+    """Says what is wrong with the output's shape, dtype or kind of container."""
     wanted = expected.values
-    if expected.has_shape and actual.shape != wanted.shape:
-        return Failure(FailureKind.WRONG_SHAPE, f"wrong shape: got {list(actual.shape)}, expected {list(wanted.shape)}")
-    if actual.size != wanted.size:
-        detail = f"wrong size: got {actual.size:,} elements {list(actual.shape)}, expected {wanted.size:,}"
-        return Failure(FailureKind.WRONG_SHAPE, detail)
+    if kind_of(actual) != kind_of(wanted):
+        detail = f"got {kind_of(actual)}, expected {kind_of(wanted)}"
+        return Failure(FailureKind.WRONG_SHAPE, detail, got=kind_of(actual))
     both_text = is_text(actual.dtype) and is_text(wanted.dtype)
     one_text = is_text(actual.dtype) != is_text(wanted.dtype)
-    if one_text or (expected.has_dtype and actual.dtype != wanted.dtype and not both_text):
-        return Failure(FailureKind.WRONG_DTYPE, f"wrong dtype: got {describe(actual)}, expected {describe(wanted)}")
-    return None
-
-
-def _value_failure(actual: Array, wanted: Array, criteria: Criteria, result: OutputResult) -> Failure | None:
-    """Says what is wrong with the values, and records the measurements in `result`."""
-    differences = Differences.between(actual, wanted, criteria.tolerance.least_scale if criteria.tolerance else 0)
-    if differences is None:
-        result.relative_max_diff = None if is_text(wanted.dtype) else 0.0
-        return None
-    result.relative_max_diff = differences.relative_max_diff
-    tolerance: Tolerance | None = None
-    if result.rule == "equal":
-        off, headline = differences.unequal, "not equal"
-    elif tolerance := criteria.tolerance:
-        off, headline = differences.over(tolerance)
+    kind = FailureKind.WRONG_SHAPE
+    if expected.has_shape and actual.shape != wanted.shape:
+        detail = f"wrong shape: got {list(actual.shape)}, expected {list(wanted.shape)}"
+    elif actual.size != wanted.size:
+        detail = f"wrong size: got {actual.size:,} elements {list(actual.shape)}, expected {wanted.size:,}"
+    elif one_text or (expected.has_dtype and actual.dtype != wanted.dtype and not both_text):
+        kind, detail = FailureKind.WRONG_DTYPE, f"wrong dtype: got {describe(actual)}, expected {describe(wanted)}"
     else:
-        off, headline = differences.misplaced, ""
-    kind = FailureKind.MISMATCH
-    if differences.misplaced.any():
-        kind, headline, off = FailureKind.NOT_FINITE, "NaN or infinity out of place", off | differences.misplaced
-    if not off.any():
         return None
+    return Failure(kind, detail, got=describe(actual))
 
-    result.mismatch = describe_mismatch(actual, wanted, differences.error, off, differences.scale)
-    if tolerance:
-        result.mismatch.passing_tolerance = differences.passing_bound(tolerance)
-        result.mismatch.is_near = differences.is_near(tolerance)
+
+def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
+    """Gives the result of the worst item under the container's name, with the size of all the items' errors."""
+    if failure := form_failure(actual, Expected(wanted)):
+        failure = replace(failure, tensor=name)
+        return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
+    pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))
+    results = [compare(f"{name}[{number}]", got, Expected(want), criteria) for number, (got, want) in pairs]
+    worst = max(results, key=badness, default=OutputResult(name, True, "equal", 0.0, "its type"))
+    others = [result.failure for result in results if result.failure and result is not worst]
+    return replace(worst, name=name, failure=worst.failure and combined(worst.failure, *others))
+
+
+def _not_yet_passed(name: str, actual: Array, criteria: Criteria) -> OutputResult:
+    shape = list(actual.shape)
+    if tolerance := criteria.tolerance:
+        rule = "elementwise" if tolerance.elementwise else "relative_max_diff"
+        return OutputResult(name, False, rule, tolerance.relative, tolerance.source, tolerance.atol, shape=shape)
+    if criteria.rules:
+        return OutputResult(name, False, criteria.rules[0].key, criteria.rules[0].bound, criteria.source, shape=shape)
+    return OutputResult(name, False, "equal", 0.0, "its dtype", shape=shape)
+
+
+def _value_failure(name: str, aligned: Aligned, criteria: Criteria, result: OutputResult) -> Failure | None:
+    """Says what is wrong with the values, and records the measurements in `result`.
+
+    Every rule is asked, even after one has failed, so that an excuse for one fault cannot cover another.
+    """
+    kind, details, off_by = FailureKind.MISMATCH, [], {}
+    wrong = np.zeros(aligned.got.size, bool)
+    result.relative_max_diff = None if is_text(aligned.want.dtype) else 0.0
+    if differences := Differences.between(aligned.got, aligned.want, criteria.tolerance):
+        result.relative_max_diff = differences.relative_max_diff
+        wrong, headline = differences.rejected_by(criteria)
+        if wrong.any():
+            kind = FailureKind.NOT_FINITE if differences.misplaced.any() else kind
+            details.append(f"{headline} {_record_mismatch(aligned, differences, wrong, criteria, result)}")
+            off_by[DIFF] = differences.largest_finite(wrong)
+    if criteria.rules and aligned.got.size:
+        arguments = aligned.for_rules()
+        for rule in criteria.rules:
+            try:
+                figure, fault = rule.measure(*arguments)
+            except BadInput as error:
+                raise BadInput(f"{name}: {error}") from None
+            size = _finite(rule.error(figure))
+            result.figures.append(Figure(rule.key, rule.bound, figure if np.isfinite(figure) else None, size))
+            if fault:
+                details.append(fault)
+                off_by[rule.key] = size
+                wrong = wrong | rule.wrong_elements(*arguments).reshape(-1)
+    if not details:
+        return None
+    off_by = {key: _finite(size) for key, size in off_by.items()}
+    return Failure(kind, "; ".join(details), elements=int(wrong.sum()), off_by=off_by)
+
+
+def _finite(error: float) -> float:
+    return float(np.nan_to_num(error, nan=_LARGEST_ERROR, posinf=_LARGEST_ERROR, neginf=0))
+
+
+def _record_mismatch(
+    aligned: Aligned, differences: Differences, wrong: Array, criteria: Criteria, result: OutputResult
+) -> str:
+    """Gives `result` its mismatch, and returns the words for the worst element."""
+    result.mismatch = describe_mismatch(aligned.got, aligned.want, differences.error, wrong, differences.scale)
+    if criteria.tolerance:
+        result.mismatch.passing_tolerance = differences.passing_bound(criteria.tolerance)
+        result.mismatch.is_near = differences.is_near(criteria.tolerance)
     worst = result.mismatch.worst[0]
-    return Failure(kind, f"{headline} at {worst.index}: got {worst.got}, expected {worst.expected}")
+    return f"at {worst.index}: got {worst.got}, expected {worst.expected}"
 
 
-def _rule_failure(
-    actual: Array, wanted: Array, kept: Array, criteria: Criteria, result: OutputResult
-) -> Failure | None:
-    if not criteria.rules or result.rule == "equal":
-        return None
-    got, want, kept = np.atleast_1d(widened(actual), widened(wanted), kept)
-    faults = []
-    for rule in criteria.rules:
-        value, fault = rule.measure(got, want, kept)
-        result.figures.append(Figure(rule.key, rule.bound, value if np.isfinite(value) else None))
-        faults.append(fault)
-    return Failure(FailureKind.MISMATCH, "; ".join(filter(None, faults))) if any(faults) else None
-
-
-def _prints_as(actual: Array, text_values: Array) -> bool:
+def _prints_as(aligned: Aligned) -> bool:
     """Whether the text holds just the digits that these floats print as: 0.1 is how float32 prints 0.100000001."""
+    actual, text_values = aligned.got, aligned.want
     if actual.dtype not in (np.float16, np.float32):
         return False
     with np.errstate(over="ignore"):
@@ -176,6 +216,7 @@ def _remarks(result: OutputResult, size: int) -> list[str]:
     remarks = [f"{result.mismatch.off:,} of {size:,} elements off"]
     if is_localised(result.mismatch, result.shape):
         remarks.append(f"all errors lie in {result.mismatch.region}")
-    if result.mismatch.is_near and (passing := result.mismatch.passing_tolerance):
+    passes_the_rules = result.failure and set(result.failure.off_by) == {DIFF}
+    if result.mismatch.is_near and passes_the_rules and (passing := result.mismatch.passing_tolerance):
         remarks.append(f"{'tolerance' if result.atol is None else 'atol'} {passing:g} would pass")
     return remarks

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.comparison.criteria import Criteria
 from harness.comparison.tolerance import Tolerance
 from harness.tensors.signature import Array, is_text
 
@@ -26,8 +27,8 @@ class Differences:
     scale: float  # max|want| over its finite elements
 
     @classmethod
-    def between(cls, actual: Array, wanted: Array, least_scale: float = 0.0) -> "Differences | None":
-        """None if they are equal."""
+    def between(cls, actual: Array, wanted: Array, tolerance: Tolerance | None) -> "Differences | None":
+        """Measures the differences. Returns None if the tensors are equal."""
         got, want = actual.reshape(-1), wanted.reshape(-1)
         if got.dtype != want.dtype and not (is_text(got.dtype) or _are_integers(got, want)):
             got = widened(got)
@@ -36,7 +37,8 @@ class Differences:
             return None
         if is_text(want.dtype):
             return cls(want, unequal, unequal.astype(float), np.zeros_like(unequal), 1.0)
-        error, scale, misplaced = np.empty(got.size), least_scale, np.empty(got.size, bool)
+        error, misplaced = np.empty(got.size), np.empty(got.size, bool)
+        scale = tolerance.least_scale if tolerance else 0.0
         for start in range(0, got.size, BLOCK_ELEMENTS):
             block = slice(start, start + BLOCK_ELEMENTS)
             error[block], largest, misplaced[block] = _block_errors(got[block], want[block])
@@ -53,11 +55,30 @@ class Differences:
             return None if largest else 0.0
         return largest / self.scale if math.isfinite(largest / self.scale) else None
 
-    def over(self, tolerance: Tolerance) -> tuple[Array, str]:
-        """The elements that it rejects, and the words for that."""
+    def rejected_by(self, criteria: Criteria) -> tuple[Array, str]:
+        """Gives the elements that are wrong before any other rule is asked, and the words for that."""
+        if criteria.tolerance:
+            wrong, headline = self._over(criteria.tolerance)
+        elif criteria.rules:
+            wrong, headline = self.misplaced, ""
+        else:
+            wrong, headline = self.unequal, "not equal"
+        return wrong, "NaN or infinity out of place" if self.misplaced.any() else headline
+
+    def largest_finite(self, wrong: Array) -> float:
+        """The relative max diff over these elements, leaving out NaN and infinities. Absolute, if all should be 0."""
+        return float(self.error.max(where=wrong & ~self.misplaced, initial=0)) / (self.scale or 1)
+
+    def allowance(self, tolerance: Tolerance) -> Array | float:
+        """The error that the tolerance allows, for all elements or for each."""
+        if tolerance.atol is not None:
+            return tolerance.atol + self._relative_allowance(tolerance)
+        return tolerance.relative * self.scale if self.scale else ALL_ZERO_BOUND
+
+    def _over(self, tolerance: Tolerance) -> tuple[Array, str]:
         if tolerance.atol is not None:
             headline = f"outside rtol {tolerance.relative:g}, atol {tolerance.atol:g}"
-            return self.error > tolerance.atol + self._relative_allowance(tolerance), headline
+            return self.error > self.allowance(tolerance), headline
         if not self.scale:
             headline = f"expected all zeros, max diff {self.error.max():.3g} over {ALL_ZERO_BOUND:g}"
             return self.error > ALL_ZERO_BOUND, headline
@@ -82,8 +103,7 @@ class Differences:
         """Whether rounding is a likely cause. For an error far over the tolerance, a wider one is bad advice."""
         if tolerance.atol is None:
             return float(self.error.max()) <= NEAR * max(tolerance.relative, _ROUNDING) * self.scale
-        allowed = tolerance.atol + self._relative_allowance(tolerance)
-        return bool((self.error <= NEAR * np.maximum(allowed, _ROUNDING * self.scale)).all())
+        return bool((self.error <= NEAR * np.maximum(self.allowance(tolerance), _ROUNDING * self.scale)).all())
 
     def _relative_allowance(self, tolerance: Tolerance) -> Array:
         return tolerance.relative * np.nan_to_num(np.abs(widened(self.want)), posinf=0)
@@ -92,6 +112,11 @@ class Differences:
 def widened(values: Array) -> Array:
     with np.errstate(invalid="ignore"):  # signalling NaNs
         return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def distances(first: Array, second: Array) -> Array:
+    """Gives |first - second| for flat arrays. It is infinite where only one has NaN or that infinity."""
+    return (first != second).astype(float) if is_text(second.dtype) else _block_errors(first, second)[0]
 
 
 def _are_integers(*arrays: Array) -> bool:

@@ -5,8 +5,9 @@ import xxhash
 
 from harness.comparison.sketch import Sketch
 from harness.results import Element, Mismatch
-from harness.tensors.containers import is_container, items_of
-from harness.tensors.signature import Array, is_text
+from harness.support.digests import digest_of
+from harness.tensors.containers import is_container, items_of, kind_of
+from harness.tensors.signature import Array, describe, is_text
 
 WORST_ELEMENTS = 8
 MAP_ROWS, MAP_COLUMNS = 32, 64
@@ -18,10 +19,7 @@ def describe_mismatch(actual: Array, expected: Array, error: Array, off: Array, 
     """`error` and `off` are flat."""
     places = np.flatnonzero(off)
     worst = places[np.argsort(-error[places], kind="stable")[:WORST_ELEMENTS]]
-    elements = [
-        Element([int(i) for i in np.unravel_index(p, actual.shape)], _text(actual.flat[p]), _text(expected.flat[p]))
-        for p in worst
-    ]
+    elements = [Element(index_of(p, actual), value_text(actual.flat[p]), value_text(expected.flat[p])) for p in worst]
     with np.errstate(over="ignore"):
         bins = np.searchsorted(_HISTOGRAM_EDGES, error / (scale or 1), side="right")
     histogram = np.bincount(bins, minlength=len(_HISTOGRAM_EDGES) + 1).tolist()
@@ -54,7 +52,11 @@ def _telling_axes(along: list[Array], shape: tuple[int, ...]) -> list[int]:
     return sorted(sorted(long_ones, key=lambda axis: (len(along[axis]) / shape[axis], -axis))[:2])
 
 
-def _text(value: object) -> str:
+def index_of(flat_position: int, tensor: Array) -> list[int]:
+    return [int(index) for index in np.unravel_index(flat_position, tensor.shape)]
+
+
+def value_text(value: object) -> str:
     return f"{str(value)!r:.80}" if isinstance(value, str) else str(value)
 
 
@@ -70,6 +72,14 @@ def _error_map(error: Array, off: Array, shape: tuple[int, ...], axes: list[int]
 def _block_starts(length: int, most: int) -> Array:
     blocks = min(length, most)
     return np.arange(blocks) * length // max(blocks, 1)
+
+
+def content_digest(values: Array) -> str:
+    """A digest that two outputs share only if they are the same in every bit."""
+    if is_container(values):
+        return digest_of(kind_of(values), *map(content_digest, items_of(values)))
+    content = values.tolist() if is_text(values.dtype) else np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return digest_of(describe(values), content)
 
 
 def sketch_of(values: Array) -> Sketch:

@@ -67,10 +67,17 @@ class _SymptomSettings(Settings):
     tensors: OneOrMore = []
     data_sets: OneOrMore = []
     operators: OneOrMore = []
+    operator: str = ""
     error: str = ""
+    got: str = ""
+    step: pydantic.NonNegativeInt = 0
+    elements: pydantic.PositiveInt | None = None
+    off_by: dict[str, float] = {}
 
     def symptom(self) -> Symptom:
-        return Symptom(self.kind, tuple(self.tensors), tuple(self.data_sets), tuple(self.operators), self.error)
+        given = {name: getattr(self, name) for name in _SymptomSettings.model_fields}
+        given.update((name, tuple(given[name])) for name in ("tensors", "data_sets", "operators"))
+        return Symptom(**given)
 
 
 class KnownFailureSettings(_SymptomSettings):

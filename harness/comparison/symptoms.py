@@ -1,13 +1,18 @@
-"""Whether two failures are the same one. Known failures, the history and baselines all ask that."""
+"""Whether two failures are the same one. Known failures, baselines, the history, bisect and explain ask here."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from harness.results import Accuracy, Failure, FailureKind, Result, Stage
+from harness.errors import listing
+from harness.results import Accuracy, Failure, FailureKind, Stage
 
-# A wrong result counts as another one once its error is this many times as large.
-ERROR_GROWTH = 2
+# A failure counts as another one once its error, or its count of wrong elements, is this many times as large.
+GROWTH = 2
 SMALLEST_ERROR = 1e-6  # under this, a growing error is only rounding
+SMALLEST_COUNT = 2  # so that one wrong element can become two or three
+DIFF = "diff"  # the key in `off_by` for what the tolerance rejects
+TOP_LEVEL = "."  # the name of the data set that lies in the case's own folder
+WRONG_VALUES = (FailureKind.MISMATCH, FailureKind.NOT_FINITE)
 _TELLING_CHARACTERS = 80
 
 
@@ -18,82 +23,134 @@ class Symptom:
     kind: FailureKind | None = None
     tensors: tuple[str, ...] = ()
     data_sets: tuple[str, ...] = ()
-    operators: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()  # those that the engine lacks
+    operator: str = ""  # the one at which the engine fails
     error: str = ""  # the start of an engine's error, without the names and numbers in it
+    got: str = ""  # a wrong shape or dtype
+    step: int = 0  # the first one that goes wrong
+    elements: int | None = None
+    off_by: Mapping[str, float] = field(default_factory=dict, hash=False)
 
-    def covers(self, failure: Failure) -> bool:
+    @classmethod
+    def of(cls, failure: Failure) -> "Symptom":
+        """The narrowest symptom that covers this failure."""
+        if failure.operators:  # an operator is missing for every data set
+            return cls(failure.kind, operators=failure.operators)
+        return cls(
+            failure.kind,
+            tensors=(failure.tensor,) if failure.tensor else (),
+            data_sets=(failure.data_set or TOP_LEVEL,),
+            operator=failure.operator or "",
+            error=telling_words(failure),
+            got=failure.got,
+            step=failure.step or 0,
+            elements=failure.elements,
+            off_by={rule: float(f"{size:.3g}") for rule, size in failure.off_by.items()},
+        )
+
+    def matches(self, failure: Failure) -> bool:
+        """Whether the failure is of this kind and in this place, whatever its size."""
         conditions = [
             self.kind in (None, failure.kind),
             not self.tensors or failure.tensor in self.tensors,
-            not self.data_sets or failure.data_set in self.data_sets,
+            not self.data_sets or (failure.data_set or TOP_LEVEL) in self.data_sets,
             not self.operators or (failure.operators and set(failure.operators) <= set(self.operators)),
+            not self.operator or failure.operator in (None, self.operator),
             failure.gist.startswith(self.error),
+            self.got in ("", failure.got),
         ]
         return all(conditions)
 
+    def growth(self, failure: Failure) -> str | None:
+        """Says how a failure that matches is larger than this symptom allows."""
+        subject = failure.tensor or failure.kind
+        if (failure.step or 0) < self.step:
+            return f"{subject} goes wrong at step {failure.step or 0}, and did from step {self.step}"
+        if has_multiplied(self.elements, failure.elements):
+            return f"{subject} has {failure.elements:,} wrong elements, up from {self.elements:,}"
+        for rule, size in failure.off_by.items() if self.off_by else ():
+            if rule not in self.off_by:
+                return f"{subject} now fails by its {rule} too"
+            if has_grown(self.off_by[rule], size):
+                return f"the {rule} of {subject} is off by {size:.3g}, up from {self.off_by[rule]:.3g}"
+        return None
+
+    def without_size(self) -> "Symptom":
+        return replace(self, step=0, elements=None, off_by={})
+
     def __str__(self) -> str:
         subject = ", ".join(self.tensors or self.operators) or self.error
-        place = f" in {', '.join(self.data_sets)}" if self.data_sets else ""
+        subject += f" is {self.got}" if self.got else ""
+        place = f" in {', '.join(self.data_sets)}" if set(self.data_sets) - {TOP_LEVEL} else ""
         return f"{self.kind or 'a failure'}{f' ({subject})' if subject else ''}{place}"
 
 
 @dataclass(frozen=True)
 class KnownFailure:
-    """How a case is expected to fail on a target. With no symptoms, any failure at the stage is expected."""
+    """How a case is known to fail on a target. With no symptoms, any failure at the stage is known."""
 
-    stage: Stage
+    stage: Stage | None
     reason: str = ""
     symptoms: tuple[Symptom, ...] = ()
 
-    def unexpected(self, failures: Iterable[Failure]) -> list[Failure]:
-        return [failure for failure in failures if self.symptoms and not any(s.covers(failure) for s in self.symptoms)]
+    @classmethod
+    def of(cls, stage: Stage | None, failures: Iterable[Failure], reason: str = "") -> "KnownFailure":
+        """The narrowest description that covers these failures."""
+        symptoms: dict[Symptom, Symptom] = {}
+        for new in map(Symptom.of, failures):
+            old = symptoms.get(key := new.without_size(), new)
+            elements = max(old.elements or 0, new.elements or 0) or None
+            symptoms[key] = replace(key, step=min(old.step, new.step), elements=elements, off_by=_largest(old, new))
+        return cls(stage, reason, tuple(symptoms.values()))
 
-    def covers(self, result: Result) -> bool:
-        return result.stage is self.stage and not self.unexpected(result.failures)
+    def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:
+        """Says how these failures go beyond the known one. Returns None if they are the same failure."""
+        if stage != self.stage:
+            return f"it fails at {stage}, and not at {self.stage}"
+        news = []
+        for failure in failures:
+            # A symptom with no kind stands only for what happens at the known stage.
+            candidates = [s for s in self.symptoms or [Symptom()] if s.kind or failure.stage in (None, self.stage)]
+            growths = [symptom.growth(failure) for symptom in candidates if symptom.matches(failure)]
+            if not growths:
+                news.append(f"{Symptom.of(failure)} is new")
+            elif all(growths):
+                news.append(str(growths[0]))
+        return listing(dict.fromkeys(news), 3) if news else None
+
+    def with_any_values(self) -> "KnownFailure":
+        """The same, where the wrong values of an output may be any. The caller then compares those itself."""
+        symptoms: list[Symptom] = []
+        for symptom in self.symptoms:
+            is_of_values = symptom.kind in WRONG_VALUES
+            symptoms += [replace(symptom.without_size(), kind=k) for k in WRONG_VALUES] if is_of_values else [symptom]
+        return replace(self, symptoms=tuple(symptoms))
 
 
-def symptoms_of(failures: Iterable[Failure]) -> tuple[Symptom, ...]:
-    """The fewest symptoms that cover these failures, and no failure of another kind, tensor or operator."""
-    # For each kind and tensor, the data sets in which it is wrong.
-    wrong: dict[tuple[FailureKind, str], set[str]] = {}
-    errors = set()
-    for failure in failures:
-        if failure.tensor is None:
-            in_words = failure.kind in (FailureKind.ENGINE_ERROR, FailureKind.UNSUPPORTED) and not failure.operators
-            error = failure.gist[:_TELLING_CHARACTERS].strip() if in_words else ""
-            errors.add(Symptom(failure.kind, operators=failure.operators, error=error))
-        else:
-            wrong.setdefault((failure.kind, failure.tensor), set()).update(filter(None, [failure.data_set]))
-    alike: dict[tuple[FailureKind, tuple[str, ...]], list[str]] = {}
-    for (kind, tensor), data_sets in sorted(wrong.items()):
-        alike.setdefault((kind, tuple(sorted(data_sets))), []).append(tensor)
-    outputs = [Symptom(kind, tuple(tensors), data_sets) for (kind, data_sets), tensors in alike.items()]
-    return (*sorted(errors, key=str), *outputs)
+def telling_words(failure: Failure) -> str:
+    """The words by which an engine's error is told from another. Other failures are told apart by their fields."""
+    has_words = failure.kind in (FailureKind.ENGINE_ERROR, FailureKind.UNSUPPORTED)
+    return failure.gist[:_TELLING_CHARACTERS].strip() if has_words else ""
 
 
-def in_words(symptoms: Iterable[Symptom]) -> str:
-    return " and ".join(map(str, symptoms))
+def combined(first: Failure, *others: Failure) -> Failure:
+    """The first failure, with the wrong elements of them all and the largest of their errors."""
+    elements = sum(failure.elements or 0 for failure in (first, *others))
+    return replace(first, elements=elements or None, off_by=_largest(first, *others))
 
 
-def has_grown(before: float | None, now: float | None) -> bool:
-    return bool(before and now and now >= ERROR_GROWTH * before)
+def _largest(*sized: Failure | Symptom) -> dict[str, float]:
+    rules = dict.fromkeys(rule for each in sized for rule in each.off_by)
+    return {rule: max(each.off_by[rule] for each in sized if rule in each.off_by) for rule in rules}
+
+
+def has_grown(error_before: float, error_now: float) -> bool:
+    return error_now > SMALLEST_ERROR and error_now >= GROWTH * error_before
+
+
+def has_multiplied(count_before: int | None, count_now: int | None) -> bool:
+    return bool(count_before and count_now and count_now >= GROWTH * max(count_before, SMALLEST_COUNT))
 
 
 def has_worsened(before: Accuracy | None, now: Accuracy | None) -> bool:
-    if not (before and now) or before.rule != now.rule:
-        return False
-    return now.error > SMALLEST_ERROR and now.error >= ERROR_GROWTH * before.error
-
-
-def fails_the_same_way(old: Result, new: Result) -> bool:
-    """Whether all that is wrong with `new` was wrong with `old`, and about as far."""
-    if old.stage is None or not KnownFailure(old.stage, "", symptoms_of(old.failures)).covers(new):
-        return False
-    before = {(output.data_set, output.name): output for output in old.outputs}
-    for now in new.outputs:
-        if not now.passed and (then := before.get((now.data_set, now.name))):
-            counts = [output.mismatch.off if output.mismatch else None for output in (then, now)]
-            is_earlier = (now.step or 0) < (then.step or 0)
-            if has_worsened(then.accuracy, now.accuracy) or has_grown(*counts) or is_earlier:
-                return False
-    return True
+    return bool(before and now and before.rule == now.rule and has_grown(before.error, now.error))

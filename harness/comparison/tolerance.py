@@ -49,6 +49,10 @@ class Tolerance:
     def for_dtype(self, name: str) -> "Tolerance":
         return replace(self, relative=max(self.relative, self.bfloat16_rtol)) if name == "bfloat16" else self
 
+    def allows_all_of(self, other: "Tolerance") -> bool:
+        """Whether it is the same rule, and at least as wide."""
+        return self.elementwise == other.elementwise and self.at_least(other) is self
+
     def at_least(self, floor: "Tolerance | None") -> "Tolerance":
         if floor is None or floor.elementwise != self.elementwise:
             return self

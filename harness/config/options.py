@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass, field, fields, replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +45,16 @@ class Flag:
     names: tuple[str, ...] = ()  # by default the option's own, with dashes
 
 
-def option(default: Any, flag: Flag, declared: Declared | None = None) -> Any:
-    return setting(default, declared, flag=flag)
+class Decides(Enum):
+    """What an option can change about a result. Rerun commands, the check of shards and other verbs go by this."""
+
+    NOTHING = auto()
+    MEASUREMENT = auto()  # what one case on one target is found to do
+    STATUS = auto()  # only how a run judges that
+
+
+def option(default: Any, flag: Flag, declared: Declared | None = None, decides: Decides = Decides.NOTHING) -> Any:
+    return setting(default, declared, flag=flag, decides=decides)
 
 
 def report_file(render: Renderer, purpose: str) -> Any:
@@ -67,6 +75,7 @@ def _over_one(ratio: float) -> None:
 
 
 WHAT, VERDICTS, CHANGE, REPORTS, RESOURCES = Group
+MEASUREMENT, STATUS = Decides.MEASUREMENT, Decides.STATUS
 TOLERANCES = ("tolerance", "rtol", "atol")
 
 
@@ -79,40 +88,54 @@ class Options:
     config: Path | None = None
     suite_tolerance: Tolerance | None = None
     warnings: list[str] = field(default_factory=list)  # about the suite file
+    given: set[str] = field(default_factory=set)  # the options that the call set, over the suite file
 
     patterns: list[str] = option(
         [],
         Flag(WHAT, "PATTERN", "only cases with this id, or whose id holds this text or matches this glob", ("-k",)),
         Declared(parse=as_list, key="k"),
     )
-    allow_code: bool = option(False, Flag(WHAT, None, "load model.py cases, which run as Python"))
+    allow_code: bool = option(False, Flag(WHAT, None, "load model.py cases, which run as Python"), decides=MEASUREMENT)
     shard: str | None = option(
         None,
         Flag(WHAT, "I/N", "only part I of N, counted from 1; `merge` joins the parts"),
         Declared(check=parse_shard),
     )
 
-    tolerance: float | None = option(None, Flag(VERDICTS, "X", "relative max diff, over every other setting"))
-    rtol: float | None = option(
-        None, Flag(VERDICTS, "X", "the same for the elementwise rule: atol + rtol * |expected|")
+    tolerance: float | None = option(
+        None, Flag(VERDICTS, "X", "relative max diff, over every other setting"), decides=MEASUREMENT
     )
-    atol: float | None = option(None, Flag(VERDICTS, "X", "goes with --rtol, or stands alone"))
-    repeat: int = option(1, Flag(VERDICTS, "N", "run each compiled model N times; all must pass"), ABOVE_ZERO)
-    reference: str | None = option(None, Flag(VERDICTS, "TARGET", "take expected tensors from this target, not files"))
-    pad_tensors: bool = option(False, Flag(VERDICTS, None, "pad or cut tensor files of the wrong size, with a warning"))
-    known_failures: Path | None = option(None, Flag(VERDICTS, "FILE", "failures to expect, by target and case"))
+    rtol: float | None = option(
+        None, Flag(VERDICTS, "X", "the same for the elementwise rule: atol + rtol * |expected|"), decides=MEASUREMENT
+    )
+    atol: float | None = option(None, Flag(VERDICTS, "X", "goes with --rtol, or stands alone"), decides=MEASUREMENT)
+    repeat: int = option(
+        1, Flag(VERDICTS, "N", "run each compiled model N times; all must pass"), ABOVE_ZERO, MEASUREMENT
+    )
+    reference: str | None = option(
+        None, Flag(VERDICTS, "TARGET", "take expected tensors from this target, not files"), decides=MEASUREMENT
+    )
+    pad_tensors: bool = option(
+        False, Flag(VERDICTS, None, "pad or cut tensor files of the wrong size, with a warning"), decides=MEASUREMENT
+    )
+    known_failures: Path | None = option(
+        None, Flag(VERDICTS, "FILE", "failures to expect, by target and case"), decides=STATUS
+    )
     update_known_failures: bool = option(False, Flag(VERDICTS, None, "create or rewrite that file from this run"))
     min_cases: int = option(0, Flag(VERDICTS, "N", "fail if fewer cases than this are found"))
-    baseline: str | None = option(None, Flag(CHANGE, "TARGET", "run this too, and excuse the failures that it shares"))
+    baseline: str | None = option(
+        None, Flag(CHANGE, "TARGET", "run this too, and excuse the failures that it shares"), decides=STATUS
+    )
     benchmark: bool = option(
-        False, Flag(CHANGE, None, "time each passing case, alone; against the baseline if there is one")
+        False, Flag(CHANGE, None, "time each passing case, alone; against the baseline if there is one"), decides=STATUS
     )
     max_slowdown: float | None = option(
         None,
-        Flag(CHANGE, "X", "fail a case that surely takes over X times the baseline's time"),
+        Flag(CHANGE, "X", "fail a case that takes over X times the baseline's time"),
         Declared(check=_over_one),
+        STATUS,
     )
-    threads: int = option(1, Flag(CHANGE, "N", "for timing"), ABOVE_ZERO)
+    threads: int = option(1, Flag(CHANGE, "N", "threads of each inference that is timed"), ABOVE_ZERO, MEASUREMENT)
     explain: bool = option(False, Flag(VERDICTS, None, "look for the operator at fault in each failure"))
     explain_budget: float = option(600.0, Flag(VERDICTS, "S", "for all of them together"), ABOVE_ZERO)
 
@@ -131,7 +154,7 @@ class Options:
     )
 
     jobs: int | None = option(None, Flag(RESOURCES, "N", "worker processes (default: the usable cores)"), ABOVE_ZERO)
-    timeout: float = option(600.0, Flag(RESOURCES, "S", "limit per case and target"), ABOVE_ZERO)
+    timeout: float = option(600.0, Flag(RESOURCES, "S", "limit per case and target"), ABOVE_ZERO, MEASUREMENT)
     cache_dir: Path | None = option(None, Flag(RESOURCES, "DIR", "for compiled models (default: your cache folder)"))
     cache_size: float = option(DEFAULT_GIGABYTES, Flag(RESOURCES, "GB", "its limit"), ABOVE_ZERO)
     no_cache: bool = option(False, Flag(RESOURCES, None, "compile everything, and keep nothing"))
@@ -159,6 +182,14 @@ class Options:
             raise UsageError("--max-slowdown needs --baseline TARGET")
         if self.reference and self.target_named(self.reference).name in [target.name for target in self.targets]:
             raise UsageError(f"{self.reference} cannot be both the reference and a target")
+
+    def for_verdicts_alone(self, deciding: Sequence[str] | None = None) -> "Options":
+        """A copy that runs on this machine, writes no file, and explains nothing.
+
+        It keeps the targets, the workers and the cache, and the options in `deciding`: by default, VERDICT_OPTIONS.
+        """
+        kept = {*(deciding or VERDICT_OPTIONS), "jobs", "cache_dir", "cache_size", "no_cache"}
+        return replace(self, **{name: getattr(Options(), name) for name in SETTABLE if name not in kept})
 
     def target_named(self, name: str) -> Target:
         """Also takes `name@build`, and from then on knows it. A name that a suite file defines wins."""
@@ -197,6 +228,8 @@ class Options:
 
 
 SETTABLE: dict[str, Field[Any]] = {each.name: each for each in fields(Options) if "flag" in each.metadata}
+MEASUREMENT_OPTIONS = [name for name, each in SETTABLE.items() if each.metadata.get("decides") is MEASUREMENT]
+VERDICT_OPTIONS = [name for name, each in SETTABLE.items() if each.metadata.get("decides") in (MEASUREMENT, STATUS)]
 RENDERERS: dict[str, Renderer] = {name: f.metadata["render"] for name, f in SETTABLE.items() if "render" in f.metadata}
 
 

@@ -28,14 +28,16 @@ def override(options: Options, targets: Sequence[str] | None = None, **given: An
             raise UsageError(f"unknown option {name!r}; {suggestion(name, SETTABLE)}")
         if value is not None:
             setattr(options, name, Path(value) if SETTABLE[name].type == Path | None else value)
+            options.given.add(name)
     if isinstance(options.patterns, str):
         options.patterns = [options.patterns]
     if targets:
         names = [targets] if isinstance(targets, str) else dict.fromkeys(targets)
         options.targets = [replace(options.target_named(name), required=True) for name in names]
-    elif given.get("reference"):
-        # The suite's other targets are checked against this one.
-        options.targets = [t for t in options.targets if t.name != options.reference] or options.targets
+    else:
+        # The suite's other targets are checked against these.
+        apart = given.get("reference"), given.get("baseline")
+        options.targets = [target for target in options.targets if target.name not in apart] or options.targets
     options.targets = [options.at_home(target) for target in options.targets]
     options.known_targets = {name: options.at_home(target) for name, target in options.known_targets.items()}
     options.check()

@@ -14,7 +14,7 @@ from harness.engines.registry import BUILT_IN, ENGINES, engine_named
 from harness.engines.targets import EngineKind, Target
 from harness.errors import UsageError, listing, suggestion
 from harness.support.documents import Document, OneOrMore, given_values, read_yaml, schema_of
-from harness.support.files import empty_file_warning
+from harness.support.files import empty_file_fault
 from harness.support.settings import as_mapping
 
 
@@ -59,6 +59,8 @@ class _Suite(ToleranceSettings):
 def read_suite_file(path: Path) -> Options:
     """Raises BadInput."""
     document = read_yaml(path)
+    if document.data is None:
+        raise empty_file_fault(path, "write `{}` in it, or leave --config out")
     suite = document.parse(
         schema_of([each for name, each in SETTABLE.items() if name not in _Suite.model_fields], _Suite)
     )
@@ -67,8 +69,6 @@ def read_suite_file(path: Path) -> Options:
         key: value.expanduser() if isinstance(value, Path) else value for key, value in given_values(suite).items()
     }
     options = Options(config=path, suite_tolerance=suite.given_tolerance("the suite file"), **given)
-    if document.data is None:
-        options.warnings.append(empty_file_warning(path, "leave --config out"))
     defined = [_target(document, name, keys or {}, options.warnings) for name, keys in suite.targets.items()]
     options.known_targets |= {target.name: target for target in defined}
     try:

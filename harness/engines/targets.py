@@ -109,7 +109,7 @@ class Target:
         return getattr(self.settings, "options", {})
 
     @property
-    def identity(self) -> object:
+    def verdict_settings(self) -> object:
         """What decides its verdicts. Which device of a kind it runs on does not."""
         settings = {name: value for name, value in vars(self.settings).items() if name not in ("device", "rpc")}
         return (

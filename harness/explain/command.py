@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.authoring.adding import refuse_to_overwrite
 from harness.cases.discovery import case_at
-from harness.config.options import Options
+from harness.config.options import MEASUREMENT_OPTIONS, Options
 from harness.engines.builds.environments import interpreter_for
 from harness.engines.cache import Cache
 from harness.errors import UsageError
@@ -17,6 +17,7 @@ from harness.explain.probes import Prober
 from harness.jobs.job import Job
 from harness.results import Result
 from harness.suite.planning import Planner
+from harness.suite.verdict import decide
 from harness.support.files import check_writable, write_text
 from harness.workers.pool import Pool
 
@@ -29,14 +30,14 @@ def explain_case(
     if json_file:
         check_writable(json_file)
     case = case_at(folder)
-    planner = Planner(options)
+    planner = Planner(options.for_verdicts_alone(MEASUREMENT_OPTIONS))
     job, *others = planner.plan(case)
     if others:
         raise UsageError("name one target with --target")
-    if isinstance(job, Job) and job.target.build:
+    if not isinstance(job, Job):
+        raise UsageError(f"{folder} is {decide(job).status} on {job.target}: {job.message}")
+    if job.target.build:
         interpreter_for(job.target, say)
-    if isinstance(job, Result):
-        raise UsageError(f"{folder} is {job.status} on {job.target}: {job.message}")
     with Pool(options.jobs) as pool:
         # The probes share most of their kernels with the case, and with each other.
         cache = job.cache or Cache(pool.scratch / "cache")

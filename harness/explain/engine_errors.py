@@ -17,7 +17,6 @@ from harness.results import FailureKind, Stage
 from harness.tensors.signature import TensorInfo
 
 _MOST_SUSPECTS = 4
-_NOT_THE_MODELS_FAULT = (FailureKind.UNAVAILABLE, FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT)
 
 
 def explain_error(failing: FailingGraph, stage: Stage) -> Conclusion:
@@ -25,7 +24,7 @@ def explain_error(failing: FailingGraph, stage: Stage) -> Conclusion:
     (failure,) = failing.on_target("the model as it is", failing.whole, last_stage=stage)
     if failure.failure is None:
         raise Undecided("it did not fail on another try; if it fails only at times, try --repeat")
-    if failure.failure.kind in _NOT_THE_MODELS_FAULT:
+    if failure.failure.blocks:
         raise Undecided(f"{failing.job.target.name} could not be used: {failure.error}")
     if _fails_on_anything(failing, failure, stage):
         raise Undecided(f"{failing.job.target.name} fails so on any model, so no node is at fault: {failure.error}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.comparison.compare import badness
+from harness.comparison.symptoms import KnownFailure
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of
 from harness.engines.targets import Target
@@ -15,8 +16,6 @@ from harness.models.model import Model
 from harness.results import Failure, Stage
 from harness.tensors.signature import Array, Tensors
 from harness.workers.link import Link
-
-_TELLING_CHARACTERS = 60
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,10 @@ class Answer:
         return self.failure.text if self.failure else None
 
     def fails_like(self, other: "Answer") -> bool:
-        """At the same stage and in the same words, names and numbers apart."""
+        """Whether it is the same failure. A part may lack fewer operators than the whole."""
         if not (self.failure and other.failure):
             return False
-        ours, theirs = (failure.gist[:_TELLING_CHARACTERS] for failure in (self.failure, other.failure))
-        if self.failure.operators and other.failure.operators:  # a part lacks fewer operators than the whole
-            return self.stage == other.stage and set(self.failure.operators) <= set(other.failure.operators)
-        return (self.stage, ours) == (other.stage, theirs)
+        return not KnownFailure.of(other.stage, [other.failure]).difference(self.stage, [self.failure])
 
 
 class _FarEnough(BaseException):

@@ -7,9 +7,10 @@ from dataclasses import replace
 from harness.engines.cache import Cache
 from harness.errors import HarnessError
 from harness.explain.probe_worker import Answer, Question, answer
-from harness.jobs.dispatch import outcome_of, task_for
+from harness.jobs.dispatch import measurement_of, task_for
 from harness.jobs.job import Job
 from harness.results import Failure, FailureKind, Result
+from harness.suite.verdict import decide
 from harness.workers.pool import Pool
 from harness.workers.tasks import Argument, Finished, Task, Value
 
@@ -36,7 +37,7 @@ class Prober:
         ]
 
     def judge(self, purpose: str, *jobs: Job) -> list[Result]:
-        return [outcome_of(done).result for done in self._run(purpose, list(map(task_for, jobs)))]
+        return [decide(measurement_of(done)) for done in self._run(purpose, list(map(task_for, jobs)))]
 
     def _run(self, purpose: str, tasks: list[Task[Argument, Value]]) -> list[Finished[Argument, Value]]:
         self.count += 1

@@ -1,22 +1,42 @@
-"""What is different from the runs before."""
+"""What has changed: since the runs before, or against a baseline, which is a past of one run."""
 
 import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
-from harness.comparison.symptoms import has_worsened
+from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
+from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import RunRecord, Sample
 from harness.reports.text import duration
-from harness.results import Change, ChangeKind, Changes, Stage, Status
+from harness.results import Change, ChangeKind, Changes, FailureKind, Result, Stage, Status
 
 FLAKY_FLIPS = 3
-LATENCY_SLOWDOWN = 1.2
-TIMED_RUNS, SLOWDOWN, DEVIATIONS, SMALLEST_SLOWDOWN_SECONDS = 3, 1.5, 5, 0.05
-_MAD_TO_DEVIATION = 1.4826
+TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
+_AGAINST_A_BASELINE = {ChangeKind.NEWLY_FAILING: ChangeKind.BROKEN, ChangeKind.ERROR_GROWING: ChangeKind.ERROR_GREW}
+
+_Found = Iterator[tuple[ChangeKind, str]]
+
+
+def changes_against_baseline(before: Result, now: Result, difference: str | None) -> list[Change]:
+    """Lists what differs in one result. `difference` says how its failure goes beyond the baseline's, if it does."""
+    sample, is_too_slow = Sample.of(now, 1), any(failure.kind is FailureKind.SLOWER for failure in now.failures)
+    if is_too_slow:  # its numbers are right
+        sample = sample._replace(status=Status.PASSED)
+    found = list(_changes_in([Sample.of(before, 1)], sample, difference, "on the baseline"))
+    if (latency := now.latency) and latency.baseline_median:
+        detail = f"{duration(latency.baseline_median)} -> {duration(latency.median)}, {latency.comparison}"
+        if is_too_slow or is_over(latency, NOTICEABLE):
+            found.append((ChangeKind.SLOWER, detail))
+        elif is_under(latency, NOTICEABLE):
+            found.append((ChangeKind.FASTER, detail))
+    return [Change(_AGAINST_A_BASELINE.get(kind, kind), *now.key, detail) for kind, detail in found]
 
 
 def changes_between(earlier: Sequence[RunRecord], now: RunRecord, found: Collection[str] | None = None) -> Changes:
-    """`earlier` is oldest first, and ends with the run to compare with. `found` has every case, selected or not."""
+    """Lists what differs in a whole run.
+
+    `earlier` is oldest first, and ends with the run to compare with. `found` has every case, selected or not.
+    """
     last = earlier[-1]
     changes = Changes(last.label, versions=list(_differences_in_setting(last, now)))
     timed = [run for run in earlier if _hardware(run) == _hardware(now)]
@@ -24,7 +44,7 @@ def changes_between(earlier: Sequence[RunRecord], now: RunRecord, found: Collect
     for key, sample in now.samples.items():
         if key in last.samples:
             past = [run.samples[key] for run in earlier if key in run.samples]
-            kinds = [*_verdict_changes(past, sample), *_error_growth(past, sample)]
+            kinds = list(_changes_in(past, sample, _difference(past[-1], sample), "last time"))
             kinds += _slowdowns([run.samples[key] for run in timed if key in run.samples], sample)
         elif key[0] not in known_cases and not last.shard and last.patterns in ([], now.patterns):
             kinds = [(ChangeKind.ADDED, _outcome(sample))]
@@ -60,18 +80,21 @@ def _differences_in_setting(last: RunRecord, now: RunRecord) -> Iterator[str]:
 
 
 def _outcome(sample: Sample) -> str:
-    return f"{sample.status} at {sample.stage}: {sample.message}" if sample.stage else str(sample.status)
+    status = f"{sample.status} at {sample.stage}" if sample.stage else str(sample.status)
+    return f"{status}: {sample.message}" if sample.message else status
 
 
-def _verdict_changes(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:
+def _changes_in(past: list[Sample], now: Sample, difference: str | None, then: str) -> _Found:
+    """Compares one result with its past. `then` names the last of that past, in words."""
     before = past[-1]
+    is_fixed = now.works or (now.built_only and before.stage in (Stage.IMPORT, Stage.COMPILE))
     if now.broken and (not before.broken or (now.status.is_red and not before.status.is_red)):
         yield ChangeKind.NEWLY_FAILING, _outcome(now)
-    elif now.broken and (difference := _other_failure(before, now)):
-        yield ChangeKind.FAILS_DIFFERENTLY, difference
-    elif now.works and before.broken:
+    elif now.broken and difference:
+        yield ChangeKind.FAILS_DIFFERENTLY, f"{difference}; {then}: {_outcome(before)}"
+    elif is_fixed and before.broken:
         listed = "; still listed as a known failure" if now.status is Status.XPASSED else ""
-        yield ChangeKind.FIXED, f"last time: {before.status} at {before.stage}{listed}"
+        yield ChangeKind.FIXED, f"{then}: {_outcome(before)}{listed}"
     elif now.status is Status.SKIPPED and before.status is not Status.SKIPPED:
         yield ChangeKind.NO_LONGER_RUN, now.message
     # A blocked run says nothing about the engine.
@@ -79,19 +102,26 @@ def _verdict_changes(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKi
     flips = sum(first != second for first, second in itertools.pairwise(verdicts))
     if flips >= FLAKY_FLIPS:
         yield ChangeKind.FLAKY, f"changed its verdict {flips} times in {len(verdicts)} runs"
+    yield from _error_growth(past, now)
 
 
-def _other_failure(before: Sample, now: Sample) -> str | None:
-    ways = [(sample.status is Status.BLOCKED, sample.stage) for sample in (before, now)]
-    if ways[0] != ways[1] or (before.symptoms and now.symptoms and before.symptoms != now.symptoms):
-        earlier = f"{before.status} at {before.stage}" if before.stage else before.status
-        return f"{_outcome(now)}; last time: {earlier}, {before.symptoms or before.message}"
-    if has_worsened(before.accuracy, now.accuracy):
-        return f"it went from {before.accuracy} to {now.accuracy}"
-    return None
+def _difference(before: Sample, now: Sample) -> str | None:
+    """Says how tonight's failure goes beyond the last one, if both are failures."""
+    if not (before.broken and now.broken):
+        return None
+    if (before.status is Status.BLOCKED, before.stage) != (now.status is Status.BLOCKED, now.stage):
+        return _outcome(now)
+    if all(sample.failures and all(failure.stage for failure in sample.failures) for sample in (before, now)):
+        stage = before.failures[0].stage
+        return KnownFailure.of(stage, before.failures).difference(stage, now.failures)
+    # Of a failure that 0.1.0 recorded, only some words and one figure are known.
+    for old, new in ((before.kind, now.kind), (before.symptoms, now.symptoms)):
+        if old and new and old != new:
+            return f"it went from {old} to {new}"
+    return f"it went from {before.accuracy} to {now.accuracy}" if has_worsened(before.accuracy, now.accuracy) else None
 
 
-def _error_growth(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:
+def _error_growth(past: list[Sample], now: Sample) -> _Found:
     if not (now.works and now.accuracy):
         return
     earlier = [s.accuracy for s in past if s.works and s.accuracy and s.accuracy.rule == now.accuracy.rule]
@@ -101,10 +131,10 @@ def _error_growth(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind,
         yield ChangeKind.ERROR_GROWING, f"{earlier[0]} -> {now.accuracy}, with a tolerance of {now.tolerance:g}"
 
 
-def _slowdowns(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, str]]:
+def _slowdowns(past: list[Sample], now: Sample) -> _Found:
     latencies = [sample.latency for sample in past if sample.latency and sample.threads == now.threads]
     is_timed = bool(now.latency) and len(latencies) >= TIMED_RUNS
-    if now.latency and is_timed and now.latency > LATENCY_SLOWDOWN * max(latencies):
+    if now.latency and is_timed and is_slower(now.latency, latencies, LATENCY_SLOWDOWN):
         usually = duration(statistics.median(latencies))
         yield ChangeKind.SLOWER, f"one inference took {duration(now.latency)}; usually {usually}"
     for stage in (Stage.COMPILE,) if is_timed else (Stage.COMPILE, Stage.RUN):
@@ -113,8 +143,5 @@ def _slowdowns(past: list[Sample], now: Sample) -> Iterator[tuple[ChangeKind, st
             continue
         alike = [s for s in past if s.works and (stage is Stage.RUN or bool(s.cache_hit) == bool(now.cache_hit))]
         times = [sample.seconds_in(stage) for sample in alike if sample.repeat == now.repeat]
-        if len(times) >= TIMED_RUNS:
-            usual = statistics.median(times)
-            noise = _MAD_TO_DEVIATION * statistics.median(abs(time - usual) for time in times)
-            if seconds > max(usual + DEVIATIONS * noise, usual * SLOWDOWN, max(times) + SMALLEST_SLOWDOWN_SECONDS):
-                yield ChangeKind.SLOWER, f"{stage} took {seconds:.2f} s; usually {usual:.2f} s"
+        if len(times) >= TIMED_RUNS and is_slower(seconds, times, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS):
+            yield ChangeKind.SLOWER, f"{stage} took {seconds:.2f} s; usually {statistics.median(times):.2f} s"

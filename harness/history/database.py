@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from harness.errors import UsageError, listing
 from harness.history.records import RunRecord, Sample
-from harness.results import Key, Status
+from harness.results import Accuracy, Failure, Key, Status
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = 0x4D484152  # "MHAR"
@@ -37,7 +37,7 @@ _FACTS = [field.name for field in fields(RunRecord) if field.name not in ("label
 _STATUSES = {status.value: status for status in Status}
 
 
-_RUN_CHECKER = TypeAdapter(RunRecord)
+_RUN_CHECKER, _FAILURES_CHECKER = TypeAdapter(RunRecord), TypeAdapter(list[Failure])
 
 
 class DamagedHistory(UsageError):
@@ -155,7 +155,12 @@ def _row(sample: Sample) -> tuple[Any, ...]:
 
 
 def _details(sample: Sample) -> dict[str, Any]:
-    return {name: value for name, usual in Sample._field_defaults.items() if (value := getattr(sample, name)) != usual}
+    details = {
+        name: value for name, usual in Sample._field_defaults.items() if (value := getattr(sample, name)) != usual
+    }
+    if sample.failures:
+        details["failures"] = [{key: value for key, value in asdict(each).items() if value} for each in sample.failures]
+    return details
 
 
 def _sample(row: tuple[Any, ...], details: str | None) -> Sample:
@@ -163,6 +168,12 @@ def _sample(row: tuple[Any, ...], details: str | None) -> Sample:
     status, stage, message, diff, tolerance, cache_hit, *seconds = row
     diff, tolerance = (None if number is None else float(number) for number in (diff, tolerance))
     known = {name: value for name, value in json.loads(details or "{}").items() if name in Sample._field_defaults}
+    if "failures" in known:
+        known["failures"] = tuple(_FAILURES_CHECKER.validate_python(known["failures"]))
+    if "figure" in known:
+        value, rule, *error = known["figure"]
+        # 0.1.0 stored no error. Its rules, cosine and top_k, are both perfect at 1.
+        known["figure"] = Accuracy(value, rule, *error or [1 - value])
     return Sample(
         _STATUSES[status], stage, str(message), diff, tolerance, cache_hit, tuple(map(float, seconds)), **known
     )

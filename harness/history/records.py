@@ -1,11 +1,11 @@
 """What the history keeps of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from harness.comparison.symptoms import in_words, symptoms_of
-from harness.results import UNFINISHED, Accuracy, Exit, FailureKind, Key, Report, Result, Stage, Status
+from harness.comparison.symptoms import telling_words
+from harness.results import UNFINISHED, Accuracy, Exit, Failure, FailureKind, Key, Report, Result, Stage, Status
 
 
 class Sample(NamedTuple):
@@ -18,12 +18,14 @@ class Sample(NamedTuple):
     tolerance: float | None
     cache_hit: bool | None
     seconds: tuple[float, ...]  # by stage
-    symptoms: str = ""  # empty in a run of the first release
+    symptoms: str = ""  # its failures in words, which is all that 0.1.0 kept of them
     repeat: int = 1
     latency: float | None = None  # its median
     threads: int | None = None
     kind: str | None = None  # of its first failure
-    figure: Sequence[Any] | None = None  # an Accuracy, where a rule has its own figure
+    figure: Accuracy | None = None  # where a rule has its own
+    failures: Sequence[Failure] = ()  # with only what tells one from another
+    built_only: bool = False
 
     @classmethod
     def of(cls, result: Result, repeat: int) -> "Sample":
@@ -36,10 +38,11 @@ class Sample(NamedTuple):
             *verdict,
             result.cache_hit,
             seconds,
-            in_words(symptoms_of(result.failures)),
-            repeat,
+            repeat=repeat,
             kind=result.failures[0].kind if result.failures else None,
             figure=figure,
+            failures=tuple(replace(each, detail=telling_words(each), error_type=None) for each in result.failures),
+            built_only=result.built_only,
         )
         return (
             sample._replace(latency=result.latency.median, threads=result.latency.threads) if result.latency else sample
@@ -48,12 +51,12 @@ class Sample(NamedTuple):
     @property
     def accuracy(self) -> Accuracy | None:
         if self.figure:
-            return Accuracy(*self.figure)
+            return self.figure
         return None if self.relative_max_diff is None else Accuracy(self.relative_max_diff)
 
     @property
     def works(self) -> bool:
-        return self.status in (Status.PASSED, Status.XPASSED)
+        return self.status.is_right
 
     @property
     def is_unfinished(self) -> bool:

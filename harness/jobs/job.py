@@ -1,13 +1,14 @@
-"""One case on one target: what the parent sends to a worker, and what comes back."""
+"""One case on one target: what the parent sends to a worker."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from harness.cases.case import Case
 from harness.comparison.criteria import Policy
-from harness.comparison.sketch import Sketch
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
-from harness.results import Failure, FailureKind, Key, Place, Result, Stage, Status
+from harness.jobs.measurement import Measurement
+from harness.results import Failure, FailureKind, Key, Place, Stage
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,22 @@ class Timing:
     """How to time a case once it has passed."""
 
     threads: int
+    seconds: float  # the most that one measurement may sample for
     baseline: Target | None = None
     max_slowdown: float | None = None
 
 
 @dataclass(frozen=True)
+class WrongBaseline:
+    """A baseline that got outputs of the case wrong, and may have to run again to be compared with the target."""
+
+    job: "Job"
+    digests: frozenset[str]  # see `Measurement.digests`
+
+
+@dataclass(frozen=True)
 class Job:
-    """All that a worker needs to reach a verdict."""
+    """All that a worker needs to measure one case on one target."""
 
     case: Case
     target: Target
@@ -32,11 +42,26 @@ class Job:
     pad_tensors: bool = False
     cache: Cache | None = None
     timing: Timing | None = None
+    is_reference_the_cases: bool = False  # the case chose it, and not the run
+    # A failure may be excused, so the data sets after an error or a crash have to run too.
+    runs_every_data_set: bool = False
+    first_data_set: int = 0  # where a job that was cut short is taken up again
+    baseline: WrongBaseline | None = None
+    # Where a target and its baseline save their outputs to be compared. See `saved_outputs.py`.
+    outputs_folder: Path | None = None
+    is_baseline: bool = False
 
     @property
     def targets(self) -> list[Target]:
         """All that it runs on."""
         return list(filter(None, [self.target, self.reference, self.timing.baseline if self.timing else None]))
+
+    @property
+    def baseline_target(self) -> Target | None:
+        """The baseline that it is timed against or compared with, and that has to run on the same machine."""
+        if self.timing:
+            return self.timing.baseline
+        return self.baseline.job.target if self.baseline else None
 
     @property
     def key(self) -> Key:
@@ -59,26 +84,23 @@ class Job:
             parts.append(f"step {place.step}")
         return "".join(f"{part}: " for part in parts)
 
-    def ended_by(self, failure: Failure, stage: Stage) -> Result:
-        """The result of a job that an error, a crash or a hang cut short."""
-        message = self.opening(failure) + failure.text
-        if failure.reference:  # it says nothing about the target
-            return Result(*self.key, Status.BLOCKED, Stage.LOAD, message, failures=[failure])
-        if failure.kind in (FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT):
-            return Result.not_run(self.key, Status.BLOCKED, failure, Stage.LOAD)
-        if failure.kind is FailureKind.UNAVAILABLE:
-            status = Status.BLOCKED if self.target.required else Status.SKIPPED
-            return Result(
-                *self.key, status, None, f"{self.target.name} is not available: {failure.text}", failures=[failure]
-            )
-        if failure.kind in (FailureKind.CRASH, FailureKind.TIMEOUT):
+    def ended_by(self, failure: Failure, stage: Stage, so_far: Measurement | None = None) -> Measurement:
+        """The measurement of a job that an error, a crash or a hang cut short. `so_far` is what it had found."""
+        measured = so_far or Measurement(*self.key)
+        message, at = self.opening(failure) + failure.text, Stage.LOAD if failure.blocks else stage
+        is_absent = failure.kind is FailureKind.UNAVAILABLE and not failure.reference
+        if is_absent:
+            message = f"{self.target.name} is not available: {failure.text}"
+        elif failure.blocks and not failure.reference:  # such a message names its own file
+            message = failure.text
+        elif failure.kind in (FailureKind.CRASH, FailureKind.TIMEOUT) and not failure.reference:
             message += f" at {stage}"
-        return Result(*self.key, Status.FAILED, stage, message, failures=[failure])
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A job's result, with a sketch of each wrong output by data set and name."""
-
-    result: Result
-    sketches: dict[tuple[str | None, str], Sketch] = field(default_factory=dict)
+        if first := next((output for output in measured.outputs if not output.passed), None):
+            message += f" | before that: {first.message}"
+        return replace(
+            measured,
+            stage=None if is_absent else at,
+            message=message,
+            failures=[replace(failure, stage=at), *measured.failures],
+            is_optional=not self.target.required,
+        )

@@ -1,5 +1,6 @@
 """Expected tensors from a live reference: another target, another model, or both."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.cases.case import Case, DataSet, TensorSpec
@@ -10,6 +11,7 @@ from harness.engines.targets import Target
 from harness.errors import BadInput, listing
 from harness.jobs.job import Job
 from harness.jobs.session import Session
+from harness.jobs.started import identity_of
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Place, Stage
@@ -30,11 +32,28 @@ class _Computed:
         return Expected(self._steps[step])
 
 
-def load_from_reference(job: Job, reference: Target, model: Model, link: Link) -> list[LoadedSet]:
-    """While the reference runs, the link's place names it, so that what goes wrong blocks the case."""
+def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
+    """Whether the reference would run the same model on the same code as the target, and so agree with any result."""
+    if not job.case.has_one_model or reference.engine != job.target.engine:
+        return False
+    link.progress.place = Place(reference=reference.name)
+    link.enter(Stage.LOAD)
+    identity = identity_of(reference)
+    link.progress.place = Place()
+    link.enter(Stage.LOAD)
+    return identity.is_same_as(identity_of(job.target))
+
+
+def load_from_reference(
+    job: Job, reference: Target, model: Model, wanted: Sequence[DataSet], link: Link
+) -> list[LoadedSet]:
+    """Runs the reference on these data sets.
+
+    While it runs, the link's place names it, so that what goes wrong blocks the case.
+    """
     other = reference_model(job.case, model)
     data_sets = []
-    for data_set in job.case.data_sets:
+    for data_set in wanted:
         loaded = own_inputs(job, data_set, model, other)
         names = {name: counterpart(name, model, other) for name in loaded.binding.outputs}
         feed = loaded.feed if other is model else other_feed(job, data_set, loaded, model, other, names)

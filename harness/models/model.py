@@ -65,6 +65,10 @@ class ModelFiles:
     kernel: KernelInterface | None = None
     signature: str | None = None  # the entry point to run, in a format that has several
 
+    def is_same_model(self, other: ModelFiles) -> bool:
+        ours, theirs = ([path and path.resolve() for path in (each.path, each.weights)] for each in (self, other))
+        return ours == theirs
+
 
 class Model:
     """A model whose files have been read. Each format has a subclass."""
@@ -105,6 +109,10 @@ class Model:
         """Writes that model, and gives its file's name."""
         raise NotImplementedError
 
+    def outputs_along(self, sources: Mapping[str, Sequence[int]], inputs: Tensors, outputs: Sequence[str]) -> list[str]:
+        """Names the outputs that are known to keep these axes of these inputs, in the same places."""
+        return []
+
     def dtype_of(self, tensor: str) -> DType | None:
         """The dtype that the model gives an output or an intermediate tensor, if it says."""
         return self.signature.outputs.get(tensor, TensorInfo()).dtype
@@ -125,6 +133,11 @@ class GraphModel(Model, ABC):
         from harness.models.graphs.specialise import inlined
 
         return inlined(self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs))
+
+    def outputs_along(self, sources: Mapping[str, Sequence[int]], inputs: Tensors, outputs: Sequence[str]) -> list[str]:
+        from harness.models.graphs.axes import outputs_along
+
+        return [outputs[position] for position in outputs_along(self.skeleton(inputs, outputs), sources, len(outputs))]
 
     def of_part(self, part: Part) -> Model:
         return ReadyGraph(self.files, part.graph, part.signature)

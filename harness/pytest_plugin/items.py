@@ -1,4 +1,4 @@
-"""Cases as pytest items. They run in the same isolated workers as any run's."""
+"""Cases as pytest items. Each case is a small run of its own, and all the runs share their workers."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,13 +9,13 @@ import pytest
 
 from harness.config.overrides import override, suite_options
 from harness.errors import UsageError
-from harness.jobs.job import Job, Outcome
 from harness.reports.console import detail_lines
 from harness.reports.text import one_line
-from harness.results import Key, Result, Status
-from harness.suite.baseline import Baseline
+from harness.results import Exit, Key, Report, Status
+from harness.runner import run_suite
 from harness.suite.execution import Executor
-from harness.suite.suite import Suite
+from harness.suite.planning import Planner
+from harness.suite.selection import select_cases
 
 
 class ModelSuite(pytest.Collector):
@@ -25,45 +25,42 @@ class ModelSuite(pytest.Collector):
         given = self.config.option
         try:
             flags = {"known_failures": given.model_known_failures, "allow_code": given.model_allow_code}
-            self._options = override(suite_options(given.model_config), given.model_target, **flags)
-            self._suite = Suite(given.model_root, self._options)
+            options = override(suite_options(given.model_config), given.model_target, **flags)
+            self._options = options.for_verdicts_alone()
+            self._selection = select_cases(given.model_root, options)
+            planner = Planner(self._options)
+            keys = [item.key for case in self._selection.cases for item in planner.plan(case)]
         except UsageError as error:
             raise self.CollectError(str(error)) from None
-        if self._suite.faults:
-            raise self.CollectError("; ".join(fault.message for fault in self._suite.faults))
-        self._results: dict[Key, Result] = {}
-        for case, target in self._suite.plan:
+        if self._selection.faults:
+            raise self.CollectError("; ".join(fault.message for fault in self._selection.faults))
+        for case, target in keys:
             yield ModelTest.from_parent(self, name=one_line(f"{case}[{target}]"), key=(case, target))
 
     def setup(self) -> None:
-        self._executor = Executor(replace(self._options, scheduler=None), lambda text: None, [])
-        self._selected: dict[str, list[Key]] = {}
+        self._executor = Executor(self._options)
+        self._cases = {case.id: case for case in self._selection.cases}
+        self._reports: dict[Key, Report] = {}
+        self._selected: dict[str, list[str]] = {}
         for item in self.session.items:
             if isinstance(item, ModelTest):
-                self._selected.setdefault(item.key[0], []).append(item.key)
+                self._selected.setdefault(item.key[0], []).append(item.key[1])
 
     def teardown(self) -> None:
         self._executor.close()
-        if self._suite.planner.cache:
-            self._suite.planner.cache.prune()
 
-    def result_of(self, key: Key) -> Result:
-        """A case runs on all of its targets at once, so that a message can say whether they agree."""
-        if key not in self._results:
+    def report_for(self, key: Key) -> Report:
+        """Runs a case on all of its targets at once, so that a message can say whether they agree."""
+        if key not in self._reports:
             # Under pytest-xdist, the case's other tests may belong to other processes.
-            keys = [key] if hasattr(self.config, "workerinput") else self._selected[key[0]]
-            items = [self._suite.plan[each] for each in keys]
-            self._run_baseline(key[0])
-            outcomes = [Outcome(item) for item in items if isinstance(item, Result)]
-            outcomes += self._executor.outcomes([item for item in items if isinstance(item, Job)])
-            self._results |= {result.key: result for result in self._suite.concluded(outcomes)}
-        return self._results.pop(key)
-
-    def _run_baseline(self, case: str) -> None:
-        if name := self._options.baseline:
-            (item,) = self._suite.baseline_plan(self._options.target_named(name), [case])
-            result = item if isinstance(item, Result) else self._executor.outcome(item).result
-            self._suite.baseline = Baseline(name, {case: result})
+            targets = [key[1]] if hasattr(self.config, "workerinput") else self._selected[key[0]]
+            selection = replace(self._selection, cases=[self._cases[key[0]]], before_sharding=(), only_on=targets)
+            roots = self.config.option.model_root
+            report = run_suite(roots, self._options, selection=selection, executor=self._executor)
+            if report.exit_status == Exit.INTERRUPTED:
+                raise KeyboardInterrupt
+            self._reports |= dict.fromkeys((result.key for result in report.results), report)
+        return self._reports.pop(key)
 
 
 class ModelTest(pytest.Item):
@@ -75,11 +72,15 @@ class ModelTest(pytest.Item):
 
     def runtest(self) -> None:
         assert isinstance(self.parent, ModelSuite)
-        result = self.parent.result_of(self.key)
+        report = self.parent.report_for(self.key)
+        (result,) = (result for result in report.results if result.key == self.key)
         self.add_report_section("call", "engine", result.log)
+        lines = [f"error: {one_line(fault.message)}" for fault in report.faults if fault.exit_status is Exit.RED]
         if result.status.is_red:
             stage = f" at {result.stage}" if result.stage else ""
-            pytest.fail(f"{result.status}{stage}: " + "\n".join(detail_lines(result, log_lines=0)), pytrace=False)
+            lines.insert(0, f"{result.status}{stage}: " + "\n".join(detail_lines(result, log_lines=0)))
+        if lines:
+            pytest.fail("\n".join(lines), pytrace=False)
         if result.status is Status.XFAILED:
             pytest.xfail(one_line(result.known_failure or result.message))
         if result.status is Status.SKIPPED:

@@ -43,7 +43,8 @@ def totals(report: Report) -> str:
 
 def changes_text(changes: Changes, verbose: bool = False) -> str:
     heading = f"Changes {one_line(changes.heading)}:"
-    lines = [heading if changes.items else f"{heading} none"]
+    lines = [heading if changes.items or changes.not_compared else f"{heading} none"]
+    lines += [f"  {one_line(line)}" for line in not_compared_lines(changes)]
     lines += [f"  {one_line(version)}" for version in changes.versions]
     for title in dict.fromkeys(change.title for change in changes.items):
         items = [change for change in changes.items if change.title == title]
@@ -55,6 +56,15 @@ def changes_text(changes: Changes, verbose: bool = False) -> str:
         if len(items) > len(shown):
             lines.append(f"    and {len(items) - len(shown)} more")
     return "\n".join(lines)
+
+
+def not_compared_lines(changes: Changes) -> list[str]:
+    """A line for each reason why some cases were not compared with the baseline."""
+    reasons = list(changes.not_compared.items())
+    lines = [f"not compared: {why} [{listing(cases, 3)}]" for why, cases in reasons[:CHANGES_PER_KIND]]
+    if others := sum(len(cases) for _, cases in reasons[CHANGES_PER_KIND:]):
+        lines.append(f"not compared for other reasons: {counted(others, 'case')}")
+    return lines
 
 
 def _matrix(report: Report, verbose: bool, colour: bool) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput
-from harness.results import UNFINISHED, Report
+from harness.results import UNFINISHED, Report, Result
 from harness.support.files import read_json
 
 SCHEMA = 1
@@ -30,11 +30,18 @@ def read_report(path: Path) -> Report:
     if data["schema"] > SCHEMA:
         raise BadInput(f"has schema {data['schema']}, from a later model-harness; upgrade to read it", path)
     report = Document(path, data).parse(RootModel[Report]).root
-    # The first release wrote no `failures`, and the summary lines count on this one.
     for result in report.results:
-        if result.message == UNFINISHED.detail:
-            result.failures = [UNFINISHED]
+        _upgrade(result)
     return report
+
+
+def _upgrade(result: Result) -> None:
+    """Fills in what earlier releases did not write."""
+    if result.message == UNFINISHED.detail:  # the summary lines count on this failure
+        result.failures = [UNFINISHED]
+    for figure in (figure for output in result.outputs for figure in output.figures):
+        if figure.error is None and figure.value is not None:  # its rules, cosine and top_k, are both perfect at 1
+            figure.error = 1 - figure.value
 
 
 def _plain(record: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from harness.reports.causes import Cause, causes_of
-from harness.reports.console import totals
+from harness.reports.console import not_compared_lines, totals
 from harness.reports.text import one_line, shortened
 from harness.results import Changes, Report, Status
 
@@ -38,7 +38,11 @@ def _changes(changes: Changes) -> Iterator[str]:
     if changes.versions:
         yield "\n".join(f"- {_text(version)}" for version in changes.versions)
     rows = [[change.title, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]
-    yield _table(["change", "case", "target", "detail"], rows) if rows else "None."
+    yield from map(_text, not_compared_lines(changes))
+    if rows:
+        yield _table(["change", "case", "target", "detail"], rows)
+    elif not changes.not_compared:
+        yield "None."
     yield from _more(len(changes.items) - MOST_CHANGES, "changes")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.errors import UsageError, listing
 from harness.reports.json_report import read_report
-from harness.results import Changes, Exit, Report
+from harness.results import Changes, Exit, Fault, Report
 
 _FAR_APART = timedelta(hours=6)
 
@@ -39,14 +39,15 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     # One shard may well have nothing to run; the whole may not.
     faults = {f.message: f for shard in shards for f in shard.faults if f.exit_status is not Exit.NOTHING_RAN}
     warnings = [warning for shard in shards for warning in shard.warnings]
-    if len(commits := {shard.commit or "none" for shard in shards}) > 1:
-        warnings.append(f"the shards ran different commits of the suite: {listing(sorted(commits))}")
     _refuse_unlike_engines(reports)
-    warnings += _far_apart(reports)
+    # A part that is left over from an earlier run would pass cases that tonight's did not.
+    stale = _far_apart(reports)
+    if len(commits := {shard.commit for shard in shards if shard.commit}) > 1:
+        stale.append(f"the shards ran different commits of the suite: {listing(sorted(commits))}")
     merged = replace(
         first,
         results=results,
-        faults=list(faults.values()),
+        faults=[*faults.values(), *map(Fault, stale)],
         warnings=list(dict.fromkeys(warnings)),
         shard=None,
         changes=_baseline_changes(shards),
@@ -64,6 +65,8 @@ def _baseline_changes(shards: list[Report]) -> Changes | None:
         return None
     versions = list(dict.fromkeys(version for part in parts for version in part.versions))
     changes = replace(parts[0], items=[change for part in parts for change in part.items], versions=versions)
+    reasons = dict.fromkeys(why for part in parts for why in part.not_compared)
+    changes.not_compared = {why: [case for part in parts for case in part.not_compared.get(why, ())] for why in reasons}
     changes.sort()
     return changes
 
@@ -78,20 +81,24 @@ def _refuse_unlike(path: Path, report: Report, first_path: Path, first: Report) 
 def _refuse_unlike_engines(reports: list[tuple[Path, Report]]) -> None:
     seen: dict[str, tuple[Path, set[str]]] = {}
     for path, report in reports:
-        for target in report.targets:
-            if engines := {result.engine for result in report.results if result.target == target and result.engine}:
-                other_path, others = seen.setdefault(target, (path, engines))
-                if engines != others:
-                    raise UsageError(f"{target} is {listing(engines)} in {path}, but {listing(others)} in {other_path}")
+        sides = [side for result in report.results for side in (result, result.baseline) if side and side.engine]
+        for target in dict.fromkeys(side.target for side in sides):
+            engines = {side.engine for side in sides if side.target == target}
+            other_path, others = seen.setdefault(target, (path, engines))
+            if engines != others:
+                raise UsageError(f"{target} is {listing(engines)} in {path}, but {listing(others)} in {other_path}")
 
 
 def _far_apart(reports: list[tuple[Path, Report]]) -> list[str]:
+    """Names a part that started long after all the earlier ones had ended. Shards may run one after another."""
     try:
-        starts = sorted((datetime.fromisoformat(report.started), path) for path, report in reports)
+        parts = sorted((datetime.fromisoformat(report.started), report.seconds, path) for path, report in reports)
     except (ValueError, TypeError):
         return ["a part has no valid start time, so it may be left over from an earlier run"]
-    (earliest, old), (latest, new) = starts[0], starts[-1]
-    if latest - earliest <= _FAR_APART:
-        return []
-    hours = (latest - earliest) / timedelta(hours=1)
-    return [f"{old} started {hours:.0f} hours before {new}, and may be left over from an earlier run"]
+    ends = [(start + timedelta(seconds=seconds), path) for start, seconds, path in parts]
+    for number, (start, _, new) in enumerate(parts[1:], 1):
+        end, old = max(ends[:number])
+        if start - end > _FAR_APART:
+            hours = (start - end) / timedelta(hours=1)
+            return [f"{old} ended {hours:.0f} hours before {new} started, and may be left over from an earlier run"]
+    return []

@@ -1,86 +1,54 @@
-"""Judges each result against what a baseline made of the same case."""
+"""Says what has changed against a baseline, and which cases it has no say on."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 
-from harness.comparison.latency import NOTICEABLE, is_over, is_under
-from harness.comparison.symptoms import fails_the_same_way, has_worsened
 from harness.errors import listing
-from harness.reports.text import duration
-from harness.results import UNFINISHED, BaselineResult, Change, ChangeKind, Changes, FailureKind, Result, Status
+from harness.history.changes import changes_against_baseline
+from harness.jobs.measurement import Measurement
+from harness.results import UNFINISHED, Changes, Fault, Report, Result, Status
+from harness.suite.verdict import decide, difference_from_baseline, has_run, is_same_code
+
+_Pair = tuple[Measurement, Measurement]  # a target's, and the baseline's of the same case
 
 
-class Baseline:
-    """The results of one target, by case."""
-
-    def __init__(self, name: str, results: Mapping[str, Result]) -> None:
-        self._name, self._results = name, results
-
-    def passed(self, case: str) -> bool:
-        return case in self._results and self._results[case].status is Status.PASSED
-
-    def ran(self, case: str) -> bool:
-        return case in self._results and _has_run(self._results[case])
-
-    def judged(self, result: Result, expected: Result) -> Result:
-        """`expected` is the result with the known failures taken into account. No list excuses what it broke."""
-        if not (old := self._results.get(result.case)):
-            return expected
-        judged = expected
-        if result.status is Status.FAILED and old.status is Status.FAILED and fails_the_same_way(old, result):
-            judged = replace(result, status=Status.XFAILED, known_failure=f"fails on the baseline, {self._name}, too")
-        elif expected.status is Status.XFAILED and old.status in (Status.PASSED, Status.FAILED):
-            judged = result
-        brief = BaselineResult(self._name, old.status, old.stage, old.message, old.engine, old.relative_max_diff)
-        return replace(judged, baseline=brief)
-
-    def changes(self, results: list[Result]) -> Changes:
-        changes = Changes(f"the baseline {self._name}", baseline=self._name)
-        engines = {
-            (r.target, r.baseline.engine, r.engine) for r in results if r.baseline and r.baseline.engine and r.engine
-        }
-        changes.versions = [f"{target}: {old} -> {new}" for target, old, new in sorted(engines)]
-        for result in results:
-            if old := self._results.get(result.case):
-                changes.items += [Change(kind, *result.key, detail) for kind, detail in _differences(old, result)]
-        changes.sort()
-        return changes
-
-    def warnings(self, results: list[Result]) -> list[str]:
-        """One for each reason why the baseline said nothing about a case that the target ran."""
-        cases: dict[str, dict[str, None]] = {}
-        for result in results:
-            old = self._results.get(result.case)
-            if old and _has_run(result) and not _has_run(old):
-                cases.setdefault(old.message, {})[result.case] = None
-        return [
-            f"the baseline did not run, and excuses nothing: {why} [{listing(names, 3)}]"
-            for why, names in cases.items()
-        ]
+def compare_with_baseline(report: Report, name: str, pairs: Iterable[_Pair], max_slowdown: float | None) -> None:
+    """Gives the report its changes, and a fault for each reason why the baseline could not be had."""
+    changes = Changes(f"the baseline {name}", baseline=name)
+    results = {result.key: result for result in report.results}
+    gaps: dict[str, dict[str, None]] = {}
+    faults: dict[str, None] = {}
+    untimed: dict[str, None] = {}
+    for measured, baseline in pairs:
+        now, before = results[measured.key], decide(baseline)
+        why = _why_not_compared(measured, baseline, before)
+        if why:
+            gaps.setdefault(why, {})[now.case] = None
+        if not has_run(before) and before.status.is_red and now.status is not Status.BLOCKED:
+            faults[f"not compared with the baseline {name}: {before.message}"] = None
+        elif max_slowdown and now.status.is_right and before.status is Status.SKIPPED:
+            untimed[now.case] = None
+        if has_run(before) and UNFINISHED not in now.failures:
+            difference = None if why or not before.failures else difference_from_baseline(measured, baseline)
+            changes.items += changes_against_baseline(before, now, difference)
+    changes.not_compared = {why: list(cases) for why, cases in gaps.items()}
+    changes.versions = _engines(report.results)
+    changes.sort()
+    report.changes = changes
+    if untimed:
+        faults[f"--max-slowdown cannot be checked where the baseline does not run: {listing(untimed)}"] = None
+    report.faults += map(Fault, faults)
 
 
-def _has_run(result: Result) -> bool:
-    return result.built_only or result.status not in (Status.BLOCKED, Status.SKIPPED)
+def _why_not_compared(measured: Measurement, baseline: Measurement, before: Result) -> str | None:
+    if not has_run(before):
+        return f"the baseline is {before.status}: {before.message}"
+    if UNFINISHED in measured.failures:
+        return UNFINISHED.detail
+    if is_same_code(measured, baseline):
+        return f"{measured.target} is the same code as the baseline, with the same settings, so nothing is excused"
+    return None
 
 
-def _differences(old: Result, new: Result) -> Iterator[tuple[ChangeKind, str]]:
-    if not _has_run(old) or UNFINISHED in new.failures:
-        return
-    is_right = not any(failure.kind is not FailureKind.SLOWER for failure in new.failures)
-    outcome = f"{new.status} at {new.stage}: {new.message}" if new.stage else f"{new.status}: {new.message}"
-    if new.status is Status.SKIPPED and not new.built_only:
-        yield ChangeKind.NO_LONGER_RUN, new.message
-    elif not is_right and old.status is not Status.FAILED:
-        yield ChangeKind.BROKEN, outcome
-    elif not is_right and new.status is not Status.XFAILED:
-        yield ChangeKind.FAILS_DIFFERENTLY, f"{outcome}; on the baseline, at {old.stage}: {old.message}"
-    elif is_right and old.status is Status.FAILED:
-        yield ChangeKind.FIXED, f"on the baseline it fails at {old.stage}: {old.message}"
-    elif is_right and has_worsened(old.accuracy, new.accuracy):
-        yield ChangeKind.ERROR_GREW, f"{old.accuracy} -> {new.accuracy}"
-    if (latency := new.latency) and latency.baseline_median:
-        detail = f"{duration(latency.baseline_median)} -> {duration(latency.median)}, {latency.comparison}"
-        if is_over(latency, NOTICEABLE) or new.status is Status.FAILED:
-            yield ChangeKind.SLOWER, detail
-        elif is_under(latency, 1 / NOTICEABLE):
-            yield ChangeKind.FASTER, detail
+def _engines(results: list[Result]) -> list[str]:
+    engines = {(r.target, r.baseline.engine, r.engine) for r in results if r.baseline}
+    return [f"{target}: {old} -> {new}" for target, old, new in sorted(engines) if old and new]

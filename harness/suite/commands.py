@@ -2,24 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.cases.case import Case
-from harness.config.options import TOLERANCES, Options, flag_for
+from harness.config.options import MEASUREMENT_OPTIONS, VERDICT_OPTIONS, Options, flag_for
 from harness.results import Result
 
-_VERDICT_OPTIONS = ["config", "reference", "pad_tensors", *TOLERANCES, "timeout", "repeat", "allow_code"]
 
-
-def rerun_command(program: str, roots: list[Path], result: Result, options: Options) -> str:
+def rerun_command(program: str, roots: Sequence[Path], result: Result, options: Options) -> str:
     pattern = _printable_pattern(result.case)
     words = [*map(_path, roots), *([f"-k={pattern}"] if pattern.startswith("-") else ["-k", pattern])]
-    words += [
-        "--target",
-        result.target,
-        *_flags(options, [*_VERDICT_OPTIONS, "known_failures", "baseline", "max_slowdown"]),
-    ]
+    words += ["--target", result.target, *_flags(options, VERDICT_OPTIONS)]
     return f"{program} {shlex.join(words)}"
 
 
@@ -27,15 +21,16 @@ def explain_command(program: str, case: Case, target: str, options: Options) -> 
     # run_tests.py takes no verbs.
     command = "python -m harness" if program.endswith(".py") else program.removesuffix(" run")
     folder = case.folder.relative_to(Path.cwd()) if case.folder.is_relative_to(Path.cwd()) else case.folder
-    words = [_path(folder), "--target", target, *_flags(options, _VERDICT_OPTIONS)]
+    words = [_path(folder), "--target", target, *_flags(options, MEASUREMENT_OPTIONS)]
     return f"{command} explain {shlex.join(words)}"
 
 
 def _flags(options: Options, names: list[str]) -> Iterator[str]:
-    """The words that set those of these options that are not at their default."""
-    for name in names:
+    """The words that set those of these options that were set, and name the suite file."""
+    for name in ("config", *names):
         value = getattr(options, name)
-        if value != getattr(Options, name):
+        # A flag that gives the default may still override the suite file.
+        if value != getattr(Options, name) or (options.config and name in options.given and value is not False):
             yield flag_for(name)
             if value is not True:
                 yield _path(value) if isinstance(value, Path) else str(value)

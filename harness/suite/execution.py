@@ -1,26 +1,38 @@
 """Gets jobs run, here or on a cluster, once the builds that they need are installed."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Self
 
 from harness.config.options import Options
 from harness.engines.builds.build import BuildFailed
+from harness.engines.cache import Cache
 from harness.engines.targets import Target
-from harness.jobs.dispatch import outcome_of, task_for
-from harness.jobs.job import Job, Outcome
+from harness.jobs.cross_check import run_jobs
+from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
 from harness.results import Failure, Place, Stage
 from harness.support.machine import usable_cores
 from harness.workers.pool import Pool
 
+# A guess at the cost of a job that has never run.
+_SECONDS_PER_BYTE = 2e-7
+
 
 class Executor:
-    """Keeps its workers from one call to the next."""
+    """Keeps its workers from one call to the next, and tidies the compile cache when it is closed."""
 
-    def __init__(self, options: Options, say: Callable[[str], None], warnings: list[str]) -> None:
-        self._options, self._say, self._warnings = options, say, warnings
+    def __init__(self, options: Options, say: Callable[[str], None] = lambda text: None) -> None:
+        self.warnings: list[str] = []
+        self._options, self._say = options, say
         self._pool = Pool(options.jobs, most_threads=max(options.threads, usable_cores()))
         self._builds: dict[str, Failure | None] = {}
+        self._cache: Cache | None = None  # that of its jobs
+        self._past_durations: dict[str, float] = {}
+        self._durations: dict[str, float] = {}
+        # Going through a large cache takes longer than a small run that added nothing to it.
+        self._must_prune = options.cache_size != Options.cache_size
 
     def __enter__(self) -> Self:
         return self
@@ -30,26 +42,38 @@ class Executor:
 
     def close(self) -> None:
         self._pool.close()
+        if self._cache and self._durations:
+            self._cache.remember_durations(self._durations)
+            if self._must_prune:
+                self._cache.prune()
 
-    def outcomes(self, jobs: list[Job], alone: bool = False) -> Generator[Outcome, None, None]:
-        """Yields each as it ends. With `alone`, no two run at the same time."""
+    def measure(self, jobs: list[Job], alone: bool = False) -> Generator[Measurement, None, None]:
+        """Runs the jobs, the longest first, and yields each as it ends. With `alone`, no two run at the same time."""
+        if not self._cache and jobs and (cache := jobs[0].cache):
+            self._cache, self._past_durations = cache, cache.durations()
+        jobs = sorted(jobs, key=lambda job: -(self._past_durations.get(job.name) or _guessed_seconds(job)))
+        names = {job.key: job.name for job in jobs if not job.timing}
+        with closing(self._measure(jobs, alone)) as measurements:
+            for measured in measurements:
+                if measured.key in names:
+                    self._durations[names[measured.key]] = round(sum(measured.seconds.values()), 3)
+                self._must_prune |= not measured.cache_hit
+                yield measured
+
+    def _measure(self, jobs: list[Job], alone: bool) -> Generator[Measurement, None, None]:
         if self._options.scheduler and jobs:
             from harness.cluster.client import run_on_cluster
 
-            yield from run_on_cluster(self._options.scheduler, jobs, self._warnings, alone)
+            yield from run_on_cluster(self._options.scheduler, jobs, self.warnings, alone)
             return
         runnable = []
         for job in jobs:
             if failure := next(self._missing_builds(job), None):
-                yield Outcome(job.ended_by(failure, Stage.LOAD))
+                yield job.ended_by(failure, Stage.LOAD)
             else:
                 runnable.append(job)
         for batch in [[job] for job in runnable] if alone else [runnable]:
-            yield from map(outcome_of, self._pool.run(map(task_for, batch)))
-
-    def outcome(self, job: Job) -> Outcome:
-        with closing(self.outcomes([job])) as outcomes:
-            return next(outcomes)
+            yield from run_jobs(self._pool, batch)
 
     def _missing_builds(self, job: Job) -> Iterator[Failure]:
         for target in job.targets:
@@ -67,3 +91,11 @@ class Executor:
             except BuildFailed as error:
                 self._builds[target.name] = error.failure
         return self._builds[target.name]
+
+
+def _guessed_seconds(job: Job) -> float:
+    case, size = job.case, 0
+    with suppress(OSError):
+        size += sum(Path(path).stat().st_size for path in (case.files.path, case.files.weights) if path)
+        size += sum(path.stat().st_size for path in case.folder.iterdir() if path.suffix == ".txt") // 10
+    return size * _SECONDS_PER_BYTE

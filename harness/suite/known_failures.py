@@ -1,41 +1,19 @@
-"""Expected failures, by target and case: what they excuse, and how a run updates them."""
+"""Expected failures, by target and case: finding the entry for a result, and how a run updates them."""
 
 import fnmatch
 import glob
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from harness.comparison.symptoms import KnownFailure, in_words, symptoms_of
-from harness.results import Result, Stage, Status
+from harness.comparison.symptoms import KnownFailure, has_grown, has_multiplied
+from harness.results import FailureKind, Key, Result, Stage, Status
+from harness.suite.verdict import says_something_about
 
 _REASON_CHARACTERS = 160
 
 Entries = dict[str, dict[str, KnownFailure]]
 _Decided = dict[tuple[str, str], Result]  # by target and case
-
-
-def _bears_on(known: KnownFailure, result: Result) -> bool:
-    """A blocked or skipped result shows nothing about a failure, and a mere build nothing about one at run."""
-    if result.built_only:
-        return known.stage in (Stage.IMPORT, Stage.COMPILE)
-    return result.status in (Status.PASSED, Status.FAILED)
-
-
-def expecting(result: Result, known: KnownFailure | None) -> Result:
-    """The result as it reads once this failure is expected of it."""
-    if known is None or not _bears_on(known, result):
-        return result
-    result = replace(result, known_failure=known.reason)
-    if result.status is not Status.FAILED:
-        message = f"known to fail at {known.stage}, but now passes; remove it from the known failures"
-        return replace(result, status=Status.XPASSED, message=message)
-    if known.covers(result):
-        return replace(result, status=Status.XFAILED)
-    if result.stage is not known.stage:
-        return replace(result, message=f"{result.message} (known to fail at {known.stage}, not at {result.stage})")
-    new = in_words(symptoms_of(known.unexpected(result.failures)))
-    return replace(result, message=f"{result.message} (known: {in_words(known.symptoms)}; new: {new})")
 
 
 @dataclass
@@ -50,35 +28,41 @@ class KnownFailures:
         # The longest pattern is taken to be the most specific.
         self._globs = sorted((key for key in keys if re.search(r"[*?[]", "".join(key))), key=lambda key: -len(key[1]))
 
-    def find(self, result: Result) -> KnownFailure | None:
-        return next((self.entries[target][case] for target, case in self._keys_for(result)), None)
+    def find(self, key: Key) -> KnownFailure | None:
+        """Gives the most specific entry for a case and a target."""
+        return next((self.entries[target][case] for target, case in self._keys_for(key)), None)
 
     def updated(self, results: Iterable[Result], found: Collection[str]) -> "KnownFailures":
-        """The list that makes these results green. Entries that they say nothing about stay.
+        """Gives the list that makes these results green. Entries that they say nothing about stay.
 
-        `found` has the id of every case, selected or not.
+        The results are without any excuse. `found` has the id of every case, selected or not.
         """
         decided = {(r.target, r.case): r for r in results if r.status in (Status.PASSED, Status.FAILED) or r.built_only}
         kept = KnownFailures(self._without_disproved(decided, found))
         entries = {target: dict(cases) for target, cases in kept.entries.items()}
+        failed = [result for result in decided.values() if _has_failed(result)]
         covered: dict[tuple[str, str], list[Result]] = {}
-        for result in decided.values():
-            if result.status is not Status.FAILED or not result.stage:
-                continue
-            key = next(iter(kept._keys_for(result)), None)
-            if key and kept.entries[key[0]][key[1]].covers(result):
+        for result in failed:
+            key = next(iter(kept._keys_for(result.key)), None)
+            if key and not kept.entries[key[0]][key[1]].difference(result.stage, result.failures):
                 covered.setdefault(key, []).append(result)
-                continue
-            before, cases = self.find(result), entries.setdefault(result.target, {})
-            reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
-            cases.pop(result.case, None)
-            cases[glob.escape(result.case)] = KnownFailure(result.stage, reason, symptoms_of(result.failures))
         # An entry learns just what fails, once this run has seen every case that it stands for.
         for (target, pattern), its_results in covered.items():
-            cases_of_it = fnmatch.filter(found, pattern) or [pattern]
-            if all((target, case) in decided for case in cases_of_it):
-                symptoms = symptoms_of(failure for result in its_results for failure in result.failures)
-                entries[target][pattern] = replace(kept.entries[target][pattern], symptoms=symptoms)
+            if all((target, case) in decided for case in fnmatch.filter(found, pattern) or [pattern]):
+                old = entries[target][pattern]
+                new = KnownFailure.of(old.stage, (f for result in its_results for f in result.failures), old.reason)
+                entries[target][pattern] = old if _is_alike(old, new) else new
+        # A result gets an entry of its own unless one covers it, and about as narrowly where values are wrong.
+        learnt = KnownFailures({target: dict(cases) for target, cases in entries.items()})
+        for result in failed:
+            before, entry = self.find(result.key), learnt.find(result.key)
+            reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
+            own = KnownFailure.of(result.stage, result.failures, reason)
+            is_covered = entry and not entry.difference(result.stage, result.failures)
+            if not (entry and is_covered and (result.stage is not Stage.COMPARE or _is_alike(entry, own))):
+                cases = entries.setdefault(result.target, {})
+                cases.pop(result.case, None)
+                cases[glob.escape(result.case)] = own
         return KnownFailures(entries)
 
     def _without_disproved(self, decided: _Decided, found: Collection[str]) -> Entries:
@@ -87,9 +71,9 @@ class KnownFailures:
         disproved = {
             (target, pattern)
             for result in decided.values()
-            if result.status is not Status.FAILED
-            for target, pattern in self._keys_for(result)
-            if _bears_on(self.entries[target][pattern], result)
+            if not _has_failed(result)
+            for target, pattern in self._keys_for(result.key)
+            if says_something_about(result.built_only, self.entries[target][pattern].stage)
         }
         ran = {target for target, _ in decided}
         for target, pattern in sorted(disproved):
@@ -99,9 +83,30 @@ class KnownFailures:
                     entries[target].setdefault(glob.escape(case), known)
         return entries
 
-    def _keys_for(self, result: Result) -> list[tuple[str, str]]:
-        """The entries that cover it, the most specific first."""
-        own = self.entries.get(result.target, ())
-        exact = [(result.target, case) for case in (result.case, glob.escape(result.case)) if case in own]
+    def _keys_for(self, key: Key) -> list[tuple[str, str]]:
+        """The entries for a case and a target, the most specific first."""
+        case, target = key
+        exact = [(target, name) for name in (case, glob.escape(case)) if name in self.entries.get(target, ())]
         matches = fnmatch.fnmatchcase
-        return exact + [key for key in self._globs if matches(result.target, key[0]) and matches(result.case, key[1])]
+        return exact + [each for each in self._globs if matches(target, each[0]) and matches(case, each[1])]
+
+
+def _has_failed(result: Result) -> bool:
+    """A slowdown is never excused, and so is not for the list."""
+    return any(failure.kind is not FailureKind.SLOWER for failure in result.failures)
+
+
+def _is_alike(entry: KnownFailure, narrowest: KnownFailure) -> bool:
+    """Whether an entry that covers a failure allows little more. Rewriting it would then only let the error creep."""
+    wide = {symptom.without_size(): symptom for symptom in entry.symptoms}
+    narrow = {symptom.without_size(): symptom for symptom in narrowest.symptoms}
+    if wide.keys() != narrow.keys():
+        return False
+    for key, now in narrow.items():
+        then = wide[key]
+        if (then.step, then.off_by.keys(), not then.elements) != (now.step, now.off_by.keys(), not now.elements):
+            return False
+        has_shrunk = any(has_grown(now.off_by[rule], size) for rule, size in then.off_by.items())
+        if has_shrunk or has_multiplied(now.elements, then.elements):
+            return False
+    return True

@@ -62,4 +62,5 @@ def _spelled(known: KnownFailure) -> dict[str, Any]:
 
 
 def _given_fields(symptom: Symptom) -> dict[str, Any]:
-    return {key: value for key, value in asdict(symptom).items() if value}
+    given = {key: value for key, value in asdict(symptom).items() if value}
+    return given | ({"kind": str(symptom.kind)} if symptom.kind else {})

@@ -1,24 +1,24 @@
-"""Decides, for each case and target, on a job or on a result that needs none."""
+"""Decides, for each case and target, on a job or on why there is none."""
 
-import contextlib
 import difflib
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from harness.cases.case import Case
 from harness.comparison.criteria import Criteria, Policy
+from harness.comparison.latency import FEWEST_ROUNDS, SAMPLING_SECONDS
 from harness.config.options import Options
 from harness.engines.cache import Cache
 from harness.engines.targets import Target, as_reference
-from harness.errors import listing, suggestion
-from harness.jobs.job import Job
+from harness.errors import BadInput, UsageError, listing, suggestion
+from harness.jobs.job import Job, Timing, WrongBaseline
+from harness.jobs.measurement import Measurement
 from harness.models.model import Format
-from harness.results import Failure, FailureKind, Result, Stage, Status
+from harness.results import Stage
 
-# A guess at the cost of a job that has never run.
-_SECONDS_PER_BYTE = 2e-7
+# A timing job checks the case once more. Then, twice over, it loads both sides, warms them up and takes its fewest
+# rounds. None of those takes longer than the case's own job did. This counts them, and doubles that for a busy machine.
+_JOBS_IN_A_TIMING = 2 * (1 + 2 * (1 + 2 + FEWEST_ROUNDS))
 
 
 class Planner:
@@ -26,79 +26,131 @@ class Planner:
 
     def __init__(self, options: Options) -> None:
         self.warnings = list(options.warnings)
-        self.cache = self._open_cache(options)
+        self._cache = self._open_cache(options)
         self._options = options
 
     def targets_of(self, case: Case) -> list[Target]:
         default = self._options.target_named(case.model.format.default_target if case.model else "llvm")
         return self._options.targets or [replace(default, required=True)]
 
-    def plan(self, case: Case, targets: list[Target] | None = None) -> Iterator[Job | Result]:
-        """For each target, a job or the result that is known without one."""
-        case = replace(case, warnings=[*case.warnings, *self._misspelt_targets(case)])
-        for target in targets or self.targets_of(case):
-            match self._verdict_without_running(case, target):
-                case None:
-                    yield self.job(case, target)
-                case Status.SKIPPED, message:
-                    yield Result(case.id, target.name, Status.SKIPPED, message=message, warnings=case.warnings)
-                case status, message:
-                    failure = Failure(FailureKind.BAD_INPUT, message)
-                    blocked = Result.not_run((case.id, target.name), status, failure, Stage.LOAD)
-                    yield replace(blocked, warnings=case.warnings)
+    def plan(self, case: Case) -> list[Job | Measurement]:
+        """Gives a job for each target, or the measurement of one that is not to run. Raises UsageError."""
+        targets = self.targets_of(case)
+        for target in targets:
+            if target.name == self._options.baseline:
+                remedy = "name the others with --target, or with `target:` in the suite file"
+                raise UsageError(f"{target.name} cannot be both the baseline and a target; {remedy}")
+            if target.name == self._options.reference and case.has_one_model:
+                raise UsageError(f"{target.name} cannot be both the reference and a target")
+        return [self._plan(case, target) for target in targets]
+
+    def plan_baseline(self, case: Case) -> Job | Measurement:
+        """The same for the baseline, which must not be absent."""
+        return self._plan(case, replace(self._options.target_named(self._options.baseline or ""), required=True))
 
     def job(self, case: Case, target: Target) -> Job:
-        options = self._options
-        own = case.settings_for(target.name, target.base_name).criteria or case.criteria
-        default = own or Criteria(options.suite_tolerance or case.layout_tolerance)
-        policy = Policy(default, target.tolerance, options.override_tolerance())
+        options, own = self._options, case.settings_for(target.name, target.base_name)
         reference = options.known_targets.get(self._reference_name(case) or "")
         if reference and not options.reference and not (case.reference and case.reference.target):
             reference = as_reference(reference)
-        target = replace(target, cache=self.cache)
-        return Job(case, target, policy, options.timeout, reference, options.repeat, options.pad_tensors, self.cache)
+        return Job(
+            case,
+            replace(target, cache=self._cache),
+            Policy(self._criteria(case, own.criteria), target.tolerance, options.override_tolerance()),
+            options.timeout,
+            reference,
+            options.repeat,
+            options.pad_tensors,
+            self._cache,
+            is_reference_the_cases=not options.reference,
+            runs_every_data_set=bool(options.baseline or options.known_failures or own.known_failure),
+        )
 
-    def longest_first(self, jobs: Iterable[Job]) -> list[Job]:
-        durations = self.cache.durations() if self.cache else {}
-        return sorted(jobs, key=lambda job: -(durations.get(job.name) or _size(job.case) * _SECONDS_PER_BYTE))
+    def with_baseline(self, job: Job, baseline: Measurement | None) -> Job:
+        """Where the baseline got outputs wrong, has the job compare its own wrong outputs with those."""
+        if baseline and baseline.has_wrong_outputs and isinstance(rerun := self.plan_baseline(job.case), Job):
+            return replace(job, baseline=WrongBaseline(rerun, baseline.digests))
+        return job
 
-    def _verdict_without_running(self, case: Case, target: Target) -> tuple[Status, str] | None:
+    def timing_job(self, job: Job, measured: Measurement, baseline: Measurement | None) -> Job:
+        """The job that times a case which has passed, against the baseline if that passed too."""
+        options = self._options
+        against = options.target_named(baseline.target) if baseline else None
+        timing = Timing(options.threads, min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown)
+        # `--timeout` is for the case. The time that timing adds comes on top, so only a real hang runs out of it.
+        taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)
+        timeout = round(job.timeout + 2 * timing.seconds + _JOBS_IN_A_TIMING * taken, 1)
+        return replace(job, repeat=1, timing=timing, timeout=timeout, baseline=None)
+
+    def _plan(self, case: Case, target: Target) -> Job | Measurement:
+        case = replace(case, warnings=[*case.warnings, *self._misspelt_target_warnings(case)])
+        try:
+            why_skipped = self._reason_to_skip(case, target)
+        except BadInput as error:
+            blocked = Measurement.not_run((case.id, target.name), error.failure, Stage.LOAD)
+            return replace(blocked, warnings=case.warnings)
+        if why_skipped:
+            return Measurement(case.id, target.name, message=why_skipped, warnings=case.warnings, is_skipped=True)
+        return self.job(case, target)
+
+    def _reason_to_skip(self, case: Case, target: Target) -> str | None:
+        """Says why the case is not meant to run there. Raises BadInput if it is meant to, and cannot."""
         if skip := case.settings_for(target.name, target.base_name).skip:
-            return Status.SKIPPED, skip
+            return skip
         if case.problem:
-            return Status.BLOCKED, case.problem
+            raise BadInput(case.problem)
         format = case.files.format
         if not any(other.takes(format) for other in self.targets_of(case)):
             hint = _converter_hint(self.targets_of(case), format)
             able = listing(name for name, other in self._options.known_targets.items() if other.takes(format))
-            return Status.BLOCKED, f"no target of this run takes {format} models; these do: {able}{hint}"
+            raise BadInput(f"no target of this run takes {format} models; these do: {able}{hint}")
         if not target.takes(format):
-            return Status.SKIPPED, f"{target.name} does not take {format} models{_converter_hint([target], format)}"
+            return f"{target.name} does not take {format} models{_converter_hint([target], format)}"
         other = (case.reference and case.reference.model) or case.files
         if not self._options.allow_code and (code := [files for files in (case.files, other) if files.format.is_code]):
-            return Status.BLOCKED, f"{code[0].path.name} is code; pass --allow-code to run it"
+            raise BadInput(f"{code[0].path.name} is code; pass --allow-code to run it")
+        self._refuse_a_misspelt_bound(case, target)
         if name := self._reference_name(case):
-            reference = self._options.known_targets.get(name)
-            if reference is None and "@" in name:
-                return Status.BLOCKED, f"a case cannot name the build {name}; only a flag or a suite file can"
-            if reference is None:
-                return Status.BLOCKED, f"unknown reference {name!r}; {suggestion(name, self._options.known_targets)}"
-            if reference.settings.only_builds or not reference.takes(other.format):
-                return Status.BLOCKED, f"the reference, {name}, does not run {other.format} models"
-            if name == target.name and other.path.resolve() == case.files.path.resolve():
-                return Status.SKIPPED, f"{name} is the reference, and would be compared with itself"
+            self._check_reference(name, other.format)
+            if name == target.name and case.has_one_model:
+                return f"{name} is the reference, and would be compared with itself"
         return None
 
-    def _misspelt_targets(self, case: Case) -> Iterator[str]:
-        """Only near misses, as a case may have settings for a target of another suite file."""
+    def _check_reference(self, name: str, format: Format) -> None:
+        reference = self._options.known_targets.get(name)
+        if reference is None and "@" in name:
+            raise BadInput(f"a case cannot name the build {name}; only a flag or a suite file can")
+        if reference is None:
+            raise BadInput(f"unknown reference {name!r}; {suggestion(name, self._options.known_targets)}")
+        if reference.settings.only_builds or not reference.takes(format):
+            raise BadInput(f"the reference, {name}, does not run {format} models")
+
+    def _criteria(self, case: Case, for_the_target: Criteria | None) -> Criteria:
+        own = for_the_target.with_rules_of(case.criteria) if for_the_target else case.criteria
+        return own or Criteria(self._options.suite_tolerance or case.layout_tolerance)
+
+    def _misspelt_targets(self, case: Case) -> Iterator[tuple[str, str]]:
+        """Gives each name under `targets` that is nearly a known target's, with that target's name.
+
+        Other unknown names are left alone, as a case may have settings for a target of another suite file.
+        """
         known = self._options.known_targets
         for name in case.targets:
-            if (
-                name.partition("@")[0] not in known
-                and name not in known
-                and difflib.get_close_matches(name, known, cutoff=0.8)
-            ):
-                yield f"config.yaml: no target of this run is called {name!r}; {suggestion(name, known)}"
+            if name.partition("@")[0] not in known and name not in known:
+                yield from ((name, meant) for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.8))
+
+    def _misspelt_target_warnings(self, case: Case) -> list[str]:
+        return [_no_such_target(name, meant) for name, meant in self._misspelt_targets(case)]
+
+    def _refuse_a_misspelt_bound(self, case: Case, target: Target) -> None:
+        """Raises BadInput where an entry that may be meant for this target would hold it to more."""
+        usual = self._criteria(case, None)
+        for name, meant in self._misspelt_targets(case):
+            given = case.targets[name].criteria
+            if given and meant in (target.name, target.base_name) and meant not in case.targets:
+                ours, theirs = given.tolerance, usual.tolerance
+                if given.rules or not (ours and theirs and ours.allows_all_of(theirs)):
+                    raise BadInput(f"{_no_such_target(name, meant)} If not, add `{meant}: {{}}` beside it")
 
     def _reference_name(self, case: Case) -> str | None:
         if self._options.reference or not case.reference:
@@ -115,14 +167,10 @@ class Planner:
         return cache
 
 
+def _no_such_target(name: str, meant: str) -> str:
+    return f"config.yaml: no target of this run is called {name!r}; did you mean {meant!r}?"
+
+
 def _converter_hint(targets: list[Target], format: Format) -> str:
     converter = next((target.kind.converter for target in targets if target.kind.converter), None)
     return f"; the target {converter} converts them first" if converter and format.is_graph else ""
-
-
-def _size(case: Case) -> int:
-    size = 0
-    with contextlib.suppress(OSError):
-        size += sum(Path(path).stat().st_size for path in (case.files.path, case.files.weights) if path)
-        size += sum(entry.stat().st_size for entry in os.scandir(case.folder) if entry.name.endswith(".txt")) // 10
-    return size

@@ -60,8 +60,9 @@ def read_json(path: Path, limit: int | None = limits.CONFIG_BYTES) -> Any:
         raise BadInput("nested too deeply, or holds a number that is too long", path) from None
 
 
-def empty_file_warning(path: Path | None, remedy: str) -> str:
-    return f"{path} is empty, as a full disk leaves a file, so the default tolerance holds; if that is meant, {remedy}"
+def empty_file_fault(path: Path | None, remedy: str) -> BadInput:
+    """A full disk or a bad merge leaves a config like this, and the tolerance that it had would be lost unseen."""
+    return BadInput(f"has no settings, as if it had been emptied by accident; if that is meant, {remedy}", path)
 
 
 @contextmanager

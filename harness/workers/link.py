@@ -26,9 +26,14 @@ class Progress:
 
     stage: Stage = Stage.LOAD
     place: Place = field(default_factory=Place)
-    engine: str = ""
-    build: str = ""
     seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Partial:
+    """From the worker: what the function has found so far, in case it never returns."""
+
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class Link:
         self.progress.stage = Stage.LOAD if self.progress.place.reference else stage
         self._since = time.perf_counter()
         self._connection.send(self.progress)
+
+    def report(self, partial: object) -> None:
+        """Hands the parent a value that outlives a crash or a hang. Each replaces the last."""
+        self._connection.send(Partial(partial))
 
     def tally(self) -> dict[str, float]:
         seconds, now = self.progress.seconds, time.perf_counter()

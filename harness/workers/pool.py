@@ -12,7 +12,7 @@ from typing import Any, Self
 from harness.results import Failure, FailureKind
 from harness.support.files import scratch_folder
 from harness.support.machine import usable_cores
-from harness.workers.link import Call, Done, Progress
+from harness.workers.link import Call, Done, Partial, Progress
 from harness.workers.process import WorkerProcess
 from harness.workers.tasks import Argument, Finished, Task, TaskQueue, Value
 
@@ -29,6 +29,7 @@ class _Running:
     deadline: float
     progress: Progress = field(default_factory=Progress)
     stage_started: float | None = None
+    partial: Any = None
 
 
 class Pool:
@@ -57,6 +58,11 @@ class Pool:
         for worker in workers:
             worker.close()
         self._cleanup.close()
+
+    def replace_workers(self) -> None:
+        """Ends the idle workers, so that the next tasks run in new processes."""
+        while self._idle:
+            self._idle.pop().close()
 
     def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
         (finished,) = self.run([task])
@@ -114,6 +120,9 @@ class Pool:
             message = worker.connection.recv()
         except (EOFError, OSError):
             return self._lose(worker, worker.cause_of_death())
+        if isinstance(message, Partial):
+            running.partial = message.value
+            return None
         if not isinstance(message, Done):
             if running.stage_started is None:
                 running.deadline = time.monotonic() + running.task.timeout
@@ -134,4 +143,4 @@ class Pool:
         progress = running.progress
         lost = time.monotonic() - (running.stage_started or time.monotonic())
         progress.seconds[progress.stage.value] = round(progress.seconds.get(progress.stage, 0) + max(lost, 0), 6)
-        return Finished(running.task, cause.at(progress.place), progress, log)
+        return Finished(running.task, cause.at(progress.place), progress, log, running.partial)

@@ -30,6 +30,7 @@ class Finished(Generic[Argument, Value]):
     value: Value | Failure
     progress: Progress = field(default_factory=Progress)
     log: str = ""
+    partial: Value | None = None  # beside a failure: the last value that the task reported
 
 
 class TaskQueue(Generic[Argument, Value]):

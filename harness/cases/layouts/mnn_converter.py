@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.cases.case import Case, DataSet, Origin, TensorSpec
 from harness.cases.folder import Folder, Layout
+from harness.cases.layouts.other_keys import check_unknown_keys
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
 from harness.support.files import read_json
@@ -34,7 +35,8 @@ def _read(case: Case, folder: Folder) -> None:
     from harness.support.documents import Document
 
     case.configs.append(path := folder.path / "input.json")
-    given = Document(path, read_json(path)).parse(RootModel[_InputJson]).root
+    given = Document(path, data := read_json(path)).parse(RootModel[_InputJson]).root
+    check_unknown_keys(dict.fromkeys(data, Origin(path)), ("inputs", "outputs"))  # other keys are usual there
     try:
         inputs = {item.name: _spec(item, Origin(path)) for item in given.inputs}
     except ValueError as error:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import Folder, Layout
+from harness.cases.layouts.other_keys import CRITERIA_KEYS, Bounds, check_unknown_keys, criteria_from
 from harness.errors import BadInput, suggestion
-from harness.support.files import empty_file_warning, read_text
+from harness.support.files import empty_file_fault, read_text
 from harness.tensors.dims import parse_dims
 
 KEYS = ("input_size", "input_names", "input_dims", "output_size", "output_names", "data_type", "control_flow")
@@ -65,20 +66,21 @@ def _without_comment(line: str, folder: Path) -> str:
     return before if short_has_file and not long_has_file else whole
 
 
+def read_config_txt(case: Case, known: tuple[str, ...], separators: str = "=") -> tuple[Entries, Bounds]:
+    """Gives all the file's entries, and the tolerances and rules among them. `known` has the layout's own keys."""
+    case.configs.append(path := case.folder / "config.txt")
+    if not (entries := read_entries(path, separators)):
+        raise empty_file_fault(path, "remove it, or put `{}` in a config.yaml in its place")
+    case.warnings += check_unknown_keys({key: entry.origin for key, entry in entries.items()}, (*known, *CRITERIA_KEYS))
+    return entries, {key: (entry.value, entry.origin) for key, entry in entries.items() if key in CRITERIA_KEYS}
+
+
 def _read(case: Case, folder: Folder) -> None:
-    case.configs.append(path := folder.path / "config.txt")
-    entries = read_entries(path)
-    if not entries and "config.yaml" not in folder.files:
-        case.warnings.append(empty_file_warning(path, "name the outputs in it"))
-    warn_of_unknown_keys(case, entries, KEYS)
+    entries, bounds = read_config_txt(case, KEYS)
+    case.criteria = criteria_from(bounds)
     data_set = DataSet(case.folder)
     apply_mnn_keys(case, data_set, entries)
     case.data_sets = [data_set]
-
-
-def warn_of_unknown_keys(case: Case, entries: Entries, known: tuple[str, ...]) -> None:
-    for key in [key for key in entries if key not in known]:
-        case.warnings.append(str(entries[key].origin.fault(f"unknown key {key!r}; {suggestion(key, known)}")))
 
 
 def apply_mnn_keys(case: Case, data_set: DataSet, entries: Entries) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from harness.cases.binding import all_outputs
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec, merged
 from harness.cases.folder import Folder, Layout
-from harness.cases.layouts.mnn_described import read_entries, warn_of_unknown_keys
-from harness.comparison.criteria import Criteria
+from harness.cases.layouts.mnn_described import read_config_txt
+from harness.cases.layouts.other_keys import CRITERIA_KEYS, Bounds, check_unknown_keys, criteria_from
 from harness.comparison.tolerance import DEFAULT_ATOL, DEFAULT_RTOL, Tolerance
 from harness.errors import BadInput, listing
 from harness.support.files import read_json
@@ -56,41 +56,36 @@ def _read(case: Case, folder: Folder) -> None:
     if "data.json" in folder.files:
         case.configs.append(case.folder / "data.json")
         bounds |= _data_json(case.folder / "data.json")
-    numbers = {key: _bound(key, *given) for key, given in bounds.items()}
-    source = " and ".join(dict.fromkeys(origin.file.name for _, origin in bounds.values() if origin.file))
-    if tolerance := Tolerance.given(source, **numbers):
-        case.criteria = Criteria(replace(tolerance, bfloat16_rtol=_BFLOAT16_RTOL))
+    if criteria := criteria_from(bounds):
+        tolerance = criteria.tolerance
+        if tolerance and tolerance.elementwise:
+            tolerance = replace(tolerance, bfloat16_rtol=_BFLOAT16_RTOL)
+        case.criteria = replace(criteria, tolerance=tolerance)
 
 
-def _onnxruntime_config(case: Case) -> dict[str, tuple[object, Origin]]:
-    case.configs.append(path := case.folder / "config.txt")
-    entries = read_entries(path, separators=":=")
+def _onnxruntime_config(case: Case) -> Bounds:
     known = (*_ONNXRUNTIME_KEYS, "post_processing")
-    warn_of_unknown_keys(case, entries, known)
+    entries, ours = read_config_txt(case, known, separators=":=")
     if "post_processing" in entries and entries["post_processing"].truth("post_processing"):
         for data_set in case.data_sets:
             data_set.clamp = _POST_PROCESSED_RANGE
             data_set.notes.append("float outputs are cut to the range 0 to 255 first, as post_processing asks")
-    if entries.keys().isdisjoint(known):
-        return {}
-    given = {_ONNXRUNTIME_KEYS[key]: (e.value, e.origin) for key, e in entries.items() if key in _ONNXRUNTIME_KEYS}
-    return {"atol": (_ONNXRUNTIME_ATOL, Origin(path)), **given}
+    given: Bounds = {
+        _ONNXRUNTIME_KEYS[key]: (e.value, e.origin) for key, e in entries.items() if key in _ONNXRUNTIME_KEYS
+    }
+    if twice := next((key for key in ours if key in given), None):
+        raise entries[twice].origin.fault(f"{twice} is given twice; first on line {given[twice][1].line}")
+    if entries.keys().isdisjoint(known) or "tolerance" in ours:
+        return given | ours
+    return {"atol": (_ONNXRUNTIME_ATOL, Origin(case.folder / "config.txt")), **given, **ours}
 
 
-def _data_json(path: Path) -> dict[str, tuple[object, Origin]]:
+def _data_json(path: Path) -> Bounds:
     given = read_json(path)
     if not isinstance(given, dict):
         raise BadInput('should be an object, as in {"rtol": 0.001, "atol": 1e-7}', path)
-    return {key: (given[key], Origin(path)) for key in ("rtol", "atol") if key in given}
-
-
-def _bound(key: str, given: object, origin: Origin) -> float:
-    try:
-        bound = float(str(given))
-        Tolerance.given("", **{key: bound})
-    except ValueError as error:
-        raise origin.fault(f"{key}: {error}") from None
-    return bound
+    check_unknown_keys(dict.fromkeys(given, Origin(path)), CRITERIA_KEYS)  # other keys are usual there
+    return {key: (given[key], Origin(path)) for key in CRITERIA_KEYS if key in given}
 
 
 def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet:

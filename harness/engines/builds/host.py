@@ -12,13 +12,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from harness.engines.builds.build import BuildFailed
 from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of
+from harness.engines.identity import loaded_code
 from harness.engines.protocol import Engine, Program, Timer
 from harness.engines.targets import Target
+from harness.errors import Unavailable
 from harness.models.model import Model
-from harness.results import Stage
+from harness.results import Failure, Stage
 from harness.support.machine import loaded_libraries
 from harness.support.processes import scrambled_memory, set_up_child
 from harness.tensors.signature import Array, Tensors
@@ -38,8 +41,17 @@ def main(descriptor: int, parent: int) -> None:
             except EOFError:
                 raise
             except (Exception, SystemExit) as error:
-                reply = Reply(failure=failure_of(error, host.target.kind))
+                reply = Reply(failure=_missing_package(error, host.target) or failure_of(error, host.target.kind))
             send(connection, reply)
+
+
+def _missing_package(error: BaseException, target: Target) -> Failure | None:
+    """A package that the build lacks says nothing about its engine, and so blocks the case."""
+    cause = error.__context__ if isinstance(error, Unavailable) else error
+    if not isinstance(cause, ModuleNotFoundError) or not cause.name or "." in cause.name:
+        return None
+    remedy = f"install it there or, for a published release, give the target `packages: [{cause.name}]`"
+    return BuildFailed(f"the build of {target.name} lacks a package: {cause}; {remedy}").failure
 
 
 class Host:
@@ -72,7 +84,8 @@ class Host:
         spec = find_spec(target.kind.module or type(engine).__module__)
         file = spec and spec.origin
         others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
-        return Loaded(engine.version, release, Path(file).parent if file else None, loaded_libraries(), others)
+        code = loaded_code(target, engine)
+        return Loaded(engine.version, release, Path(file).parent if file else None, loaded_libraries(), others, code)
 
     def prepare(
         self,

@@ -53,6 +53,10 @@ class HostedEngine:
         loaded = self._host().loaded(self._target)
         return f"{loaded.path} ({loaded.others})"
 
+    @property
+    def code(self) -> list[str]:
+        return self._host().loaded(self._target).code
+
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         host = self._host()
         host.loaded(self._target)

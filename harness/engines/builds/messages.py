@@ -35,6 +35,7 @@ class Loaded:
     path: Path | None
     libraries: list[Path]
     others: str  # the versions of Python, numpy and onnx
+    code: list[str]  # see `loaded_code`
 
 
 def send(connection: Connection, message: Request | Reply) -> None:

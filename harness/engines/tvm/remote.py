@@ -169,9 +169,6 @@ class RemoteModel:
         try:
             return self._device.run(self, arguments)
         except ConnectionError as error:
-            self.context.warn(f"the connection to the device was lost, and the run was retried once: {error}")
-        try:
-            return self._device.run(self, arguments)
-        except (ConnectionError, Unavailable, BadInput) as error:
-            detail = f"lost the device twice, so the model most likely crashed on it: {error}"
+            # Never tried again: a second run could pass, and hide a crash that comes and goes.
+            detail = f"lost the device, so the model most likely crashed on it: {error}"
             raise Failed(Failure(FailureKind.CRASH, detail)) from None

@@ -28,10 +28,13 @@ function changeRow(change, isAgainstBaseline) {
 }
 
 function drawChanges() {
-  for (const { heading, baseline, items = [], versions = [] } of allChanges) {
+  for (const { heading, baseline, items = [], versions = [], not_compared = {} } of allChanges) {
     const titles = [...new Set(items.map((change) => change.title))];
+    const gaps = Object.entries(not_compared);
+    const gapLine = ([why, names]) => make("p", { class: "warning" }, `not compared: ${why} [${names.slice(0, 3).join(", ")}${names.length > 3 ? ` and ${number(names.length - 3)} more` : ""}]`);
     byId("changes").append(
-      make("h2", {}, items.length ? "Changes " : "No changes ", quiet(heading)),
+      make("h2", {}, items.length || gaps.length ? "Changes " : "No changes ", quiet(heading)),
+      ...(gaps.length ? [growingList(gaps, gapLine, 4)] : []),
       ...versions.map((line) => make("p", { class: "quiet" }, line.replace(" -> ", " → "))),
       ...titles.map((title) => growingList(items.filter((change) => change.title === title), (change) => changeRow(change, baseline), 4)));
   }

@@ -1,0 +1,75 @@
+"""Decides which outputs of a data set a mask applies to."""
+
+from dataclasses import dataclass
+
+from harness.cases.binding import Binding
+from harness.cases.case import Case
+from harness.cases.inputs import Feed
+from harness.errors import BadInput, listing
+from harness.models.model import Model
+from harness.tensors.signature import TensorInfo
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The input that masks an output."""
+
+    name: str
+    must_fit: bool  # at every step of a stream, and not only where its dims are the output's first
+
+
+def masks_for(case: Case, binding: Binding, model: Model, feed: Feed) -> dict[str, Mask]:
+    """Gives the mask of each output that has one, and notes them in the binding. Raises BadInput.
+
+    An output's own mask always holds. The case's holds for the outputs whose first axes are, in the model, the mask's
+    own. Equal sizes do not show that: a pooled output may be as wide as the sequence is long.
+    """
+    aliases = model.signature.aliases
+    own = {name: bound.spec.mask for name, bound in binding.outputs.items() if bound.spec.mask}
+    masks = {name: Mask(aliases.get(mask, mask), must_fit=True) for name, mask in own.items()}
+    if case.mask and (others := [name for name in binding.outputs if name not in own]):
+        mask = aliases.get(case.mask, case.mask)
+        masked = _along_the_mask(mask, others, model, feed)
+        if not masked and all(each.name != mask for each in masks.values()):
+            cause = f"the model does not show that {listing(others)} runs along the axes of the mask, {mask}"
+            raise BadInput(
+                f"{cause}; name the mask under each output that it is for, as in `{others[0]}: {{mask: {mask}}}`"
+            )
+        masks |= dict.fromkeys(masked, Mask(mask, must_fit=len(binding.outputs) == 1))
+    for mask in dict.fromkeys(each.name for each in masks.values()):
+        names = [name for name in binding.outputs if name in masks and masks[name].name == mask]
+        rest = [name for name in binding.outputs if name not in masks]
+        binding.notes.append(f"{mask} masks {listing(names)}" + (f", and not {listing(rest)}" if rest else ""))
+    return masks
+
+
+def _along_the_mask(mask: str, outputs: list[str], model: Model, feed: Feed) -> list[str]:
+    """The outputs whose first axes are the mask's: by the names of the model's dims, or else by following its graph."""
+    # An axis of 1 has no positions to confuse, so the step that counts is the first with the fewest of those.
+    inputs = min(map(feed.given_at, range(feed.steps)), key=lambda given: given[mask].shape.count(1))
+    shape, signature = inputs[mask].shape, model.signature
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    declared = _dims_at(signature.inputs.get(mask), axes)
+    is_named = not axes or (_is_open(declared[-1]) and "?" not in declared)
+    named = [name for name in outputs if is_named and _dims_at(signature.outputs.get(name), axes) == declared]
+    if not (unnamed := [name for name in outputs if name not in named]):
+        return named
+    # The inputs that run along the mask too. A fixed dim does not, where the mask's is open.
+    sources = {
+        name: axes
+        for name, array in inputs.items()
+        if array.shape[: len(shape)] == shape
+        and _is_open(_dims_at(signature.inputs.get(name), axes)[-1]) == _is_open(declared[-1])
+    }
+    followed = model.outputs_along(sources, inputs, unnamed)
+    return [name for name in outputs if name in named or name in followed]
+
+
+def _dims_at(info: TensorInfo | None, axes: list[int]) -> list[int | str]:
+    """The dims that the model declares for these axes, with '?' where it says nothing."""
+    dims = dict(enumerate(info.dims or ())) if info else {}
+    return [dims.get(axis, "?") for axis in axes]
+
+
+def _is_open(dim: int | str) -> bool:
+    return isinstance(dim, str)

@@ -1,0 +1,114 @@
+"""Checks, element by element, that a wrong output is just as wrong on the baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from harness.comparison.compare import Aligned, Expected, clamped, criteria_for_dtype, form_failure
+from harness.comparison.criteria import Criteria
+from harness.comparison.differences import BLOCK_ELEMENTS, Differences, distances
+from harness.comparison.mismatch import index_of, value_text
+from harness.comparison.rule import Rule
+from harness.comparison.tolerance import Tolerance
+from harness.tensors.containers import is_container, items_of, kind_of
+from harness.tensors.signature import Array, describe
+
+# Two builds agree at an element if they differ by at most this part of the baseline's error there.
+SMALL_PART = 0.1
+# Runs of the baseline that differ by less than this part of their error differ only by rounding.
+_NOISE = 1e-3
+_ROUNDING = Tolerance(1e-5)  # stands in where a case has only other rules
+
+
+def new_error(
+    name: str, actual: Array, expected: Expected | None, criteria: Criteria, mask: Array | None, runs: Sequence[Array]
+) -> str | None:
+    """Describes what is wrong in `actual` and not on the baseline. Returns None if the baseline shares it all.
+
+    `runs` has the baseline's output from each of its runs. Where they differ from each other, as stray memory makes
+    them, it is enough that the element is wrong there. Without `expected`, every element counts as wrong.
+    """
+    if not runs:
+        return f"{name} is wrong, and the baseline gives none"
+    if not (alike := [run for run in runs if _form(run) == _form(actual)]):
+        return f"{name} is {_form(actual)}, and {_form(runs[0])} on the baseline"
+    if expected and form_failure(actual, expected):
+        expected = None
+    if is_container(actual):
+        for number, item in enumerate(items_of(actual)):
+            wanted = Expected(items_of(expected.values)[number]) if expected else None
+            theirs = [items_of(run)[number] for run in alike]
+            if error := new_error(f"{name}[{number}]", item, wanted, criteria, None, theirs):
+                return error
+        return None
+    if expected is None:  # with nothing else to go by, the baseline's first run takes its place
+        expected, mask = Expected(alike[0]), None
+        criteria = replace(criteria, tolerance=criteria.tolerance or _ROUNDING, rules=())
+    new = _new_elements(name, actual, expected, criteria_for_dtype(criteria, actual, expected), mask, alike)
+    if not new.any():
+        return None
+    first = int(new.argmax())
+    got, before = (value_text(clamped(values, expected.clamp).flat[first]) for values in (actual, alike[0]))
+    more = f", and so for {new.sum() - 1:,} more" if new.sum() > 1 else ""
+    return f"{name} at {index_of(first, actual)} is {got}, and {before} on the baseline{more}"
+
+
+def _form(values: Array) -> str:
+    return kind_of(values) if is_container(values) else describe(values)
+
+
+def _new_elements(
+    name: str, actual: Array, expected: Expected, criteria: Criteria, mask: Array | None, runs: Sequence[Array]
+) -> Array:
+    """Marks, in a flat array, the elements that some check rejects and that the baseline does not share."""
+    ours, *theirs = (Aligned.of(name, values, expected, mask) for values in (actual, *runs))
+    differences = Differences.between(ours.got, ours.want, criteria.tolerance)
+    if differences is None:
+        return np.zeros(actual.size, bool)
+    new = differences.rejected_by(criteria)[0]
+    if criteria.tolerance:
+        new = new & ~_shared(ours, theirs, differences.allowance(criteria.tolerance), SMALL_PART)
+    elif not criteria.rules:
+        return new & ~_shared(ours, theirs, 0.0, 0.0)
+    if criteria.rules:
+        has_same_values = _shared(ours, theirs, differences.allowance(_ROUNDING), SMALL_PART)
+        if not criteria.tolerance:
+            new = new & ~(has_same_values & _is_wrong_in_a_run(theirs, criteria.rules))
+        for rule in criteria.rules:
+            new |= _new_under_rule(rule, ours, theirs, has_same_values)
+    return new
+
+
+def _is_wrong_in_a_run(runs: Sequence[Aligned], rules: Sequence[Rule]) -> Array:
+    marks = [np.isinf(distances(run.got.reshape(-1), run.want.reshape(-1))) for run in runs]
+    marks += [rule.wrong_elements(*run.for_rules()).reshape(-1) for run in runs for rule in rules]
+    return np.logical_or.reduce(marks)
+
+
+def _new_under_rule(rule: Rule, ours: Aligned, theirs: Sequence[Aligned], has_same_values: Array) -> Array:
+    """Under a rule, two builds agree where each passes against the other, or where both fail with the same values."""
+    got, want, kept = ours.for_rules()
+    new = rule.wrong_elements(got, want, kept)
+    for run in theirs:
+        before = run.for_rules()[0]
+        new = new & (rule.wrong_elements(got, before, kept) | rule.wrong_elements(before, got, kept))
+        new &= ~(has_same_values.reshape(new.shape) & rule.wrong_elements(before, want, kept))
+    return new.reshape(-1)
+
+
+def _shared(ours: Aligned, theirs: Sequence[Aligned], allowance: Array | float, part: float) -> Array:
+    """Marks the elements at which ours agree with a run of the baseline, or at which its runs differ."""
+    got, want, allowances = ours.got.reshape(-1), ours.want.reshape(-1), np.broadcast_to(allowance, ours.got.size)
+    runs = [run.got.reshape(-1) for run in theirs]
+    shared = np.zeros(got.size, bool)
+    for start in range(0, got.size, BLOCK_ELEMENTS):
+        block = slice(start, start + BLOCK_ELEMENTS)
+        allowed = allowances[block]
+        for run in runs:
+            # An infinite error would make room for any value.
+            error = np.nan_to_num(distances(run[block], want[block]), posinf=0)
+            shared[block] |= distances(got[block], run[block]) <= np.maximum(allowed, part * error)
+            # Two runs that are each within the tolerance may be twice that apart. Any further, and one is wrong.
+            shared[block] |= distances(run[block], runs[0][block]) > np.maximum(2 * allowed, _NOISE * error)
+    return shared

@@ -1,0 +1,66 @@
+"""What running one case on one target showed."""
+
+from dataclasses import dataclass, field, replace
+
+from harness.comparison.sketch import Sketch
+from harness.engines.identity import Identity
+from harness.results import Failure, Key, Latency, OutputResult, Stage
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The facts about one case on one target. It has no status: only `suite/verdict.py` gives one."""
+
+    # These go into the result, under the same names.
+    case: str
+    target: str
+    stage: Stage | None = None
+    message: str = ""
+    failures: list[Failure] = field(default_factory=list)
+    outputs: list[OutputResult] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    log: str = ""
+    engine: str = ""
+    build: str = ""
+    cache_hit: bool | None = None
+    built_only: bool = False
+    worker: str | None = None
+    latency: Latency | None = None
+
+    is_skipped: bool = False  # it was not meant to run, and the message says why
+    is_optional: bool = False  # its target may be absent
+    identity: Identity | None = None  # of the engine, once that has started
+    sketches: dict[tuple[str | None, str], Sketch] = field(default_factory=dict)  # of each wrong output
+    digests: frozenset[str] = frozenset()  # one for each wrong output of each data set, over all its steps
+    # What its outputs get wrong and the baseline's do not. It is None only once the two have been seen to agree.
+    new_error: str | None = "its outputs were not compared with the baseline's"
+
+    @classmethod
+    def not_run(cls, key: Key, failure: Failure, stage: Stage | None = None) -> "Measurement":
+        return cls(*key, stage, failure.text, [failure])
+
+    @property
+    def key(self) -> Key:
+        return self.case, self.target
+
+    @property
+    def has_wrong_outputs(self) -> bool:
+        return any(not output.passed for output in self.outputs)
+
+    def continued_by(self, rest: "Measurement") -> "Measurement":
+        """Adds what the remaining data sets showed, after an error in this one."""
+        said = {failure.text for failure in self.failures}
+        is_news = any(failure.text not in said for failure in rest.failures)
+        stages = dict.fromkeys([*self.seconds, *rest.seconds])
+        return replace(
+            self,
+            message=f"{self.message} | {rest.message}" if is_news else self.message,
+            failures=self.failures + rest.failures,
+            outputs=self.outputs + rest.outputs,
+            seconds={stage: self.seconds.get(stage, 0) + rest.seconds.get(stage, 0) for stage in stages},
+            notes=list(dict.fromkeys(self.notes + rest.notes)),
+            warnings=list(dict.fromkeys(self.warnings + rest.warnings)),
+            digests=self.digests | rest.digests,
+        )

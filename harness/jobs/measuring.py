@@ -1,0 +1,130 @@
+"""Measures one job, inside a worker: opens the model, loads the tensors, runs it, and compares."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from harness.cases.loading import LoadedSet, load_from_files
+from harness.cases.unread import check_for_unread_data
+from harness.engines.failures import failure_of
+from harness.errors import BadInput
+from harness.jobs.checking import OutputChecker
+from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
+from harness.jobs.parsed_text import ParsedText
+from harness.jobs.reference import is_its_own_reference, load_from_reference
+from harness.jobs.session import Session
+from harness.jobs.started import engine_for, identity_of
+from harness.jobs.timing import with_latency
+from harness.models.formats import open_model
+from harness.models.model import Model
+from harness.results import Place, Stage
+from harness.workers.link import Link
+
+
+def measure_job(job: Job, link: Link) -> Measurement:
+    """The one place where a job's errors become data."""
+    run = _JobRun(job, link)
+    try:
+        measured = run.to_its_end()
+    except (Exception, SystemExit) as error:
+        place, stage = link.progress.place, link.progress.stage
+        failure = failure_of(error, (job.reference if job.reference and place.reference else job.target).kind)
+        failure = replace(failure.at(place), detail=job.case.shorten(failure.detail))
+        measured = job.ended_by(failure, stage, run.so_far())
+        # A fault on a GPU poisons its context for the rest of the process.
+        link.retire = job.target.on_local_gpu and stage is Stage.RUN
+    return run.with_remarks(measured)
+
+
+class _JobRun:
+    """A job in progress. What it has gathered goes into the measurement, however the job ends."""
+
+    def __init__(self, job: Job, link: Link) -> None:
+        self._job, self._link = job, link
+        self._start = Measurement(*job.key, warnings=job.case.warnings)
+        self._checker = OutputChecker(job)
+        self._data_sets: list[LoadedSet] = []
+        self._session: Session | None = None
+
+    def to_its_end(self) -> Measurement:
+        job, link = self._job, self._link
+        self._start_the_engine()
+        if job.reference and is_its_own_reference(job, job.reference, link):
+            cause = (
+                f"the reference, {job.reference.name}, is the same code as {job.target.name}, with the same settings"
+            )
+            if not job.is_reference_the_cases:
+                raise BadInput(f"{cause}; name another")
+            return replace(self._start, message=cause, is_skipped=True)
+        model = open_model(job.case.files)
+        self._load_tensors(model)
+        self._session = session = Session(job.target, model, link, job.cache)
+        if job.target.settings.only_builds:
+            for data_set in self._data_sets:
+                link.progress.place = Place(data_set=data_set.name)
+                session.prepare(data_set.feed.inputs_at(0, {}), list(data_set.expected))
+            return replace(self._start, message="built, not run", built_only=True)
+        for data_set in self._data_sets:
+            for repeat in range(1, job.repeat + 1):
+                self._run(session, data_set, Place(data_set=data_set.name, repeat=repeat if job.repeat > 1 else None))
+        measured = self.so_far()
+        if job.timing and not measured.failures:
+            return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
+        return measured
+
+    def so_far(self) -> Measurement:
+        return self._checker.added_to(self._start)
+
+    def with_remarks(self, measured: Measurement) -> Measurement:
+        """Adds the times, notes and warnings."""
+        sources: list[LoadedSet | Session] = [*self._data_sets, *filter(None, [self._session])]
+        warnings = measured.warnings + [warning for source in sources for warning in source.warnings]
+        return replace(
+            measured,
+            seconds=dict.fromkeys(map(str, Stage), 0.0) | self._link.tally(),
+            notes=list(dict.fromkeys(note for source in sources for note in source.notes)),
+            warnings=list(dict.fromkeys(map(self._job.case.shorten, warnings))),
+            cache_hit=self._session.cache_hit if self._session else None,
+            # With a live reference there is no file that could be stale.
+            sketches={} if self._job.reference else self._checker.sketches,
+        )
+
+    def _start_the_engine(self) -> None:
+        target = self._job.target
+        if self._job.timing:
+            self._link.fixed_cores = self._job.timing.threads
+        engine = engine_for(target)
+        build = getattr(engine, "origin", "")
+        self._start = replace(self._start, engine=engine.version, build=build, identity=identity_of(target))
+        self._link.report(self._start)
+        self._link.enter(Stage.LOAD)
+
+    def _load_tensors(self, model: Model) -> None:
+        job = self._job
+        data_sets = job.case.data_sets[job.first_data_set :]
+        if job.reference:
+            self._data_sets = load_from_reference(job, job.reference, model, data_sets, self._link)
+        else:
+            store = ParsedText(job.cache) if job.cache else None
+            self._data_sets = [load_from_files(job.case, each, model, job.pad_tensors, store) for each in data_sets]
+        if not job.first_data_set:
+            unread = check_for_unread_data(
+                job.case, [each.binding for each in self._data_sets], self._other_files(model)
+            )
+            self._start = replace(self._start, warnings=self._start.warnings + unread)
+
+    def _other_files(self, model: Model) -> list[Path]:
+        references = [path for data_set in self._data_sets for path in data_set.other_files]
+        return [*references, *(model.files.path.parent / name for name in model.data_files)]
+
+    def _run(self, session: Session, data_set: LoadedSet, start: Place) -> None:
+        """Runs one data set once, through all its steps."""
+        link = self._link
+        self._checker.start_run()
+        for step, outputs in enumerate(session.steps(data_set.feed, list(data_set.expected), start)):
+            link.enter(Stage.COMPARE)
+            if not self._checker.check_step(data_set, step, outputs, link.progress.place):
+                # A crash at a later step must not take this with it.
+                link.report(self.so_far())
+            if not self._checker.misshapen.isdisjoint(data_set.feed.state):
+                return  # it cannot be fed to the next step

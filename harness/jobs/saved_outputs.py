@@ -1,0 +1,75 @@
+"""The files through which a target's wrong outputs meet the baseline's. `cross_check.py` says when.
+
+The target appends each wrong output to one file. For each, it makes an empty file, named after the data set, the step
+and the output, to which every later run of the baseline appends its own values.
+"""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.comparison.agreement import new_error
+from harness.comparison.compare import Expected
+from harness.comparison.criteria import Criteria
+from harness.errors import BadInput
+from harness.results import Place
+from harness.support.digests import digest_of
+from harness.tensors.signature import Array
+
+_TARGETS_FILE = "target"
+
+
+@dataclass(frozen=True)
+class WrongOutput:
+    """One output at one step, with all that it was held to."""
+
+    name: str
+    place: Place
+    opening: str  # the words for that place
+    actual: Array
+    expected: Expected | None  # None where an earlier step's wrong shape leaves it unknown
+    criteria: Criteria
+    mask: Array | None
+
+
+def save_wrong_output(folder: Path, output: WrongOutput) -> None:
+    _append(folder / _TARGETS_FILE, output)
+    _append(_baselines_file(folder, output.name, output.place))
+
+
+def save_baselines_output(folder: Path, name: str, place: Place, actual: Array) -> None:
+    """Saves it if the target got this output wrong."""
+    if (path := _baselines_file(folder, name, place)).exists():
+        _append(path, actual)
+
+
+def first_new_error(folder: Path) -> str | None:
+    """Describes the first error of the target's that the baseline does not share."""
+    for wrong in _read(folder / _TARGETS_FILE):
+        runs = list(_read(_baselines_file(folder, wrong.name, wrong.place)))
+        if error := new_error(wrong.name, wrong.actual, wrong.expected, wrong.criteria, wrong.mask, runs):
+            return wrong.opening + error
+    return None
+
+
+def _baselines_file(folder: Path, name: str, place: Place) -> Path:
+    return folder / digest_of(place.data_set, place.step, name)
+
+
+def _append(path: Path, *values: object) -> None:
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as file:
+            for value in values:
+                pickle.dump(value, file, protocol=5)
+    except OSError as error:
+        raise BadInput(f"cannot save an output to compare it with the baseline's: {error.strerror}", path) from None
+
+
+def _read(path: Path) -> Iterator[Any]:
+    """Unpickles only what this run's own workers wrote, in a folder that is private to it."""
+    with path.open("rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)

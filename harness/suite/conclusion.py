@@ -1,0 +1,75 @@
+"""Turns the measurements of a run into its results."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harness.cases.case import Case
+from harness.config.options import Options
+from harness.jobs.measurement import Measurement
+from harness.results import UNFINISHED, Key, Report, Result, Stage, Status
+from harness.suite.baseline import compare_with_baseline
+from harness.suite.commands import explain_command, rerun_command
+from harness.suite.known_failures import KnownFailures
+from harness.suite.stale_hints import with_stale_hints
+from harness.suite.verdict import decide
+
+
+@dataclass
+class Evidence:
+    """All that a run has to go by. It is complete enough for a report at any moment, so that Ctrl-C loses nothing."""
+
+    cases: Mapping[str, Case]
+    known: KnownFailures
+    measurements: dict[Key, Measurement]  # in the report's order; a job that has not ended is `unfinished`
+    baselines: dict[str, Measurement] = field(default_factory=dict)  # by case
+    explained: dict[Key, Result] = field(default_factory=dict)
+
+    def verdict(self, measured: Measurement) -> Result:
+        """Looks up the known failure and the baseline of a measurement, and decides."""
+        own = self.cases[measured.case].settings_for(measured.target).known_failure
+        return decide(measured, own or self.known.find(measured.key), self.baselines.get(measured.case))
+
+    def for_the_known_failures_file(self) -> list[Result]:
+        """The results before any excuse. A case that declares its own known failure is not the file's business."""
+        return [
+            decide(measured)
+            for measured in self.measurements.values()
+            if not self.cases[measured.case].settings_for(measured.target).known_failure
+        ]
+
+
+def unfinished(key: Key) -> Measurement:
+    return Measurement.not_run(key, UNFINISHED)
+
+
+def conclude(report: Report, evidence: Evidence, roots: Sequence[Path], options: Options, program: str) -> Report:
+    """Gives a copy of the report with the results, what to do about each, and the changes against the baseline."""
+    report = copy.deepcopy(report)
+    for measured in with_stale_hints(evidence.measurements.values()):
+        result = _with_explanation(evidence.verdict(measured), evidence.explained.get(measured.key))
+        report.results.append(_with_commands(result, evidence.cases[result.case], roots, options, program))
+    if options.baseline:
+        pairs = [
+            (m, evidence.baselines[m.case]) for m in evidence.measurements.values() if m.case in evidence.baselines
+        ]
+        compare_with_baseline(report, options.baseline, pairs, options.max_slowdown)
+    report.note_engine_versions()
+    report.require_that_something_ran()
+    return report
+
+
+def _with_explanation(result: Result, explained: Result | None) -> Result:
+    names = ("culprit", "explanation", "passes", "error_curve", "warnings") if explained else ()
+    return replace(result, **{name: getattr(explained, name) for name in names})
+
+
+def _with_commands(result: Result, case: Case, roots: Sequence[Path], options: Options, program: str) -> Result:
+    if result.status is Status.PASSED:
+        return result
+    result = replace(result, rerun=rerun_command(program, roots, result, options))
+    explainable = case.model and case.model.format.is_explainable and result.stage not in (None, Stage.LOAD)
+    if explainable and not result.explanation and not result.latency:
+        result = replace(result, explain_command=explain_command(program, case, result.target, options))
+    return result

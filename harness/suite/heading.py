@@ -1,0 +1,53 @@
+"""The facts at the head of a report, by which two runs are known to be comparable."""
+
+import platform
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import xxhash
+
+from harness.config.options import VERDICT_OPTIONS, Options
+from harness.results import Report
+from harness.suite.known_failures import KnownFailures
+from harness.suite.selection import Selection
+from harness.support.machine import describe_machine, place_in_git
+from harness.version import VERSION
+
+
+def new_report(roots: Sequence[Path], options: Options, selection: Selection | None = None) -> Report:
+    """Starts a report, with no results yet. There is no selection where the run could not start."""
+    places = [place_in_git(root) for root in roots]
+    report = Report(
+        suite_id=options.suite_id,
+        suite_name=options.suite_name,
+        roots=list(map(str, roots)),
+        root_names=sorted(name for name, _ in places),
+        commit=next((commit for _, commit in places if commit), None),
+        patterns=list(options.patterns),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={"model-harness": VERSION, "python": platform.python_version()},
+        machine=describe_machine(),
+        directory=str(Path.cwd()),
+        python=sys.executable,
+    )
+    if selection:
+        report.faults, report.shard, report.repeat = list(selection.faults), options.shard_numbers(), options.repeat
+        report.suite_digest = _digest([selection.before_sharding, sorted(target.name for target in options.targets)])
+        report.settings = _verdict_settings(options, selection.known)
+    return report
+
+
+def _verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:
+    """All that decides a verdict, beside the cases and the engines. Shards must agree on it."""
+    settings = {name: str(getattr(options, name)) for name in (*VERDICT_OPTIONS, "suite_tolerance")}
+    # The list counts by its content. Shards that update it read it at different times, and judge by what they write.
+    entries = {(t, case): (k.stage, k.symptoms) for t, cases in known.entries.items() for case, k in cases.items()}
+    settings["known_failures"] = "updated" if options.update_known_failures else _digest(sorted(entries.items()))
+    used = [*options.targets, *map(options.target_named, filter(None, [options.reference, options.baseline]))]
+    return settings | {f"target {target.name}": _digest(target.verdict_settings) for target in used}
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(value).encode())

@@ -1,0 +1,83 @@
+"""Gives each result its status. No other code does. docs/comparison.md has the same order as a table."""
+
+from dataclasses import fields
+from typing import Any
+
+from harness.comparison.symptoms import KnownFailure
+from harness.jobs.measurement import Measurement
+from harness.results import BaselineResult, FailureKind, Result, Stage, Status
+
+_COPIED = {each.name for each in fields(Measurement)} & {each.name for each in fields(Result)}
+_BUILD_STAGES = (Stage.IMPORT, Stage.COMPILE)
+
+
+def decide(measured: Measurement, known: KnownFailure | None = None, baseline: Measurement | None = None) -> Result:
+    """Makes the result from what was measured, the known failure, and what the baseline made of the same case."""
+    before = decide(baseline) if baseline else None
+    kinds = {failure.kind for failure in measured.failures}
+
+    def result(status: Status, **changes: Any) -> Result:
+        facts = {name: getattr(measured, name) for name in _COPIED}
+        return Result(status=status, baseline=_brief(before) if before else None, **facts | changes)
+
+    # The target was not tested.
+    is_absent = kinds == {FailureKind.UNAVAILABLE} and not any(failure.reference for failure in measured.failures)
+    if measured.is_skipped or (is_absent and measured.is_optional):
+        return result(Status.SKIPPED)
+    if any(failure.blocks for failure in measured.failures):
+        return result(Status.BLOCKED)
+
+    # It is right.
+    if not measured.failures:
+        if measured.has_wrong_outputs or not (measured.outputs or measured.built_only):
+            return result(Status.BLOCKED, message="no output was found to be right")
+        if known and says_something_about(measured.built_only, known.stage):
+            message = f"known to fail at {known.stage}, but now passes; remove it from the known failures"
+            return result(Status.XPASSED, message=message, known_failure=known.reason)
+        return result(Status.SKIPPED if measured.built_only else Status.PASSED)
+
+    # It is wrong, and only the baseline or the known failure can excuse that.
+    if FailureKind.SLOWER in kinds:
+        return result(Status.FAILED)
+    if baseline and before and has_run(before):
+        if not before.failures and says_something_about(before.built_only, measured.stage):
+            return result(Status.FAILED)
+        if before.failures and not is_same_code(measured, baseline):
+            if difference := difference_from_baseline(measured, baseline):
+                return result(Status.FAILED, message=f"{measured.message} (not as on the baseline: {difference})")
+            return result(Status.XFAILED, known_failure=f"fails on the baseline, {baseline.target}, too")
+    if not known:
+        return result(Status.FAILED)
+    if difference := known.difference(measured.stage, measured.failures):
+        message = f"{measured.message} (not the known failure: {difference})"
+        return result(Status.FAILED, message=message, known_failure=known.reason)
+    return result(Status.XFAILED, known_failure=known.reason)
+
+
+def says_something_about(built_only: bool, stage: Stage | None) -> bool:
+    """Whether a success rules out a failure at this stage. A mere build says nothing about running."""
+    return not built_only or stage in _BUILD_STAGES
+
+
+def has_run(result: Result) -> bool:
+    """Whether its engine started, and was given the model."""
+    was_tested = result.status.is_right or result.status.is_wrong
+    return result.built_only or (was_tested and result.stage is not Stage.LOAD)
+
+
+def is_same_code(measured: Measurement, baseline: Measurement) -> bool:
+    return measured.identity is not None and measured.identity.is_same_as(baseline.identity)
+
+
+def difference_from_baseline(measured: Measurement, baseline: Measurement) -> str | None:
+    """Says what the target gets wrong that the baseline does not. Wrong values are compared element by element."""
+    known = KnownFailure.of(baseline.stage, baseline.failures).with_any_values()
+    return known.difference(measured.stage, measured.failures) or (
+        measured.new_error if measured.has_wrong_outputs else None
+    )
+
+
+def _brief(result: Result) -> BaselineResult:
+    return BaselineResult(
+        result.target, result.status, result.stage, result.message, result.engine, result.relative_max_diff
+    )
