@@ -17,10 +17,12 @@ test: .venv/.all
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python $(BYTECODE)
-	$(BIN)/pytest -q -n 3 --no-loadscope-reorder --ignore tests/more
+	$(BIN)/pytest -q -n 3 --no-loadscope-reorder --ignore tests/more -m "not slow"
 
-# The tests that install other releases, or need torch.
-test-more: .venv-torch/.all
+# The slow tests, and those that install other releases or need torch.
+test-more: .venv/.all .venv-torch/.all
+	$(BIN)/python $(BYTECODE)
+	$(BIN)/pytest -q -n 3 --dist load --ignore tests/more -m slow
 	.venv-torch/bin/pytest -q -n 2 tests/more
 
 bench: .venv-torch/.all

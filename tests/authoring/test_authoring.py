@@ -184,6 +184,7 @@ def test_record_leaves_a_case_alone_when_any_of_its_data_sets_fails(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count"), [("fifo_buffer", 21), ("conv", 48), ("concat", 14), ("batch_normalization", 5)]
 )

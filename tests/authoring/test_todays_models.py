@@ -20,6 +20,7 @@ def added(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_decoder_compiles_twice_whatever_its_steps_and_takes_more_data(tmp_path):
     added(DECODER, tmp_path / "case", "--decode=6", ORT)
     assert len(list((tmp_path / "case").glob("*.txt"))) == 4

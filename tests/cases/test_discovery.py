@@ -110,10 +110,10 @@ def test_a_broken_config_names_its_file_line_and_cause(tmp_path, name, text, pro
     assert problem in case.problem
 
 
-def test_an_unknown_key_in_config_txt_is_a_warning(tmp_path):
-    (case,) = found(make_case(tmp_path, files={"config.txt": "INPUT_NAMES=x\ninput_dims = 1 X 4\nouput_names = y"}))
+def test_a_key_of_another_tool_in_config_txt_is_a_warning(tmp_path):
+    (case,) = found(make_case(tmp_path, files={"config.txt": "INPUT_NAMES=x\ninput_dims = 1 X 4\nauthor = me"}))
     assert case.data_sets[0].inputs["x"].dims == (1, 4)
-    assert case.warnings == ["config.txt:3: unknown key 'ouput_names'; did you mean 'output_names'?"]
+    assert case.warnings[0].startswith("config.txt:3: unknown key 'author'")
 
 
 WORDS = ["inputs", "outputs", "x", "dims", "input_names", "input_dims", "stream", "steps", "targets", "model", "rtol"]

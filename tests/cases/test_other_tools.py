@@ -90,9 +90,12 @@ def results(tmp_path_factory):
     make_case(root / "past_the_floor", files=CONVERTER, x="1e-6 0 0 0", y="-3e-6 0 0 0")
     opened = json.dumps({"inputs": [{"name": "x", "shape": ["batch"]}]})
     make_case(root / "open_dims", files={"config.yaml": None, "input.json": opened}, x="1 2", y="-1 -2")
-    make_case(root / "empty_config", config="")
     strays = {"second/x.txt": X, "second/y.txt": X, "old/config.txt": "", "model.pt": "x", "expected_0.bin": "x"}
-    make_case(root / "strays", files=strays | {"README.txt": "4 values", "labels.txt": "n01440764 tench"})
+    make_case(
+        root / "strays",
+        config=None,
+        files=strays | {"config.txt": "output_names = y", "README.txt": "4 values", "labels.txt": "n01440764 tench"},
+    )
     stream = "outputs: [y]\nstream: {steps: 2, state: {n: s}}"
     for name, files in {
         "stream": {"y.npy": -STEPS, "n.txt": "0 0"},
@@ -121,7 +124,6 @@ def test_what_is_not_checked_is_named(results):
     assert results["strays"].warnings == [
         "not checked, though it looks like test data: expected_0.bin, model.pt, old/config.txt, second"
     ]
-    assert "config.yaml is empty" in results["empty_config"].warnings[0]
 
 
 def test_streams(results):

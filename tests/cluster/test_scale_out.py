@@ -1,13 +1,11 @@
 """Shards, and a real Dask cluster on loopback."""
 
-import contextlib
 import json
 
-import distributed
 import psutil
 import pytest
 from helpers.folders import ENDLESS, cli, counts, crashing_case, make_case, run_script, verdicts, write_files
-from helpers.servers import free_port, listens, serving, wait_until
+from helpers.servers import dask_scheduler, dask_workers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,42 +48,15 @@ def test_merged_shards_equal_the_whole_run(tmp_path):
 
 @pytest.fixture(scope="module")
 def scheduler():
-    port = free_port()
-    options = ["--host", "127.0.0.1", "--port", port, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with serving("distributed.cli.dask_scheduler", *options):
-        wait_until(lambda: listens(port))
-        yield f"tcp://127.0.0.1:{port}"
-
-
-@contextlib.contextmanager
-def workers(scheduler, **environments):
-    options = [
-        "--host",
-        "127.0.0.1",
-        "--nthreads",
-        1,
-        "--no-nanny",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
-    with distributed.Client(scheduler, set_as_default=False) as client, contextlib.ExitStack() as stack:
-        wait_until(lambda: not client.nthreads())
-        started = {
-            name: stack.enter_context(
-                serving("distributed.cli.dask_worker", scheduler, "--name", name, *options, **env)
-            )
-            for name, env in environments.items()
-        }
-        client.wait_for_workers(len(started), 60)
-        yield started
+    with dask_scheduler() as address:
+        yield address
 
 
 def test_crashes_and_hangs_cost_one_result_and_no_worker(tmp_path, scheduler):
     crashing_case(tmp_path / "tvm/crash")
     make_case(tmp_path / "tvm/good")
     make_case(tmp_path / "tvm/wrong", y="0 0 0 0")
-    with workers(scheduler, a={}, b={}) as started:
+    with dask_workers(scheduler, a={}, b={}) as started:
         results = verdicts(tmp_path / "tvm", "llvm", scheduler=scheduler)
         (hang,) = verdicts(make_case(tmp_path / "hang", ENDLESS, x="1", y="1"), scheduler=scheduler, timeout=1).values()
         assert all(worker.poll() is None and not psutil.Process(worker.pid).children() for worker in started.values())
@@ -112,7 +83,7 @@ def reference(x): return -x
     )
     for number in range(30):
         make_case(tmp_path / f"suite/{number}")
-    with workers(scheduler, a={}, b={}) as started:
+    with dask_workers(scheduler, a={}, b={}) as started:
         done = run_script(
             tmp_path / "suite", "--target=numpy", "--target=onnxruntime", "--allow-code", "--scheduler", scheduler
         )
@@ -129,7 +100,7 @@ def test_jobs_go_where_the_target_is_and_versions_are_compared(tmp_path, schedul
     )
     for number in range(6):
         make_case(tmp_path / f"suite/{number}")
-    with workers(scheduler, full={}, older={"PYTHONPATH": str(tmp_path / "site")}):
+    with dask_workers(scheduler, full={}, older={"PYTHONPATH": str(tmp_path / "site")}):
         report = harness.run(tmp_path / "suite", config=tmp_path / "suite.yaml", scheduler=scheduler)
     assert {(r.status, r.worker) for r in report.results if r.target == "llvm"} == {("passed", "full")}
     assert [r.status for r in report.results if r.target == "onnxruntime"] == ["passed"] * 6
@@ -141,7 +112,7 @@ def test_jobs_go_where_the_target_is_and_versions_are_compared(tmp_path, schedul
 def test_workers_that_do_not_see_the_suite_say_so(tmp_path, scheduler):
     """/proc/self/cwd is another folder for each process."""
     make_case(tmp_path / "only_here")
-    with workers(scheduler, a={}):
+    with dask_workers(scheduler, a={}):
         done = run_script("/proc/self/cwd/only_here", "--target=onnxruntime", "--scheduler", scheduler, cwd=tmp_path)
     assert counts(done.stdout)["blocked"] == 1
     assert "shared file system" in done.stdout

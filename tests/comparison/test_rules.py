@@ -1,14 +1,17 @@
 import numpy as np
 import pytest
-from helpers.folders import cli, make_case, report_of, verdicts
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from harness.comparison.compare import Expected, compare
+from harness.comparison.compare import Expected, badness, compare
 from harness.comparison.cosine import Cosine
-from harness.comparison.criteria import Criteria
+from harness.comparison.criteria import Criteria, Policy
+from harness.comparison.rule import Rule
+from harness.comparison.symptoms import has_worsened
+from harness.comparison.tolerance import Tolerance
 from harness.comparison.top_k import TopK
+from harness.errors import BadInput
 
 NAN = np.nan
 rows = arrays(np.float32, (3, 4), elements=st.integers(-3, 3))
@@ -34,7 +37,13 @@ def check(rule, actual, expected, mask=None):
         (TopK(1), [1, 9, 1], [5, 5, 1], True),
         (TopK(1), [7, 7, 7], [9, 1, 1], False),
         (TopK(2), [0, 5, 5], [9, 5, 5], False),
-        (TopK(1), [0, 0, 0], [4, 4, 4], False),
+        (TopK(1), [[0, 0], [1, 2]], [[4, 4], [1, 2]], False),
+        (Cosine(0.99), [[[[1]], [[2]]]], [[[[2]], [[1]]]], False),
+        (Cosine(0.99), [[[[2]], [[4]]]], [[[[1]], [[2]]]], True),
+        (TopK(1), [[[1], [2]]], [[[2], [1]]], False),
+        (TopK(1), [[[1], [9]]], [[[1], [2]]], True),
+        (TopK(1), np.zeros((0, 5)), np.zeros((0, 5)), True),
+        (Cosine(0.99), np.zeros((0, 1)), np.zeros((0, 1)), True),
         (TopK(1), [9, NAN, 1], [9, 2, 1], False),
     ],
 )
@@ -44,6 +53,7 @@ def test_edges(rule, actual, expected, passes):
 
 @given(rows, rows, st.integers(1, 3))
 def test_top_k_passes_only_where_any_way_of_picking_gives_the_expected_values(actual, expected, k):
+    assume(np.ptp(expected, -1).any())
     assert check(TopK(k), expected, expected).passed
     if check(TopK(k), actual, expected).passed:
         for tie_break in (np.arange(4), -np.arange(4)):
@@ -53,37 +63,94 @@ def test_top_k_passes_only_where_any_way_of_picking_gives_the_expected_values(ac
 
 @given(rows, rows, arrays(bool, 3))
 def test_a_mask_is_the_same_as_leaving_those_rows_out(actual, expected, mask):
-    assume(mask.any())
+    assume(np.ptp(expected[mask], -1).any())
     actual[~mask] = NAN
     for rule in (Cosine(0.5), TopK(2)):
         assert check(rule, actual, expected, mask).passed == check(rule, actual[mask], expected[mask]).passed
 
 
-MASKED = "g (float[2,2] x, int64[2] m) => (float[2,2] y) { y = Neg (x) }"
-CONFIGS = {
-    "cosine: 0.99\nmask: m": "passed",
-    "cosine: 0.99": "failed",
-    "outputs: {y: {cosine: 0.99, tolerance: 1e-3, mask: m}}": "failed",
-    "outputs: {y: {top_k: 1, mask: m}}": "passed",
-    "top_k: 2": "blocked",
-    "top_k: 1.5": "blocked",
-    "cosine: 0": "blocked",
-    "mask: nope": "blocked",
-    "data_sets: [empty]\nmask: m": "blocked",
-}
+@pytest.mark.parametrize(
+    ("rule", "expected", "mask", "cause"),
+    [
+        (Cosine(0.99), [[1], [2], [3]], None, r"y: cosine would check nothing, as \[3, 1\] has one value for each"),
+        (Cosine(0.99), [[[1]], [[2]]], None, "one value for each"),
+        (Cosine(0.99), 1, None, "one value for each"),
+        (Cosine(0.99), [[1, NAN], [np.inf, 2]], None, "only signs"),
+        (Cosine(0.99), [[1, 2], [3, 4]], [[1, 0], [0, 1]], "only signs"),
+        (TopK(1), [[1], [2]], None, "one value for each"),
+        (TopK(2), [1, 2], None, "whole last axis"),
+        (TopK(1), [[4, 4], [5, 5]], None, "all equal"),
+        (TopK(1), [[4, 4], [1, 2]], [1, 0], "all equal"),
+        (TopK(1), [4, 4, 1], [1, 1, 0], "all equal"),
+        (TopK(2), [[4, 4, 4], [1, 2, 3]], [[1, 1, 1], [1, 1, 0]], "all equal"),
+        (Cosine(0.99), [[NAN, NAN], [1, 2]], [1, 0], "only NaN"),
+        (Cosine(0.99), [[1, 2], [1, 2]], [0, 0], "all zeros"),
+        (Cosine(0.99), [[1, 2], [1, 2]], [1, 1, 1], "not the first of"),
+    ],
+)
+def test_a_rule_that_would_check_nothing_is_refused(rule, expected, mask, cause):
+    with pytest.raises(BadInput, match=cause):
+        check(rule, expected, expected, mask and np.array(mask))
 
 
-def test_rules_in_a_config(tmp_path):
-    for number, config in enumerate(CONFIGS):
-        files = {"empty/x.txt": "1 2 3 4", "empty/m.txt": "0 0", "empty/y.txt": "1 2 3 4"} if "empty" in config else {}
-        make_case(tmp_path / str(number), MASKED, config, files, x="1 2 3 4", m="1 0", y="-1 -2.1 9 9")
-    assert [result.status for result in verdicts(tmp_path).values()] == list(CONFIGS.values())
+@pytest.mark.parametrize(("kind", "bound"), [(Cosine, 0), (Cosine, 1.01), (TopK, 0), (TopK, 1.5)])
+def test_useless_bounds_are_refused(kind, bound):
+    with pytest.raises(ValueError, match=kind.key):
+        kind(bound)
 
 
-def test_history_and_record_speak_of_the_cosine(tmp_path):
-    for y in ("-1 2 -3 -4.1", "-1 2 -3 -4.5"):
-        report = report_of(
-            make_case(tmp_path / "case", config="cosine: 0.99", y=y), ["onnxruntime"], history=tmp_path / "h.db"
-        )
-    assert report.changes.items[0].detail.startswith("cosine 0.9999")
-    assert "cosine 0.998" in cli("record", tmp_path / "case", "--dry-run").stdout
+def test_an_output_with_no_rows_needs_nothing_of_its_mask():
+    assert check(TopK(1), np.zeros((0, 5)), np.zeros((0, 5)), np.zeros(0)).passed
+
+
+def test_every_rule_is_measured_even_after_another_has_failed():
+    criteria = Criteria(Tolerance(0.01), (Cosine(0.99), TopK(1)))
+    actual, expected = np.float32([[NAN, 4], [4, 3], [3, 4]]), np.float32([[3, 4], [3, 4], [3, 4]])
+    result = compare("y", actual, Expected(expected), criteria)
+    assert (result.failure.kind, result.failure.elements) == ("not finite", 3)
+    assert result.failure.off_by == pytest.approx({"diff": 0.25, "cosine": 0.04, "top_k": 1 / 3})
+    assert [figure.value for figure in result.figures] == pytest.approx([0.96, 2 / 3])
+    assert "cosine 0.96 under 0.99 at [1]; 1 of 3 vectors off" in result.message
+    assert "the top 1 at [1] are [0], expected [1]; 1 of 3 vectors off" in result.message
+
+
+class Psnr(Rule):
+    key, higher_is_better = "psnr", True
+
+    def measure(self, got, expected, kept):
+        figure = float(-10 * np.log10(((got - expected)[kept] ** 2).mean()))
+        return figure, None if figure >= self.bound else "too noisy"
+
+
+class Share(Psnr):
+    def measure(self, got, expected, kept):
+        return float((got == expected)[kept].mean()), None
+
+
+class MeanError(Rule):
+    key = "mean_error"
+
+    def measure(self, got, expected, kept):
+        return float(abs(got - expected)[kept].mean()), None
+
+
+@pytest.mark.parametrize("rule", [Psnr(30), Share(1), Share(0.5), MeanError(0.5), Cosine(0.5), TopK(1)])
+def test_a_rule_says_itself_which_figure_is_the_better(rule):
+    expected = [[1, 2], [1, 2]]
+    good, bad = (check(rule, actual, expected) for actual in ([[1, 2], [1, 2.001]], [[1.3, 1.1], [1, 2.1]]))
+    assert badness(bad) > badness(good)
+    assert has_worsened(good.accuracy, bad.accuracy)
+    assert not has_worsened(bad.accuracy, good.accuracy)
+
+
+def test_a_figure_with_no_ceiling_still_gives_a_finite_error():
+    assert check(Psnr(30), [1, 0.1], [1, 0]).failure.off_by == pytest.approx({"psnr": 30 / 23.0103})
+    failure = check(Psnr(30), [9, 9], [1, 0]).failure
+    assert (failure.elements, failure.off_by) == (2, {"psnr": 1e300})
+
+
+def test_a_tolerance_for_one_output_keeps_the_cases_rules_and_its_own_rule_wins():
+    policy = Policy(Criteria(Tolerance(1e-4), (TopK(1), Cosine(0.9))))
+    assert policy.criteria_for(Criteria(Tolerance(0.1))).rules == (TopK(1), Cosine(0.9))
+    own = policy.criteria_for(Criteria(None, (Cosine(0.5),)))
+    assert (own.tolerance, own.rules) == (None, (Cosine(0.5), TopK(1)))

@@ -147,7 +147,7 @@ def test_a_missing_or_failing_linker_costs_no_verdict(tmp_path, monkeypatch, com
 def test_a_disk_that_fills_up_costs_no_verdict(tmp_path):
     """A limit on file size cuts the weights short, as a full disk does."""
     weights = np.arange(100_000, dtype=np.float32)
-    write_files(tmp_path / "case", {"m.onnx": onnx_model(SCALE.replace("2000", "N"), w=weights), "config.yaml": ""})
+    write_files(tmp_path / "case", {"m.onnx": onnx_model(SCALE.replace("2000", "N"), w=weights), "config.yaml": "{}"})
     write_files(tmp_path / "case", {"x.txt": "1", "y.npy": weights})
     command = f"ulimit -f 200; exec {sys.executable} {PROJECT}/run_tests.py case --cache-dir cache"
     done = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)

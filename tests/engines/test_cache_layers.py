@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from harness.config.options import Options
 from harness.config.overrides import override
 from harness.engines.cache import Cache
+from harness.runner import run_suite
 from harness.suite.execution import Executor
-from harness.suite.suite import Suite
 
 NET = """g (float[N,{width}] x) => (float[N,160] y) {{
     t = Transpose (w) a = MatMul (x, t) b = Add (a, bias) c = LeakyRelu <alpha = {alpha}> (b)
@@ -45,11 +45,10 @@ def kept(cache, kind):
 @pytest.fixture(scope="module")
 def judged():
     """One worker for all, which also shows that nothing is remembered in it."""
-    with Executor(Options(jobs=1), print, []) as executor:
+    with Executor(Options(jobs=1)) as executor:
 
         def judge(case, target="llvm", **options):
-            (job,) = Suite([case], override(Options(), [target], **options)).plan.values()
-            return executor.outcome(job).result
+            return run_suite([case], override(Options(), [target], **options), executor=executor).results[0]
 
         yield judge
 
@@ -67,6 +66,7 @@ EDITS = {
 } | dict.fromkeys(["w", "v", "bias", "x", "y"], st.integers(0, 1))
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.fixed_dictionaries({}, optional=EDITS), st.sampled_from(["llvm", "llvm-fast"]))
 def test_after_any_edit_the_result_is_that_of_no_cache(judged, shared_cache, edits, target):

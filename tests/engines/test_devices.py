@@ -45,11 +45,13 @@ def suite_file(tmp_path, port, key=None, **settings):
     return tmp_path / "suite.yaml"
 
 
+@pytest.mark.slow
 def test_the_examples_pass_on_a_device(tmp_path, server):
     report = harness.run(RESOURCES, config=suite_file(tmp_path, server, cross_compiler="gcc"))
     assert [(r.case, r.message, r.warnings) for r in report.results if r.status != "passed" or r.warnings] == []
 
 
+@pytest.mark.slow
 def test_one_worker_outlasts_tvms_limit_of_sessions(tmp_path, server):
     for number in range(40):
         make_case(tmp_path / f"suite/{number}")
@@ -62,7 +64,7 @@ def test_a_crash_on_the_device_fails_one_case_and_a_wrong_number_is_not_retried(
     make_case(tmp_path / "suite/wrong", y="0 0 0 0")
     results = verdicts(tmp_path / "suite", "board", config=suite_file(tmp_path, server))
     assert [(r.status, r.stage, len(r.warnings)) for r in results.values()] == [
-        ("failed", "run", 1),
+        ("failed", "run", 0),
         ("passed", None, 0),
         ("failed", "compare", 0),
     ]
@@ -91,13 +93,14 @@ def dropping_once(port):
         yield listener.getsockname()[1]
 
 
-def test_a_lost_connection_is_retried_once_and_reported(tmp_path, server):
+def test_a_device_that_is_lost_once_fails_the_case(tmp_path, server):
     with dropping_once(server) as port:
         (result,) = harness.run(make_case(tmp_path / "case"), config=suite_file(tmp_path, port)).results
-    assert result.status == "passed"
-    assert "retried once" in result.warnings[0]
+    assert (result.status, result.failures[0].kind) == ("failed", "crash")
+    assert "lost the device" in result.message
 
 
+@pytest.mark.slow
 def test_a_device_through_a_tracker(tmp_path):
     for name in "ab":
         make_case(tmp_path / "suite" / name)
@@ -108,6 +111,7 @@ def test_a_device_through_a_tracker(tmp_path):
     assert (absent.status, absent.message.endswith("it has: pi")) == ("skipped", True)
 
 
+@pytest.mark.slow
 def test_a_server_with_a_key_and_one_behind_a_proxy(tmp_path):
     def result(port, key):
         return harness.run(tmp_path / "case", config=suite_file(tmp_path, port, key)).results[0]

@@ -75,10 +75,10 @@ def results(tmp_path_factory):
         "through_the_module_api": conv | {"config.txt": described + "c,y\ncontrol_flow = true"},
         "first_by_name": models["two"] | {"input_0.txt": "1 2", "output.txt": "1 2"},
         "indices": models["indices"]
-        | {"config.yaml": "", "x.txt": "1 9 2", "i.npy": np.array([1000]), "y.npy": np.array([1001])},
+        | {"config.yaml": "{}", "x.txt": "1 9 2", "i.npy": np.array([1000]), "y.npy": np.array([1001])},
         "branch": models["branch"]
         | {"config.txt": "control_flow = 1\ndata_type = float", "x.txt": "3 -1", "y.txt": "-3 1"},
-        "wrong_index": models["indices"] | {"config.yaml": "", "x.txt": "1 9 2", "i.txt": "1000", "y.txt": "1002"},
+        "wrong_index": models["indices"] | {"config.yaml": "{}", "x.txt": "1 9 2", "i.txt": "1000", "y.txt": "1002"},
         "failed_resize": models["two"]
         | {"config.txt": "input_names = p,q\ninput_dims = 2,3\noutput_names = z", "p.txt": "1 2"}
         | {"q.txt": "1 2 3", "z.txt": "0 0"},

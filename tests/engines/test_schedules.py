@@ -56,6 +56,7 @@ def covering(window, dilation, extra):
     return [(size - 1) * step + more for size, step, more in zip(window, dilation, extra, strict=True)]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(small, st.sampled_from([1, 1, 2, 5]), small, sizes, pairs, pairs, pairs, pads, st.tuples(sizes, sizes))
 def test_convolutions(batch, groups, inputs, outputs, window, strides, dilation, padding, extra):

@@ -54,6 +54,7 @@ def test_a_pass_of_onnxruntime_and_its_workaround(tmp_path):
     assert subprocess.run([sys.executable, tmp_path / "out/reproduce.py"], capture_output=True).returncode == 3
 
 
+@pytest.mark.slow
 def test_a_fault_in_our_own_schedules(tmp_path):
     make_case(tmp_path / "case", "g (float[4] x) => (float[4] y) { a = Tanh (x) y = Neg (a) }", x=X, y=-np.tanh(X))
     planted(tmp_path, BAD_SCHEDULE, "pipeline: fast")
@@ -94,6 +95,7 @@ def test_two_models_layer_by_layer(tmp_path):
     assert [layer.tensor for layer in finding.worst_layers] == ["d", "a"]
 
 
+@pytest.mark.slow
 def test_every_wrong_operator_gets_a_reproducer(tmp_path):
     graph = """g (float[2,2] x, float[2] s) => (float[2,2] y, float[A,B] m) {
         a = Softsign (x) b = Exp (a) y = Softsign (b) n, m = LayerNormalization (x, s) }"""

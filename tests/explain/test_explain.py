@@ -98,6 +98,7 @@ def test_the_wrong_node_is_named_and_its_reproducer_stands_alone(tmp_path):
     assert subprocess.run(script, capture_output=True, env={}).returncode == 0  # without the planted fault
 
 
+@pytest.mark.slow
 def test_a_wrong_shape_in_a_later_output(tmp_path):
     graph = """g (float[2,2] x, float[2] s) => (float[A,B] m) {
         a = Neg (x) y, mean = LayerNormalization (a, s) m = Identity (mean) }"""
@@ -105,6 +106,7 @@ def test_a_wrong_shape_in_a_later_output(tmp_path):
     assert explain(tmp_path)["culprit"]["op_type"] == "LayerNormalization"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("graph", "tensors", "options", "op_type", "said"),
     [
@@ -158,11 +160,11 @@ def test_a_fault_that_exposing_hides_is_found_by_cutting(tmp_path, faulty):
         ("(float[4] y) <float unit = {1}> { y = Mul (x, unit) }", "tolerance: 1e-9", "rounding", "too tight"),
         (
             "(float[4] y) <float unit = {1}> { a = Mul (x, unit) y = Sub (a, x) }",
-            "",
+            "{}",
             "rounding",
             "Sub node 'y' magnifies",
         ),
-        ("(int64[1] y) <float[4] unit = {1, 1, 1, 1}> { a = Div (x, unit) y = ArgMax (a) }", "", "tie", "ArgMax"),
+        ("(int64[1] y) <float[4] unit = {1, 1, 1, 1}> { a = Div (x, unit) y = ArgMax (a) }", "{}", "tie", "ArgMax"),
     ],
 )
 def test_rounding_is_not_blamed_on_a_node(tmp_path, faulty, body, config, kind, said):

@@ -137,7 +137,7 @@ def test_an_interrupted_run_reports_the_changes_of_what_finished_and_an_old_fail
         )
 
     run("passed", Result("b", "llvm", harness.Status.PASSED))
-    unfinished = Result.not_run(("b", "llvm"), harness.Status.BLOCKED, UNFINISHED)
+    unfinished = Result("b", "llvm", harness.Status.BLOCKED, message=UNFINISHED.detail, failures=[UNFINISHED])
     report = run("failed", unfinished, faults=[Fault("interrupted", Exit.INTERRUPTED)])
     assert [(change.kind, change.case) for change in report.changes.items] == [("newly failing", "a")]
     assert "only the 1 of 2 results" in report.warnings[0]

@@ -177,7 +177,9 @@ def test_the_examples_pass(target):
 
 def test_tolerance_precedence(tmp_path):
     for_target = "tolerance: 0.2\ntargets: {onnxruntime: {tolerance: 0.3}}"
-    for name, config in enumerate(["", "tolerance: 0.2", for_target, for_target + "\noutputs: {y: {tolerance: 0.4}}"]):
+    for name, config in enumerate(
+        ["{}", "tolerance: 0.2", for_target, for_target + "\noutputs: {y: {tolerance: 0.4}}"]
+    ):
         make_case(tmp_path / str(name), config=config)
     write_files(tmp_path, {"suite.yaml": "targets: [onnxruntime]\ntolerance: 0.1"})
 

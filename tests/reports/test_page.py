@@ -65,7 +65,8 @@ def report(tmp_path_factory):
     crash = Failure(FailureKind.CRASH)
     for day, status in enumerate([Status.PASSED, Status.PASSED, None, Status.FAILED, Status.FAILED], 1):
         results = [
-            Result.not_run(r.key, Status.BLOCKED, UNFINISHED) if not status else r if r.case != "last_row"
+            Result(*r.key, Status.BLOCKED, message=UNFINISHED.detail, failures=[UNFINISHED]) if not status
+            else r if r.case != "last_row"
             else Result(*r.key, status, Stage.RUN if status.is_red else None, failures=[crash] if status.is_red else [])
             for r in old
         ]  # fmt: skip

@@ -1,12 +1,13 @@
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 from helpers.builds import suite_of
-from helpers.folders import cli, make_case, report_of, run_script, write_files
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers.folders import cli, counts, make_case, report_of, run_script, write_files
 
-from harness.comparison.latency import measure, median_with_interval
+import harness
 
 # A case's first input says what each build does to it.
 MAIN = "y = y + {1: 0, 2: 0, 3: 1, 4: 1, 5: 1, 6: 1, 7: 0, 8: 0}[x[0]]"
@@ -46,14 +47,6 @@ def test_a_pull_request_against_its_base(work):
     assert "## Changes against main" in (work / "r.md").read_text()
 
 
-def test_a_baseline_that_is_absent_excuses_nothing(work):
-    options = {"config": work / "suite.yaml", "baseline": f"onnxruntime@{work}/nowhere", "patterns": ["shared", "same"]}
-    report = report_of(work / "models", ["pull"], **options, max_slowdown=1.2)
-    assert [result.status for result in report.results] == ["passed", "failed"]
-    assert "there is no Python at" in report.warnings[0]
-    assert "cannot be checked" in report.faults[0].message
-
-
 def test_a_slowdown_fails_and_the_latency_goes_into_the_history(work):
     """The planted sleep is hundreds of times the model's own time, so no noise can hide it."""
     options = {"config": work / "suite.yaml", "baseline": "onnxruntime", "max_slowdown": 2, "history": work / "h.db"}
@@ -64,14 +57,94 @@ def test_a_slowdown_fails_and_the_latency_goes_into_the_history(work):
     assert " ms " in cli("history", work / "h.db", "--case=same").stdout
 
 
-@given(st.lists(st.floats(0, 1), min_size=11, max_size=101))
-def test_an_interval_holds_its_median(samples):
-    median, low, high = median_with_interval(samples)
-    assert min(samples) <= low <= median <= high <= max(samples)
+@pytest.mark.parametrize("baseline", ["onnxruntime@./nowhere", "absent", "dies"])
+def test_without_its_baseline_a_run_is_red_and_every_report_says_so(work, baseline):
+    write_files(work, {"dying/sitecustomize.py": "import os; os._exit(1)"})
+    targets = "absent: {provider: NoSuchProvider}, dies: {engine: onnxruntime, env: {PYTHONPATH: dying}}"
+    write_files(work, {"absent.yaml": f"targets: {{{targets}}}"})
+    files = {kind: f"absent.{kind}" for kind in ("json", "markdown", "junit", "html")}
+    flags = ["--target=onnxruntime", "--baseline", baseline, *(f"--{kind}={name}" for kind, name in files.items())]
+    done = run_script("models/same", "--config=absent.yaml", *flags, cwd=work)
+    assert done.returncode == 1
+    assert counts(done.stdout) == {"blocked": 1, "failed": 0, "passed": 1, "skipped": 0}
+    for text in (done.stdout, *((work / name).read_text() for name in files.values())):
+        assert f"not compared with the baseline {baseline[:6]}" in text
+        assert not re.search(r"(?m): none$|^None\.$", text)
 
 
-def test_the_interval_is_the_binomial_one_and_a_drift_of_the_machine_cancels_out():
-    assert median_with_interval(range(1, 21)) == (10.5, 4, 17)
-    clock = iter(range(1000, 10**6))
-    latency = measure(lambda runs: [1.5e-4 * next(clock)] * runs, lambda runs: [1e-4 * next(clock)] * runs, 1)
-    assert 1.49 < latency.ratio_low <= latency.ratio <= latency.ratio_high < 1.51
+def test_a_case_that_the_baseline_skips_is_only_not_excused(work, tmp_path):
+    make_case(tmp_path / "right", config="targets: {main: {skip: too slow}}")
+    options = {"config": work / "suite.yaml", "baseline": "main"}
+    report = report_of(tmp_path, ["onnxruntime"], **options)
+    assert report.ok
+    assert report.changes.not_compared == {"the baseline is skipped: too slow": ["right"]}
+    assert "cannot be checked" in report_of(tmp_path, ["onnxruntime"], **options, max_slowdown=2).faults[0].message
+
+
+@pytest.mark.parametrize(
+    ("suite", "targets", "options"),
+    [
+        ("{}", ["onnxruntime"], {"baseline": "onnxruntime"}),
+        ("{}", None, {"baseline": "llvm"}),
+        ("{}", None, {"reference": "llvm"}),
+        ("{targets: [llvm, c], baseline: c}", None, {}),
+        ("{targets: [llvm, c], reference: c}", None, {}),
+    ],
+)
+def test_a_target_is_not_its_own_baseline_or_reference(tmp_path, suite, targets, options):
+    write_files(tmp_path, {"suite.yaml": suite})
+    with pytest.raises(harness.UsageError, match="cannot be both"):
+        harness.run(make_case(tmp_path / "case"), targets, config=tmp_path / "suite.yaml", **options)
+
+
+def test_the_same_code_under_another_name_excuses_nothing_and_is_no_reference(tmp_path):
+    (tmp_path / "empty").mkdir()
+    suite = f"""targets:
+      alias: {{engine: onnxruntime, tolerance: 1e-3}}
+      hosted: {{engine: onnxruntime, python: {sys.executable}, env: {{PYTHONPATH: "{tmp_path}/empty:$PYTHONPATH"}}}}
+      unoptimised: {{engine: onnxruntime, opt_level: 0}}
+    """
+    options = {"config": write_files(tmp_path, {"suite.yaml": suite}) / "suite.yaml"}
+    make_case(tmp_path / "models/right")
+    make_case(tmp_path / "models/wrong", y="0 0 0 1")
+    report = report_of(tmp_path / "models", **options, baseline="onnxruntime", benchmark=True)
+    assert [result.status for result in report.results] == ["passed"] * 3 + ["failed", "failed", "xfailed"]
+    assert all(result.latency.ratio for result in report.results[:3])
+    assert [why.partition(" is the same code")[0] for why in report.changes.not_compared] == ["alias", "hosted"]
+    by_flag = report_of(tmp_path / "models/right", **options, reference="onnxruntime")
+    assert [result.status for result in by_flag.results] == ["blocked", "blocked", "passed"]
+    by_the_case = report_of(make_case(tmp_path / "own", config="reference: {target: onnxruntime}"), **options)
+    assert [result.status for result in by_the_case.results] == ["skipped", "skipped", "passed"]
+
+
+def test_a_package_that_both_builds_lack_blocks_the_case(tmp_path):
+    suite = suite_of(tmp_path, main="import no_such_package", pull="import no_such_package")
+    (result,) = report_of(make_case(tmp_path / "case"), ["pull"], config=suite, baseline="main").results
+    assert result.status == "blocked"
+    assert "`packages: [no_such_package]`" in result.message
+
+
+def test_pytest_fails_a_slowdown_and_a_missing_baseline(work):
+    def output_with(settings):
+        write_files(work, {"gate.yaml": (work / "suite.yaml").read_text() + f"\ntarget: slow\n{settings}"})
+        command = [sys.executable, "-m", "pytest", "--model-root=models/same", "--model-config=gate.yaml"]
+        return subprocess.run(command, cwd=work, capture_output=True, text=True).stdout
+
+    assert "failed at run: takes" in output_with("baseline: onnxruntime\nmax_slowdown: 2")
+    assert "error: not compared" in output_with("baseline: onnxruntime@./nowhere")
+
+
+@pytest.mark.slow
+def test_timing_does_not_count_against_the_timeout(tmp_path):
+    suite = suite_of(tmp_path, large="time.sleep(1)")
+    (result,) = report_of(make_case(tmp_path / "case"), config=suite, timeout=5, benchmark=True).results
+    assert result.status == "passed"
+    assert result.latency.runs >= 5
+
+
+def test_a_rerun_command_has_every_option_that_decides_the_verdict(tmp_path):
+    write_files(tmp_path, {"suite.yaml": "repeat: 3"})
+    options = {"config": tmp_path / "suite.yaml", "threads": 2, "repeat": 1, "timeout": 99}
+    (result,) = report_of(make_case(tmp_path / "case", y="0 0 0 1"), ["onnxruntime"], **options).results
+    for command in (result.rerun, result.explain_command):
+        assert command.endswith("suite.yaml --repeat 1 --threads 2 --timeout 99")

@@ -5,9 +5,10 @@ import yaml
 from helpers.folders import make_case, report_of, write_files
 
 import harness
+from harness.jobs.measurement import Measurement
 from harness.results import Failure, FailureKind, Result, Stage, Status
-from harness.suite.known_failures import expecting
 from harness.suite.known_failures_file import read_known_failures, update_known_failures
+from harness.suite.verdict import decide
 
 WRONG = {"y": "0 0 0 0"}
 
@@ -61,6 +62,9 @@ def test_an_update_turns_the_run_green_keeps_reasons_and_spares_what_did_not_run
         "stage": "compare",
         "kind": "mismatch",
         "tensors": ["y"],
+        "data_sets": ["."],
+        "elements": 4,
+        "off_by": {"diff": 4},
         "reason": "also mine",
     }
     assert statuses(tmp_path)[1].ok
@@ -86,6 +90,11 @@ def failed(*failures, case="a", stage=Stage.COMPARE):
     return Result(case, "llvm", Status.FAILED, stage, "it fails", failures=list(failures))
 
 
+def status_under(entries, failures, case="a"):
+    measured = Measurement(case, "llvm", Stage.COMPARE, "it fails", failures)
+    return decide(measured, entries.find(measured.key)).status
+
+
 SMALL = Failure(FailureKind.MISMATCH, "off", "y", data_set="first")
 NO_DET = Failure(FailureKind.UNSUPPORTED, "no Det", operators=("Det",))
 ERROR = Failure(FailureKind.ENGINE_ERROR, "cannot broadcast [2, 3] in 'add_7'", error_type="ValueError")
@@ -109,8 +118,8 @@ ERROR = Failure(FailureKind.ENGINE_ERROR, "cannot broadcast [2, 3] in 'add_7'", 
 def test_an_entry_covers_only_what_it_was_written_for(tmp_path, known, now, status):
     update_known_failures(tmp_path / "k.yaml", [failed(*known)], {"a"})
     entries = read_known_failures(tmp_path / "k.yaml")
-    assert expecting(failed(*known), entries.find(failed())).status == "xfailed"
-    assert expecting(failed(*now), entries.find(failed())).status == status
+    assert status_under(entries, known) == "xfailed"
+    assert status_under(entries, now) == status
 
 
 def test_an_update_fills_old_entries_in_and_keeps_every_comment(tmp_path):
@@ -143,3 +152,43 @@ def test_updates_at_the_same_time_lose_nothing(tmp_path):
     with ThreadPoolExecutor(len(names)) as threads:
         list(threads.map(lambda n: update_known_failures(tmp_path / "k.yaml", [failed(SMALL, case=n)], names), names))
     assert set(read_known_failures(tmp_path / "k.yaml").entries["llvm"]) == set(names)
+
+
+def off(diff, elements=10):
+    return Failure(FailureKind.MISMATCH, "off", "y", elements=elements, off_by={"diff": diff})
+
+
+def test_an_entry_without_a_size_opens_and_an_update_fills_it_in(tmp_path):
+    path = write_files(tmp_path, {"k.yaml": "llvm: {a: {stage: compare, kind: mismatch, tensors: [y]}}"}) / "k.yaml"
+    assert status_under(read_known_failures(path), [off(0.9)]) == "xfailed"
+    update_known_failures(path, [failed(off(0.01))], {"a"})
+    assert status_under(read_known_failures(path), [off(0.9)]) == "failed"
+
+
+@pytest.mark.parametrize(
+    ("now", "recorded"),
+    [
+        (off(0.019, 19), off(0.01)),
+        (off(0.006, 6), off(0.01)),
+        *((each, each) for each in (off(0.02), off(0.005), off(0.01, 5))),
+    ],
+)
+def test_an_update_rewrites_a_size_only_once_it_has_doubled_or_halved(tmp_path, now, recorded):
+    for failure in (off(0.01), now):
+        update_known_failures(tmp_path / "k.yaml", [failed(failure)], {"a"})
+    (symptom,) = read_known_failures(tmp_path / "k.yaml").entries["llvm"]["a"].symptoms
+    assert (symptom.elements, symptom.off_by) == (recorded.elements, recorded.off_by)
+
+
+@pytest.mark.parametrize("target", ["llvm", "ll*"])
+def test_under_a_glob_each_case_keeps_its_own_size(tmp_path, target):
+    path = write_files(tmp_path, {"k.yaml": f"{target}: {{'*': {{stage: compare, reason: mine}}}}"}) / "k.yaml"
+    update_known_failures(path, [failed(off(0.5), case="far"), failed(off(0.001), case="near")], {"far", "near"})
+    entries = read_known_failures(path)
+    assert [status_under(entries, [off(0.5)], case) for case in ("far", "near")] == ["xfailed", "failed"]
+    assert entries.find(("near", "llvm")).reason == "mine"
+
+
+def test_a_slowdown_never_goes_on_the_list(tmp_path):
+    update_known_failures(tmp_path / "k.yaml", [failed(Failure(FailureKind.SLOWER), stage=Stage.RUN)], {"a"})
+    assert read_known_failures(tmp_path / "k.yaml").entries == {}

@@ -44,27 +44,33 @@ def test_a_damaged_history_costs_no_verdict(tmp_path, damage):
     assert "h.db" in str(report.warnings + report.faults)
 
 
-def part(tmp_path, number, engine="tvm 1", started="2026-01-01T02:00:00+00:00", **settings):
+def part(tmp_path, number, engine="tvm 1", started="2026-01-01T02:00:00+00:00", seconds=0, commit=None, **settings):
     results = [Result(f"case{number}", "llvm", Status.PASSED, engine=engine)]
     report = Report(results, shard=(number, 2), started=started, settings={"tolerance": "None"} | settings)
+    report.seconds, report.commit = seconds, commit
     (tmp_path / f"{number}.json").write_text(json_report.render(report))
     return tmp_path / f"{number}.json"
 
 
-def test_merge_refuses_unlike_parts_and_warns_of_an_old_one(tmp_path):
+def test_merge_refuses_unlike_parts_and_is_red_with_an_old_one(tmp_path):
     with pytest.raises(UsageError, match="different settings: tolerance"):
         merge_reports([part(tmp_path, 1), part(tmp_path, 2, tolerance="0.5")])
     with pytest.raises(UsageError, match="llvm is tvm 2"):
         merge_reports([part(tmp_path, 1), part(tmp_path, 2, "tvm 2")])
-    assert merge_reports([part(tmp_path, 1), part(tmp_path, 2)]).warnings == []
-    (warning,) = merge_reports([part(tmp_path, 1), part(tmp_path, 2, started="2026-01-02T02:00:00+00:00")]).warnings
-    assert "1.json started 24 hours before" in warning
+    assert merge_reports([part(tmp_path, 1), part(tmp_path, 2)]).ok
+    tomorrow = {"started": "2026-01-02T02:00:00+00:00"}
+    (fault,) = merge_reports([part(tmp_path, 1), part(tmp_path, 2, **tomorrow)]).faults
+    assert "1.json ended 24 hours before" in fault.message
+    assert merge_reports([part(tmp_path, 1, seconds=20 * 3600), part(tmp_path, 2, **tomorrow)]).ok
+    (fault,) = merge_reports([part(tmp_path, 1, commit="a"), part(tmp_path, 2, commit="b")]).faults
+    assert "different commits" in fault.message
 
 
 def test_shards_record_the_settings_that_decide_their_verdicts(tmp_path):
     case = make_case(tmp_path / "case", config="targets: {onnxruntime: {skip: not needed here}}")
     (tmp_path / "k.yaml").write_text("llvm: {a: {stage: run}}")
     variants = [{}, {"tolerance": 0.5}, {"atol": 0.5}, {"known_failures": tmp_path / "k.yaml"}, {"repeat": 2}]
+    variants += [{"threads": 2}, {"benchmark": True}, {"baseline": "llvm"}, {"timeout": 9}]
     assert len({str(report_of(case, ["onnxruntime"], **options).settings) for options in variants}) == len(variants)
 
 
