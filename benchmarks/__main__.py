@@ -6,7 +6,19 @@ from pathlib import Path
 from benchmarks.measure import PROJECT, Bench
 from harness.support.machine import describe_machine
 
-NAMES = ["changed", "speed", "today", "scale", "conformance", "history", "explain", "cluster", "upgrades", "page"]
+NAMES = [
+    "changed",
+    "speed",
+    "today",
+    "scale",
+    "conformance",
+    "history",
+    "explain",
+    "cluster",
+    "upgrades",
+    "slowdowns",
+    "page",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")

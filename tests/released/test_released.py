@@ -11,10 +11,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers.folders import cli, report_of, run_script
 
 
-@pytest.fixture(params=["0664c12"])
+@pytest.fixture(params=["0664c12", "4ecf010"])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "stored")
 
@@ -35,7 +36,16 @@ def test_its_cases_suite_file_known_failures_and_history_serve_tonights_run(stor
     assert done.stdout.splitlines()[-3:] == (stored / "summary.txt").read_text().splitlines()
     assert (now["changes"]["since"].startswith("run 2 "), now["changes"]["items"]) == (True, [])
     assert "first went red in run 1" in cli("history", "history.db", "--case=wrong", cwd=stored).stdout
-    assert sqlite3.connect(stored / "history.db").execute("SELECT count(*) FROM results").fetchone() == (3 * 8,)
+    assert sqlite3.connect(stored / "history.db").execute("SELECT count(*) FROM results").fetchone() == (3 * len(now["results"]),)
+
+
+def test_an_update_fills_its_known_failures_in_and_keeps_their_reasons(stored):
+    before = yaml.safe_load((stored / "known.yaml").read_text())
+    report_of(stored / "models", ["ort"], config=stored / "suite.yaml", known_failures=stored / "known.yaml", update_known_failures=True)
+    after = yaml.safe_load((stored / "known.yaml").read_text())
+    assert (after["ort"]["wrong"]["elements"], after["ort"]["wrong"]["off_by"]) == (2, {"diff": 0.874})
+    assert [entry["reason"] for entry in after["ort"].values()] == [entry["reason"] for entry in before["ort"].values()]
+    assert after["fused"] == before["fused"]
 
 
 def test_its_history_answers_without_being_changed(stored):

@@ -1,0 +1,2 @@
+cosine: 0.99
+mask: m

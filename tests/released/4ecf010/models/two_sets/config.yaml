@@ -1,0 +1,2 @@
+top_k: 1
+data_sets: [more]

@@ -1,0 +1,7 @@
+# Expected tensors from onnxruntime 1.32.0. `model-harness record` refreshes them.
+model: a.onnxtxt
+inputs:
+  x: {dims: [1, 2]}
+outputs:
+  y: {dims: [1, 2]}
+tolerance: 0.0001  # of max|got - expected| / max|expected|

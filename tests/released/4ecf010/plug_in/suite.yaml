@@ -1,0 +1,3 @@
+targets:
+  mine: {engine: my, options: {boards: 1}}
+  absent: {engine: my, options: {boards: 0}}
