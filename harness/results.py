@@ -106,7 +106,7 @@ class Failure(Place):
     operator: str | None = None  # the one that the engine was working on, where that is known
     stage: Stage | None = None
     got: str = ""  # a wrong shape or dtype, as in float32[1, 4]
-    # For wrong values, over all the steps: how many elements are wrong, and the largest error under each failed rule.
+    # For a wrong output, over all the steps: how many elements are wrong, and the largest error under each failed rule.
     elements: int | None = None
     off_by: dict[str, float] = field(default_factory=dict, hash=False)
 
@@ -204,6 +204,7 @@ class OutputResult:
     mismatch: Mismatch | None = None
     failure: Failure | None = None
     figures: list[Figure] = field(default_factory=list)
+    more_failures: list[Failure] = field(default_factory=list)  # in a sequence: those of its other items
 
     @property
     def accuracy(self) -> Accuracy | None:
@@ -331,6 +332,11 @@ class Result:
     def accuracy(self) -> Accuracy | None:
         """That of its least accurate output."""
         return max(filter(None, (o.accuracy for o in self.outputs)), key=lambda accuracy: accuracy.error, default=None)
+
+    @property
+    def is_too_slow(self) -> bool:
+        """Whether it is past `--max-slowdown`. Its numbers are then right."""
+        return any(failure.kind is FailureKind.SLOWER for failure in self.failures)
 
     @property
     def total_seconds(self) -> float:

@@ -139,11 +139,10 @@ def _explain_failures(jobs: list[Job], evidence: Evidence, options: Options, obs
     """Looks for the operator at fault in each failure that is not excused. Returns a warning if it had to stop."""
     from harness.explain.in_run import explain_failures
 
-    measured = [(job, evidence.measurements[job.key]) for job in jobs]
+    failed = [job for job in jobs if evidence.verdict(evidence.measurements[job.key]).status is Status.FAILED]
+    results = [decide(evidence.measurements[job.key]) for job in failed]
     # No operator is wrong in a case that is only slow.
-    failures = [
-        (job, decide(m)) for job, m in measured if evidence.verdict(m).status is Status.FAILED and not m.latency
-    ]
+    failures = [(job, result) for job, result in zip(failed, results, strict=True) if not result.is_too_slow]
     try:
         for result in explain_failures(failures, options, observer):
             evidence.explained[result.key] = result

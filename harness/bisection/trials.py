@@ -12,7 +12,7 @@ from harness.engines.targets import Target
 from harness.errors import HarnessError
 from harness.reports.progress import Observer
 from harness.reports.text import duration
-from harness.results import Exit, FailureKind, Latency, Result, Status
+from harness.results import Exit, Latency, Result, Status
 from harness.runner import run_suite
 from harness.suite.selection import Selection
 
@@ -109,7 +109,7 @@ class Trials:
         if not (result.latency and self._good_latency):
             return Verdict.PASSED_OVER
         if result.latency.ratio:
-            is_bad = any(failure.kind is FailureKind.SLOWER for failure in result.failures)
+            is_bad = result.is_too_slow
         else:
             is_bad = is_slower(result.latency.median, [self._good_latency.median], max_slowdown)
         return Verdict.BAD if is_bad else Verdict.GOOD

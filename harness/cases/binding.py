@@ -67,8 +67,22 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
         if name in inputs and name in signature.intermediates:
             raise spec.origin.fault(f"{name!r} is fed, so as an output it would check nothing")
     if unchecked := [name for name in signature.outputs if name not in outputs and name not in states]:
+        _refuse_outputs_dropped_by_a_rule(case, data_set, unchecked, signature)
         notes.append(f"outputs not checked: {listing(unchecked)}")
     return binding
+
+
+def _refuse_outputs_dropped_by_a_rule(
+    case: Case, data_set: DataSet, unchecked: list[str], signature: Signature
+) -> None:
+    """A rule or a mask for one output lists that output, and so leaves out the others, which may not be meant."""
+    specs = data_set.outputs.values()
+    if case.reference or not any(spec.criteria or spec.mask for spec in specs):
+        return
+    for name in unchecked:
+        if (bound := _locate(case, data_set.folder, name, TensorSpec(), signature)).exists:
+            remedy = f"add {name!r} to `outputs` in config.yaml, or remove the file"
+            raise BadInput(f"would never be compared; {remedy}", bound.path)
 
 
 def state_of(case: Case, signature: Signature) -> dict[str, str]:

@@ -50,18 +50,22 @@ def _along_the_mask(mask: str, outputs: list[str], model: Model, feed: Feed) -> 
     shape, signature = inputs[mask].shape, model.signature
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     declared = _dims_at(signature.inputs.get(mask), axes)
-    is_named = not axes or (_is_open(declared[-1]) and "?" not in declared)
-    named = [name for name in outputs if is_named and _dims_at(signature.outputs.get(name), axes) == declared]
+    is_named = not axes or (isinstance(declared[-1], str) and "?" not in declared)
+
+    def has_its_names(info: TensorInfo | None) -> bool:
+        return is_named and _dims_at(info, axes) == declared
+
+    named = [name for name in outputs if has_its_names(signature.outputs.get(name))]
     if not (unnamed := [name for name in outputs if name not in named]):
         return named
-    # The inputs that run along the mask too. A fixed dim does not, where the mask's is open.
-    sources = {
-        name: axes
-        for name, array in inputs.items()
-        if array.shape[: len(shape)] == shape
-        and _is_open(_dims_at(signature.inputs.get(name), axes)[-1]) == _is_open(declared[-1])
-    }
-    followed = model.outputs_along(sources, inputs, unnamed)
+    from harness.models.graphs.axes import FollowedAxes
+
+    fitting = [name for name, array in inputs.items() if name != mask and array.shape[: len(shape)] == shape]
+    sure = [name for name in fitting if has_its_names(signature.inputs.get(name))]
+    # With no names to go by, a mask must be for the only input that it fits.
+    if not is_named and len(fitting) == 1 and _dims_at(signature.inputs.get(fitting[0]), axes)[-1] == declared[-1]:
+        sure = fitting
+    followed = model.outputs_along(FollowedAxes(axes, [mask, *sure], fitting), inputs, unnamed)
     return [name for name in outputs if name in named or name in followed]
 
 
@@ -69,7 +73,3 @@ def _dims_at(info: TensorInfo | None, axes: list[int]) -> list[int | str]:
     """The dims that the model declares for these axes, with '?' where it says nothing."""
     dims = dict(enumerate(info.dims or ())) if info else {}
     return [dims.get(axis, "?") for axis in axes]
-
-
-def _is_open(dim: int | str) -> bool:
-    return isinstance(dim, str)

@@ -23,12 +23,23 @@ def check_for_unread_data(case: Case, bindings: Sequence[Binding], other_files: 
     ONNX's own runner, which passes over such files as well.
     """
     read = {*other_files, *case.configs, *(path for binding in bindings for path in binding.paths)}
+    _refuse_unread_settings(case)
     folders = list(_folders(case.folder, _DEEPEST))
     if (case.folder / "config.yaml").exists() and (unlisted := _unlisted_data_sets(case, bindings, folders, read)):
         cause = f"a data set that config.yaml does not list would never be compared: {listing(unlisted)}"
         raise BadInput(f"{cause}; list it under `data_sets`, or move it out of the case")
     names = _unread_names(case, folders, read)
     return [f"not checked, though it looks like test data: {listing(names, 20)}"] if names else []
+
+
+def _refuse_unread_settings(case: Case) -> None:
+    """Raises BadInput for a config, in the case's folder or a data set's, whose tolerance would be passed over."""
+    ours = case.folder / "config.yaml"
+    names = ("config.yaml", "config.txt", "data.json") if ours.exists() else ("config.yaml",)
+    for folder in dict.fromkeys([case.folder, *(data_set.folder for data_set in case.data_sets)]):
+        for path in (folder / name for name in names):
+            if path != ours and path not in case.configs and path.exists():
+                raise BadInput("would not be read; move its settings to the case's own config.yaml", path)
 
 
 def _folders(path: Path, depth: int) -> Iterator[Folder]:

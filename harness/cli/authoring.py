@@ -95,8 +95,7 @@ def add(arguments: argparse.Namespace) -> int:
     lines += [f"note: {note}" for note in drafted.notes] + [f"warning: {warning}" for warning in drafted.warnings]
     terminal.show("\n".join(map(one_line, lines)) + "\n")
     # A suite file's reports and history are for its nightly run, not for this trial.
-    kept = ("targets", "known_targets", "config", "timeout", "allow_code", "cache_dir", "cache_size", "no_cache")
-    report = run_suite([arguments.folder], Options(**{name: getattr(options, name) for name in kept}))
+    report = run_suite([arguments.folder], options.for_verdicts_alone(["timeout", "allow_code"]))
     terminal.show_report(report, summary=False)
     return report.exit_status
 

@@ -66,18 +66,20 @@ def _new_elements(
     differences = Differences.between(ours.got, ours.want, criteria.tolerance)
     if differences is None:
         return np.zeros(actual.size, bool)
-    new = differences.rejected_by(criteria)[0]
-    if criteria.tolerance:
-        new = new & ~_shared(ours, theirs, differences.allowance(criteria.tolerance), SMALL_PART)
-    elif not criteria.rules:
-        return new & ~_shared(ours, theirs, 0.0, 0.0)
-    if criteria.rules:
-        has_same_values = _shared(ours, theirs, differences.allowance(_ROUNDING), SMALL_PART)
-        if not criteria.tolerance:
-            new = new & ~(has_same_values & _is_wrong_in_a_run(theirs, criteria.rules))
-        for rule in criteria.rules:
-            new |= _new_under_rule(rule, ours, theirs, has_same_values)
+    new = differences.rejected_by(criteria)[0] & ~_shared_before_any_rule(ours, theirs, differences, criteria)
+    for rule in criteria.rules:
+        new |= _new_under_rule(rule, ours, theirs, _shared(ours, theirs, differences.allowance(_ROUNDING)))
     return new
+
+
+def _shared_before_any_rule(
+    ours: Aligned, theirs: Sequence[Aligned], differences: Differences, criteria: Criteria
+) -> Array:
+    if criteria.tolerance:
+        return _shared(ours, theirs, differences.allowance(criteria.tolerance))
+    if criteria.rules:  # only NaN and infinities are then checked one by one
+        return _shared(ours, theirs, differences.allowance(_ROUNDING)) & _is_wrong_in_a_run(theirs, criteria.rules)
+    return _shared(ours, theirs, allowance=0.0, part=0.0)  # it must be equal
 
 
 def _is_wrong_in_a_run(runs: Sequence[Aligned], rules: Sequence[Rule]) -> Array:
@@ -97,7 +99,7 @@ def _new_under_rule(rule: Rule, ours: Aligned, theirs: Sequence[Aligned], has_sa
     return new.reshape(-1)
 
 
-def _shared(ours: Aligned, theirs: Sequence[Aligned], allowance: Array | float, part: float) -> Array:
+def _shared(ours: Aligned, theirs: Sequence[Aligned], allowance: Array | float, part: float = SMALL_PART) -> Array:
     """Marks the elements at which ours agree with a run of the baseline, or at which its runs differ."""
     got, want, allowances = ours.got.reshape(-1), ours.want.reshape(-1), np.broadcast_to(allowance, ours.got.size)
     runs = [run.got.reshape(-1) for run in theirs]

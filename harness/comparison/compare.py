@@ -7,7 +7,6 @@ import numpy as np
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import Differences, widened
 from harness.comparison.mismatch import describe_mismatch, is_localised
-from harness.comparison.symptoms import DIFF, combined
 from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
 from harness.tensors.containers import is_container, items_of, kind_of
@@ -125,11 +124,11 @@ def form_failure(actual: Array, expected: Expected) -> Failure | None:
         kind, detail = FailureKind.WRONG_DTYPE, f"wrong dtype: got {describe(actual)}, expected {describe(wanted)}"
     else:
         return None
-    return Failure(kind, detail, got=describe(actual))
+    return Failure(kind, detail, got=describe(actual), elements=actual.size or None)
 
 
 def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
-    """Gives the result of the worst item under the container's name, with the size of all the items' errors."""
+    """Gives the result of the worst item under the container's name, with the failures of the other items."""
     if failure := form_failure(actual, Expected(wanted)):
         failure = replace(failure, tensor=name)
         return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
@@ -137,7 +136,8 @@ def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Crite
     results = [compare(f"{name}[{number}]", got, Expected(want), criteria) for number, (got, want) in pairs]
     worst = max(results, key=badness, default=OutputResult(name, True, "equal", 0.0, "its type"))
     others = [result.failure for result in results if result.failure and result is not worst]
-    return replace(worst, name=name, failure=worst.failure and combined(worst.failure, *others))
+    others += [failure for result in results for failure in result.more_failures]
+    return replace(worst, name=name, more_failures=others)
 
 
 def _not_yet_passed(name: str, actual: Array, criteria: Criteria) -> OutputResult:
@@ -155,7 +155,7 @@ def _value_failure(name: str, aligned: Aligned, criteria: Criteria, result: Outp
 
     Every rule is asked, even after one has failed, so that an excuse for one fault cannot cover another.
     """
-    kind, details, off_by = FailureKind.MISMATCH, [], {}
+    kind, details, off_by = FailureKind.MISMATCH, [], dict[str, float]()
     wrong = np.zeros(aligned.got.size, bool)
     result.relative_max_diff = None if is_text(aligned.want.dtype) else 0.0
     if differences := Differences.between(aligned.got, aligned.want, criteria.tolerance):
@@ -164,7 +164,7 @@ def _value_failure(name: str, aligned: Aligned, criteria: Criteria, result: Outp
         if wrong.any():
             kind = FailureKind.NOT_FINITE if differences.misplaced.any() else kind
             details.append(f"{headline} {_record_mismatch(aligned, differences, wrong, criteria, result)}")
-            off_by[DIFF] = differences.largest_finite(wrong)
+            off_by |= differences.sizes(wrong, criteria.tolerance)
     if criteria.rules and aligned.got.size:
         arguments = aligned.for_rules()
         for rule in criteria.rules:
@@ -216,7 +216,7 @@ def _remarks(result: OutputResult, size: int) -> list[str]:
     remarks = [f"{result.mismatch.off:,} of {size:,} elements off"]
     if is_localised(result.mismatch, result.shape):
         remarks.append(f"all errors lie in {result.mismatch.region}")
-    passes_the_rules = result.failure and set(result.failure.off_by) == {DIFF}
+    passes_the_rules = result.failure and not any(figure.rule in result.failure.off_by for figure in result.figures)
     if result.mismatch.is_near and passes_the_rules and (passing := result.mismatch.passing_tolerance):
         remarks.append(f"{'tolerance' if result.atol is None else 'atol'} {passing:g} would pass")
     return remarks

@@ -65,9 +65,19 @@ class Differences:
             wrong, headline = self.unequal, "not equal"
         return wrong, "NaN or infinity out of place" if self.misplaced.any() else headline
 
-    def largest_finite(self, wrong: Array) -> float:
-        """The relative max diff over these elements, leaving out NaN and infinities. Absolute, if all should be 0."""
-        return float(self.error.max(where=wrong & ~self.misplaced, initial=0)) / (self.scale or 1)
+    def sizes(self, wrong: Array, tolerance: Tolerance | None) -> dict[str, float]:
+        """Measures how far off these elements are, leaving out NaN and infinities.
+
+        `diff` is their relative max diff, or the absolute one if all should be 0. `elementwise` is the largest multiple
+        of what that rule allows, in which a large element cannot hide a small one.
+        """
+        counted = wrong & ~self.misplaced
+        sizes = {"diff": float(self.error.max(where=counted, initial=0)) / (self.scale or 1)}
+        if tolerance and tolerance.elementwise:
+            with np.errstate(all="ignore"):
+                multiples = self.error / self.allowance(tolerance)
+            sizes["elementwise"] = float(multiples.max(where=counted & np.isfinite(multiples), initial=0))
+        return sizes
 
     def allowance(self, tolerance: Tolerance) -> Array | float:
         """The error that the tolerance allows, for all elements or for each."""

@@ -69,6 +69,7 @@ class _SymptomSettings(Settings):
     operators: OneOrMore = []
     operator: str = ""
     error: str = ""
+    signal: str = ""
     got: str = ""
     step: pydantic.NonNegativeInt = 0
     elements: pydantic.PositiveInt | None = None

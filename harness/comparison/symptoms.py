@@ -8,9 +8,8 @@ from harness.results import Accuracy, Failure, FailureKind, Stage
 
 # A failure counts as another one once its error, or its count of wrong elements, is this many times as large.
 GROWTH = 2
-SMALLEST_ERROR = 1e-6  # under this, a growing error is only rounding
+SMALLEST_ERROR = 1e-6  # under this, the growing error of a case that passes is only rounding
 SMALLEST_COUNT = 2  # so that one wrong element can become two or three
-DIFF = "diff"  # the key in `off_by` for what the tolerance rejects
 TOP_LEVEL = "."  # the name of the data set that lies in the case's own folder
 WRONG_VALUES = (FailureKind.MISMATCH, FailureKind.NOT_FINITE)
 _TELLING_CHARACTERS = 80
@@ -26,6 +25,7 @@ class Symptom:
     operators: tuple[str, ...] = ()  # those that the engine lacks
     operator: str = ""  # the one at which the engine fails
     error: str = ""  # the start of an engine's error, without the names and numbers in it
+    signal: str = ""
     got: str = ""  # a wrong shape or dtype
     step: int = 0  # the first one that goes wrong
     elements: int | None = None
@@ -42,6 +42,7 @@ class Symptom:
             data_sets=(failure.data_set or TOP_LEVEL,),
             operator=failure.operator or "",
             error=telling_words(failure),
+            signal=failure.signal or "",
             got=failure.got,
             step=failure.step or 0,
             elements=failure.elements,
@@ -57,6 +58,7 @@ class Symptom:
             not self.operators or (failure.operators and set(failure.operators) <= set(self.operators)),
             not self.operator or failure.operator in (None, self.operator),
             failure.gist.startswith(self.error),
+            self.signal in ("", failure.signal),
             self.got in ("", failure.got),
         ]
         return all(conditions)
@@ -70,16 +72,16 @@ class Symptom:
             return f"{subject} has {failure.elements:,} wrong elements, up from {self.elements:,}"
         for rule, size in failure.off_by.items() if self.off_by else ():
             if rule not in self.off_by:
-                return f"{subject} now fails by its {rule} too"
+                return f"{subject} now fails {rule} too"
             if has_grown(self.off_by[rule], size):
-                return f"the {rule} of {subject} is off by {size:.3g}, up from {self.off_by[rule]:.3g}"
+                return f"{subject} is off by {size:.3g} ({rule}), up from {self.off_by[rule]:.3g}"
         return None
 
     def without_size(self) -> "Symptom":
         return replace(self, step=0, elements=None, off_by={})
 
     def __str__(self) -> str:
-        subject = ", ".join(self.tensors or self.operators) or self.error
+        subject = ", ".join(self.tensors or self.operators) or self.error or self.signal
         subject += f" is {self.got}" if self.got else ""
         place = f" in {', '.join(self.data_sets)}" if set(self.data_sets) - {TOP_LEVEL} else ""
         return f"{self.kind or 'a failure'}{f' ({subject})' if subject else ''}{place}"
@@ -105,7 +107,9 @@ class KnownFailure:
 
     def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:
         """Says how these failures go beyond the known one. Returns None if they are the same failure."""
-        if stage != self.stage:
+        # Once an error is mended, the wrong outputs that were known beside it are left.
+        are_outputs_left = stage is Stage.COMPARE and any(symptom.kind and symptom.tensors for symptom in self.symptoms)
+        if stage != self.stage and not are_outputs_left:
             return f"it fails at {stage}, and not at {self.stage}"
         news = []
         for failure in failures:
@@ -145,7 +149,7 @@ def _largest(*sized: Failure | Symptom) -> dict[str, float]:
 
 
 def has_grown(error_before: float, error_now: float) -> bool:
-    return error_now > SMALLEST_ERROR and error_now >= GROWTH * error_before
+    return error_now > error_before and error_now >= GROWTH * error_before
 
 
 def has_multiplied(count_before: int | None, count_now: int | None) -> bool:
@@ -153,4 +157,6 @@ def has_multiplied(count_before: int | None, count_now: int | None) -> bool:
 
 
 def has_worsened(before: Accuracy | None, now: Accuracy | None) -> bool:
-    return bool(before and now and before.rule == now.rule and has_grown(before.error, now.error))
+    if not (before and now) or before.rule != now.rule:
+        return False
+    return now.error > SMALLEST_ERROR and has_grown(before.error, now.error)

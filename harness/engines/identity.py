@@ -35,25 +35,29 @@ class Identity:
 
 def loaded_code(target: Target, engine: Engine) -> list[str]:
     """Lists the paths that a started engine's code came from. Called in the process that the engine runs in."""
-    variables = dict(target.build.env) if target.build else {}
-    python_path, library_path = (_folders(variables.get(name, "")) for name in ("PYTHONPATH", "LD_LIBRARY_PATH"))
     # An engine that names no package may be built on either of these.
     packages = [target.kind.module] if target.kind.module else [type(engine).__module__, "onnx", "numpy"]
-    paths = {Path(spec.origin).resolve() for name in packages if (spec := find_spec(name)) and spec.origin}
-    for name, module in list(sys.modules.items()):
-        if (name in _START_UP_MODULES or (python_path and "." not in name)) and getattr(module, "__file__", None):
-            file = Path(str(module.__file__)).resolve()
-            if name in _START_UP_MODULES or not python_path.isdisjoint(file.parents[:2]):
-                paths.add(file)
-    # By folder, since a start from the compile cache loads only some of TVM's libraries.
-    own = {path.parent for path in paths}
-    for library in loaded_libraries():
-        is_the_engines = library.name.startswith(f"lib{target.kind.module}") and "_ffi" not in library.name
-        if (is_the_engines and own.isdisjoint(library.parents)) or library.parent in library_path:
-            paths.add(library.parent)
-    others = [f"{name}={value}" for name, value in variables.items() if name not in _SEARCH_PATHS]
-    return sorted([*map(str, paths), *others])
+    files = [spec.origin for name in packages if (spec := find_spec(name))]
+    files += [getattr(sys.modules.get(name), "__file__", None) for name in _START_UP_MODULES]
+    paths = {Path(file).resolve() for file in files if file}
+    variables = (
+        [f"{name}={value}" for name, value in target.build.env if name not in _SEARCH_PATHS] if target.build else []
+    )
+    return sorted([*map(str, paths | _library_folders(target, {path.parent for path in paths})), *variables])
 
 
-def _folders(search_path: str) -> set[Path]:
-    return {Path(entry).resolve() for entry in search_path.split(os.pathsep) if entry}
+def _library_folders(target: Target, own: set[Path]) -> set[Path]:
+    """The folders outside the engine's package from which it took its own libraries, or any by LD_LIBRARY_PATH.
+
+    Folders, and not files, since a start from the compile cache loads only some of TVM's libraries.
+    """
+    libraries = [library for library in loaded_libraries() if own.isdisjoint(library.parents)]
+    searched = {Path(entry).resolve() for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if entry}
+    # The system's and Python's folders are searched whether that variable has them or not.
+    searched -= {library.parent for library in libraries if library.name.startswith(("libc.so", "libc-", "libpython"))}
+    return {
+        library.parent
+        for library in libraries
+        if library.parent in searched
+        or (library.name.startswith(f"lib{target.kind.module}") and "_ffi" not in library.name)
+    }

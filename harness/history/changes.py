@@ -8,7 +8,7 @@ from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import RunRecord, Sample
 from harness.reports.text import duration
-from harness.results import Change, ChangeKind, Changes, FailureKind, Result, Stage, Status
+from harness.results import Change, ChangeKind, Changes, Result, Stage, Status
 
 FLAKY_FLIPS = 3
 TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
@@ -19,13 +19,13 @@ _Found = Iterator[tuple[ChangeKind, str]]
 
 def changes_against_baseline(before: Result, now: Result, difference: str | None) -> list[Change]:
     """Lists what differs in one result. `difference` says how its failure goes beyond the baseline's, if it does."""
-    sample, is_too_slow = Sample.of(now, 1), any(failure.kind is FailureKind.SLOWER for failure in now.failures)
-    if is_too_slow:  # its numbers are right
+    sample = Sample.of(now, 1)
+    if now.is_too_slow:
         sample = sample._replace(status=Status.PASSED)
     found = list(_changes_in([Sample.of(before, 1)], sample, difference, "on the baseline"))
     if (latency := now.latency) and latency.baseline_median:
         detail = f"{duration(latency.baseline_median)} -> {duration(latency.median)}, {latency.comparison}"
-        if is_too_slow or is_over(latency, NOTICEABLE):
+        if now.is_too_slow or is_over(latency, NOTICEABLE):
             found.append((ChangeKind.SLOWER, detail))
         elif is_under(latency, NOTICEABLE):
             found.append((ChangeKind.FASTER, detail))
@@ -109,12 +109,12 @@ def _difference(before: Sample, now: Sample) -> str | None:
     """Says how tonight's failure goes beyond the last one, if both are failures."""
     if not (before.broken and now.broken):
         return None
+    if all(sample.failures and all(failure.stage for failure in sample.failures) for sample in (before, now)):
+        known = KnownFailure.of(before.failures[0].stage, before.failures)
+        return known.difference(now.failures[0].stage, now.failures)
+    # Of a case that never ran, and of a failure that 0.1.0 recorded, only some words and one figure are known.
     if (before.status is Status.BLOCKED, before.stage) != (now.status is Status.BLOCKED, now.stage):
         return _outcome(now)
-    if all(sample.failures and all(failure.stage for failure in sample.failures) for sample in (before, now)):
-        stage = before.failures[0].stage
-        return KnownFailure.of(stage, before.failures).difference(stage, now.failures)
-    # Of a failure that 0.1.0 recorded, only some words and one figure are known.
     for old, new in ((before.kind, now.kind), (before.symptoms, now.symptoms)):
         if old and new and old != new:
             return f"it went from {old} to {new}"

@@ -9,7 +9,7 @@ from harness.comparison.sketch import Sketch
 from harness.comparison.symptoms import combined
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
-from harness.jobs.saved_outputs import WrongOutput, save_baselines_output, save_wrong_output
+from harness.jobs.saved_outputs import OutputSaver, WrongOutput
 from harness.results import Failure, FailureKind, OutputResult, Place, Stage
 from harness.support.digests import digest_of
 from harness.tensors.signature import Array, Tensors
@@ -17,7 +17,7 @@ from harness.tensors.signature import Array, Tensors
 _MESSAGES_SHOWN = 3
 
 _Output = tuple[str | None, str]  # a data set, and an output's name
-_Fault = tuple[str | None, str, FailureKind]  # the same, with one way of being wrong
+_Fault = tuple[str | None, str | None, FailureKind]  # a data set, a tensor, and one way of being wrong
 
 
 class OutputChecker:
@@ -25,6 +25,7 @@ class OutputChecker:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._saver = OutputSaver(job.outputs_folder) if job.outputs_folder else None
         self.sketches: dict[_Output, Sketch] = {}
         self.misshapen: set[str] = set()  # the outputs that have had a wrong shape in this run
         # Each output where it was first wrong, or else where it was least accurate.
@@ -60,43 +61,37 @@ class OutputChecker:
 
     def _check(self, name: str, actual: Array, data_set: LoadedSet, step: int, place: Place) -> bool:
         job, key = self._job, (place.data_set, name)
-        if job.outputs_folder and job.is_baseline:
-            save_baselines_output(job.outputs_folder, name, place, actual)
         criteria = job.policy.criteria_for(data_set.binding.outputs[name].spec.criteria)
-        expected, mask, output = None, None, None
-        # After a wrong shape, it is not known where in a file this step starts.
-        if name not in self.misshapen:
-            expected, mask = data_set.expected[name].at_step(step, actual), data_set.mask_for(name, step, actual)
-            output = replace(compare(name, actual, expected, criteria, mask), data_set=place.data_set, step=place.step)
-        is_right = output is not None and output.passed
-        if not is_right:
-            self._digests[key] = digest_of(self._digests.get(key, key), step, content_digest(actual))
+        expected, mask = data_set.expected[name].at_step(step, actual), data_set.mask_for(name, step, actual)
+        output = replace(compare(name, actual, expected, criteria, mask), data_set=place.data_set, step=place.step)
+        digest = "" if output.passed else content_digest(actual)
+        if self._saver and job.is_baseline:
+            self._saver.save_baselines(name, place, actual, digest)
+        if output.failure:
+            if self._saver and not job.is_baseline:
+                wrong = WrongOutput(name, place, job.opening(place), actual, expected, criteria, mask)
+                self._saver.save_targets(wrong, digest)
+            self._digests[key] = digest_of(self._digests.get(key, key), step, digest)
             if key not in self.sketches:
                 self.sketches[key] = sketch_of(actual)
-            if job.outputs_folder and not job.is_baseline:
-                wrong = WrongOutput(name, place, job.opening(place), actual, expected, criteria, mask)
-                save_wrong_output(job.outputs_folder, wrong)
-        if output:
-            self._keep(output, place)
-        return is_right
-
-    def _keep(self, output: OutputResult, place: Place) -> None:
-        key = place.data_set, output.name
-        if output.failure:
-            output.failure = replace(output.failure.at(place), stage=Stage.COMPARE)
-            output.message = self._job.opening(place) + output.message
-            self._add_failure((*key, output.failure.kind), output.failure, output.message)
+            output.message = job.opening(place) + output.message
+            output.failure = self._add_failure(name, output.failure, place, output.message)
+            for failure in output.more_failures:
+                self._add_failure(name, failure, place, job.opening(place) + failure.text)
         kept = self._outputs.setdefault(key, output)
         if kept.passed:
             self._outputs[key] = max(kept, output, key=badness)
+        return output.passed
 
-    def _add_failure(self, fault: _Fault, failure: Failure, message: str) -> None:
-        """Wrong elements add up over the steps of a run. Over repeats, the worst run counts."""
+    def _add_failure(self, output: str, failure: Failure, place: Place, message: str) -> Failure:
+        """Records it, and returns it with its place. Wrong elements add up over steps; of repeats, the worst counts."""
+        failure, fault = replace(failure.at(place), stage=Stage.COMPARE), (place.data_set, failure.tensor, failure.kind)
         if failure.kind is FailureKind.WRONG_SHAPE:
-            self.misshapen.add(fault[1])
+            self.misshapen.add(output)
         self._messages.setdefault(fault, message)
         earlier_steps = self._in_this_run.get(fault)
         self._in_this_run[fault] = run = combined(earlier_steps, failure) if earlier_steps else failure
         first = self._failures.get(fault, run)
         most = max(first.elements or 0, run.elements or 0) or None
         self._failures[fault] = replace(combined(first, run), elements=most)
+        return failure

@@ -1,7 +1,7 @@
 """Runs jobs, and compares the wrong outputs of each with those of its baseline.
 
-The outputs go through files in the pool's scratch folder, so no process holds more than one step of one output. The
-two builds run one after the other, and so can share a device.
+The outputs go through files in the pool's scratch folder, so no process holds more than a few copies of one output.
+The two builds run one after the other, and so can share a device.
 """
 
 import shutil
@@ -17,6 +17,9 @@ from harness.results import Failure, Stage
 from harness.workers.link import Link
 from harness.workers.pool import Pool
 from harness.workers.tasks import Task
+
+# The job compared each output once within its timeout. Here that is done against several runs of the baseline.
+_TIMEOUTS = 10
 
 _Doubtful = dict[Path, tuple[Job, Measurement]]  # by the folder of their outputs
 
@@ -49,7 +52,8 @@ def _compare_with_another_run(pool: Pool, doubtful: _Doubtful) -> Generator[Meas
     ]
     reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, baselines)}
     left: _Doubtful = {}
-    for finished in pool.run(Task(_first_new_error, folder, job.timeout) for folder, (job, _) in doubtful.items()):
+    tasks = [Task(_first_new_error, folder, _TIMEOUTS * job.timeout) for folder, (job, _) in doubtful.items()]
+    for finished in pool.run(tasks):
         folder, error = finished.task.argument, finished.value
         job, measured = doubtful[folder]
         if error is None:

@@ -25,10 +25,13 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
             earlier = running.pop(finished.task)
             measured = earlier.continued_by(latest) if earlier else latest
             timeouts = sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures)
-            if (rest := _rest_of(job, latest)) and timeouts < _MOST_TIMEOUTS:
+            if not (rest := _rest_of(job, latest)):
+                yield job, measured
+            elif timeouts < _MOST_TIMEOUTS:
                 waiting[task_for(rest)] = measured
             else:
-                yield job, measured
+                message = f"{measured.message}; the later data sets did not run, so nothing can excuse this"
+                yield job, replace(measured, message=message, is_incomplete=True)
 
 
 def task_for(job: Job) -> Task[Job, Measurement]:

@@ -31,6 +31,7 @@ class Measurement:
 
     is_skipped: bool = False  # it was not meant to run, and the message says why
     is_optional: bool = False  # its target may be absent
+    is_incomplete: bool = False  # it timed out so often that some data sets were left out
     identity: Identity | None = None  # of the engine, once that has started
     sketches: dict[tuple[str | None, str], Sketch] = field(default_factory=dict)  # of each wrong output
     digests: frozenset[str] = frozenset()  # one for each wrong output of each data set, over all its steps

@@ -5,6 +5,7 @@ and the output, to which every later run of the baseline appends its own values.
 """
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ from harness.support.digests import digest_of
 from harness.tensors.signature import Array
 
 _TARGETS_FILE = "target"
+# For one output at one step, from one job with `--repeat`. They are all in memory together.
+_MOST_FROM_THE_BASELINE = 3
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,30 @@ class WrongOutput:
     place: Place
     opening: str  # the words for that place
     actual: Array
-    expected: Expected | None  # None where an earlier step's wrong shape leaves it unknown
+    expected: Expected
     criteria: Criteria
     mask: Array | None
 
 
-def save_wrong_output(folder: Path, output: WrongOutput) -> None:
-    _append(folder / _TARGETS_FILE, output)
-    _append(_baselines_file(folder, output.name, output.place))
+class OutputSaver:
+    """Saves the outputs of one job. What a repeat gives again is saved once."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._saved: defaultdict[Path, set[str]] = defaultdict(set)
 
-def save_baselines_output(folder: Path, name: str, place: Place, actual: Array) -> None:
-    """Saves it if the target got this output wrong."""
-    if (path := _baselines_file(folder, name, place)).exists():
-        _append(path, actual)
+    def save_targets(self, output: WrongOutput, digest: str) -> None:
+        if digest not in self._saved[path := _baselines_file(self._folder, output.name, output.place)]:
+            self._saved[path].add(digest)
+            _append(self._folder / _TARGETS_FILE, output)
+            _append(path)
+
+    def save_baselines(self, name: str, place: Place, actual: Array, digest: str) -> None:
+        """Saves it if the target got this output wrong. All the right outputs have the empty digest."""
+        path = _baselines_file(self._folder, name, place)
+        if path.exists() and digest not in self._saved[path] and len(self._saved[path]) < _MOST_FROM_THE_BASELINE:
+            self._saved[path].add(digest)
+            _append(path, actual)
 
 
 def first_new_error(folder: Path) -> str | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
 
 if TYPE_CHECKING:
+    from harness.models.graphs.axes import FollowedAxes
     from harness.models.graphs.cutting import Part
     from harness.models.graphs.graph import Graph
 
@@ -109,8 +110,8 @@ class Model:
         """Writes that model, and gives its file's name."""
         raise NotImplementedError
 
-    def outputs_along(self, sources: Mapping[str, Sequence[int]], inputs: Tensors, outputs: Sequence[str]) -> list[str]:
-        """Names the outputs that are known to keep these axes of these inputs, in the same places."""
+    def outputs_along(self, followed: FollowedAxes, inputs: Tensors, outputs: Sequence[str]) -> list[str]:
+        """Names the outputs that are known to keep these axes of the inputs, in the same places."""
         return []
 
     def dtype_of(self, tensor: str) -> DType | None:
@@ -134,10 +135,10 @@ class GraphModel(Model, ABC):
 
         return inlined(self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs))
 
-    def outputs_along(self, sources: Mapping[str, Sequence[int]], inputs: Tensors, outputs: Sequence[str]) -> list[str]:
+    def outputs_along(self, followed: FollowedAxes, inputs: Tensors, outputs: Sequence[str]) -> list[str]:
         from harness.models.graphs.axes import outputs_along
 
-        return [outputs[position] for position in outputs_along(self.skeleton(inputs, outputs), sources, len(outputs))]
+        return [outputs[position] for position in outputs_along(self.skeleton(inputs, outputs), followed, len(outputs))]
 
     def of_part(self, part: Part) -> Model:
         return ReadyGraph(self.files, part.graph, part.signature)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from harness.errors import listing
 from harness.history.changes import changes_against_baseline
 from harness.jobs.measurement import Measurement
 from harness.results import UNFINISHED, Changes, Fault, Report, Result, Status
@@ -17,16 +16,15 @@ def compare_with_baseline(report: Report, name: str, pairs: Iterable[_Pair], max
     results = {result.key: result for result in report.results}
     gaps: dict[str, dict[str, None]] = {}
     faults: dict[str, None] = {}
-    untimed: dict[str, None] = {}
     for measured, baseline in pairs:
         now, before = results[measured.key], decide(baseline)
         why = _why_not_compared(measured, baseline, before)
         if why:
             gaps.setdefault(why, {})[now.case] = None
+        elif max_slowdown and now.status.is_right and before.failures:
+            gaps.setdefault("its time, since the baseline fails", {})[now.case] = None
         if not has_run(before) and before.status.is_red and now.status is not Status.BLOCKED:
             faults[f"not compared with the baseline {name}: {before.message}"] = None
-        elif max_slowdown and now.status.is_right and before.status is Status.SKIPPED:
-            untimed[now.case] = None
         if has_run(before) and UNFINISHED not in now.failures:
             difference = None if why or not before.failures else difference_from_baseline(measured, baseline)
             changes.items += changes_against_baseline(before, now, difference)
@@ -34,8 +32,6 @@ def compare_with_baseline(report: Report, name: str, pairs: Iterable[_Pair], max
     changes.versions = _engines(report.results)
     changes.sort()
     report.changes = changes
-    if untimed:
-        faults[f"--max-slowdown cannot be checked where the baseline does not run: {listing(untimed)}"] = None
     report.faults += map(Fault, faults)
 
 

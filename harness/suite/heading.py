@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-import xxhash
-
 from harness.config.options import VERDICT_OPTIONS, Options
 from harness.results import Report
 from harness.suite.known_failures import KnownFailures
 from harness.suite.selection import Selection
+from harness.support.digests import digest_of
 from harness.support.machine import describe_machine, place_in_git
 from harness.version import VERSION
 
@@ -34,7 +33,7 @@ def new_report(roots: Sequence[Path], options: Options, selection: Selection | N
     )
     if selection:
         report.faults, report.shard, report.repeat = list(selection.faults), options.shard_numbers(), options.repeat
-        report.suite_digest = _digest([selection.before_sharding, sorted(target.name for target in options.targets)])
+        report.suite_digest = digest_of([selection.before_sharding, sorted(target.name for target in options.targets)])
         report.settings = _verdict_settings(options, selection.known)
     return report
 
@@ -44,10 +43,6 @@ def _verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:
     settings = {name: str(getattr(options, name)) for name in (*VERDICT_OPTIONS, "suite_tolerance")}
     # The list counts by its content. Shards that update it read it at different times, and judge by what they write.
     entries = {(t, case): (k.stage, k.symptoms) for t, cases in known.entries.items() for case, k in cases.items()}
-    settings["known_failures"] = "updated" if options.update_known_failures else _digest(sorted(entries.items()))
+    settings["known_failures"] = "updated" if options.update_known_failures else digest_of(sorted(entries.items()))
     used = [*options.targets, *map(options.target_named, filter(None, [options.reference, options.baseline]))]
-    return settings | {f"target {target.name}": _digest(target.verdict_settings) for target in used}
-
-
-def _digest(value: object) -> str:
-    return xxhash.xxh3_64_hexdigest(ascii(value).encode())
+    return settings | {f"target {target.name}": digest_of(target.verdict_settings) for target in used}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from harness.comparison.symptoms import KnownFailure, has_grown, has_multiplied
-from harness.results import FailureKind, Key, Result, Stage, Status
+from harness.results import Key, Result, Stage, Status
 from harness.suite.verdict import says_something_about
 
 _REASON_CHARACTERS = 160
@@ -50,7 +50,8 @@ class KnownFailures:
         for (target, pattern), its_results in covered.items():
             if all((target, case) in decided for case in fnmatch.filter(found, pattern) or [pattern]):
                 old = entries[target][pattern]
-                new = KnownFailure.of(old.stage, (f for result in its_results for f in result.failures), old.reason)
+                stage = old.stage if any(result.stage is old.stage for result in its_results) else Stage.COMPARE
+                new = KnownFailure.of(stage, (f for result in its_results for f in result.failures), old.reason)
                 entries[target][pattern] = old if _is_alike(old, new) else new
         # A result gets an entry of its own unless one covers it, and about as narrowly where values are wrong.
         learnt = KnownFailures({target: dict(cases) for target, cases in entries.items()})
@@ -93,7 +94,7 @@ class KnownFailures:
 
 def _has_failed(result: Result) -> bool:
     """A slowdown is never excused, and so is not for the list."""
-    return any(failure.kind is not FailureKind.SLOWER for failure in result.failures)
+    return bool(result.failures) and not result.is_too_slow
 
 
 def _is_alike(entry: KnownFailure, narrowest: KnownFailure) -> bool:

@@ -1,6 +1,7 @@
 """Decides, for each case and target, on a job or on why there is none."""
 
 import difflib
+import fnmatch
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -137,7 +138,9 @@ class Planner:
         known = self._options.known_targets
         for name in case.targets:
             if name.partition("@")[0] not in known and name not in known:
-                yield from ((name, meant) for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.8))
+                close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+                # A list of known failures takes globs for targets, and a case does not.
+                yield from ((name, meant) for meant in fnmatch.filter(known, name) or close)
 
     def _misspelt_target_warnings(self, case: Case) -> list[str]:
         return [_no_such_target(name, meant) for name, meant in self._misspelt_targets(case)]

@@ -37,7 +37,7 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
         return result(Status.SKIPPED if measured.built_only else Status.PASSED)
 
     # It is wrong, and only the baseline or the known failure can excuse that.
-    if FailureKind.SLOWER in kinds:
+    if FailureKind.SLOWER in kinds or measured.is_incomplete:
         return result(Status.FAILED)
     if baseline and before and has_run(before):
         if not before.failures and says_something_about(before.built_only, measured.stage):

@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, SingleQuotedScalarString
 
@@ -28,7 +29,7 @@ class EditableYaml:
     def __init__(self, text: str) -> None:
         self._original = text
         self._yaml = _yaml()
-        self._yaml.Resolver = _TextResolver
+        self._yaml.Resolver, self._yaml.Representer = _TextResolver, _TextRepresenter
         self._root = self._yaml.load(text) or CommentedMap()
 
     def set(self, keys: Sequence[str], values: dict[str, Any]) -> None:
@@ -65,6 +66,13 @@ class _TextResolver(VersionedResolver):
         if kind is ScalarNode and not re.fullmatch(r"|~|null|<<|0|[1-9][0-9]*", value):
             return self.DEFAULT_SCALAR_TAG
         return super().resolve(kind, value, implicit)
+
+
+class _TextRepresenter(RoundTripRepresenter):
+    """Writes a float as plain text, since `_TextResolver` would otherwise have it tagged `!!float`."""
+
+
+_TextRepresenter.add_representer(float, lambda representer, number: representer.represent_str(repr(number)))
 
 
 def _key_in(mapping: CommentedMap, name: str) -> Any:

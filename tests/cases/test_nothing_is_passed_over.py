@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.folders import make_case, verdicts, write_files
+from helpers.folders import make_case, onnx_text, verdicts, write_files
 
 import harness
 
@@ -10,6 +10,7 @@ X, Y = "1 2 3 4", "-1 -2 -3 -4.08"
 MNN = {"config.yaml": None, "x.txt": X, "y.txt": Y}
 ONNX = {"config.yaml": None, "x.txt": None, "y.txt": None}
 ONNX |= {"test_data_set_0/input_0.pb": np.float32(X.split()), "test_data_set_0/output_0.pb": np.float32(Y.split())}
+TWO = {"model.onnxtxt": onnx_text("g (float[4] x) => (float[4] y, float[4] z) { y = Neg (x) z = Abs (x) }"), "z.txt": Y}
 SET = {"x.txt": X, "y.txt": Y}
 
 
@@ -56,6 +57,22 @@ FOLDERS = {
     ),
     "unlisted in another form": (inside("big", {"y.npy": np.ones(4)}), "blocked", "never be compared: big"),
     "unlisted and numbered": (inside("more", {"output_0.pb": np.ones(4)}), "blocked", "never be compared: more"),
+    "a config in a data set": (
+        {"config.yaml": "data_sets: [b]"} | inside("b", SET | {"config.yaml": "tolerance: 1e-4"}),
+        "blocked",
+        "b/config.yaml: would not be read",
+    ),
+    "data.json beside ours": ({"data.json": '{"rtol": 1e-4}'}, "blocked", "data.json: would not be read"),
+    "a threshold": (MNN | {"config.txt": "cosine_threshold = 0.9"}, "blocked", "a bound is set with"),
+    "a glob for a target": ({"config.yaml": "targets: {'onnx*': {tolerance: 1e-4}}"}, "blocked", "did you"),
+    "a target in capitals": ({"config.yaml": "targets: {ONNXRUNTIME: {tolerance: 1e-4}}"}, "blocked", "did you"),
+    "an output that is not listed": (
+        TWO | {"config.yaml": "outputs: {y: {tolerance: 0.1}}"},
+        "blocked",
+        "z.txt: would never be compared",
+    ),
+    "an output that is left out on purpose": (TWO | {"config.yaml": "outputs: [y]"}, "passed", ""),
+    "an output that mnn does not list": (TWO | {"config.txt": "output_names = y"}, "passed", ""),
     "no data set": (inside("notes", {"sizes.txt": "1 2 3", "README.txt": "x"}), "passed", ""),
     "loose beside mnn's config": (MNN | {"config.txt": "output_names = y"} | inside("old", SET), "passed", ""),
 }

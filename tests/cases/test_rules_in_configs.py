@@ -104,3 +104,13 @@ def test_the_cases_mask_goes_by_the_models_own_axes(masked, kind):
     assert "m masks tokens, scores, and not pooled, turned" in masked[f"{kind}/tokens"].notes
     assert masked[f"{kind}/for_none"].status == "blocked"
     assert "pooled: {mask: m}" in masked[f"{kind}/for_none"].message
+
+
+@pytest.mark.parametrize("dims", [("S", "T"), ("4", "4")])
+def test_the_cases_mask_is_not_for_another_input_of_the_same_length(tmp_path, dims):
+    """The mask is tied to `source` by the names of their dims, or by the node that multiplies the two."""
+    graph = "g (float[1,{0}] source, float[1,{0}] m, float[1,{1}] other) => (float[1,{0}] kept, float[1,{1}] y)"
+    graph = graph.format(*dims) + " { weighted = Mul (source, m)  kept = Neg (source)  y = Neg (other) }"
+    inputs = {"source": "1 1 1 1", "other": "1 1 1 1", "m": "1 1 0 0"}
+    (result,) = verdicts(make_case(tmp_path, graph, "mask: m", kept="-1 -1 9 9", y="-1 -1 9 9", **inputs)).values()
+    assert [failure.tensor for failure in result.failures] == ["y"]

@@ -159,3 +159,11 @@ def test_a_digest_tells_apart_any_two_outputs():
     outputs += [sequence_of([]), sequence_of([zeros]), sequence_of([-zeros]), np.eye(2)[:, 0], np.eye(2)[:, 1]]
     assert len(set(map(content_digest, outputs))) == len(outputs)
     assert content_digest(np.array(["ab"], object)) == content_digest(np.array(["".join("ab")], object))
+
+
+def test_the_expected_values_are_read_as_the_comparison_reads_them():
+    floored = Criteria(Tolerance(0.01, least_scale=100))
+    assert error_of(floored, [1], [3.9], [3]) is None
+    assert error_of(RELATIVE, [1e-3, NAN], [1e-3, 0.05], [1e-3, 0.01])
+    untyped = Expected(np.float64([1000]), False, False, is_untyped=True)
+    assert new_error("y", np.int64([1]), untyped, RELATIVE, None, [np.int64([0])])

@@ -40,7 +40,7 @@ def test_an_interval_holds_its_median(samples):
     assert min(samples) <= low <= median <= high <= max(samples)
 
 
-@pytest.mark.parametrize(("count", "low"), [(5, 1), (11, 1), (12, 2), (20, 4), (50, 16), (100, 37)])
+@pytest.mark.parametrize(("count", "low"), [(5, 1), (11, 1), (15, 3), (18, 4), (12, 2), (20, 4), (50, 16), (100, 37)])
 def test_the_interval_is_that_of_the_sign_test_at_99_percent(count, low):
     assert median_with_interval(range(count, 0, -1)) == ((count + 1) / 2, low, count + 1 - low)
 
@@ -56,6 +56,17 @@ def test_a_drift_of_the_machine_cancels_out(timer_of):
 @pytest.mark.parametrize(("seconds", "runs"), [(0.0007, 3 * 101), (0.015, 27), (0.5, 11), (7, 9), (100, 5)])
 def test_how_long_one_program_is_sampled(timer_of, seconds, runs):
     assert measure(timer_of(steady(seconds)), None, 1) == Latency(seconds, seconds, seconds, runs)
+
+
+def test_the_sides_take_turns_in_the_same_order_every_time(timer_of):
+    def order():
+        calls = []
+        measure(
+            timer_of(calls.append(1) or 0.5 for _ in steady(0)), timer_of(calls.append(2) or 0.5 for _ in steady(0)), 1
+        )
+        return calls
+
+    assert order() == order()
 
 
 def test_the_warm_up_is_not_counted(timer_of):
@@ -87,7 +98,7 @@ def test_it_samples_on_while_the_interval_has_the_bound_in_it(timer_of, ratios, 
     # Every second time is the middle ratio but for one in twenty, so the median is the first and the interval has both.
     series = itertools.cycle([*ratios[:2] * 9, ratios[0], ratios[2]])
     latency = measure(timer_of(0.05 * ratio for ratio in series), timer_of(steady(0.05)), 1, bound, seconds)
-    assert latency.runs == pytest.approx(rounds, abs=1)
+    assert latency.runs == rounds
     assert latency.ratio == pytest.approx(ratios[0], 0.07)
 
 

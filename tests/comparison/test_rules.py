@@ -76,7 +76,7 @@ def test_a_mask_is_the_same_as_leaving_those_rows_out(actual, expected, mask):
         (Cosine(0.99), [[[1]], [[2]]], None, "one value for each"),
         (Cosine(0.99), 1, None, "one value for each"),
         (Cosine(0.99), [[1, NAN], [np.inf, 2]], None, "only signs"),
-        (Cosine(0.99), [[1, 2], [3, 4]], [[1, 0], [0, 1]], "only signs"),
+        (Cosine(0.99), [[1, 2], [3, 4]], [[1, 0], [0, 1]], "^y: cosine would check only signs, as no vector has two"),
         (TopK(1), [[1], [2]], None, "one value for each"),
         (TopK(2), [1, 2], None, "whole last axis"),
         (TopK(1), [[4, 4], [5, 5]], None, "all equal"),
@@ -145,6 +145,7 @@ def test_a_rule_says_itself_which_figure_is_the_better(rule):
 
 def test_a_figure_with_no_ceiling_still_gives_a_finite_error():
     assert check(Psnr(30), [1, 0.1], [1, 0]).failure.off_by == pytest.approx({"psnr": 30 / 23.0103})
+    assert (Psnr(1.5).error(3), Psnr(30).error(0.5), Psnr(30).error(0)) == (0.5, 60, np.inf)
     failure = check(Psnr(30), [9, 9], [1, 0]).failure
     assert (failure.elements, failure.off_by) == (2, {"psnr": 1e300})
 

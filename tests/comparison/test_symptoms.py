@@ -23,8 +23,8 @@ CRASH = Failure(FailureKind.CRASH, "crashed with SIGSEGV", stage=Stage.RUN)
     ("known", "changes", "difference"),
     [
         (OFF, {"off_by": {"diff": 0.039}, "elements": 19, "step": 3, "detail": "other words"}, None),
-        (OFF, {"off_by": {"diff": 0.04}}, "the diff of y is off by 0.04, up from 0.02"),
-        (OFF, {"off_by": {"diff": 0.02, "top_k": 1e-9}}, "y now fails by its top_k too"),
+        (OFF, {"off_by": {"diff": 0.04}}, "y is off by 0.04 (diff), up from 0.02"),
+        (OFF, {"off_by": {"diff": 0.02, "top_k": 1e-9}}, "y now fails top_k too"),
         (OFF, {"elements": 20}, "y has 20 wrong elements, up from 10"),
         (OFF, {"step": 1}, "y goes wrong at step 1, and did from step 2"),
         (replace(OFF, step=1), {"step": None}, "y goes wrong at step 0, and did from step 1"),
@@ -35,8 +35,8 @@ CRASH = Failure(FailureKind.CRASH, "crashed with SIGSEGV", stage=Stage.RUN)
         (OFF, {"kind": FailureKind.NOT_FINITE}, "not finite (y) is new"),
         (ONE, {"elements": 3}, None),
         (ONE, {"elements": 4}, "y has 4 wrong elements, up from 1"),
-        (replace(OFF, off_by={"diff": 0}), {"off_by": {"diff": 1e-6}}, None),
-        (replace(OFF, off_by={"diff": 0}), {"off_by": {"diff": 1.1e-6}}, "the diff of y is off by 1.1e-06, up from 0"),
+        (replace(OFF, off_by={"diff": 0}), {"off_by": {"diff": 0}}, None),
+        (replace(OFF, off_by={"diff": 0}), {"off_by": {"diff": 1.1e-6}}, "y is off by 1.1e-06 (diff), up from 0"),
         (SHAPE, {"got": "float32[3]"}, "wrong shape (y is float32[3]) is new"),
         (ERROR, {"detail": "cannot divide 8 by 0"}, None),
         (ERROR, {"operator": None}, None),
@@ -53,7 +53,9 @@ CRASH = Failure(FailureKind.CRASH, "crashed with SIGSEGV", stage=Stage.RUN)
         (NO_DET, {"operators": ("Det", "Abs")}, "unsupported (Det, Abs) is new"),
         (NO_DET, {"operators": (), "detail": "no text"}, "unsupported (no text) is new"),
         (NO_TEXT, {"detail": "no maps"}, "unsupported (no maps) is new"),
-        (CRASH, {"detail": "crashed with SIGABRT"}, None),
+        (CRASH, {"detail": "other words"}, None),
+        (replace(CRASH, signal="SIGSEGV"), {"signal": "SIGABRT"}, "crash (SIGABRT) is new"),
+        (CRASH, {"signal": "SIGABRT"}, None),
         (replace(CRASH, step=4), {"step": 3}, "crash goes wrong at step 3, and did from step 4"),
     ],
 )
@@ -105,5 +107,27 @@ def test_an_accuracy_worsens_only_under_one_rule():
     assert has_worsened(Accuracy(0.01), Accuracy(0.02))
     assert not has_worsened(Accuracy(0.01), Accuracy(0.019))
     assert not has_worsened(Accuracy(0.01), Accuracy(0.5, "cosine", 0.5))
+    assert not has_worsened(Accuracy(0), Accuracy(1e-6))
     assert not has_worsened(None, Accuracy(0.5))
     assert not has_worsened(Accuracy(0.5), None)
+
+
+def test_a_symptom_in_words():
+    assert str(Symptom()) == "a failure"
+    assert str(Symptom(FailureKind.CRASH, data_sets=("a", "b"))) == "crash in a, b"
+    many = [replace(OFF, tensor=name) for name in "abcd"]
+    assert KnownFailure.of(Stage.COMPARE, [OFF]).difference(Stage.COMPARE, many).endswith("(c) is new and 1 more")
+
+
+def test_a_known_failure_keeps_its_reason():
+    assert KnownFailure.of(Stage.RUN, [], "why") == KnownFailure(Stage.RUN, "why")
+    assert KnownFailure.of(Stage.RUN, []) == KnownFailure(Stage.RUN)
+    assert Symptom.of(OFF).without_size() == Symptom(FailureKind.MISMATCH, ("y",), (".",))
+    assert Symptom(FailureKind.WRONG_SHAPE).matches(SHAPE)
+
+
+def test_once_an_error_is_mended_the_wrong_outputs_beside_it_are_still_known():
+    assert KnownFailure.of(Stage.RUN, [CRASH, OFF]).difference(Stage.COMPARE, [OFF]) is None
+    for entry in (KnownFailure.of(Stage.RUN, [CRASH]), KnownFailure(Stage.RUN, "", (Symptom(tensors=("y",)),))):
+        assert entry.difference(Stage.COMPARE, [OFF]) == "it fails at compare, and not at run"
+    assert KnownFailure.of(Stage.COMPARE, [OFF]).difference(Stage.RUN, [CRASH]) == "it fails at run, and not at compare"

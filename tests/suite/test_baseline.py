@@ -74,11 +74,9 @@ def test_without_its_baseline_a_run_is_red_and_every_report_says_so(work, baseli
 
 def test_a_case_that_the_baseline_skips_is_only_not_excused(work, tmp_path):
     make_case(tmp_path / "right", config="targets: {main: {skip: too slow}}")
-    options = {"config": work / "suite.yaml", "baseline": "main"}
-    report = report_of(tmp_path, ["onnxruntime"], **options)
+    report = report_of(tmp_path, ["onnxruntime"], config=work / "suite.yaml", baseline="main", max_slowdown=2)
     assert report.ok
     assert report.changes.not_compared == {"the baseline is skipped: too slow": ["right"]}
-    assert "cannot be checked" in report_of(tmp_path, ["onnxruntime"], **options, max_slowdown=2).faults[0].message
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,9 @@ STORIES = {
     "an error in another data set": (DATA_SETS, "assert at != 2", "assert at != 1", "failed", "failed"),
     "after an error": (DATA_SETS, "assert at", "assert at; y += at == 2", "failed", "failed"),
     "after a crash": (DATA_SETS, "at or os.abort()", "at or os.abort(); y += at == 2", "failed", "failed"),
+    "a mended error": (DATA_SETS, "y += 1; assert at < 2", "y += at < 2", "xfailed", "xfailed"),
+    "another signal": (TIGHT, "os.abort()", "os.kill(os.getpid(), 11)", "failed", "failed"),
+    "after a wrong shape": (STREAM, "y = y if at else y.T", "y = 9 * y if at else y.T", "failed", "failed"),
     "errors in each data set": (DATA_SETS, "assert False", "assert False", "xfailed", "xfailed"),
 }  # fmt: skip
 
@@ -95,3 +98,12 @@ def test_under_a_known_failure(work):
     report = report_of(work / "models", config=suite_of(work / "now", ort=change(2)), **options)
     assert statuses(report) == {name: story[4] for name, story in STORIES.items()}
     assert {change.case for change in report.changes.items} == {r.case for r in report.results if r.status.is_red}
+    assert "off_by: {diff: 1.0}" in (work / "known.yaml").read_text()
+
+
+@pytest.mark.slow
+def test_data_sets_that_never_ran_are_not_excused(work):
+    suite = suite_of(work / "hanging", main="time.sleep(60)", pull="time.sleep(60)")
+    (result,) = report_of(work / "models/after a crash", ["pull"], config=suite, baseline="main", timeout=1).results
+    assert (result.status, [failure.kind for failure in result.failures]) == ("failed", ["timeout"] * 2)
+    assert "the later data sets did not run" in result.message

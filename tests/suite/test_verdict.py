@@ -60,6 +60,7 @@ AT = {stage: KnownFailure(stage, "a reason") for stage in Stage}
         (BUILT, AT["run"], None, "skipped"),
         (BUILT, AT["import"], None, "xpassed"),
         (BUILT, AT["compile"], None, "xpassed"),
+        (replace(CRASH, is_incomplete=True), AT["run"], on_main(CRASH), "failed"),
         (SLOWER, AT["run"], None, "failed"),
         (SLOWER, None, on_main(SLOWER), "failed"),
         (CRASH, None, None, "failed"),

@@ -1,6 +1,7 @@
 """The keys in another tool's config that its layout does not read: ours, misspelt ones, and those of a third tool."""
 
 import difflib
+import re
 from collections.abc import Collection, Mapping
 
 from harness.cases.case import Origin
@@ -11,6 +12,7 @@ from harness.errors import suggestion
 
 TOLERANCE_KEYS = ("tolerance", "rtol", "atol")
 CRITERIA_KEYS = (*TOLERANCE_KEYS, *(rule.key for rule in RULES))
+_BOUND_WORDS = (*CRITERIA_KEYS, "threshold")
 
 Bounds = dict[str, tuple[object, Origin]]  # by key: its value as the file gives it, and where
 
@@ -39,8 +41,8 @@ def check_unknown_keys(origins: Mapping[str, Origin], known: Collection[str]) ->
     for key, origin in origins.items():
         if key in known:
             continue
-        words = key.lower().replace("-", "_").replace(" ", "_").split("_")
-        is_a_bound = any(word == "tol" or _is_near(word, TOLERANCE_KEYS) for word in words)
+        words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", key)]
+        is_a_bound = any(word == "tol" or _is_near(word, _BOUND_WORDS) for word in words) or "tolerance" in key.lower()
         if _is_near(key.lower(), known):
             raise origin.fault(f"unknown key {key!r}; {suggestion(key.lower(), known)}")
         if is_a_bound or _is_near(key.lower(), CRITERIA_KEYS):

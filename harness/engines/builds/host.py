@@ -15,7 +15,7 @@ from typing import Any
 from harness.engines.builds.build import BuildFailed
 from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
 from harness.engines.cache import Cache
-from harness.engines.failures import failure_of
+from harness.engines.failures import failure_of, is_a_moved_api
 from harness.engines.identity import loaded_code
 from harness.engines.protocol import Engine, Program, Timer
 from harness.engines.targets import Target
@@ -46,12 +46,15 @@ def main(descriptor: int, parent: int) -> None:
 
 
 def _missing_package(error: BaseException, target: Target) -> Failure | None:
-    """A package that the build lacks says nothing about its engine, and so blocks the case."""
+    """What the build lacks beside its engine says nothing about the engine, and so blocks the case."""
     cause = error.__context__ if isinstance(error, Unavailable) else error
-    if not isinstance(cause, ModuleNotFoundError) or not cause.name or "." in cause.name:
+    if not isinstance(cause, ImportError) or is_a_moved_api(cause, target.kind):
         return None
-    remedy = f"install it there or, for a published release, give the target `packages: [{cause.name}]`"
-    return BuildFailed(f"the build of {target.name} lacks a package: {cause}; {remedy}").failure
+    package = (cause.name or "").partition(".")[0]
+    if package == target.kind.module:
+        return None
+    remedy = f"install it there or, for a published release, give the target `packages: [{package or 'NAME'}]`"
+    return BuildFailed(f"the build of {target.name} lacks something that it needs: {cause}; {remedy}").failure
 
 
 class Host:

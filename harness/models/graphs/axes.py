@@ -1,57 +1,94 @@
-"""Follows some axes of a graph's inputs to its outputs, by shape inference with a symbol in place of each size."""
+"""Follows the axes of a mask through a graph, by shape inference with a symbol in place of each size."""
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import onnx
 
 from harness.models.graphs.graph import Graph, value_info
 from harness.models.graphs.inference import Inference
 
-# Beside a constant of the same size, ONNX's inference gives these the number and drops the symbol.
+# ONNX's inference drops a symbol where one of these pairs it with another symbol, or with a number.
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "Expand", "And", "Or", "PRelu")
 
 _Dims = tuple[int | str, ...]
 
 
-def outputs_along(graph: Graph, sources: Mapping[str, Sequence[int]], count: int) -> list[int]:
+@dataclass(frozen=True)
+class FollowedAxes:
+    """Some of the leading axes of a graph's inputs."""
+
+    axes: Collection[int]
+    sure: Collection[str]  # the inputs that have these very axes
+    possible: Collection[
+        str
+    ]  # those with axes of the same sizes, which count once the graph pairs them with the others
+
+
+def outputs_along(graph: Graph, followed: FollowedAxes, count: int) -> list[int]:
     """Gives the positions of those of the first `count` outputs that have the followed axes in the same places.
 
-    The graph's inputs have fixed dims. `sources` has the axes to follow for each input, the same for all.
+    The graph's inputs have fixed dims.
     """
-    inference, sizes, symbols = Inference.for_model(graph.proto), {}, {}
-    for name in sources.keys() & inference.types.keys():
+    inference, symbols = Inference.for_model(graph.proto), _Symbols()
+    for name in {*followed.sure, *followed.possible} & inference.types.keys():
         dims = list(inference.info(name).dims or ())
-        for axis in sources[name]:
-            symbols[axis] = symbol = f"followed axis {axis}"
-            sizes[symbol], dims[axis] = int(dims[axis]), symbol
+        for axis in followed.axes:
+            dims[axis] = symbols.add(_symbol(axis, "" if name in followed.sure else name), int(dims[axis]))
         _set_dims(inference, name, tuple(dims))
     for node in graph.proto.graph.node:
         with contextlib.suppress(ValueError):  # nothing is then known of its outputs
             inference.add_node(node)
-            _restore_symbols(inference, node, sizes)
+            _restore_symbols(inference, node, symbols)
     found = [dict(enumerate(inference.info(name).dims or ())) for name in graph.output_names[:count]]
-    return [position for position, dims in enumerate(found) if symbols and symbols.items() <= dims.items()]
+    return [
+        position
+        for position, dims in enumerate(found)
+        if all(symbols.are_one_axis(_symbol(axis, ""), dims.get(axis)) for axis in followed.axes)
+    ]
 
 
-def _restore_symbols(inference: Inference, node: onnx.NodeProto, sizes: Mapping[str, int]) -> None:
-    """Puts a symbol back where a node keeps its axis, and a model of fixed dims spells out that axis's size."""
+class _Symbols:
+    """The size of each symbol, and the sets of those that have turned out to be one axis."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+        self._sets: dict[str, set[str]] = {}
+
+    def add(self, symbol: str, size: int) -> str:
+        self.sizes[symbol], self._sets[symbol] = size, {symbol}
+        return symbol
+
+    def join(self, first: str, second: str) -> None:
+        joined = self._sets[first] | self._sets[second]
+        self._sets |= dict.fromkeys(joined, joined)
+
+    def are_one_axis(self, symbol: str, dim: int | str | None) -> bool:
+        return dim in self._sets.get(symbol, ())
+
+
+def _symbol(axis: int, own_input: str) -> str:
+    return f"followed axis {axis} {own_input}"
+
+
+def _restore_symbols(inference: Inference, node: onnx.NodeProto, symbols: _Symbols) -> None:
+    """Puts a symbol back where a node keeps its axis, and inference has lost it."""
     if node.op_type not in (*_BROADCASTING, "Reshape") or (after := inference.info(node.output[0]).dims) is None:
         return
-    dims = list(after)
+    restored: dict[int, str] = {}
     for name in node.input[:1] if node.op_type == "Reshape" else node.input:
         before = inference.info(name).dims or ()
         for axis, symbol in enumerate(before):
-            if isinstance(symbol, str) and symbol in sizes and symbol not in dims:
+            if isinstance(symbol, str) and symbol in symbols.sizes:
                 if node.op_type == "Reshape":
-                    place = _place_after_reshape(before, axis, after, sizes)
+                    place = _place_after_reshape(before, axis, after, symbols.sizes)
                 else:
                     place = axis + len(after) - len(before)
                 if place is not None:
-                    dims[place] = symbol
-    _set_dims(inference, node.output[0], tuple(dims))
+                    symbols.join(symbol, restored.setdefault(place, symbol))
+    _set_dims(inference, node.output[0], tuple(restored.get(axis, dim) for axis, dim in enumerate(after)))
 
 
 def _place_after_reshape(before: _Dims, axis: int, after: _Dims, sizes: Mapping[str, int]) -> int | None:
