@@ -58,6 +58,7 @@ def error_of(criteria, expected, actual, *runs, dtype=np.float32, mask=None):
         (RELATIVE, [100, 0], [100, 999], [[100, -1], [100, 1]], False),
         (RELATIVE, [100, 0], [100, 999], [[100, 1e6], [100, 1e6 + 900]], False),
         (RELATIVE, [100, 0], [100, 999], [[100, 1e6], [100, 1e6 + 1100]], True),
+        (RELATIVE, [100, 0], [100, 1.2], [[100, 2], [100, 3.5]], True),
         # Rules
         (COSINE, ROWS, [[1, 2], [-4, 2]], [[[1, 2], [-2, 1.1]]], True),
         (COSINE, ROWS, [[1, 2], [-2, -1]], [[[1, 2], [-2, 1]]], False),
@@ -157,6 +158,7 @@ def test_a_digest_tells_apart_any_two_outputs():
     zeros, text = np.zeros((2, 2), np.float32), np.array(["a", "b"], object)
     outputs = [zeros, -zeros, zeros.reshape(4), zeros.view(np.int32), text, text[::-1], np.float32(0)[...], NOTHING]
     outputs += [sequence_of([]), sequence_of([zeros]), sequence_of([-zeros]), np.eye(2)[:, 0], np.eye(2)[:, 1]]
+    outputs += [np.uint32([bits]).view(np.float32) for bits in (0x7FC00000, 0x7FC00001)]
     assert len(set(map(content_digest, outputs))) == len(outputs)
     assert content_digest(np.array(["ab"], object)) == content_digest(np.array(["".join("ab")], object))
 

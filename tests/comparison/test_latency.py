@@ -139,3 +139,21 @@ def test_a_ratio_is_judged_by_its_median():
         return is_over(latency, 1.25), is_under(latency, 1.25)
 
     assert list(map(sides, [1.3, 1.25, 0.8, 0.75, None])) == [(1, 0), (0, 0), (0, 0), (0, 1), (0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("ratios", "bound", "is_settled"),
+    [
+        ([1.25] * 3, 1.25, False),
+        ([1.1, 1.2, 1.2], None, False),
+        ([1.0, 1.1, 1.1], None, True),
+        ([0.8, 0.8, 1 / 1.1], None, False),
+        ([1 / 1.1, 1 / 1.1, 1.0], None, True),
+    ],
+)
+def test_an_interval_that_ends_on_a_bound_is_not_clear_of_it(ratios, bound, is_settled):
+    assert module._is_settled(ratios, bound) is is_settled
+
+
+def test_a_program_that_takes_no_time_is_warmed_up_and_timed_all_the_same(timer_of):
+    assert measure(timer_of(steady(0)), None, 1).runs == pytest.approx(2000 * 101, 0.001)

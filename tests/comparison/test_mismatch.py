@@ -34,7 +34,7 @@ def test_the_histogram_counts_errors_by_their_power_of_ten():
 
 
 def test_the_map_grades_the_errors_from_1_to_9():
-    assert result_of([[0, 0.9, 0.85], [0.002, 0.45, NAN]]).mismatch.error_map == ["099", "159"]
+    assert result_of([[0, 0.9, 0.85], [0.002, 0.47, NAN]]).mismatch.error_map == ["099", "159"]
     assert result_of([1e-4, INF]).mismatch.error_map == ["09"]
     assert result_of(1.0).mismatch.error_map == ["9"]
 
@@ -80,6 +80,7 @@ def test_a_sketch_has_the_least_greatest_and_mean_finite_value_of_each_block():
 def test_what_must_be_equal_tells_any_two_sketches_apart():
     tensors = [np.float32(values) for values in ([0], [NAN], [INF], [-INF], [[0]], [], [[]])]
     tensors += [np.array(values) for values in (["a"], ["b"], [1j], [2j], [["a"]])]
+    tensors += [np.zeros((0, 2)), np.zeros((0, 3))]
     tensors += [sequence_of(items) for items in ([], [tensors[0]], [tensors[1]])]
     sketches = list(map(sketch_of, tensors))
     for ours in sketches:

@@ -249,3 +249,21 @@ class Undefined(Rule):
 def test_a_figure_that_is_no_number_still_fits_in_json(figure, error):
     result = check([1, 2], [1, 2], Criteria(None, (Undefined(figure),)), mask=np.array([1, 0]))
     assert (result.figures[0].value, result.figures[0].error, result.failure.elements) == (None, error, 1)
+
+
+def test_an_infinity_in_its_place_leaves_the_scale_to_the_finite_values():
+    assert check([INF, 8.5], [INF, 8]).relative_max_diff == 0.0625
+
+
+def test_a_container_in_place_of_a_tensor_is_wrong_by_its_type():
+    assert compare("y", items([1]), Expected(np.ones(1)), RELATIVE).tolerance_source == "its type"
+
+
+def test_rounding_never_takes_a_cosine_over_1():
+    vectors = np.random.default_rng(0).normal(size=(200, 5))
+    assert max(check(3.3 * vector, vector, COSINE, np.float64).figures[0].value for vector in vectors) == 1
+
+
+def test_of_equal_scores_the_first_are_named():
+    result = check(np.tile([1, 2], 500), np.arange(1000), Criteria(None, (TopK(3),)))
+    assert "are [1, 3, 5], expected [999, 998, 997]" in result.message
