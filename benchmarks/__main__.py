@@ -17,6 +17,7 @@ NAMES = [
     "cluster",
     "upgrades",
     "slowdowns",
+    "excuses",
     "page",
 ]
 

@@ -31,7 +31,7 @@ def masks_for(case: Case, binding: Binding, model: Model, feed: Feed) -> dict[st
         mask = aliases.get(case.mask, case.mask)
         masked = _along_the_mask(mask, others, model, feed)
         if not masked and all(each.name != mask for each in masks.values()):
-            cause = f"the model does not show that {listing(others)} runs along the axes of the mask, {mask}"
+            cause = f"the model does not show the axes of the mask, {mask}, in any of: {listing(others)}"
             raise BadInput(
                 f"{cause}; name the mask under each output that it is for, as in `{others[0]}: {{mask: {mask}}}`"
             )

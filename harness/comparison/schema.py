@@ -86,8 +86,9 @@ class KnownFailureSettings(_SymptomSettings):
 
     stage: Stage
     reason: str = ""
+    varies: bool = False
     also: list[_SymptomSettings] = []
 
     def known_failure(self) -> KnownFailure:
         symptoms = (given.symptom() for given in (self, *self.also))
-        return KnownFailure(self.stage, self.reason, tuple(each for each in symptoms if each != Symptom()))
+        return KnownFailure(self.stage, self.reason, tuple(each for each in symptoms if each != Symptom()), self.varies)

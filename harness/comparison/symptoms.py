@@ -94,6 +94,7 @@ class KnownFailure:
     stage: Stage | None
     reason: str = ""
     symptoms: tuple[Symptom, ...] = ()
+    varies: bool = False  # its wrong values differ from run to run, as stray memory makes them
 
     @classmethod
     def of(cls, stage: Stage | None, failures: Iterable[Failure], reason: str = "") -> "KnownFailure":
@@ -107,6 +108,8 @@ class KnownFailure:
 
     def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:
         """Says how these failures go beyond the known one. Returns None if they are the same failure."""
+        if self.varies:
+            return self.with_any_values().difference(stage, failures)
         # Once an error is mended, the wrong outputs that were known beside it are left.
         are_outputs_left = stage is Stage.COMPARE and any(symptom.kind and symptom.tensors for symptom in self.symptoms)
         if stage != self.stage and not are_outputs_left:
@@ -123,12 +126,12 @@ class KnownFailure:
         return listing(dict.fromkeys(news), 3) if news else None
 
     def with_any_values(self) -> "KnownFailure":
-        """The same, where the wrong values of an output may be any. The caller then compares those itself."""
+        """The same, where the wrong values of an output may be any."""
         symptoms: list[Symptom] = []
         for symptom in self.symptoms:
             is_of_values = symptom.kind in WRONG_VALUES
             symptoms += [replace(symptom.without_size(), kind=k) for k in WRONG_VALUES] if is_of_values else [symptom]
-        return replace(self, symptoms=tuple(symptoms))
+        return replace(self, symptoms=tuple(symptoms), varies=False)
 
 
 def telling_words(failure: Failure) -> str:

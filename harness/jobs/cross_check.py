@@ -6,8 +6,8 @@ The two builds run one after the other, and so can share a device.
 
 import shutil
 import uuid
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.jobs.dispatch import measure_all
@@ -21,55 +21,56 @@ from harness.workers.tasks import Task
 # The job compared each output once within its timeout. Here that is done against several runs of the baseline.
 _TIMEOUTS = 10
 
-_Doubtful = dict[Path, tuple[Job, Measurement]]  # by the folder of their outputs
+# Stray memory often holds the same value twice, so two runs of a baseline are too few to show that it varies.
+_MOST_RERUNS = 6
+
+
+@dataclass
+class _Doubtful:
+    """A measurement whose wrong outputs have not yet been seen to agree with the baseline's."""
+
+    job: Job
+    baseline: Job
+    measured: Measurement
 
 
 def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
     """Yields each measurement once it is complete."""
     jobs = [replace(job, outputs_folder=pool.scratch / uuid.uuid4().hex) if job.baseline else job for job in jobs]
-    doubtful: _Doubtful = {}
+    doubtful: dict[Path, _Doubtful] = {}
     for job, measured in measure_all(pool, jobs):
         if not (job.baseline and job.outputs_folder and measured.has_wrong_outputs):
             yield measured
         elif measured.digests and measured.digests <= job.baseline.digests:  # wrong in the very same bits
-            yield _settled(job.outputs_folder, measured, None)
+            yield _settled(job.outputs_folder, replace(measured, new_error=None))
         else:
-            doubtful[job.outputs_folder] = job, measured
-    if doubtful := (yield from _compare_with_another_run(pool, doubtful)):
-        # Stray memory may hold the same values for as long as a process lives.
-        pool.replace_workers()
-        doubtful = yield from _compare_with_another_run(pool, doubtful)
-    for folder, (_, measured) in doubtful.items():
-        yield _settled(folder, measured, measured.new_error)
+            baseline = replace(job.baseline.job, outputs_folder=job.outputs_folder, is_baseline=True)
+            doubtful[job.outputs_folder] = _Doubtful(job, baseline, measured)
+    for rerun in range(1, _MOST_RERUNS + 1):
+        if doubtful and rerun > 1:
+            pool.replace_workers()  # stray memory may hold the same values for as long as a process lives
+        _compare_with_another_run(pool, doubtful)
+        for folder, each in list(doubtful.items()):
+            if each.measured.new_error is None or rerun == _MOST_RERUNS:
+                yield _settled(folder, doubtful.pop(folder).measured)
 
 
-def _compare_with_another_run(pool: Pool, doubtful: _Doubtful) -> Generator[Measurement, None, _Doubtful]:
-    """Runs each baseline once more. Yields the measurements that it is seen to share, and returns the others."""
-    baselines = [
-        replace(job.baseline.job, outputs_folder=folder, is_baseline=True)
-        for folder, (job, _) in doubtful.items()
-        if job.baseline
-    ]
-    reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, baselines)}
-    left: _Doubtful = {}
-    tasks = [Task(_first_new_error, folder, _TIMEOUTS * job.timeout) for folder, (job, _) in doubtful.items()]
+def _compare_with_another_run(pool: Pool, doubtful: dict[Path, _Doubtful]) -> None:
+    """Runs each baseline once more, and notes in each measurement what the baseline has still not shared."""
+    reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, (d.baseline for d in doubtful.values()))}
+    tasks = [Task(_first_new_error, folder, _TIMEOUTS * each.job.timeout) for folder, each in doubtful.items()]
     for finished in pool.run(tasks):
-        folder, error = finished.task.argument, finished.value
-        job, measured = doubtful[folder]
-        if error is None:
-            yield _settled(folder, measured, None)
-            continue
+        each, rerun, error = doubtful[finished.task.argument], reruns[finished.task.argument], finished.value
         if isinstance(error, Failure):
             error = f"its outputs could not be compared with the baseline's: {error.text}"
-        elif any(failure.blocks for failure in reruns[folder].failures):
-            error = f"the baseline could not be run again: {reruns[folder].message}"
-        left[folder] = job, replace(measured, new_error=error)
-    return left
+        elif error and any(failure.blocks for failure in rerun.failures):
+            error = f"the baseline could not be run again: {rerun.message}"
+        each.measured = replace(each.measured, new_error=error)
 
 
-def _settled(folder: Path, measured: Measurement, new_error: str | None) -> Measurement:
+def _settled(folder: Path, measured: Measurement) -> Measurement:
     shutil.rmtree(folder, ignore_errors=True)
-    return replace(measured, new_error=new_error)
+    return measured
 
 
 def _first_new_error(folder: Path, link: Link) -> str | None:

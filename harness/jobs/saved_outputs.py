@@ -1,7 +1,7 @@
 """The files through which a target's wrong outputs meet the baseline's. `cross_check.py` says when.
 
-The target appends each wrong output to one file. For each, it makes an empty file, named after the data set, the step
-and the output, to which every later run of the baseline appends its own values.
+The target appends each wrong output to one file. For each, it makes a folder, named after the data set, the step and
+the output. There every later run of the baseline leaves its own values, under their digest.
 """
 
 import pickle
@@ -21,7 +21,7 @@ from harness.tensors.signature import Array
 
 _TARGETS_FILE = "target"
 # For one output at one step, from one job with `--repeat`. They are all in memory together.
-_MOST_FROM_THE_BASELINE = 3
+_MOST_FROM_THE_BASELINE = 2
 
 
 @dataclass(frozen=True)
@@ -45,38 +45,39 @@ class OutputSaver:
         self._saved: defaultdict[Path, set[str]] = defaultdict(set)
 
     def save_targets(self, output: WrongOutput, digest: str) -> None:
-        if digest not in self._saved[path := _baselines_file(self._folder, output.name, output.place)]:
-            self._saved[path].add(digest)
-            _append(self._folder / _TARGETS_FILE, output)
-            _append(path)
+        if digest not in self._saved[folder := _baselines_folder(self._folder, output.name, output.place)]:
+            self._saved[folder].add(digest)
+            _append(self._folder / _TARGETS_FILE, output, baselines=folder)
 
     def save_baselines(self, name: str, place: Place, actual: Array, digest: str) -> None:
         """Saves it if the target got this output wrong. All the right outputs have the empty digest."""
-        path = _baselines_file(self._folder, name, place)
-        if path.exists() and digest not in self._saved[path] and len(self._saved[path]) < _MOST_FROM_THE_BASELINE:
-            self._saved[path].add(digest)
-            _append(path, actual)
+        folder = _baselines_folder(self._folder, name, place)
+        path = folder / (digest or "right")
+        if folder.exists() and not path.exists() and len(self._saved[folder]) < _MOST_FROM_THE_BASELINE:
+            self._saved[folder].add(digest)
+            _append(path, actual, baselines=folder)
 
 
 def first_new_error(folder: Path) -> str | None:
     """Describes the first error of the target's that the baseline does not share."""
     for wrong in _read(folder / _TARGETS_FILE):
-        runs = list(_read(_baselines_file(folder, wrong.name, wrong.place)))
+        paths = sorted(_baselines_folder(folder, wrong.name, wrong.place).iterdir())
+        runs = [run for path in paths for run in _read(path)]
         if error := new_error(wrong.name, wrong.actual, wrong.expected, wrong.criteria, wrong.mask, runs):
             return wrong.opening + error
     return None
 
 
-def _baselines_file(folder: Path, name: str, place: Place) -> Path:
+def _baselines_folder(folder: Path, name: str, place: Place) -> Path:
     return folder / digest_of(place.data_set, place.step, name)
 
 
-def _append(path: Path, *values: object) -> None:
+def _append(path: Path, value: object, baselines: Path) -> None:
+    """Adds the value to the file, and makes the folder for the baseline's values."""
     try:
-        path.parent.mkdir(exist_ok=True)
+        baselines.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
-            for value in values:
-                pickle.dump(value, file, protocol=5)
+            pickle.dump(value, file, protocol=5)
     except OSError as error:
         raise BadInput(f"cannot save an output to compare it with the baseline's: {error.strerror}", path) from None
 

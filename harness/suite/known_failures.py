@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.comparison.symptoms import KnownFailure, has_grown, has_multiplied
 from harness.results import Key, Result, Stage, Status
@@ -52,7 +52,7 @@ class KnownFailures:
                 old = entries[target][pattern]
                 stage = old.stage if any(result.stage is old.stage for result in its_results) else Stage.COMPARE
                 new = KnownFailure.of(stage, (f for result in its_results for f in result.failures), old.reason)
-                entries[target][pattern] = old if _is_alike(old, new) else new
+                entries[target][pattern] = old if _is_alike(old, new) else replace(new, varies=old.varies)
         # A result gets an entry of its own unless one covers it, and about as narrowly where values are wrong.
         learnt = KnownFailures({target: dict(cases) for target, cases in entries.items()})
         for result in failed:
@@ -63,7 +63,7 @@ class KnownFailures:
             if not (entry and is_covered and (result.stage is not Stage.COMPARE or _is_alike(entry, own))):
                 cases = entries.setdefault(result.target, {})
                 cases.pop(result.case, None)
-                cases[glob.escape(result.case)] = own
+                cases[glob.escape(result.case)] = replace(own, varies=bool(before and before.varies))
         return KnownFailures(entries)
 
     def _without_disproved(self, decided: _Decided, found: Collection[str]) -> Entries:
@@ -99,6 +99,8 @@ def _has_failed(result: Result) -> bool:
 
 def _is_alike(entry: KnownFailure, narrowest: KnownFailure) -> bool:
     """Whether an entry that covers a failure allows little more. Rewriting it would then only let the error creep."""
+    if entry.varies:
+        return set(entry.with_any_values().symptoms) == set(narrowest.with_any_values().symptoms)
     wide = {symptom.without_size(): symptom for symptom in entry.symptoms}
     narrow = {symptom.without_size(): symptom for symptom in narrowest.symptoms}
     if wide.keys() != narrow.keys():

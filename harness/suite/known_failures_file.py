@@ -58,7 +58,8 @@ def _spelled(known: KnownFailure) -> dict[str, Any]:
     first, *others = map(_given_fields, known.symptoms or [Symptom()])
     also = {"also": [on_one_line(each) for each in others]} if others else {}
     first = {key: on_one_line(value) for key, value in first.items()}
-    return {"stage": str(known.stage), **first, **also, "reason": as_text(known.reason)}
+    varies = {"varies": True} if known.varies else {}
+    return {"stage": str(known.stage), **first, **also, **varies, "reason": as_text(known.reason)}
 
 
 def _given_fields(symptom: Symptom) -> dict[str, Any]:

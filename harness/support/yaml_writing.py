@@ -69,10 +69,11 @@ class _TextResolver(VersionedResolver):
 
 
 class _TextRepresenter(RoundTripRepresenter):
-    """Writes a float as plain text, since `_TextResolver` would otherwise have it tagged `!!float`."""
+    """Writes floats and booleans as plain text, since `_TextResolver` would otherwise have them tagged `!!float`."""
 
 
 _TextRepresenter.add_representer(float, lambda representer, number: representer.represent_str(repr(number)))
+_TextRepresenter.add_representer(bool, lambda representer, truth: representer.represent_str(str(truth).lower()))
 
 
 def _key_in(mapping: CommentedMap, name: str) -> Any:

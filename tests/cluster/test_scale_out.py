@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import harness
 from harness.cases.case import Case
+from harness.cluster.worker import Request, _abilities
 from harness.suite.selection import shard_of
+from harness.version import VERSION
 
 
 @given(st.sets(st.text(max_size=3)), st.integers(1, 5), st.randoms())
@@ -116,3 +118,7 @@ def test_workers_that_do_not_see_the_suite_say_so(tmp_path, scheduler):
         done = run_script("/proc/self/cwd/only_here", "--target=onnxruntime", "--scheduler", scheduler, cwd=tmp_path)
     assert counts(done.stdout)["blocked"] == 1
     assert "shared file system" in done.stdout
+
+
+def test_a_worker_of_another_release_gets_no_jobs():
+    assert _abilities(Request("run", [], [], version="0.1.0")).fault == f"it has model-harness {VERSION}, not 0.1.0"

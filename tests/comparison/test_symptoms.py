@@ -131,3 +131,10 @@ def test_once_an_error_is_mended_the_wrong_outputs_beside_it_are_still_known():
     for entry in (KnownFailure.of(Stage.RUN, [CRASH]), KnownFailure(Stage.RUN, "", (Symptom(tensors=("y",)),))):
         assert entry.difference(Stage.COMPARE, [OFF]) == "it fails at compare, and not at run"
     assert KnownFailure.of(Stage.COMPARE, [OFF]).difference(Stage.RUN, [CRASH]) == "it fails at run, and not at compare"
+
+
+def test_a_failure_that_varies_may_have_any_wrong_values_in_its_own_tensors():
+    entry = KnownFailureSettings(stage="compare", kind="mismatch", tensors="y", elements=1, varies=True).known_failure()
+    assert entry.difference(Stage.COMPARE, [OFF]) is None
+    assert entry.difference(Stage.COMPARE, [replace(OFF, tensor="z")]) == "mismatch (z) is new"
+    assert entry.difference(Stage.RUN, [CRASH]) == "it fails at run, and not at compare"

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -192,3 +193,15 @@ def test_under_a_glob_each_case_keeps_its_own_size(tmp_path, target):
 def test_a_slowdown_never_goes_on_the_list(tmp_path):
     update_known_failures(tmp_path / "k.yaml", [failed(Failure(FailureKind.SLOWER), stage=Stage.RUN)], {"a"})
     assert read_known_failures(tmp_path / "k.yaml").entries == {}
+
+
+def test_an_entry_whose_values_vary_has_no_size_and_an_update_keeps_that(tmp_path):
+    path = write_files(tmp_path, {"k.yaml": "llvm: {a: {stage: compare, varies: true}}"}) / "k.yaml"
+    update_known_failures(path, [failed(off(0.01))], {"a"})
+    text = path.read_text()
+    assert "varies: true" in text
+    entries = read_known_failures(path)
+    assert status_under(entries, [replace(off(9, 999), kind=FailureKind.NOT_FINITE)]) == "xfailed"
+    assert status_under(entries, [replace(off(0.01), tensor="z")]) == "failed"
+    update_known_failures(path, [failed(off(9, 999))], {"a"})
+    assert path.read_text() == text
