@@ -23,23 +23,24 @@ def check_for_unread_data(case: Case, bindings: Sequence[Binding], other_files: 
     ONNX's own runner, which passes over such files as well.
     """
     read = {*other_files, *case.configs, *(path for binding in bindings for path in binding.paths)}
-    _refuse_unread_settings(case)
     folders = list(_folders(case.folder, _DEEPEST))
-    if (case.folder / "config.yaml").exists() and (unlisted := _unlisted_data_sets(case, bindings, folders, read)):
+    _refuse_unread_settings(case, folders)
+    if "config.yaml" in folders[0].files and (unlisted := _unlisted_data_sets(case, bindings, folders, read)):
         cause = f"a data set that config.yaml does not list would never be compared: {listing(unlisted)}"
         raise BadInput(f"{cause}; list it under `data_sets`, or move it out of the case")
     names = _unread_names(case, folders, read)
     return [f"not checked, though it looks like test data: {listing(names, 20)}"] if names else []
 
 
-def _refuse_unread_settings(case: Case) -> None:
+def _refuse_unread_settings(case: Case, folders: list[Folder]) -> None:
     """Raises BadInput for a config, in the case's folder or a data set's, whose tolerance would be passed over."""
-    ours = case.folder / "config.yaml"
-    names = ("config.yaml", "config.txt", "data.json") if ours.exists() else ("config.yaml",)
-    for folder in dict.fromkeys([case.folder, *(data_set.folder for data_set in case.data_sets)]):
-        for path in (folder / name for name in names):
-            if path != ours and path not in case.configs and path.exists():
-                raise BadInput("would not be read; move its settings to the case's own config.yaml", path)
+    names = ("config.yaml", "config.txt", "data.json") if "config.yaml" in folders[0].files else ("config.yaml",)
+    listed = {folder.path: folder for folder in folders}
+    for path in dict.fromkeys([case.folder, *(data_set.folder for data_set in case.data_sets)]):
+        files = (listed.get(path) or Folder.at(path)).files
+        for config in (path / name for name in names if name in files):
+            if config not in (case.folder / "config.yaml", *case.configs):
+                raise BadInput("would not be read; move its settings to the case's own config.yaml", config)
 
 
 def _folders(path: Path, depth: int) -> Iterator[Folder]:
@@ -78,7 +79,9 @@ def _unread_names(case: Case, folders: list[Folder], read: set[Path]) -> list[st
     """Names the files, or the whole folder where it has several and nothing in it was read."""
     files = [folder.path / name for folder in folders for name in folder.files]
     unread = [path for path in files if path not in read and _looks_like_test_data(path)]
-    used = {folder for path in read for folder in path.parents} | {case.folder, *case.folder.parents} if unread else ()
+    if not unread:
+        return []
+    used = {folder for path in read for folder in path.parents} | {case.folder, *case.folder.parents}
     groups: dict[Path, list[Path]] = {}
     for path in unread:
         groups.setdefault(next((folder for folder in reversed(path.parents) if folder not in used), path), []).append(
