@@ -55,7 +55,7 @@ def run_suite(
                 _time_what_passed(jobs, planner, executor, evidence, observer)
             report.warnings += executor.warnings
         if options.update_known_failures and options.known_failures:
-            report.faults += _update_known_failures(options.known_failures, evidence, selection)
+            report.faults += _update_known_failures(options.known_failures, evidence, selection, options)
         if options.explain:
             # The verdicts are on disk before anything else can go wrong.
             write_reports(conclude(report, evidence, roots, options, program), options.report_files())
@@ -124,12 +124,13 @@ def _time_what_passed(
             evidence.measurements[timed.key] = failed if timed.failures else replace(first, latency=timed.latency)
 
 
-def _update_known_failures(path: Path, evidence: Evidence, selection: Selection) -> list[Fault]:
+def _update_known_failures(path: Path, evidence: Evidence, selection: Selection, options: Options) -> list[Fault]:
     """Rewrites the file from this run, which is then judged by the new list."""
     from harness.suite.known_failures_file import update_known_failures
 
+    results = evidence.for_the_known_failures_file()
     try:
-        evidence.known = update_known_failures(path, evidence.for_the_known_failures_file(), selection.found)
+        evidence.known = update_known_failures(path, results, selection.found, options.known_targets)
     except Exception as error:  # the file may have been broken since the run began
         return [Fault(f"cannot write {path}: {error.strerror if isinstance(error, OSError) else error}")]
     return []

@@ -67,17 +67,19 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
         if name in inputs and name in signature.intermediates:
             raise spec.origin.fault(f"{name!r} is fed, so as an output it would check nothing")
     if unchecked := [name for name in signature.outputs if name not in outputs and name not in states]:
-        _refuse_outputs_dropped_by_a_rule(case, data_set, unchecked, signature)
+        _refuse_dropped_outputs(case, data_set, unchecked, signature)
         notes.append(f"outputs not checked: {listing(unchecked)}")
     return binding
 
 
-def _refuse_outputs_dropped_by_a_rule(
-    case: Case, data_set: DataSet, unchecked: list[str], signature: Signature
-) -> None:
-    """A rule or a mask for one output lists that output, and so leaves out the others, which may not be meant."""
-    specs = data_set.outputs.values()
-    if case.reference or not any(spec.criteria or spec.mask for spec in specs):
+def _refuse_dropped_outputs(case: Case, data_set: DataSet, unchecked: list[str], signature: Signature) -> None:
+    """Raises BadInput for the file of an output that was probably left out by mistake.
+
+    A setting for one output lists that output, and so leaves out the others. That is doubted where the setting is a
+    rule or a mask, and where another data set checks every output.
+    """
+    has_a_rule = any(spec.criteria or spec.mask for spec in data_set.outputs.values())
+    if case.reference or not (has_a_rule or any(not other.outputs for other in case.data_sets)):
         return
     for name in unchecked:
         if (bound := _locate(case, data_set.folder, name, TensorSpec(), signature)).exists:

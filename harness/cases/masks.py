@@ -62,10 +62,14 @@ def _along_the_mask(mask: str, outputs: list[str], model: Model, feed: Feed) -> 
 
     fitting = [name for name, array in inputs.items() if name != mask and array.shape[: len(shape)] == shape]
     sure = [name for name in fitting if has_its_names(signature.inputs.get(name))]
-    # With no names to go by, a mask must be for the only input that it fits.
-    if not is_named and len(fitting) == 1 and _dims_at(signature.inputs.get(fitting[0]), axes)[-1] == declared[-1]:
-        sure = fitting
-    followed = model.outputs_along(FollowedAxes(axes, [mask, *sure], fitting), inputs, unnamed)
+    guessed: list[str] = []
+    # With no names to go by, a mask must be for the only input that has an axis of its length.
+    length = None if is_named else shape[axes[-1]]
+    having = [name for name, array in inputs.items() if name != mask and length in array.shape]
+    if len(having) == 1 and having == fitting and _dims_at(signature.inputs.get(having[0]), axes)[-1] == declared[-1]:
+        has_two_such_axes = length in inputs[having[0]].shape[len(shape) :]
+        sure, guessed = ([], having) if has_two_such_axes else (having, [])
+    followed = model.outputs_along(FollowedAxes(mask, axes, sure, guessed, fitting), inputs, unnamed)
     return [name for name in outputs if name in named or name in followed]
 
 

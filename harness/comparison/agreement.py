@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.comparison.compare import Aligned, Expected, clamped, criteria_for_dtype, form_failure
+from harness.comparison.compare import Aligned, Expected, clamped, criteria_for_dtype, has_comparable_values
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import BLOCK_ELEMENTS, Differences, distances
 from harness.comparison.mismatch import index_of, value_text
@@ -19,6 +19,7 @@ SMALL_PART = 0.1
 # Runs of the baseline that differ by less than this part of their error differ only by rounding.
 _NOISE = 1e-3
 _ROUNDING = Tolerance(1e-5)  # stands in where a case has only other rules
+_EACH_ROUNDED = Tolerance(1e-5, atol=1e-7)
 
 
 def new_error(
@@ -33,7 +34,7 @@ def new_error(
         return f"{name} is wrong, and the baseline gives none"
     if not (alike := [run for run in runs if _form(run) == _form(actual)]):
         return f"{name} is {_form(actual)}, and {_form(runs[0])} on the baseline"
-    if expected and form_failure(actual, expected):
+    if expected and not has_comparable_values(actual, expected):
         expected = None
     if is_container(actual):
         for number, item in enumerate(items_of(actual)):
@@ -43,8 +44,10 @@ def new_error(
                 return error
         return None
     if expected is None:  # with nothing else to go by, the baseline's first run takes its place
+        # A rule or a mask may not fit the wrong shape, and the tolerance alone would allow more than they do.
+        is_tolerance_enough = criteria.tolerance and not criteria.rules and mask is None
+        criteria = replace(criteria, tolerance=criteria.tolerance if is_tolerance_enough else _EACH_ROUNDED, rules=())
         expected, mask = Expected(alike[0]), None
-        criteria = replace(criteria, tolerance=criteria.tolerance or _ROUNDING, rules=())
     new = _new_elements(name, actual, expected, criteria_for_dtype(criteria, actual, expected), mask, alike)
     if not new.any():
         return None

@@ -74,6 +74,10 @@ def compare(
         failure = _value_failure(name, aligned, criteria, result)
         if failure and expected.is_untyped and _prints_as(aligned):
             return compare(name, aligned.got, Expected(aligned.got), criteria, mask)
+    elif has_comparable_values(actual, expected):
+        # An excuse for the dtype must not cover the values.
+        values = compare(name, actual, replace(expected, has_dtype=False), criteria, mask)
+        result.more_failures = [values.failure] if values.failure else []
     if failure:
         result.failure = replace(failure, tensor=name)
         result.message = "; ".join([result.failure.text, *_remarks(result, actual.size)])
@@ -107,6 +111,12 @@ def criteria_for_dtype(criteria: Criteria, actual: Array, expected: Expected) ->
     return criteria
 
 
+def has_comparable_values(actual: Array, expected: Expected) -> bool:
+    """Whether the values can be compared one by one, as those of a float64 output can with float32 ones."""
+    is_one_complex = (actual.dtype.kind == "c") != (expected.values.dtype.kind == "c")
+    return not (expected.has_dtype and is_one_complex) and not form_failure(actual, replace(expected, has_dtype=False))
+
+
 def form_failure(actual: Array, expected: Expected) -> Failure | None:
     """Says what is wrong with the output's shape, dtype or kind of container."""
     wanted = expected.values
@@ -124,7 +134,7 @@ def form_failure(actual: Array, expected: Expected) -> Failure | None:
         kind, detail = FailureKind.WRONG_DTYPE, f"wrong dtype: got {describe(actual)}, expected {describe(wanted)}"
     else:
         return None
-    return Failure(kind, detail, got=describe(actual), elements=actual.size or None)
+    return Failure(kind, detail, got=describe(actual), elements=max(actual.size, wanted.size) or None)
 
 
 def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:

@@ -74,6 +74,7 @@ class _SymptomSettings(Settings):
     step: pydantic.NonNegativeInt = 0
     elements: pydantic.PositiveInt | None = None
     off_by: dict[str, float] = {}
+    varies: bool = False
 
     def symptom(self) -> Symptom:
         given = {name: getattr(self, name) for name in _SymptomSettings.model_fields}
@@ -86,9 +87,12 @@ class KnownFailureSettings(_SymptomSettings):
 
     stage: Stage
     reason: str = ""
-    varies: bool = False
     also: list[_SymptomSettings] = []
 
     def known_failure(self) -> KnownFailure:
-        symptoms = (given.symptom() for given in (self, *self.also))
-        return KnownFailure(self.stage, self.reason, tuple(each for each in symptoms if each != Symptom()), self.varies)
+        symptoms = [given.symptom() for given in (self, *self.also) if given.symptom() != Symptom()]
+        # With only wrong outputs under `also`, an earlier stage still stands for the error that happens there.
+        are_all_of_outputs = symptoms and all(symptom.is_of_an_output for symptom in symptoms)
+        if are_all_of_outputs and self.stage is not Stage.COMPARE and self.symptom() == Symptom():
+            symptoms.insert(0, Symptom())
+        return KnownFailure(self.stage, self.reason, tuple(symptoms))

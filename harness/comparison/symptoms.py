@@ -12,6 +12,8 @@ SMALLEST_ERROR = 1e-6  # under this, the growing error of a case that passes is 
 SMALLEST_COUNT = 2  # so that one wrong element can become two or three
 TOP_LEVEL = "."  # the name of the data set that lies in the case's own folder
 WRONG_VALUES = (FailureKind.MISMATCH, FailureKind.NOT_FINITE)
+_WRONG_OUTPUT = (*WRONG_VALUES, FailureKind.WRONG_SHAPE, FailureKind.WRONG_DTYPE)
+_NO_SIGNAL = "no signal"  # for a process that exited by itself
 _TELLING_CHARACTERS = 80
 
 
@@ -30,6 +32,7 @@ class Symptom:
     step: int = 0  # the first one that goes wrong
     elements: int | None = None
     off_by: Mapping[str, float] = field(default_factory=dict, hash=False)
+    varies: bool = False  # its wrong values differ from run to run, as stray memory makes them
 
     @classmethod
     def of(cls, failure: Failure) -> "Symptom":
@@ -42,29 +45,35 @@ class Symptom:
             data_sets=(failure.data_set or TOP_LEVEL,),
             operator=failure.operator or "",
             error=telling_words(failure),
-            signal=failure.signal or "",
+            signal=_signal_of(failure),
             got=failure.got,
             step=failure.step or 0,
             elements=failure.elements,
             off_by={rule: float(f"{size:.3g}") for rule, size in failure.off_by.items()},
         )
 
+    @property
+    def is_of_an_output(self) -> bool:
+        return self.kind in _WRONG_OUTPUT
+
     def matches(self, failure: Failure) -> bool:
         """Whether the failure is of this kind and in this place, whatever its size."""
         conditions = [
-            self.kind in (None, failure.kind),
+            self.kind in (None, failure.kind) or (self.kind in WRONG_VALUES and self.allows_any_values_in(failure)),
             not self.tensors or failure.tensor in self.tensors,
             not self.data_sets or (failure.data_set or TOP_LEVEL) in self.data_sets,
             not self.operators or (failure.operators and set(failure.operators) <= set(self.operators)),
             not self.operator or failure.operator in (None, self.operator),
             failure.gist.startswith(self.error),
-            self.signal in ("", failure.signal),
+            self.signal in ("", _signal_of(failure)),
             self.got in ("", failure.got),
         ]
         return all(conditions)
 
     def growth(self, failure: Failure) -> str | None:
         """Says how a failure that matches is larger than this symptom allows."""
+        if self.allows_any_values_in(failure):
+            return None
         subject = failure.tensor or failure.kind
         if (failure.step or 0) < self.step:
             return f"{subject} goes wrong at step {failure.step or 0}, and did from step {self.step}"
@@ -76,6 +85,9 @@ class Symptom:
             if has_grown(self.off_by[rule], size):
                 return f"{subject} is off by {size:.3g} ({rule}), up from {self.off_by[rule]:.3g}"
         return None
+
+    def allows_any_values_in(self, failure: Failure) -> bool:
+        return self.varies and failure.kind in WRONG_VALUES
 
     def without_size(self) -> "Symptom":
         return replace(self, step=0, elements=None, off_by={})
@@ -94,13 +106,17 @@ class KnownFailure:
     stage: Stage | None
     reason: str = ""
     symptoms: tuple[Symptom, ...] = ()
-    varies: bool = False  # its wrong values differ from run to run, as stray memory makes them
 
     @classmethod
-    def of(cls, stage: Stage | None, failures: Iterable[Failure], reason: str = "") -> "KnownFailure":
-        """The narrowest description that covers these failures."""
+    def of(
+        cls, stage: Stage | None, failures: Iterable[Failure], reason: str = "", earlier: Sequence[Symptom] = ()
+    ) -> "KnownFailure":
+        """The narrowest description that covers these failures. Those that an `earlier` symptom let vary still may."""
         symptoms: dict[Symptom, Symptom] = {}
-        for new in map(Symptom.of, failures):
+        for failure in failures:
+            new = Symptom.of(failure)
+            if any(symptom.allows_any_values_in(failure) and symptom.matches(failure) for symptom in earlier):
+                new = replace(new.without_size(), kind=FailureKind.MISMATCH, varies=True)
             old = symptoms.get(key := new.without_size(), new)
             elements = max(old.elements or 0, new.elements or 0) or None
             symptoms[key] = replace(key, step=min(old.step, new.step), elements=elements, off_by=_largest(old, new))
@@ -108,11 +124,9 @@ class KnownFailure:
 
     def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:
         """Says how these failures go beyond the known one. Returns None if they are the same failure."""
-        if self.varies:
-            return self.with_any_values().difference(stage, failures)
         # Once an error is mended, the wrong outputs that were known beside it are left.
-        are_outputs_left = stage is Stage.COMPARE and any(symptom.kind and symptom.tensors for symptom in self.symptoms)
-        if stage != self.stage and not are_outputs_left:
+        has_both = {symptom.is_of_an_output for symptom in self.symptoms} == {True, False}
+        if stage != self.stage and not (stage is Stage.COMPARE and has_both):
             return f"it fails at {stage}, and not at {self.stage}"
         news = []
         for failure in failures:
@@ -127,11 +141,11 @@ class KnownFailure:
 
     def with_any_values(self) -> "KnownFailure":
         """The same, where the wrong values of an output may be any."""
-        symptoms: list[Symptom] = []
-        for symptom in self.symptoms:
-            is_of_values = symptom.kind in WRONG_VALUES
-            symptoms += [replace(symptom.without_size(), kind=k) for k in WRONG_VALUES] if is_of_values else [symptom]
-        return replace(self, symptoms=tuple(symptoms), varies=False)
+        return replace(self, symptoms=tuple(replace(symptom, varies=True) for symptom in self.symptoms))
+
+
+def _signal_of(failure: Failure) -> str:
+    return failure.signal or (_NO_SIGNAL if failure.kind is FailureKind.CRASH else "")
 
 
 def telling_words(failure: Failure) -> str:

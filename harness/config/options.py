@@ -180,6 +180,8 @@ class Options:
             self.target_named(self.baseline)
         elif self.max_slowdown:
             raise UsageError("--max-slowdown needs --baseline TARGET")
+        if self.max_slowdown and self.baseline and self.target_named(self.baseline).settings.only_builds:
+            raise UsageError(f"--max-slowdown needs a baseline that runs, and {self.baseline} only builds")
         if self.reference and self.target_named(self.reference).name in [target.name for target in self.targets]:
             raise UsageError(f"{self.reference} cannot be both the reference and a target")
 

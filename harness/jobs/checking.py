@@ -17,7 +17,7 @@ from harness.tensors.signature import Array, Tensors
 _MESSAGES_SHOWN = 3
 
 _Output = tuple[str | None, str]  # a data set, and an output's name
-_Fault = tuple[str | None, str | None, FailureKind]  # a data set, a tensor, and one way of being wrong
+_Fault = tuple[str | None, str | None, FailureKind, str]  # a data set, a tensor, a kind, and any wrong shape
 
 
 class OutputChecker:
@@ -85,7 +85,8 @@ class OutputChecker:
 
     def _add_failure(self, output: str, failure: Failure, place: Place, message: str) -> Failure:
         """Records it, and returns it with its place. Wrong elements add up over steps; of repeats, the worst counts."""
-        failure, fault = replace(failure.at(place), stage=Stage.COMPARE), (place.data_set, failure.tensor, failure.kind)
+        failure = replace(failure.at(place), stage=Stage.COMPARE)
+        fault = place.data_set, failure.tensor, failure.kind, failure.got
         if failure.kind is FailureKind.WRONG_SHAPE:
             self.misshapen.add(output)
         self._messages.setdefault(fault, message)

@@ -49,13 +49,7 @@ class _JobRun:
     def to_its_end(self) -> Measurement:
         job, link = self._job, self._link
         self._start_the_engine()
-        if job.reference and is_its_own_reference(job, job.reference, link):
-            cause = (
-                f"the reference, {job.reference.name}, is the same code as {job.target.name}, with the same settings"
-            )
-            if not job.is_reference_the_cases:
-                raise BadInput(f"{cause}; name another")
-            return replace(self._start, message=cause, is_skipped=True)
+        why_no_pass = self._check_the_reference()
         model = open_model(job.case.files)
         self._load_tensors(model)
         self._session = session = Session(job.target, model, link, job.cache)
@@ -68,6 +62,8 @@ class _JobRun:
             for repeat in range(1, job.repeat + 1):
                 self._run(session, data_set, Place(data_set=data_set.name, repeat=repeat if job.repeat > 1 else None))
         measured = self.so_far()
+        if why_no_pass and not measured.failures:
+            return replace(self._start, message=why_no_pass, is_skipped=True)
         if job.timing and not measured.failures:
             return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
         return measured
@@ -98,6 +94,19 @@ class _JobRun:
         self._start = replace(self._start, engine=engine.version, build=build, identity=identity_of(target))
         self._link.report(self._start)
         self._link.enter(Stage.LOAD)
+
+    def _check_the_reference(self) -> str | None:
+        """Says why agreeing with the reference would prove nothing. Raises BadInput if the run chose that reference.
+
+        The case runs all the same: two builds of one engine may still differ in a package that it depends on.
+        """
+        job = self._job
+        if not (job.reference and is_its_own_reference(job, job.reference, self._link)):
+            return None
+        cause = f"the reference, {job.reference.name}, is the same code as {job.target.name}, with the same settings"
+        if not job.is_reference_the_cases:
+            raise BadInput(f"{cause}; name another")
+        return cause
 
     def _load_tensors(self, model: Model) -> None:
         job = self._job

@@ -21,7 +21,7 @@ def compare_with_baseline(report: Report, name: str, pairs: Iterable[_Pair], max
         why = _why_not_compared(measured, baseline, before)
         if why:
             gaps.setdefault(why, {})[now.case] = None
-        elif max_slowdown and now.status.is_right and before.failures:
+        elif max_slowdown and before.failures and (now.status.is_right or now.status is Status.XFAILED):
             gaps.setdefault("its time, since the baseline fails", {})[now.case] = None
         if not has_run(before) and before.status.is_red and now.status is not Status.BLOCKED:
             faults[f"not compared with the baseline {name}: {before.message}"] = None

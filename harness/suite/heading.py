@@ -42,9 +42,7 @@ def _verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:
     """All that decides a verdict, beside the cases and the engines. Shards must agree on it."""
     settings = {name: str(getattr(options, name)) for name in (*VERDICT_OPTIONS, "suite_tolerance")}
     # The list counts by its content. Shards that update it read it at different times, and judge by what they write.
-    entries = {
-        (t, case): (k.stage, k.symptoms, k.varies) for t, cases in known.entries.items() for case, k in cases.items()
-    }
+    entries = {(t, case): (k.stage, k.symptoms) for t, cases in known.entries.items() for case, k in cases.items()}
     settings["known_failures"] = "updated" if options.update_known_failures else digest_of(sorted(entries.items()))
     used = [*options.targets, *map(options.target_named, filter(None, [options.reference, options.baseline]))]
     return settings | {f"target {target.name}": digest_of(target.verdict_settings) for target in used}

@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from harness.comparison.symptoms import KnownFailure, has_grown, has_multiplied
 from harness.results import Key, Result, Stage, Status
@@ -32,13 +32,14 @@ class KnownFailures:
         """Gives the most specific entry for a case and a target."""
         return next((self.entries[target][case] for target, case in self._keys_for(key)), None)
 
-    def updated(self, results: Iterable[Result], found: Collection[str]) -> "KnownFailures":
+    def updated(self, results: Iterable[Result], found: Collection[str], targets: Collection[str]) -> "KnownFailures":
         """Gives the list that makes these results green. Entries that they say nothing about stay.
 
-        The results are without any excuse. `found` has the id of every case, selected or not.
+        The results are without any excuse. `found` has the id of every case, selected or not, and `targets`
+        has the name of every target that the run knows.
         """
         decided = {(r.target, r.case): r for r in results if r.status in (Status.PASSED, Status.FAILED) or r.built_only}
-        kept = KnownFailures(self._without_disproved(decided, found))
+        kept = KnownFailures(self._without_disproved(decided, found, targets))
         entries = {target: dict(cases) for target, cases in kept.entries.items()}
         failed = [result for result in decided.values() if _has_failed(result)]
         covered: dict[tuple[str, str], list[Result]] = {}
@@ -51,23 +52,24 @@ class KnownFailures:
             if all((target, case) in decided for case in fnmatch.filter(found, pattern) or [pattern]):
                 old = entries[target][pattern]
                 stage = old.stage if any(result.stage is old.stage for result in its_results) else Stage.COMPARE
-                new = KnownFailure.of(stage, (f for result in its_results for f in result.failures), old.reason)
-                entries[target][pattern] = old if _is_alike(old, new) else replace(new, varies=old.varies)
+                failures = [failure for result in its_results for failure in result.failures]
+                new = KnownFailure.of(stage, failures, old.reason, old.symptoms)
+                entries[target][pattern] = old if _is_alike(old, new) else new
         # A result gets an entry of its own unless one covers it, and about as narrowly where values are wrong.
         learnt = KnownFailures({target: dict(cases) for target, cases in entries.items()})
         for result in failed:
             before, entry = self.find(result.key), learnt.find(result.key)
             reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
-            own = KnownFailure.of(result.stage, result.failures, reason)
+            own = KnownFailure.of(result.stage, result.failures, reason, before.symptoms if before else ())
             is_covered = entry and not entry.difference(result.stage, result.failures)
             if not (entry and is_covered and (result.stage is not Stage.COMPARE or _is_alike(entry, own))):
                 cases = entries.setdefault(result.target, {})
                 cases.pop(result.case, None)
-                cases[glob.escape(result.case)] = replace(own, varies=bool(before and before.varies))
+                cases[glob.escape(result.case)] = own
         return KnownFailures(entries)
 
-    def _without_disproved(self, decided: _Decided, found: Collection[str]) -> Entries:
-        """A glob that has become wrong for one case gives way to entries for the cases that did not run."""
+    def _without_disproved(self, decided: _Decided, found: Collection[str], targets: Collection[str]) -> Entries:
+        """A glob that is wrong for one result gives way to entries for the cases and targets that did not run."""
         entries = {target: dict(cases) for target, cases in self.entries.items()}
         disproved = {
             (target, pattern)
@@ -82,6 +84,8 @@ class KnownFailures:
             for case in fnmatch.filter(found, pattern) if (target, pattern) in self._globs else ():
                 if not any((name, case) in decided for name in fnmatch.filter(ran, target)):
                     entries[target].setdefault(glob.escape(case), known)
+            for name in sorted(set(fnmatch.filter(targets, target)) - ran):
+                entries.setdefault(name, {}).setdefault(pattern, known)
         return entries
 
     def _keys_for(self, key: Key) -> list[tuple[str, str]]:
@@ -99,8 +103,6 @@ def _has_failed(result: Result) -> bool:
 
 def _is_alike(entry: KnownFailure, narrowest: KnownFailure) -> bool:
     """Whether an entry that covers a failure allows little more. Rewriting it would then only let the error creep."""
-    if entry.varies:
-        return set(entry.with_any_values().symptoms) == set(narrowest.with_any_values().symptoms)
     wide = {symptom.without_size(): symptom for symptom in entry.symptoms}
     narrow = {symptom.without_size(): symptom for symptom in narrowest.symptoms}
     if wide.keys() != narrow.keys():

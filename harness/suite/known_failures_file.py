@@ -30,13 +30,15 @@ def read_known_failures(path: Path) -> KnownFailures:
     return KnownFailures({t: {c: k.known_failure() for c, k in (cases or {}).items()} for t, cases in given.items()})
 
 
-def update_known_failures(path: Path, results: list[Result], found: Collection[str]) -> KnownFailures:
+def update_known_failures(
+    path: Path, results: list[Result], found: Collection[str], targets: Collection[str] = ()
+) -> KnownFailures:
     """Starts from the file as it is now, since another run may have updated it meanwhile."""
     folder = path.resolve().parent
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         before = read_known_failures(path) if path.exists() else KnownFailures()
-        after = before.updated(results, found)
+        after = before.updated(results, found, targets)
         if after.entries != before.entries or not path.exists():
             text = read_text(path, _SIZE_LIMIT) if path.exists() else _HEADER
             write_text(path, _edited(text, before.entries, after.entries))
@@ -48,7 +50,8 @@ def _edited(text: str, before: Entries, after: Entries) -> str:
     for target in sorted(before.keys() | after.keys()):
         old, new = before.get(target, {}), after.get(target, {})
         for case in sorted(case for case in new if new[case] != old.get(case)):
-            document.set([target, case], _spelled(new[case]))
+            then, now = _spelled(old[case]) if case in old else {}, _spelled(new[case])
+            document.set([target, case], now, unchanged=[key for key in now if now[key] == then.get(key)])
         for case in old.keys() - new.keys():
             document.remove([target, case] if new else [target])
     return document.text()
@@ -58,8 +61,7 @@ def _spelled(known: KnownFailure) -> dict[str, Any]:
     first, *others = map(_given_fields, known.symptoms or [Symptom()])
     also = {"also": [on_one_line(each) for each in others]} if others else {}
     first = {key: on_one_line(value) for key, value in first.items()}
-    varies = {"varies": True} if known.varies else {}
-    return {"stage": str(known.stage), **first, **also, **varies, "reason": as_text(known.reason)}
+    return {"stage": str(known.stage), **first, **also, "reason": as_text(known.reason)}
 
 
 def _given_fields(symptom: Symptom) -> dict[str, Any]:

@@ -136,11 +136,11 @@ class Planner:
         Other unknown names are left alone, as a case may have settings for a target of another suite file.
         """
         known = self._options.known_targets
-        for name in case.targets:
-            if name.partition("@")[0] not in known and name not in known:
-                close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
-                # A list of known failures takes globs for targets, and a case does not.
-                yield from ((name, meant) for meant in fnmatch.filter(known, name) or close)
+        for name in (name for name in case.targets if name not in known):
+            meant = fnmatch.filter(known, name)  # a list of known failures takes globs, and a case does not
+            if not meant and name.partition("@")[0] not in known:
+                meant = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+            yield from ((name, each) for each in meant)
 
     def _misspelt_target_warnings(self, case: Case) -> list[str]:
         return [_no_such_target(name, meant) for name, meant in self._misspelt_targets(case)]

@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -32,8 +32,8 @@ class EditableYaml:
         self._yaml.Resolver, self._yaml.Representer = _TextResolver, _TextRepresenter
         self._root = self._yaml.load(text) or CommentedMap()
 
-    def set(self, keys: Sequence[str], values: dict[str, Any]) -> None:
-        """Makes `values` the mapping at these keys."""
+    def set(self, keys: Sequence[str], values: dict[str, Any], unchanged: Collection[str] = ()) -> None:
+        """Makes `values` the mapping at these keys. The `unchanged` ones stay as the file spells them."""
         mapping = self._root
         for key in keys:
             mapping = _own_mapping(mapping, key)
@@ -42,7 +42,7 @@ class EditableYaml:
         for position, (key, value) in enumerate(values.items()):
             if key not in mapping:
                 mapping.insert(position, key, value)
-            elif mapping[key] != value:
+            elif key not in unchanged and mapping[key] != value:
                 mapping[key] = value
 
     def remove(self, keys: Sequence[str]) -> None:

@@ -71,6 +71,11 @@ FOLDERS = {
         "blocked",
         "z.txt: would never be compared",
     ),
+    "an output that one data set drops": (
+        TWO | {"config.yaml": "data_sets: {b: {outputs: {y: {dims: [4]}}}}"} | inside("b", SET | {"z.txt": Y}),
+        "blocked",
+        "b/z.txt: would never be compared",
+    ),
     "an output that is left out on purpose": (TWO | {"config.yaml": "outputs: [y]"}, "passed", ""),
     "an output that mnn does not list": (TWO | {"config.txt": "output_names = y"}, "passed", ""),
     "no data set": (inside("notes", {"sizes.txt": "1 2 3", "README.txt": "x"}), "passed", ""),
@@ -101,3 +106,11 @@ def test_an_emptied_suite_file_is_refused(tmp_path):
     write_files(tmp_path, {"suite.yaml": "\n"})
     with pytest.raises(harness.UsageError, match=r"suite\.yaml: has no settings"):
         harness.run(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml")
+
+
+def test_a_glob_of_builds_with_a_tighter_bound_blocks(tmp_path):
+    write_files(tmp_path, {"suite.yaml": "targets: {onnxruntime@pull: {engine: onnxruntime}}"})
+    case = make_case(tmp_path / "case", config="targets: {'onnxruntime@*': {tolerance: 1e-4}}", x=X, y=Y)
+    (result,) = harness.run(case, config=tmp_path / "suite.yaml").results
+    assert result.status == "blocked"
+    assert "did you mean 'onnxruntime@pull'?" in result.message

@@ -114,3 +114,19 @@ def test_the_cases_mask_is_not_for_another_input_of_the_same_length(tmp_path, di
     inputs = {"source": "1 1 1 1", "other": "1 1 1 1", "m": "1 1 0 0"}
     (result,) = verdicts(make_case(tmp_path, graph, "mask: m", kept="-1 -1 9 9", y="-1 -1 9 9", **inputs)).values()
     assert [failure.tensor for failure in result.failures] == ["y"]
+
+
+@pytest.mark.parametrize(("axis", "status"), [(1, "blocked"), (2, "passed")])
+def test_where_the_graph_pairs_the_mask_with_a_later_axis_the_first_is_not_masked(tmp_path, axis, status):
+    """With a new axis at 1, the mask lies along the last axis of x, and y has one value for each channel."""
+    graph = f"""g (float[1,2,2] x, float[1,2] m) => (float[1,2] y) <int64[1] new = {{{axis}}}, int64[1] last = {{2}}> {{
+      wide = Unsqueeze (m, new)  kept = Mul (x, wide)  y = ReduceSum <keepdims = 0> (kept, last)
+    }}"""
+    (result,) = verdicts(make_case(tmp_path, graph, "mask: m", x="1 0 1 0", m="1 0", y="1 99")).values()
+    assert result.status == status
+
+
+def test_an_unread_mask_is_not_for_one_of_two_inputs_with_an_axis_of_its_length(tmp_path):
+    graph = "g (float[2,1,1] x, float[1,2] m, float[1,2] speaker) => (float[1,2] y) { y = Neg (speaker) }"
+    (result,) = verdicts(make_case(tmp_path, graph, "mask: m", x="1 1", m="1 0", speaker="1 1", y="-1 99")).values()
+    assert result.status == "blocked"

@@ -169,3 +169,31 @@ def test_the_expected_values_are_read_as_the_comparison_reads_them():
     assert error_of(RELATIVE, [1e-3, NAN], [1e-3, 0.05], [1e-3, 0.01])
     untyped = Expected(np.float64([1000]), False, False, is_untyped=True)
     assert new_error("y", np.int64([1]), untyped, RELATIVE, None, [np.int64([0])])
+
+
+def test_behind_a_wrong_dtype_the_mask_and_the_rules_still_hold():
+    wanted, mask = Expected(np.float32([1, 1.01, 1e9])), np.array([1, 1, 0])
+    before = np.float64(wanted.values)
+    assert new_error("y", np.float64([1, 1.01, 0]), wanted, BOTH, mask, [before]) is None
+    assert new_error("y", np.float64([1, 5000, 1e9]), wanted, BOTH, mask, [before])
+    assert new_error("y", np.float64([1.02, 1.01, 1e9]), wanted, BOTH, mask, [before])
+
+
+def test_behind_a_wrong_shape_a_mask_or_a_rule_leaves_room_only_for_rounding():
+    assert error_of(RELATIVE, [1, 1], [[5000, 1e9]], [[1, 1e9]], mask=np.array([1, 0]))
+    assert error_of(RELATIVE, [1, 1], [[1.000001, 1e-8]], [[1, 0]], mask=np.array([1, 0])) is None
+    assert error_of(BOTH, [1, 1], [[1.02, 1.01]], [[1, 1.01]])
+
+
+DTYPES = st.sampled_from(["bool", "int8", "uint64", "int64", "float16", "float64", "complex64", "str"])
+
+
+@given(DTYPES, DTYPES, any_criteria)
+def test_a_wrong_dtype_hides_no_wrong_value(ours, theirs, criteria):
+    assume(ours != theirs)
+    wanted, right, wrong = Expected(np.array([1, 0], theirs)), np.array([1, 0], ours), np.array([0, 1], ours)
+    results = [compare("y", actual, wanted, criteria) for actual in (right, wrong)]
+    assert [result.failure.kind for result in results] == ["wrong dtype"] * 2
+    is_comparable = {"complex64", "str"}.isdisjoint([ours, theirs])
+    assert [[each.kind for each in result.more_failures] for result in results] == [[], ["mismatch"] * is_comparable]
+    assert new_error("y", wrong, wanted, criteria, None, [right])

@@ -112,7 +112,8 @@ def test_dtypes_that_differ_are_compared_without_loss():
     ("actual", "expected", "kind", "got", "elements", "detail"),
     [
         (np.ones((1, 2)), np.ones(2), "wrong shape", "float64[1, 2]", 2, "wrong shape: got [1, 2], expected [2]"),
-        (np.ones(0), np.ones(2), "wrong shape", "float64[0]", None, "wrong shape: got [0], expected [2]"),
+        (np.ones(0), np.ones(2), "wrong shape", "float64[0]", 2, "wrong shape: got [0], expected [2]"),
+        (np.ones(0), np.ones((0, 1)), "wrong shape", "float64[0]", None, "wrong shape: got [0], expected [0, 1]"),
         (np.ones(1), np.int8([1]), "wrong dtype", "float64[1]", 1, "wrong dtype: got float64[1], expected int8[1]"),
         (items([1]), np.ones(1), "wrong shape", "a sequence of 1", None, "got a sequence of 1, expected a tensor"),
         (np.ones(1), NOTHING, "wrong shape", "a tensor", None, "got a tensor, expected an empty optional"),

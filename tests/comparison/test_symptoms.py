@@ -55,7 +55,8 @@ CRASH = Failure(FailureKind.CRASH, "crashed with SIGSEGV", stage=Stage.RUN)
         (NO_TEXT, {"detail": "no maps"}, "unsupported (no maps) is new"),
         (CRASH, {"detail": "other words"}, None),
         (replace(CRASH, signal="SIGSEGV"), {"signal": "SIGABRT"}, "crash (SIGABRT) is new"),
-        (CRASH, {"signal": "SIGABRT"}, None),
+        (CRASH, {"signal": "SIGABRT"}, "crash (SIGABRT) is new"),
+        (replace(CRASH, signal="SIGSEGV"), {"signal": None}, "crash (no signal) is new"),
         (replace(CRASH, step=4), {"step": 3}, "crash goes wrong at step 3, and did from step 4"),
     ],
 )
@@ -130,6 +131,8 @@ def test_once_an_error_is_mended_the_wrong_outputs_beside_it_are_still_known():
     assert KnownFailure.of(Stage.RUN, [CRASH, OFF]).difference(Stage.COMPARE, [OFF]) is None
     for entry in (KnownFailure.of(Stage.RUN, [CRASH]), KnownFailure(Stage.RUN, "", (Symptom(tensors=("y",)),))):
         assert entry.difference(Stage.COMPARE, [OFF]) == "it fails at compare, and not at run"
+    for entry in (KnownFailure.of(Stage.RUN, [OFF]), KnownFailure(Stage.RUN)):
+        assert entry.difference(Stage.COMPARE, [OFF]) == "it fails at compare, and not at run"
     assert KnownFailure.of(Stage.COMPARE, [OFF]).difference(Stage.RUN, [CRASH]) == "it fails at run, and not at compare"
 
 
@@ -138,3 +141,42 @@ def test_a_failure_that_varies_may_have_any_wrong_values_in_its_own_tensors():
     assert entry.difference(Stage.COMPARE, [OFF]) is None
     assert entry.difference(Stage.COMPARE, [replace(OFF, tensor="z")]) == "mismatch (z) is new"
     assert entry.difference(Stage.RUN, [CRASH]) == "it fails at run, and not at compare"
+
+
+def test_varies_holds_for_its_own_symptom_alone_and_needs_no_kind():
+    given = {"tensors": "y", "elements": 1, "varies": True, "also": [{"tensors": "z", "elements": 1}]}
+    entry = KnownFailureSettings(stage="compare", **given).known_failure()
+    assert entry.difference(Stage.COMPARE, [OFF]) is None
+    assert entry.difference(Stage.COMPARE, [replace(OFF, tensor="z")]) == "z has 10 wrong elements, up from 1"
+    assert entry.difference(Stage.COMPARE, [replace(SHAPE, elements=4)]) == "y has 4 wrong elements, up from 1"
+    assert not Symptom(FailureKind.CRASH, varies=True).matches(OFF)
+
+
+@pytest.mark.parametrize(
+    ("given", "failures", "is_known"),
+    [
+        ({"stage": "run", "also": [{"kind": "mismatch"}]}, [ERROR, OFF], True),
+        ({"stage": "run", "also": [{"kind": "mismatch"}]}, [ERROR, SHAPE], False),
+        ({"stage": "run", "also": [{"kind": "mismatch"}, {"kind": "crash"}]}, [ERROR], False),
+        ({"stage": "run", "kind": "mismatch"}, [ERROR], False),
+        ({"stage": "compare", "also": [{"kind": "mismatch"}]}, [SHAPE], False),
+    ],
+)
+def test_a_bare_stage_still_stands_for_its_error_beside_wrong_outputs(given, failures, is_known):
+    entry = KnownFailureSettings(**given).known_failure()
+    assert (entry.difference(entry.stage, failures) is None) is is_known
+
+
+def test_a_symptom_with_no_signal_allows_any():
+    assert Symptom(FailureKind.CRASH).matches(replace(CRASH, signal="SIGABRT"))
+    assert Symptom.of(ERROR).signal == ""
+    assert KnownFailureSettings(stage="run").known_failure() == KnownFailure(Stage.RUN)
+
+
+def test_only_what_varied_before_still_varies():
+    earlier = [Symptom(tensors=("y",), varies=True), Symptom(tensors=("z",))]
+    failures = [replace(OFF, kind=FailureKind.NOT_FINITE), replace(OFF, tensor="z"), SHAPE]
+    assert KnownFailure.of(Stage.COMPARE, failures, "", earlier).symptoms == (
+        Symptom(FailureKind.MISMATCH, ("y",), (".",), varies=True),
+        *map(Symptom.of, failures[1:]),
+    )

@@ -115,6 +115,33 @@ def test_the_same_code_under_another_name_excuses_nothing_and_is_no_reference(tm
     assert [result.status for result in by_the_case.results] == ["skipped", "skipped", "passed"]
 
 
+def test_a_reference_that_seems_the_same_code_still_fails_a_wrong_result(tmp_path):
+    """The target has the reference's engine, and gets a faulty numpy function through its path."""
+    fault = "import numpy\nnumpy.negative = numpy.positive\n"
+    start = "import onnxruntime, numpy\nsound = onnxruntime.InferenceSession.run\n"
+    start += "onnxruntime.InferenceSession.run = lambda *a: [-numpy.negative(y) for y in sound(*a)]\n"
+    start += "try:\n    import dependency\nexcept ImportError:\n    pass\n"
+    write_files(tmp_path, {"both/sitecustomize.py": start, "more/dependency.py": fault})
+    suite = f"""targets:
+      main: {{engine: onnxruntime, env: {{PYTHONPATH: "{tmp_path}/both"}}}}
+      pull: {{engine: onnxruntime, env: {{PYTHONPATH: "{tmp_path}/both:{tmp_path}/more"}}}}
+    """
+    write_files(tmp_path, {"suite.yaml": suite})
+    case = make_case(tmp_path / "case", config="reference: {target: main}")
+    assert [result.status for result in report_of(case, config=tmp_path / "suite.yaml").results] == [
+        "skipped",
+        "failed",
+    ]
+
+
+def test_a_time_that_is_not_compared_is_never_passed_over_in_silence(work, tmp_path):
+    report = report_of(work / "models/shared", ["pull"], config=work / "suite.yaml", baseline="main", max_slowdown=2)
+    assert report.changes.not_compared == {"its time, since the baseline fails": ["shared"]}
+    write_files(tmp_path, {"suite.yaml": "targets: {main: {engine: tvm, build_only: true}}"})
+    with pytest.raises(harness.UsageError, match="main only builds"):
+        harness.run(work / "models/same", ["llvm"], config=tmp_path / "suite.yaml", baseline="main", max_slowdown=2)
+
+
 def test_a_package_that_both_builds_lack_blocks_the_case(tmp_path):
     suite = suite_of(tmp_path, main="import no_such_package", pull="import no_such_package")
     (result,) = report_of(make_case(tmp_path / "case"), ["pull"], config=suite, baseline="main").results

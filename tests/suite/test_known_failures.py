@@ -205,3 +205,24 @@ def test_an_entry_whose_values_vary_has_no_size_and_an_update_keeps_that(tmp_pat
     assert status_under(entries, [replace(off(0.01), tensor="z")]) == "failed"
     update_known_failures(path, [failed(off(9, 999))], {"a"})
     assert path.read_text() == text
+    update_known_failures(path, [failed(off(9), replace(off(0.01), tensor="z"))], {"a"})
+    entries = read_known_failures(path)
+    assert status_under(entries, [off(99)]) == "xfailed"
+    assert status_under(entries, [replace(off(99), tensor="z")]) == "failed"
+
+
+def test_a_glob_of_targets_gives_way_to_those_that_did_not_run(tmp_path):
+    make_case(tmp_path / "suite/a")
+    write_files(tmp_path, {"known.yaml": "'onnxruntime*': {a: {stage: compare, reason: mine}}"})
+    write_files(tmp_path, {"s.yaml": "targets: {onnxruntime2: {engine: onnxruntime}}"})
+    assert statuses(tmp_path, update_known_failures=True, config=tmp_path / "s.yaml")[1].ok
+    entries = read_known_failures(tmp_path / "known.yaml")
+    assert entries.find(("a", "onnxruntime2")).reason == "mine"
+    assert entries.find(("a", "onnxruntime")) is entries.find(("a", "llvm")) is None
+
+
+def test_an_update_keeps_the_comments_inside_what_has_not_changed(tmp_path):
+    text = "llvm:\n  a:\n    stage: compare\n    off_by:\n      diff: 1e-2  # on the board\n"
+    path = write_files(tmp_path, {"k.yaml": text}) / "k.yaml"
+    update_known_failures(path, [failed(off(0.01))], {"a"})
+    assert "elements: 10\n    off_by:\n      diff: 1e-2  # on the board\n" in path.read_text()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from harness.models.graphs.graph import Graph, value_info
+from harness.models.graphs.graph import Graph, names_read, value_info
 from harness.models.graphs.inference import Inference
 
 # ONNX's inference drops a symbol where one of these pairs it with another symbol, or with a number.
@@ -18,13 +18,13 @@ _Dims = tuple[int | str, ...]
 
 @dataclass(frozen=True)
 class FollowedAxes:
-    """Some of the leading axes of a graph's inputs."""
+    """Some of the axes of a mask, and the other inputs that may share them."""
 
+    mask: str
     axes: Collection[int]
-    sure: Collection[str]  # the inputs that have these very axes
-    possible: Collection[
-        str
-    ]  # those with axes of the same sizes, which count once the graph pairs them with the others
+    sure: Collection[str]  # these have the very axes
+    guessed: Collection[str]  # these are taken to have them, if the graph never reads the mask and so cannot tell
+    possible: Collection[str]  # these have axes of the same sizes, which count once the graph pairs them with the mask
 
 
 def outputs_along(graph: Graph, followed: FollowedAxes, count: int) -> list[int]:
@@ -33,10 +33,12 @@ def outputs_along(graph: Graph, followed: FollowedAxes, count: int) -> list[int]
     The graph's inputs have fixed dims.
     """
     inference, symbols = Inference.for_model(graph.proto), _Symbols()
-    for name in {*followed.sure, *followed.possible} & inference.types.keys():
+    is_read = any(followed.mask in names_read(node) for node in graph.proto.graph.node)
+    sure = {followed.mask, *followed.sure, *(() if is_read else followed.guessed)}
+    for name in {*sure, *followed.possible} & inference.types.keys():
         dims = list(inference.info(name).dims or ())
         for axis in followed.axes:
-            dims[axis] = symbols.add(_symbol(axis, "" if name in followed.sure else name), int(dims[axis]))
+            dims[axis] = symbols.add(_symbol(axis, "" if name in sure else name), int(dims[axis]))
         _set_dims(inference, name, tuple(dims))
     for node in graph.proto.graph.node:
         with contextlib.suppress(ValueError):  # nothing is then known of its outputs
