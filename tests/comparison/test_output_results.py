@@ -268,3 +268,9 @@ def test_rounding_never_takes_a_cosine_over_1():
 def test_of_equal_scores_the_first_are_named():
     result = check(np.tile([1, 2], 500), np.arange(1000), Criteria(None, (TopK(3),)))
     assert "are [1, 3, 5], expected [999, 998, 997]" in result.message
+
+
+def test_the_values_behind_a_wrong_dtype_are_named_and_masked_like_any_others():
+    actual, expected = np.float64([1, 9]), Expected(np.float32([1, 1]))
+    assert [failure.tensor for failure in compare("y", actual, expected, RELATIVE).more_failures] == ["y"]
+    assert not compare("y", actual, expected, RELATIVE, np.array([1, 0])).more_failures

@@ -180,3 +180,8 @@ def test_only_what_varied_before_still_varies():
         Symptom(FailureKind.MISMATCH, ("y",), (".",), varies=True),
         *map(Symptom.of, failures[1:]),
     )
+
+
+def test_the_error_of_a_bare_stage_stays_first_so_that_it_is_written_back_beside_the_stage():
+    entry = KnownFailureSettings(stage="run", also=[{"kind": "mismatch"}]).known_failure()
+    assert entry.symptoms == (Symptom(), Symptom(FailureKind.MISMATCH))
