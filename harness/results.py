@@ -51,6 +51,9 @@ class Stage(StrEnum):
     COMPARE = "compare"
 
 
+BUILD_STAGES = (Stage.IMPORT, Stage.COMPILE)  # all that a target which only builds can show
+
+
 class Exit(IntEnum):
     """The exit statuses of every command."""
 
@@ -204,7 +207,7 @@ class OutputResult:
     mismatch: Mismatch | None = None
     failure: Failure | None = None
     figures: list[Figure] = field(default_factory=list)
-    more_failures: list[Failure] = field(default_factory=list)  # in a sequence: those of its other items
+    more_failures: list[Failure] = field(default_factory=list)  # of a sequence's other items, or behind a dtype
 
     @property
     def accuracy(self) -> Accuracy | None:

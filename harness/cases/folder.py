@@ -12,6 +12,10 @@ from harness.errors import BadInput
 from harness.models.formats import format_of, is_foreign_model, is_weights
 from harness.support.files import opened
 
+# The tensor files of ONNX's layout.
+NUMBERED_TENSOR = re.compile(r"(in|out)put_\d+\.pb")
+ARCHIVED_DATA_SET = re.compile(r"test_data_.*\.npz")
+
 _STARTS_WITH_NUMBERS = re.compile(r"\s*(#.*\s+)*([-+]?(\.?\d[\d.e+-]*|nan|inf)([\s,]+|$)){1,2}(?![a-hj-mo-z])", re.I)
 _RAW_TENSOR = re.compile(r"(input|output|expected|golden).*\.(bin|raw|dat|csv)", re.IGNORECASE)
 

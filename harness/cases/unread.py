@@ -1,19 +1,16 @@
 """Finds what looks like test data in a case's folder, and was not read."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from harness.cases.binding import Binding
 from harness.cases.case import Case, TensorSpec
-from harness.cases.folder import Folder, looks_like_a_tensor
+from harness.cases.folder import ARCHIVED_DATA_SET, NUMBERED_TENSOR, Folder, looks_like_a_tensor
 from harness.errors import BadInput, listing
 from harness.models.formats import is_foreign_model
 
 _CONFIGS = ("config.txt", "input.json", "data.json")
 _DEEPEST = 8
-_NUMBERED_TENSOR = re.compile(r"(in|out)put_\d+\.pb")
-_ARCHIVED_DATA_SET = re.compile(r"test_data_.*\.npz")
 
 
 def check_for_unread_data(case: Case, bindings: Sequence[Binding], other_files: Collection[Path]) -> list[str]:
@@ -60,9 +57,9 @@ def _unlisted_data_sets(case: Case, bindings: Sequence[Binding], folders: list[F
     listed = {case.folder, *(data_set.folder for data_set in case.data_sets), *(path.parent for path in read)}
     unlisted = [folder for folder in folders if folder.path not in listed]
     own_files = _tensor_files(bindings) if unlisted else set()
-    found = [name for name in folders[0].files if _ARCHIVED_DATA_SET.fullmatch(name) and case.folder / name not in read]
+    found = [name for name in folders[0].files if ARCHIVED_DATA_SET.fullmatch(name) and case.folder / name not in read]
     for folder in unlisted:
-        files = [*own_files, *filter(_NUMBERED_TENSOR.fullmatch, folder.files)]
+        files = [*own_files, *filter(NUMBERED_TENSOR.fullmatch, folder.files)]
         if any((path := folder.path / file) not in read and path.is_file() for file in files):
             found.append(str(folder.path.relative_to(case.folder)))
     return found
@@ -84,9 +81,8 @@ def _unread_names(case: Case, folders: list[Folder], read: set[Path]) -> list[st
     used = {folder for path in read for folder in path.parents} | {case.folder, *case.folder.parents}
     groups: dict[Path, list[Path]] = {}
     for path in unread:
-        groups.setdefault(next((folder for folder in reversed(path.parents) if folder not in used), path), []).append(
-            path
-        )
+        outermost_unused = next((folder for folder in reversed(path.parents) if folder not in used), path)
+        groups.setdefault(outermost_unused, []).append(path)
     return [str((whole if len(paths) > 1 else paths[0]).relative_to(case.folder)) for whole, paths in groups.items()]
 
 

@@ -10,7 +10,8 @@ from harness.cases.case import Stream
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.config.options import TOLERANCES, Options
+from harness.comparison.tolerance import TOLERANCE_KEYS
+from harness.config.options import Options
 from harness.errors import UsageError
 from harness.models import kernel
 from harness.models.formats import model_files
@@ -153,7 +154,7 @@ def define_record(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=record)
     shared.add_roots(parser)
     parser.add_argument("--dry-run", action="store_true", help="show how far each tensor would move, and write nothing")
-    shared.add_options(parser, "patterns", *TOLERANCES, "known_failures")
+    shared.add_options(parser, "patterns", *TOLERANCE_KEYS, "known_failures")
     _add_reference_options(parser)
 
 

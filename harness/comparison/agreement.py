@@ -19,7 +19,7 @@ SMALL_PART = 0.1
 # Runs of the baseline that differ by less than this part of their error differ only by rounding.
 _NOISE = 1e-3
 _ROUNDING = Tolerance(1e-5)  # stands in where a case has only other rules
-_EACH_ROUNDED = Tolerance(1e-5, atol=1e-7)
+_ELEMENTWISE_ROUNDING = Tolerance(1e-5, atol=1e-7)  # so that a large value cannot hide a small one
 
 
 def new_error(
@@ -45,8 +45,8 @@ def new_error(
         return None
     if expected is None:  # with nothing else to go by, the baseline's first run takes its place
         # A rule or a mask may not fit the wrong shape, and the tolerance alone would allow more than they do.
-        is_tolerance_enough = criteria.tolerance and not criteria.rules and mask is None
-        criteria = replace(criteria, tolerance=criteria.tolerance if is_tolerance_enough else _EACH_ROUNDED, rules=())
+        if not criteria.tolerance or criteria.rules or mask is not None:
+            criteria = replace(criteria, tolerance=_ELEMENTWISE_ROUNDING, rules=())
         expected, mask = Expected(alike[0]), None
     new = _new_elements(name, actual, expected, criteria_for_dtype(criteria, actual, expected), mask, alike)
     if not new.any():

@@ -69,7 +69,7 @@ def compare(
         return _compare_containers(name, actual, expected.values, criteria)
     criteria = criteria_for_dtype(criteria, actual, expected)
     result = _not_yet_passed(name, actual, criteria)
-    if not (failure := form_failure(actual, expected)):
+    if not (failure := _form_failure(actual, expected)):
         aligned = Aligned.of(name, actual, expected, mask)
         failure = _value_failure(name, aligned, criteria, result)
         if failure and expected.is_untyped and _prints_as(aligned):
@@ -114,10 +114,10 @@ def criteria_for_dtype(criteria: Criteria, actual: Array, expected: Expected) ->
 def has_comparable_values(actual: Array, expected: Expected) -> bool:
     """Whether the values can be compared one by one, as those of a float64 output can with float32 ones."""
     is_one_complex = (actual.dtype.kind == "c") != (expected.values.dtype.kind == "c")
-    return not (expected.has_dtype and is_one_complex) and not form_failure(actual, replace(expected, has_dtype=False))
+    return not (expected.has_dtype and is_one_complex) and not _form_failure(actual, replace(expected, has_dtype=False))
 
 
-def form_failure(actual: Array, expected: Expected) -> Failure | None:
+def _form_failure(actual: Array, expected: Expected) -> Failure | None:
     """Says what is wrong with the output's shape, dtype or kind of container."""
     wanted = expected.values
     if kind_of(actual) != kind_of(wanted):
@@ -139,7 +139,7 @@ def form_failure(actual: Array, expected: Expected) -> Failure | None:
 
 def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
     """Gives the result of the worst item under the container's name, with the failures of the other items."""
-    if failure := form_failure(actual, Expected(wanted)):
+    if failure := _form_failure(actual, Expected(wanted)):
         failure = replace(failure, tensor=name)
         return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
     pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))

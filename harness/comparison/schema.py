@@ -8,7 +8,7 @@ from harness.comparison.criteria import Criteria
 from harness.comparison.rule import Rule
 from harness.comparison.rules import RULES
 from harness.comparison.symptoms import KnownFailure, Symptom
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import TOLERANCE_KEYS, Tolerance
 from harness.results import FailureKind, Stage
 from harness.support.documents import KeyFault, OneOrMore, Settings
 
@@ -25,7 +25,7 @@ class ToleranceSettings(Settings):
         try:
             self.given_tolerance("")
         except ValueError as error:
-            key = next(key for key in ("tolerance", "rtol", "atol") if getattr(self, key) is not None)
+            key = next(key for key in TOLERANCE_KEYS if getattr(self, key) is not None)
             raise KeyFault(key, str(error)) from None
         return self
 

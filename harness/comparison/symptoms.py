@@ -125,8 +125,8 @@ class KnownFailure:
     def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:
         """Says how these failures go beyond the known one. Returns None if they are the same failure."""
         # Once an error is mended, the wrong outputs that were known beside it are left.
-        has_both = {symptom.is_of_an_output for symptom in self.symptoms} == {True, False}
-        if stage != self.stage and not (stage is Stage.COMPARE and has_both):
+        has_an_error_and_outputs = {symptom.is_of_an_output for symptom in self.symptoms} == {True, False}
+        if stage != self.stage and not (stage is Stage.COMPARE and has_an_error_and_outputs):
             return f"it fails at {stage}, and not at {self.stage}"
         news = []
         for failure in failures:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+TOLERANCE_KEYS = ("tolerance", "rtol", "atol")  # in configs, and as options
 DEFAULT_RTOL = 1e-3
 DEFAULT_ATOL = 1e-7
 

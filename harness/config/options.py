@@ -8,7 +8,7 @@ from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Any
 
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import TOLERANCE_KEYS, Tolerance
 from harness.engines.cache import DEFAULT_GIGABYTES, default_folder
 from harness.engines.registry import BUILT_IN
 from harness.engines.targets import Target, as_reference
@@ -76,7 +76,6 @@ def _over_one(ratio: float) -> None:
 
 WHAT, VERDICTS, CHANGE, REPORTS, RESOURCES = Group
 MEASUREMENT, STATUS = Decides.MEASUREMENT, Decides.STATUS
-TOLERANCES = ("tolerance", "rtol", "atol")
 
 
 @dataclass
@@ -172,7 +171,7 @@ class Options:
         try:
             self.override_tolerance()
         except ValueError as error:
-            flags = [flag_for(name) for name in TOLERANCES if getattr(self, name) is not None]
+            flags = [flag_for(name) for name in TOLERANCE_KEYS if getattr(self, name) is not None]
             raise UsageError(f"{', '.join(flags)}: {error}") from None
         if self.update_known_failures and not self.known_failures:
             raise UsageError("--update-known-failures needs --known-failures FILE")
@@ -191,7 +190,8 @@ class Options:
         It keeps the targets, the workers and the cache, and the options in `deciding`: by default, VERDICT_OPTIONS.
         """
         kept = {*(deciding or VERDICT_OPTIONS), "jobs", "cache_dir", "cache_size", "no_cache"}
-        return replace(self, **{name: getattr(Options(), name) for name in SETTABLE if name not in kept})
+        defaults = Options()
+        return replace(self, **{name: getattr(defaults, name) for name in SETTABLE if name not in kept})
 
     def target_named(self, name: str) -> Target:
         """Also takes `name@build`, and from then on knows it. A name that a suite file defines wins."""

@@ -8,7 +8,7 @@ from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import RunRecord, Sample
 from harness.reports.text import duration
-from harness.results import Change, ChangeKind, Changes, Result, Stage, Status
+from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Result, Stage, Status
 
 FLAKY_FLIPS = 3
 TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
@@ -87,7 +87,7 @@ def _outcome(sample: Sample) -> str:
 def _changes_in(past: list[Sample], now: Sample, difference: str | None, then: str) -> _Found:
     """Compares one result with its past. `then` names the last of that past, in words."""
     before = past[-1]
-    is_fixed = now.works or (now.built_only and before.stage in (Stage.IMPORT, Stage.COMPILE))
+    is_fixed = now.works or (now.built_only and before.stage in BUILD_STAGES)
     if now.broken and (not before.broken or (now.status.is_red and not before.status.is_red)):
         yield ChangeKind.NEWLY_FAILING, _outcome(now)
     elif now.broken and difference:

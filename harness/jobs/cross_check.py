@@ -19,7 +19,7 @@ from harness.workers.pool import Pool
 from harness.workers.tasks import Task
 
 # The job compared each output once within its timeout. Here that is done against several runs of the baseline.
-_TIMEOUTS = 10
+_TIMEOUT_FACTOR = 10
 
 # Stray memory often holds the same value twice, so two runs of a baseline are too few to show that it varies.
 _MOST_RERUNS = 6
@@ -47,7 +47,9 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
             baseline = replace(job.baseline.job, outputs_folder=job.outputs_folder, is_baseline=True)
             doubtful[job.outputs_folder] = _Doubtful(job, baseline, measured)
     for rerun in range(1, _MOST_RERUNS + 1):
-        if doubtful and rerun > 1:
+        if not doubtful:
+            return
+        if rerun > 1:
             pool.replace_workers()  # stray memory may hold the same values for as long as a process lives
         _compare_with_another_run(pool, doubtful)
         for folder, each in list(doubtful.items()):
@@ -58,7 +60,7 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
 def _compare_with_another_run(pool: Pool, doubtful: dict[Path, _Doubtful]) -> None:
     """Runs each baseline once more, and notes in each measurement what the baseline has still not shared."""
     reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, (d.baseline for d in doubtful.values()))}
-    tasks = [Task(_first_new_error, folder, _TIMEOUTS * each.job.timeout) for folder, each in doubtful.items()]
+    tasks = [Task(_first_new_error, folder, _TIMEOUT_FACTOR * each.job.timeout) for folder, each in doubtful.items()]
     for finished in pool.run(tasks):
         each, rerun, error = doubtful[finished.task.argument], reruns[finished.task.argument], finished.value
         if isinstance(error, Failure):

@@ -42,7 +42,7 @@ class Job:
     pad_tensors: bool = False
     cache: Cache | None = None
     timing: Timing | None = None
-    is_reference_the_cases: bool = False  # the case chose it, and not the run
+    case_chose_the_reference: bool = False  # and not a flag or the suite file
     # A failure may be excused, so the data sets after an error or a crash have to run too.
     runs_every_data_set: bool = False
     first_data_set: int = 0  # where a job that was cut short is taken up again

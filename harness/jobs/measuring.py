@@ -49,7 +49,7 @@ class _JobRun:
     def to_its_end(self) -> Measurement:
         job, link = self._job, self._link
         self._start_the_engine()
-        why_no_pass = self._check_the_reference()
+        why_agreeing_proves_nothing = self._check_the_reference()
         model = open_model(job.case.files)
         self._load_tensors(model)
         self._session = session = Session(job.target, model, link, job.cache)
@@ -62,8 +62,8 @@ class _JobRun:
             for repeat in range(1, job.repeat + 1):
                 self._run(session, data_set, Place(data_set=data_set.name, repeat=repeat if job.repeat > 1 else None))
         measured = self.so_far()
-        if why_no_pass and not measured.failures:
-            return replace(self._start, message=why_no_pass, is_skipped=True)
+        if why_agreeing_proves_nothing and not measured.failures:
+            return replace(self._start, message=why_agreeing_proves_nothing, is_skipped=True)
         if job.timing and not measured.failures:
             return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
         return measured
@@ -104,7 +104,7 @@ class _JobRun:
         if not (job.reference and is_its_own_reference(job, job.reference, self._link)):
             return None
         cause = f"the reference, {job.reference.name}, is the same code as {job.target.name}, with the same settings"
-        if not job.is_reference_the_cases:
+        if not job.case_chose_the_reference:
             raise BadInput(f"{cause}; name another")
         return cause
 

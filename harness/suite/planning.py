@@ -63,7 +63,7 @@ class Planner:
             options.repeat,
             options.pad_tensors,
             self._cache,
-            is_reference_the_cases=not options.reference,
+            case_chose_the_reference=not options.reference,
             runs_every_data_set=bool(options.baseline or options.known_failures or own.known_failure),
         )
 
@@ -81,7 +81,7 @@ class Planner:
         # `--timeout` is for the case. The time that timing adds comes on top, so only a real hang runs out of it.
         taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)
         timeout = round(job.timeout + 2 * timing.seconds + _JOBS_IN_A_TIMING * taken, 1)
-        return replace(job, repeat=1, timing=timing, timeout=timeout, baseline=None)
+        return replace(job, repeat=1, timing=timing, timeout=timeout)
 
     def _plan(self, case: Case, target: Target) -> Job | Measurement:
         case = replace(case, warnings=[*case.warnings, *self._misspelt_target_warnings(case)])

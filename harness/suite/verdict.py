@@ -5,10 +5,9 @@ from typing import Any
 
 from harness.comparison.symptoms import KnownFailure
 from harness.jobs.measurement import Measurement
-from harness.results import BaselineResult, FailureKind, Result, Stage, Status
+from harness.results import BUILD_STAGES, BaselineResult, FailureKind, Result, Stage, Status
 
 _COPIED = {each.name for each in fields(Measurement)} & {each.name for each in fields(Result)}
-_BUILD_STAGES = (Stage.IMPORT, Stage.COMPILE)
 
 
 def decide(measured: Measurement, known: KnownFailure | None = None, baseline: Measurement | None = None) -> Result:
@@ -56,7 +55,7 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
 
 def says_something_about(built_only: bool, stage: Stage | None) -> bool:
     """Whether a success rules out a failure at this stage. A mere build says nothing about running."""
-    return not built_only or stage in _BUILD_STAGES
+    return not built_only or stage in BUILD_STAGES
 
 
 def has_run(result: Result) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.cases.binding import all_outputs
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec, merged
-from harness.cases.folder import Folder, Layout
+from harness.cases.folder import ARCHIVED_DATA_SET, NUMBERED_TENSOR, Folder, Layout
 from harness.cases.layouts.mnn_described import read_config_txt
 from harness.cases.layouts.other_keys import CRITERIA_KEYS, Bounds, check_unknown_keys, criteria_from
 from harness.comparison.tolerance import DEFAULT_ATOL, DEFAULT_RTOL, Tolerance
@@ -22,7 +22,7 @@ _ONNXRUNTIME_ATOL, _POST_PROCESSED_RANGE, _BFLOAT16_RTOL = 1e-3, (0.0, 255.0), 2
 
 
 def _archives(folder: Folder) -> list[str]:
-    return [name for name in folder.files if re.fullmatch(r"test_data_.*\.npz", name)]
+    return [name for name in folder.files if ARCHIVED_DATA_SET.fullmatch(name)]
 
 
 def _data_set_folders(folder: Folder) -> list[str]:
@@ -32,7 +32,7 @@ def _data_set_folders(folder: Folder) -> list[str]:
 def _has_numbered(path: Path) -> bool:
     with contextlib.suppress(OSError):
         inside = Folder.at(path)
-        return not inside.is_a_case_of_its_own and any(re.fullmatch(r"(in|out)put_\d+\.pb", n) for n in inside.files)
+        return not inside.is_a_case_of_its_own and any(map(NUMBERED_TENSOR.fullmatch, inside.files))
     return False
 
 

@@ -7,10 +7,9 @@ from collections.abc import Collection, Mapping
 from harness.cases.case import Origin
 from harness.comparison.criteria import Criteria
 from harness.comparison.rules import RULES
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import TOLERANCE_KEYS, Tolerance
 from harness.errors import suggestion
 
-TOLERANCE_KEYS = ("tolerance", "rtol", "atol")
 CRITERIA_KEYS = (*TOLERANCE_KEYS, *(rule.key for rule in RULES))
 _BOUND_WORDS = (*CRITERIA_KEYS, "threshold")
 
