@@ -34,6 +34,7 @@ CASES = {
 BESIDE = {
     "nothing": None,
     "known_failure": engine_faults.in_the_third_output,
+    "varying_failure": engine_faults.stray_memory_in_the_third_output,
     "baseline": engine_faults.in_another_element,
 }
 
@@ -66,7 +67,10 @@ def write_suite(folder, cells):
         return {"engine": "onnxruntime", "env": {"PYTHONPATH": str(folder / "build"), "BUILD": name}}
 
     suite = {"targets": {"pr": build("pr"), "main": build("main")}, "target": "pr", "jobs": 1}
-    excuse = {"known_failure": {"known_failures": str(folder / "known.yaml")}, "baseline": {"baseline": "main"}}
+    listed = {"known_failures": str(folder / "known.yaml")}
+    excuse = {"known_failure": listed, "varying_failure": listed, "baseline": {"baseline": "main"}}
+    if cells[0].beside == "varying_failure":
+        write_files(folder, {"known.yaml": "pr: {'*': {stage: compare, tensors: [w], varies: true}}"})
     suite |= excuse.get(cells[0].beside, {})
     before = suite | {"targets": {"pr": build("main")}, "update_known_failures": True}
     return write_files(folder, {"suite.yaml": yaml.dump(suite), "before.yaml": yaml.dump(before)})

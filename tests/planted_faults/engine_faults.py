@@ -25,6 +25,10 @@ def a_shape(outputs):
     outputs["y"] = outputs["y"].reshape(1, 4, 3)
 
 
+def a_dtype(outputs):
+    outputs["y"] = outputs["y"].astype(np.float64)
+
+
 def the_other_output(outputs):
     outputs["z"][0, 1, 0] = 50
 
@@ -41,13 +45,17 @@ def in_the_third_output(outputs):
     outputs["w"][0, 0, 3] = 50
 
 
+def stray_memory_in_the_third_output(outputs):
+    outputs["w"][0, 0, 3] = 5000 if os.environ["BUILD"] == "pr" else 50
+
+
 def in_another_element(outputs):
     # The two builds differ in the last digits, as real ones do.
     outputs["y"][0, 0, 0] = 50.001 if os.environ["BUILD"] == "pr" else 50
 
 
-FAULTS = [None, one_element, a_sign, a_nan, a_shape, the_other_output, an_exception, a_crash]
-OLDER_FAULTS = [None, in_the_third_output, in_another_element]
+FAULTS = [None, one_element, a_sign, a_nan, a_shape, a_dtype, the_other_output, an_exception, a_crash]
+OLDER_FAULTS = [None, in_the_third_output, stray_memory_in_the_third_output, in_another_element]
 
 
 def install():

@@ -52,7 +52,7 @@ def start(request, way_in):
 
 def prepare(folder, cells):
     write_suite(folder, cells)
-    if cells[0].beside == "known_failure":
+    if cells[0].beside in ("known_failure", "varying_failure"):
         assert report_of(folder / "models", config=folder / "before.yaml").ok
 
 
