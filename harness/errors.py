@@ -75,6 +75,6 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The closing words of a message about an unknown name."""
-    known = list(known)
+    known = list(dict.fromkeys(known))
     close = difflib.get_close_matches(name, known, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from: {listing(known, 24)}"

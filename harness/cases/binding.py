@@ -1,14 +1,16 @@
 """Matches a data set's files with a model's tensors."""
 
+import difflib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
+from harness.cases.folder import NUMBERED_TENSOR
 from harness.cases.patterns import expanded_state, matching
 from harness.errors import BadInput, listing, suggestion
-from harness.tensors.signature import Signature, TextStore
+from harness.tensors.signature import FORMS_RECORDED, Signature, TextStore
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class Bound:
     path: Path  # where its file is, or would be
     exists: bool
     store: TextStore | None = None
+
+    @property
+    def records_a_shape(self) -> bool:
+        """Whether the config or the file says what shape the tensor has."""
+        return bool(self.spec.all_dims) or (self.exists and self.path.suffix in FORMS_RECORDED)
 
     def require(self, role: str) -> Path:
         if not self.exists:
@@ -60,6 +67,7 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
         bound |= {
             n: replace(_locate(case, data_set.folder, n, spec, signature), store=store) for n, spec in specs.items()
         }
+    _give_each_file_to_one_tensor(binding, signature)
     _name_missing_files_like_the_others(binding)
     for name, spec in outputs.items():
         if (mask := spec.mask or case.mask) and signature.aliases.get(mask, mask) not in inputs:
@@ -70,6 +78,26 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
         _refuse_dropped_outputs(case, data_set, unchecked, signature)
         notes.append(f"outputs not checked: {listing(unchecked)}")
     return binding
+
+
+def _give_each_file_to_one_tensor(binding: Binding, signature: Signature) -> None:
+    """Lets an output without a file fall back on its `<index>.txt`, unless that is another tensor's.
+
+    Raises BadInput where two names lead to one file, as `/x` and `x` do. Only `file:` can make tensors share one.
+    """
+    folder, tensors = binding.data_set.folder, [*binding.inputs.items(), *binding.outputs.items()]
+    owners: dict[Path, str] = {}
+    for name, bound in tensors:
+        if not bound.spec.file and (other := owners.setdefault(bound.path, name)) != name:
+            raise BadInput(f"would be read for both {other!r} and {name!r}; give each a `file:`", bound.path)
+    names = {*signature.inputs, *signature.outputs, *signature.aliases, *binding.inputs, *binding.outputs}
+    for name, bound in binding.outputs.items():
+        if bound.exists or bound.spec.file or not (file := bound.spec.fallback_file):
+            continue
+        is_taken = any(file in TensorSpec().candidates(other) for other in names)
+        is_taken |= any(other.path == folder / file for _, other in tensors)
+        if not is_taken and (folder / file).exists():
+            binding.outputs[name] = replace(bound, path=folder / file, exists=True)
 
 
 def _refuse_dropped_outputs(case: Case, data_set: DataSet, unchecked: list[str], signature: Signature) -> None:
@@ -133,8 +161,14 @@ def _check_output(name: str, origin: Origin, signature: Signature) -> None:
         return
     if name in signature.inputs:
         raise origin.fault(f"{name!r} is an input of the model; as an output it would check nothing")
-    known = [*signature.outputs, *signature.intermediates]
-    raise origin.fault(f"the model has no tensor {name!r}; {suggestion(name, known)}")
+    cause = f"the model has no tensor {name!r}; its outputs: {listing(signature.outputs, 24)}"
+    # Among the many tensors inside a model some name is always alike, so only a slip of a letter or two counts there.
+    inner = [each for each in signature.intermediates if each not in signature.outputs]
+    if close := difflib.get_close_matches(name, signature.outputs, n=1):
+        cause += f"; did you mean {close[0]!r}?"
+    elif close := difflib.get_close_matches(name, inner, n=1, cutoff=0.88):
+        cause += f"; inside it there is {close[0]!r}"
+    raise origin.fault(cause)
 
 
 def all_outputs(case: Case, data_set: DataSet, signature: Signature) -> Specs:
@@ -151,14 +185,14 @@ def has_file(case: Case, data_set: DataSet, name: str, signature: Signature) -> 
 def _locate(case: Case, folder: Path, name: str, spec: TensorSpec, signature: Signature) -> Bound:
     names = [name, *(alias for alias, own in signature.aliases.items() if own == name)]
     candidates = list(dict.fromkeys(file for each in names for file in spec.candidates(each)))
+    if spec.usual_file and not spec.file:  # in ONNX's layout, output_1.pb is no file of a tensor called output_1
+        candidates = [file for file in candidates if not NUMBERED_TENSOR.fullmatch(file)]
     paths = [Path(os.path.normpath(folder / file)) for file in candidates]
     if not paths[0].is_relative_to(case.folder):
         raise spec.origin.fault(f"{candidates[0]} is outside the case folder; tensor files stay inside it")
     found = [path for path in paths if os.path.lexists(path)]
     if len(found) > 1:
         raise BadInput(f"{found[1].name} is there too; remove one, or choose with `file:`", found[0])
-    if not found and not spec.file and spec.fallback_file and (folder / spec.fallback_file).exists():
-        found = [folder / spec.fallback_file]
     if found:
         return Bound(spec, found[0], True)
     return Bound(spec, folder / spec.usual_file if spec.usual_file and not spec.file else paths[0], False)

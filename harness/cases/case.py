@@ -9,6 +9,7 @@ from harness.comparison.symptoms import KnownFailure
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
 from harness.models.model import ModelFiles
+from harness.tensors.dims import StepDims
 from harness.tensors.signature import Signature
 
 DEFAULT_TOLERANCE = Tolerance(0.05, source="the layout")
@@ -55,6 +56,11 @@ class TensorSpec:
         if other.criteria:
             given["criteria"] = other.criteria.with_rules_of(self.criteria)
         return replace(self, **given)
+
+    @property
+    def all_dims(self) -> StepDims:
+        """Its `step_dims` or its `dims`. Empty if it has neither."""
+        return list(self.step_dims or ([] if self.dims is None else [self.dims]))
 
     def dims_at(self, step: int) -> tuple[int, ...] | None:
         return self.step_dims[min(step, len(self.step_dims) - 1)] if self.step_dims else self.dims

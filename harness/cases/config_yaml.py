@@ -25,7 +25,7 @@ from harness.support import limits
 from harness.support.documents import Location, Settings, read_yaml
 from harness.support.files import empty_file_fault
 from harness.support.settings import as_mapping, typed
-from harness.tensors.dims import format_dims, parse_dims
+from harness.tensors.dims import parse_dims
 
 Dims = Annotated[tuple[int, ...], BeforeValidator(parse_dims)]
 StepDims = Annotated[tuple[Dims, ...], Field(min_length=1)]
@@ -198,7 +198,7 @@ class ConfigYaml:
             if isinstance(value, list):
                 if key == "input_dims" and self._is_one_input() and all(str(dim).isdigit() for dim in value):
                     value = [value]
-                value = ",".join(format_dims(item) if isinstance(item, list) else str(item or "") for item in value)
+                value = ",".join(map(_as_in_config_txt, value))
             if (key,) in self._document.lines:
                 entries[key] = mnn_described.Entry(str(value or ""), self._origin(key))
         return entries
@@ -213,3 +213,8 @@ class ConfigYaml:
 
     def _model_at(self, model: str | None, weights: str | None) -> ModelFiles | None:
         return model_files(self._folder / model, self._folder / weights if weights else None) if model else None
+
+
+def _as_in_config_txt(item: object) -> str:
+    """A name, or the dims of one input."""
+    return ("x".join(map(str, item)) or "scalar") if isinstance(item, list) else str(item or "")

@@ -10,9 +10,10 @@ from harness.cases.inputs import in_model_dtype, padded, read_bound
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
 from harness.models.model import Model
-from harness.tensors.dims import format_dims
+from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims
 from harness.tensors.files import Stored, read_container
 from harness.tensors.signature import Array, TensorInfo, describe
+from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
 class ExpectedFile:
@@ -47,6 +48,12 @@ class ExpectedFile:
                 raise BadInput(cause, self._path)
         if steps and stored.has_form and stored.values.ndim != 1 and stored.values.shape[:1] != (steps,):
             raise self._first_axis_fault()
+        if bound.spec.all_dims and not (container or pad):
+            self._check_the_count(bound.spec.all_dims)
+
+    @property
+    def size(self) -> int:
+        return self._stored.values.size
 
     def at_step(self, step: int, actual: Array) -> Expected:
         """Steps come in order, since a state that grows makes each step's size depend on the engine's output."""
@@ -75,6 +82,17 @@ class ExpectedFile:
         if dims is not None and values.size == size:
             return Expected(values.reshape(dims), True, has_form, self._is_untyped)
         return Expected(values, False, has_form, self._is_untyped)
+
+    def _check_the_count(self, dims: StepDims) -> None:
+        """Raises BadInput where the file contradicts the config, which no engine can be blamed for."""
+        if (needed := count_over(dims, self._steps or 1)) == self.size:
+            return
+        shown = format_step_dims(dims, self._steps or 1)
+        holds = f"holds {self.size:,} values" if self.size else "is empty"
+        cause = f"{holds}, but the config gives dims {shown}, which need {needed:,}"
+        if not self._stored.has_form and has_decimal_commas(self._path, needed):
+            cause += f"; {DECIMAL_COMMAS}"
+        raise BadInput(cause, self._path)
 
     def _first_axis_fault(self) -> BadInput:
         cause = f"holds {describe(self._stored.values)}, but its first axis should count the {self._steps} steps"

@@ -16,7 +16,10 @@ from harness.support.files import opened
 NUMBERED_TENSOR = re.compile(r"(in|out)put_\d+\.pb")
 ARCHIVED_DATA_SET = re.compile(r"test_data_.*\.npz")
 
-_STARTS_WITH_NUMBERS = re.compile(r"\s*(#.*\s+)*([-+]?(\.?\d[\d.e+-]*|nan|inf)([\s,]+|$)){1,2}(?![a-hj-mo-z])", re.I)
+_STARTS_WITH_NUMBERS = re.compile(
+    r"""\s*(#.*\s+)*(array\(|tensor\()?[\s\[{"']*([-+]?(\.?\d[\d.e+-]*|nan|inf)([\s,;\[\]{}"')]+|$)){1,2}(?![a-hj-mo-z])""",
+    re.IGNORECASE,
+)
 _RAW_TENSOR = re.compile(r"(input|output|expected|golden).*\.(bin|raw|dat|csv)", re.IGNORECASE)
 
 

@@ -9,10 +9,12 @@ import numpy as np
 
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
+from harness.cases.named_dims import NamedDims
 from harness.errors import BadInput
-from harness.tensors.dims import checked_dims, format_dims
+from harness.tensors.dims import StepDims, checked_dims, count_over, dims_that_fit, format_dims, format_step_dims
 from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form
 from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
+from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
 @dataclass
@@ -52,22 +54,23 @@ def _at(steps: Sequence[Array] | Array, step: int) -> Array:
 
 
 def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad: bool) -> Feed:
+    """Reads the inputs whose dims are known first, since those settle the same named dims of the others."""
     feed = Feed(stream.steps, state=stream.state) if stream else Feed()
     feed.order = list(binding.inputs)
-    for name, bound in binding.inputs.items():
-        reader = _Reader(name, bound, signature, feed, pad)
+    named = NamedDims()
+    waiting = {name: _Reader(name, bound, signature, feed, pad, named) for name, bound in binding.inputs.items()}
+    while waiting:
+        name = min(waiting, key=lambda name: waiting[name].uncertainty())
+        reader, bound = waiting.pop(name), binding.inputs[name]
         is_state = name in feed.state.values()
         if container := reader.container:
             if stream and not is_state:
                 raise BadInput(f"input {name!r} is no tensor, so it cannot change from step to step", bound.path)
             feed.initial[name] = read_container(bound.require(f"input {name!r}"), container)
-        elif bound.spec.fill is not None and not bound.spec.file:
-            feed.initial[name] = reader.filled(bound.spec.fill)
-        elif is_state and not bound.exists and not bound.spec.file:
-            feed.initial[name] = reader.filled(0)
+        elif reader.is_filled:
+            feed.initial[name] = reader.filled()
         elif stream and not is_state:
-            steps = reader.read_uneven(stream.steps) if bound.spec.step_dims else reader.read(steps=(stream.steps,))
-            feed.stepped = {**feed.stepped, name: steps}
+            feed.stepped = {**feed.stepped, name: reader.read_steps(stream.steps)}
         else:
             feed.initial[name] = reader.read()
     return feed
@@ -101,62 +104,98 @@ def read_bound(bound: Bound, role: str, dtype: DType | None) -> Stored:
 class _Reader:
     """Reads or fills one input, and checks it against the model."""
 
-    def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool) -> None:
+    def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool, named: NamedDims) -> None:
         self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
+        self._named = named
         self._info: TensorInfo = signature.inputs.get(name) or signature.weights[name]
         if bound.spec.open_dims is not None:
             self._info = replace(self._info, dims=bound.spec.open_dims)
         self.container = self._info.container
+        starts_from_zeros = name in feed.state.values() and not bound.exists
+        self.is_filled = not bound.spec.file and (bound.spec.fill is not None or starts_from_zeros)
         self._dtype = self._choose_dtype()
-        if bound.spec.dims is not None and not self._fits_rank(bound.spec.dims):
-            raise bound.spec.origin.fault(self._rank_fault(bound.spec.dims))
+        for dims in bound.spec.all_dims:
+            if not self._fits_rank(dims):
+                raise bound.spec.origin.fault(self._rank_fault(dims))
 
-    def filled(self, value: float) -> Array:
-        dims = self._dims()
-        if dims is None:
-            dims = self._info.usual_dims
+    def uncertainty(self) -> float:
+        """Orders the inputs: those with dims of their own, those whose count can settle some, and filled ones."""
+        spec = self._bound.spec
+        if (spec.all_dims and not spec.inherits_dims) or (records_form(self._bound.path) and not self.is_filled):
+            return -1
+        return math.inf if self.is_filled else self._named.count_open(self._info.dims)
+
+    def filled(self) -> Array:
+        dims = next((steps[0] for steps in (self._given_dims(), *self._known_dims()) if steps), self._info.usual_dims)
         if dims is None and self._bound.spec.open_dims:
             dims = tuple(dim if isinstance(dim, int) else 1 for dim in self._bound.spec.open_dims)
         if dims is None:
             raise self._needs_dims()
-        return np.full(dims, value, self._dtype or np.float32)
+        self._named.learn(self._info.dims, [dims])
+        return np.full(dims, self._bound.spec.fill or 0, self._dtype or np.float32)
 
-    def read(self, steps: tuple[int, ...] = ()) -> Array:
+    def read(self) -> Array:
+        """Reads an input that has one tensor: any outside a stream, or the start of a state."""
+        stored = self._stored()
+        if stored.has_form:
+            return self._checked(stored.values, ())
+        first_steps = [steps[:1] for steps in self._known_dims()]
+        return self._cut_into_steps(stored.values, first_steps, 1)[0]
+
+    def read_steps(self, steps: int) -> Sequence[Array] | Array:
+        """The file holds one step after another. It is flat if it is text, or if the steps differ in their dims."""
+        stored, known = self._stored(), self._known_dims()
+        is_uneven = bool(self._bound.spec.step_dims) or (stored.values.ndim == 1 and any(len(k) > 1 for k in known))
+        if stored.has_form and not is_uneven:
+            return self._checked(stored.values, (steps,))
+        if stored.has_form and (stored.values.ndim != 1 or self._dtype not in (None, stored.values.dtype)):
+            wanted = f"{self._dtype or 'float32'}[{count_over(known[0], steps)}]"
+            cause = f"holds {describe(stored.values)}, but the step_dims of input {self._name!r} need {wanted}"
+            raise BadInput(cause, self._bound.path)
+        return self._cut_into_steps(stored.values, known, steps)
+
+    def _stored(self) -> Stored:
         path = self._bound.require(f"input {self._name!r}")
         dtype = np.dtype(np.float32) if self._dtype is None and not records_form(path) else self._dtype
         stored = read_bound(self._bound, "input", dtype)
-        if stored.has_form:
-            return self._checked(in_model_dtype(stored.values, self._dtype, self._signature), steps, path)
-        values, dims = stored.values, self._dims()
-        if dims is None:
-            dims = self._dims_from_count(values.size // math.prod(steps))
-        size = math.prod(steps + dims)
-        if values.size != size and self._pad:
-            values = padded(values, math.prod(self._within_limits(steps + dims)), path, self._feed.warnings)
-        if values.size != size:
-            each = f" at each of {steps[0]} steps" if steps else ""
-            hint = "; a comma separates values, so write decimals with a point" if values.size == 2 * size else ""
-            raise BadInput(
-                f"holds {values.size:,} values, but input {self._name!r} with dims {format_dims(dims)}{each} "
-                f"needs {size:,}{hint}",
-                path,
-            )
-        return values.reshape(steps + dims)
+        if not stored.has_form:
+            return stored
+        return replace(stored, values=in_model_dtype(stored.values, self._dtype, self._signature))
 
-    def read_uneven(self, steps: int) -> list[Array]:
-        """The file is flat, and holds one step after another."""
-        path = self._bound.require(f"input {self._name!r}")
-        dims = [self._bound.spec.dims_at(step) or () for step in range(steps)]
-        if wrong := next((each for each in dims if not self._fits_rank(each)), None):
-            raise self._bound.spec.origin.fault(self._rank_fault(wrong))
-        values = read_bound(self._bound, "input", self._dtype or np.dtype(np.float32)).values
-        ends = np.cumsum([math.prod(each) for each in dims])
-        if values.shape != (ends[-1],) or self._dtype not in (None, values.dtype):
-            wanted = f"{self._dtype or 'float32'}[{ends[-1]}]"
-            raise BadInput(f"holds {describe(values)}, but the step_dims of input {self._name!r} need {wanted}", path)
-        return [part.reshape(each) for part, each in zip(np.split(values, ends[:-1]), dims, strict=True)]
+    def _cut_into_steps(self, values: Array, known: list[StepDims], steps: int) -> list[Array]:
+        """Takes the first of the `known` dims that the count of values fits, or else lets that count settle them."""
+        dims = next((each for each in known if count_over(each, steps) == values.size), None)
+        if dims is None and not self._given_dims() and (counted := self._dims_from_count(values.size // steps)):
+            dims = [counted]
+        if dims is None and not known:
+            raise self._needs_dims()
+        dims = dims or known[0]
+        if (size := count_over(dims, steps)) != values.size:
+            if not self._pad or records_form(self._bound.path):
+                raise self._count_fault(values.size, dims, steps)
+            values = padded(values, self._within_limits((size,))[0], self._bound.path, self._feed.warnings)
+        self._named.learn(self._info.dims, dims)
+        each_step = [dims[min(step, len(dims) - 1)] for step in range(steps)]
+        parts = np.split(values, np.cumsum([math.prod(each) for each in each_step[:-1]], dtype=np.int64))
+        return [part.reshape(each) for part, each in zip(parts, each_step, strict=True)]
 
-    def _checked(self, values: Array, steps: tuple[int, ...], path: Path) -> Array:
+    def _count_fault(self, count: int, dims: StepDims, steps: int) -> BadInput:
+        size, path = count_over(dims, steps), self._bound.path
+        shown = format_step_dims(dims, steps)
+        source = "" if dims == self._given_dims() else ", which follow from those of the other inputs,"
+        cause = f"holds {count:,} values, but input {self._name!r} with dims {shown}{source} needs {size:,}"
+        if not records_form(path) and has_decimal_commas(path, size):
+            return BadInput(f"{cause}; {DECIMAL_COMMAS}", path)
+        fitting = []
+        if len(dims) == 1 and count % steps == 0:
+            fitting += [f"dims {format_dims(each)}" for each in dims_that_fit(count // steps, dims[0], self._info.dims)]
+        if steps > 1 and len(dims) == 1 and count and size and count % (size // steps) == 0:
+            fitting.insert(0, f"{count // (size // steps):,} steps")
+        return BadInput(cause + (f"; it would fit {' or '.join(fitting[:4])}" if fitting else ""), path)
+
+    def _checked(self, values: Array, steps: tuple[int, ...]) -> Array:
+        """Checks the shape and the dtype that a file records."""
+        path = self._bound.path
         if self._dtype is not None and values.dtype != self._dtype:
             raise BadInput(f"holds {describe(values)}, but input {self._name!r} is {self._dtype.name}", path)
         dims = values.shape[len(steps) :]
@@ -167,6 +206,7 @@ class _Reader:
             raise BadInput(f"holds {describe(values)}, but the config gives dims {configured}", path)
         if not self._fits_rank(dims):
             raise BadInput(self._rank_fault(dims), path)
+        self._named.learn(self._info.dims, [dims])
         return values
 
     def _choose_dtype(self) -> DType | None:
@@ -181,12 +221,28 @@ class _Reader:
             raise spec.origin.fault(f"input {self._name!r} is {declared.name} in the model, not {spec.dtype}")
         return dtype
 
-    def _dims(self) -> tuple[int, ...] | None:
-        given = self._bound.spec.dims
-        if given == (1,) and self._info.dims == ():  # config.txt as MNN knows it cannot spell a scalar
-            return ()
-        dims = self._info.static_dims if given is None else given
-        return dims and self._within_limits(dims)
+    def _given_dims(self) -> StepDims:
+        """The config's dims, or else the model's if they are all fixed. Empty if there are none."""
+        given = self._bound.spec.all_dims
+        if given == [(1,)] and self._info.dims == ():  # config.txt as MNN knows it cannot spell a scalar
+            return [()]
+        if not given and self._info.static_dims is not None:
+            given = [self._info.static_dims]
+        return list(map(self._within_limits, given))
+
+    def _known_dims(self) -> list[StepDims]:
+        """The dims that the input may have before its values are counted, the likeliest first.
+
+        What the other inputs settle wins over the dims that a data set only inherits, and never over its own.
+        """
+        given, declared = self._given_dims(), self._info.dims
+        known = [given] if given else []
+        if declared and (not given or (self._bound.spec.inherits_dims and len(given[0]) == len(declared))):
+            settled = self._named.settle(declared, given or [declared])
+            steps = [TensorInfo(dims=dims).static_dims for dims in settled]
+            if None not in steps:
+                known.insert(0, [self._within_limits(dims or ()) for dims in steps])
+        return known
 
     def _within_limits(self, dims: tuple[int, ...]) -> tuple[int, ...]:
         try:
@@ -194,18 +250,19 @@ class _Reader:
         except ValueError as error:
             raise self._bound.spec.origin.fault(f"input {self._name!r}: {error}") from None
 
-    def _dims_from_count(self, count: int) -> tuple[int, ...]:
+    def _dims_from_count(self, count: int) -> tuple[int, ...] | None:
         """The count of values leaves no choice where one dim is open, or where every open dim must be 1."""
         if self._info.usual_dims is not None and math.prod(self._info.usual_dims) == count:
             return self._info.usual_dims
         declared = self._info.dims or ()
-        known = math.prod(dim for dim in declared if isinstance(dim, int))
-        open_count = sum(isinstance(dim, str) for dim in declared)
-        if not (open_count and known and count) or count % known or (open_count > 1 and count != known):
-            raise self._needs_dims()
-        dims = tuple(dim if isinstance(dim, int) else count // known for dim in declared)
-        self._feed.notes.append(f"input {self._name} has dims {format_dims(dims)}, by the count of its values")
-        return dims
+        for partly_open in (self._named.settle(declared, [declared])[0], declared):
+            known = math.prod(dim for dim in partly_open if isinstance(dim, int))
+            open_count = sum(isinstance(dim, str) for dim in partly_open)
+            if open_count and known and count and not count % known and (open_count == 1 or count == known):
+                dims = tuple(dim if isinstance(dim, int) else count // known for dim in partly_open)
+                self._feed.notes.append(f"input {self._name} has dims {format_dims(dims)}, by the count of its values")
+                return dims
+        return None
 
     def _needs_dims(self) -> BadInput:
         declared = "no dims" if self._info.dims is None else f"dims {format_dims(self._info.dims)}"

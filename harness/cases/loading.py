@@ -1,5 +1,6 @@
 """Reads a case's tensors into memory, for a model that has been opened."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -10,7 +11,10 @@ from harness.cases.expected import ExpectedFile
 from harness.cases.inputs import Feed, read_feed
 from harness.cases.masks import Mask, masks_for
 from harness.comparison.compare import Expected
+from harness.errors import BadInput
 from harness.models.model import Model
+from harness.tensors.dims import format_dims
+from harness.tensors.files import records_form
 from harness.tensors.signature import Array, TextStore
 
 
@@ -18,6 +22,10 @@ class ExpectedSource(Protocol):
     """Gives what one output should be: a file, or a live reference."""
 
     warnings: list[str]
+
+    @property
+    def size(self) -> int:
+        """The count of its values, over all steps."""
 
     def at_step(self, step: int, actual: Array) -> Expected: ...
 
@@ -70,3 +78,26 @@ def load_from_files(
     for name, bound in loaded.binding.outputs.items():
         loaded.expected[name] = ExpectedFile(name, bound, model, steps, pad, data_set.clamp)
     return loaded
+
+
+def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedSet], has_a_reference: bool) -> None:
+    """Raises BadInput unless some output has a value, or a recorded shape, to be held to."""
+    if any(source.size for each in data_sets for source in each.expected.values()):
+        return
+    if any(bound.records_a_shape for each in data_sets for bound in each.binding.outputs.values()):
+        return
+    first = data_sets[0]
+    given = first.feed.given_at(0)
+    empty = [name for name, bound in first.binding.inputs.items() if bound.exists and not given[name].size]
+    texts = [name for name in empty if not records_form(first.binding.inputs[name].path)]
+    if has_a_reference and not texts:
+        return  # the inputs are meant as they are, and the reference gives the shapes
+    name, bound = next(iter(first.binding.outputs.items()))
+    if empty:
+        remedy = f"input {empty[0]!r} has dims {format_dims(given[empty[0]].shape)}, so give it real dims and values"
+    else:
+        remedy = "restore or `record` it"
+    meant = f"if {name} is meant to be empty, give it `dims` in config.yaml"
+    if has_a_reference:
+        raise BadInput(f"every output is empty, so the case would check nothing; {remedy}; {meant}")
+    raise BadInput(f"is empty, so the case would check nothing; {remedy}; {meant}", bound.path)

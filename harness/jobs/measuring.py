@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cases.loading import LoadedSet, load_from_files
+from harness.cases.loading import LoadedSet, load_from_files, refuse_a_case_that_checks_nothing
 from harness.cases.unread import check_for_unread_data
 from harness.engines.failures import failure_of
 from harness.errors import BadInput
@@ -117,6 +117,7 @@ class _JobRun:
             store = ParsedText(job.cache) if job.cache else None
             self._data_sets = [load_from_files(job.case, each, model, job.pad_tensors, store) for each in data_sets]
         if not job.first_data_set:
+            refuse_a_case_that_checks_nothing(self._data_sets, has_a_reference=bool(job.reference))
             unread = check_for_unread_data(
                 job.case, [each.binding for each in self._data_sets], self._other_files(model)
             )

@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.engines.cache import Cache
 from harness.support.digests import digest_of, file_digest
-from harness.tensors import text
+from harness.tensors import text, words
 from harness.tensors.signature import Array, DType
 
 # A smaller file is parsed sooner than it is looked up.
@@ -46,4 +46,4 @@ def _key(path: Path, dtype: DType | None) -> str:
 
 @cache
 def _parser_digest() -> str:
-    return file_digest(Path(text.__file__))
+    return digest_of(file_digest(Path(text.__file__)), file_digest(Path(words.__file__)))

@@ -24,6 +24,7 @@ class _Computed:
 
     def __init__(self, name: str, steps: list[Array]) -> None:
         self._steps = steps
+        self.size = sum(step.size for step in steps)
         self.warnings: list[str] = []
         if all(map(has_no_finite_value, steps)):
             self.warnings.append(f"the reference gives no finite value for {name}, so this checks little")

@@ -4,7 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 
+from harness.errors import listing
 from harness.support import limits
+
+# The dims at each step of a stream. The last entry holds for the steps that follow.
+StepDims = list[tuple[int, ...]]
 
 _SEPARATOR = re.compile(r"\s*[xX×*]\s*")
 
@@ -30,5 +34,39 @@ def checked_dims(dims: Sequence[int]) -> tuple[int, ...]:
     return tuple(dims)
 
 
+def count_over(dims: StepDims, steps: int) -> int:
+    """How many values a tensor has in all these steps together."""
+    return sum(map(math.prod, dims[:steps])) + max(steps - len(dims), 0) * math.prod(dims[-1])
+
+
 def format_dims(dims: Sequence[int | str]) -> str:
+    """As in 1x3x8x8, or as in [batch, 3] where a dim has a name that the x would run into."""
+    if any(isinstance(dim, str) and dim != "?" for dim in dims):
+        return f"[{', '.join(map(str, dims))}]"
     return "x".join(map(str, dims)) or "scalar"
+
+
+def format_step_dims(dims: StepDims, steps: int) -> str:
+    if len(dims) > 1:
+        return f"{listing(map(format_dims, dims), 4)} over {steps} steps"
+    return format_dims(dims[0]) + (f" at each of {steps} steps" if steps > 1 else "")
+
+
+def dims_that_fit(count: int, dims: Sequence[int], declared: Sequence[int | str] | None) -> list[tuple[int, ...]]:
+    """Gives dims for this count of values that differ from `dims` in one axis, or are those that the model declares.
+
+    Only the axes that the model leaves open are tried, if one of those will do.
+    """
+    if declared and len(declared) == len(dims):
+        fixed = tuple(dim for dim in declared if isinstance(dim, int))
+        if len(fixed) == len(dims) and math.prod(fixed) == count:
+            return [fixed]
+        open_axes = {axis for axis, dim in enumerate(declared) if isinstance(dim, str)}
+    else:
+        open_axes = set()
+    fitting = {}
+    for axis in range(len(dims)):
+        others = math.prod([*dims[:axis], *dims[axis + 1 :]])
+        if count and others and count % others == 0:
+            fitting[axis] = (*dims[:axis], count // others, *dims[axis + 1 :])
+    return [each for axis, each in fitting.items() if axis in open_axes] or list(fitting.values())

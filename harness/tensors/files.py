@@ -14,7 +14,7 @@ from harness.errors import BadInput, suggestion
 from harness.support.files import opened, read_bytes
 from harness.tensors.containers import from_python, is_container
 from harness.tensors.dims import checked_dims
-from harness.tensors.signature import Array, DType, TextStore, is_text
+from harness.tensors.signature import FORMS_RECORDED, Array, DType, TextStore, is_text
 from harness.tensors.text import read_text_tensor, read_widest, write_text_tensor
 
 _DTYPES = {
@@ -38,7 +38,7 @@ def dtype_named(name: str) -> DType:
 
 
 def records_form(path: Path) -> bool:
-    return path.suffix in (".npy", ".npz", ".pb")
+    return path.suffix in FORMS_RECORDED
 
 
 def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None) -> Stored:

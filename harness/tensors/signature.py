@@ -14,6 +14,8 @@ else:  # the parent process reads these types, and starts faster without numpy
     Array = DType = Any
 Tensors = dict[str, Array]
 
+FORMS_RECORDED = (".npy", ".npz", ".pb")  # the files that record a tensor's shape and dtype; any other is text
+
 
 @dataclass(frozen=True)
 class TensorInfo:

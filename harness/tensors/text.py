@@ -1,6 +1,5 @@
-"""Tensors as text: values in row-major order, between white space or commas, with `#` comments."""
+"""Tensors as text: values in row-major order. `words.py` says what may stand between them."""
 
-import codecs
 import contextlib
 import json
 import math
@@ -8,28 +7,24 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import BinaryIO
 
+import ml_dtypes
 import numpy as np
 
 from harness.errors import BadInput
 from harness.support import limits
 from harness.support.files import opened, read_text
 from harness.tensors.signature import Array, DType, is_integer, is_text
+from harness.tensors.words import SPREADSHEET_ERROR, blocks, fault_of, words_of
 
-# Blocks bound the memory that parsing takes beside the array.
-BLOCK_BYTES = 1 << 20
 # Under this size, importing pyarrow costs more than it saves.
 ARROW_FROM_BYTES = 1 << 23
-_SEPARATORS = b" \t\r\n\v\f,"
-_TO_LINES = bytes.maketrans(_SEPARATORS, b"\n" * len(_SEPARATORS))
-_COMMENT = re.compile(rb"#[^\r\n]*")
 _LARGEST_EXACT = 2.0**53
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
 class _BadToken(Exception):
-    """A word that is no value. Its line is looked up only once it is known to be bad."""
+    """A word that is no value."""
 
     def __init__(self, token: str, cause: str) -> None:
         self.token, self.cause = token, cause
@@ -48,14 +43,12 @@ def read_text_tensor(path: Path, dtype: DType) -> Array:
     try:
         with opened(path) as file:
             use_arrow = path.stat().st_size >= ARROW_FROM_BYTES
-            for block in _blocks(file):
+            for block in blocks(file, path):
                 values += _parse(block, dtype, use_arrow).tobytes()
                 if len(values) > limits.TENSOR_ELEMENTS * dtype.itemsize:
                     raise BadInput(f"past the limit of {limits.TENSOR_ELEMENTS:,} elements", path)
     except _BadToken as bad:
-        if "\0" in bad.token or "\ufffd" in bad.token:
-            raise BadInput("not UTF-8 text; save the file as UTF-8", path, _line_of(bad.token, path)) from None
-        raise BadInput(f"{bad.token[:40]!r} {bad.cause}", path, _line_of(bad.token, path)) from None
+        raise fault_of(bad.token, bad.cause, path) from None
     return np.frombuffer(values, dtype)
 
 
@@ -91,30 +84,6 @@ def write_text_tensor(path: Path, array: Array) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
-    """The file in pieces that end between numbers, with one number a line and no comments."""
-    rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
-    while chunk := file.read(BLOCK_BYTES):
-        block = rest + chunk
-        in_comment = False
-        if b"#" in block:
-            in_comment = block.rfind(b"#") > max(block.rfind(b"\n"), block.rfind(b"\r"))
-            block = _COMMENT.sub(b"\n", block)
-        # Searching is ten times faster than translating, and large files are mostly one number a line already.
-        if any(separator in block for separator in _SEPARATORS.replace(b"\n", b"")):
-            block = block.translate(_TO_LINES)
-        block, _, rest = block.rpartition(b"\n")
-        if len(rest) > max(limits.NUMBER_CHARACTERS, BLOCK_BYTES):
-            raise _BadToken(rest.decode(errors="replace"), "is not a number")
-        rest = b"#" if in_comment else rest
-        yield block
-    yield _COMMENT.sub(b"", rest).translate(_TO_LINES)
-
-
-def _tokens(block: bytes) -> list[str]:
-    return block.decode(errors="replace").split()
-
-
 def _parse(block: bytes, dtype: DType, use_arrow: bool) -> Array:
     wide = _parse_with_arrow(block) if use_arrow else None
     if wide is None:
@@ -122,15 +91,29 @@ def _parse(block: bytes, dtype: DType, use_arrow: bool) -> Array:
     with np.errstate(all="ignore"):
         if dtype.kind == "b" or is_integer(dtype):
             if dtype.itemsize == 8 and np.abs(wide).max(initial=0) >= _LARGEST_EXACT:
-                return np.array([_exact_integer(token, dtype) for token in _tokens(block)], dtype)
+                return np.array([_exact_integer(token, dtype) for token in words_of(block)], dtype)
             values = wide.astype(dtype)
             unfit = values.astype(np.float64) != wide
         else:
             values = wide.astype(dtype)
-            unfit = np.isfinite(values) != np.isfinite(wide)
+            unfit = _floats_that_do_not_fit(values, wide, block)
     if unfit.any():
-        raise _BadToken(_tokens(block)[int(unfit.argmax())], f"does not fit in {dtype.name}")
+        raise _BadToken(words_of(block)[int(unfit.argmax())], f"does not fit in {dtype.name}")
     return values
+
+
+def _floats_that_do_not_fit(values: Array, wide: Array, block: bytes) -> Array:
+    """Marks the numbers that became something else in their dtype. Rounding does not count, even to zero."""
+    is_finite = np.isfinite(wide)
+    unfit: Array = np.isfinite(values) != is_finite
+    if values.dtype.isbuiltin == 2:  # some of these have no infinity, and give NaN or their largest value in its place
+        bounds = ml_dtypes.finfo(values.dtype)
+        last_step = float(bounds.eps) * 2 ** math.floor(math.log2(bounds.max))
+        unfit |= np.isnan(values) != np.isnan(wide)
+        unfit |= is_finite & (np.abs(wide) >= float(bounds.max) + last_step / 2)
+    if not is_finite.all() and np.isinf(wide).sum() != block.lower().count(b"inf"):  # as 1e400 is, even in float64
+        unfit |= np.isinf(wide) & ["inf" not in word.lower() for word in words_of(block)]
+    return unfit
 
 
 def _parse_with_arrow(block: bytes) -> Array | None:
@@ -150,18 +133,22 @@ def _parse_with_arrow(block: bytes) -> Array | None:
 
 
 def _parse_with_python(block: bytes, dtype: DType) -> Array:
-    tokens = _tokens(block)
+    tokens = words_of(block)
     if b"_" not in block:  # Python reads 1_0 as ten
-        try:
+        with contextlib.suppress(ValueError):
             return np.fromiter(map(float, tokens), np.float64, len(tokens))
-        except ValueError:
-            pass
     return np.array([_unusual_number(token, dtype) for token in tokens], np.float64)
 
 
 def _unusual_number(token: str, dtype: DType) -> float:
     if re.fullmatch(r"[-+]?nan\(\w*\)", token, re.IGNORECASE):  # as C++ prints it on Windows
         return math.nan
+    if old_windows := re.fullmatch(r"([-+]?)1\.#(INF|IND|[QS]NAN)0*(e\+0+)?", token):
+        return float(f"{old_windows[1]}inf") if old_windows[2] == "INF" else math.nan
+    if token in ("...", "…"):
+        raise _BadToken(token, "stands for values that an abridged print leaves out; save them all, as np.save does")
+    if re.match(f"#{SPREADSHEET_ERROR}", token):
+        raise _BadToken(token, "is a spreadsheet's error, and not a number")
     try:
         return float(_BOOLEANS.get(token.lower(), token) if dtype.kind == "b" else token.replace("_", "?"))
     except ValueError:
@@ -177,12 +164,6 @@ def _exact_integer(token: str, dtype: DType) -> int:
     except InvalidOperation:
         pass
     raise _BadToken(token, f"does not fit in {dtype.name}")
-
-
-def _line_of(token: str, path: Path) -> int | None:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = (line.partition("#")[0].replace(",", " ") for line in file)
-        return next((number for number, line in enumerate(lines, 1) if token in line and token in line.split()), None)
 
 
 def _read_strings(path: Path) -> Array:

@@ -1,3 +1,5 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from harness.errors import BadInput
 from harness.tensors import text as text_tensors
+from harness.tensors import words
 from harness.tensors.files import read_tensor, write_tensor
 from harness.tensors.packing import packed, unpacked
 
@@ -18,7 +21,7 @@ def read(request, tmp_path, monkeypatch):
     if request.param == "arrow":
         monkeypatch.setattr(text_tensors, "ARROW_FROM_BYTES", 0)
     if request.param == "tiny blocks":
-        monkeypatch.setattr(text_tensors, "BLOCK_BYTES", 3)
+        monkeypatch.setattr(words, "BLOCK_BYTES", 3)
 
     def read(content, dtype="float32"):
         path = tmp_path / "x.txt"
@@ -53,7 +56,12 @@ def test_integers_may_be_floats_and_are_exact(read):
 @pytest.mark.parametrize(
     ("token", "dtype"),
     [
-        *((token, "float32") for token in ("oops", "1_0", "1;2", "0x10", "1.2.3", "1e40", '"1"', "NULL", "-")),
+        *((token, "float32") for token in ("oops", "1_0", "(1.5)", "0x10", "1.2.3", "1e40", "NULL", "-")),
+        *((token, "float64") for token in ("1e400", "-1e400")),
+        *((token, "float4_e2m1fn") for token in ("100", "-7.5", "inf", "nan")),
+        *((token, "float8_e4m3fn") for token in ("inf", "500")),
+        ("inf", "float8_e5m2fnuz"),
+        ("8", "int4"),
         ("2.5", "int32"),
         ("nan", "int64"),
         ("inf", "int64"),
@@ -67,6 +75,56 @@ def test_a_bad_value_is_named_with_its_line(read, token, dtype):
     with pytest.raises(BadInput) as error:
         read(f"# {token}\n1\n0 {token} 1\n", dtype)
     assert f"x.txt:3: {token!r}" in str(error.value)
+
+
+@pytest.mark.parametrize("token", ["#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "#REF!", "#NV", "#¡DIV/0!"])
+@pytest.mark.parametrize("text", ["1\n2\n%s\n", "1\n2\n3,%s,4", '1\n2\n"3";"%s"'])
+def test_a_spreadsheets_error_is_no_comment(read, token, text):
+    with pytest.raises(BadInput, match=re.escape(f"x.txt:3: {token!r} is a spreadsheet's error")):
+        read(text % token)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.0;2.0\r\n3.0;4.0\r\n",
+        "[[1. 2.]\n [3. 4.]]\n",
+        "[[1, 2], [3, 4]]",
+        '"1","2"\n"3","4"\n',
+        "['1', '2', '3', '4']",
+        "{{1, 2}, {3, 4}}",
+        "array([[1., 2.],\n       [3., 4.]], dtype=float32)",
+        "tensor([[1., 2.],\n        [3., 4.]], device='cuda:0', grad_fn=<AddBackward0>)",
+        "# rows; then columns, and 5 was #N/A\n1;2 #NVIDIA, 7\n3;4 ###",
+    ],
+)
+def test_numbers_are_read_as_people_paste_them(read, text):
+    assert read(text).tolist() == [1, 2, 3, 4]
+
+
+def test_values_at_the_edge_of_a_dtype_are_still_read(read):
+    assert read("6 -6.4 1e-9", "float4_e2m1fn").tolist() == [6, -6, 0]
+    assert read("inf -Infinity 1e-400 # 1e400", "float64").tolist() == [np.inf, -np.inf, 0]
+    np.testing.assert_array_equal(read("1.#INF00 -1.#INF -1.#IND00 1.#QNAN0 2"), [np.inf, -np.inf, np.nan, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (str(np.arange(2000.0)), "x.txt:1: '...' stands for values that an abridged print leaves out"),
+        ("1;2\n3,5;4", "x.txt:2: has commas beside semicolons, so they may be decimal commas"),
+        ("1,5\n" + "2\n" * 9 + "3;4", "x.txt:1: has commas beside semicolons"),
+    ],
+)
+def test_text_that_is_ambiguous_or_incomplete_is_refused(read, text, cause):
+    with pytest.raises(BadInput, match=re.escape(cause)):
+        read(text)
+
+
+@given(arrays("float64", array_shapes(max_side=4), elements=st.floats(width=32)), st.sampled_from([str, repr]))
+def test_any_whole_print_of_numpys_reads_back(read, array, printed):
+    with np.printoptions(floatmode="unique"):
+        np.testing.assert_array_equal(read(printed(array), "float64"), array.reshape(-1))
 
 
 def test_utf16_is_named_as_the_cause(read):

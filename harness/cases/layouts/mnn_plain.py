@@ -1,5 +1,6 @@
 """MNN's plain layout: `input_0.txt` for the first input, and `output.txt` for the first output."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from harness.cases.binding import has_file
@@ -21,24 +22,32 @@ def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet
     if not signature.inputs or not signature.outputs:
         raise BadInput("the model has no input for this file", data_set.folder / _INPUT)
     configured, notes = (case.folder / "config.yaml").exists(), []
-    first, *others = signature.inputs
+    first = _owner(_INPUT, signature.inputs)
     inputs = merged({first: TensorSpec(file=_INPUT)}, data_set.inputs)
-    for name in others:
+    for name in (name for name in signature.inputs if name != first):
         if not (name in inputs and inputs[name].file) and not (
             configured and has_file(case, data_set, name, signature)
         ):
             inputs[name] = replace(inputs.get(name, TensorSpec()), fill=0)
-            notes.append(f"input {name} is all zeros: this layout feeds the first input only")
+            notes.append(f"input {name} is all zeros: this layout feeds one input only")
 
     files = [file for file in _OUTPUTS if (data_set.folder / file).exists()]
     if configured and not files:
         return replace(data_set, inputs=inputs, notes=notes)
-    if len(files) > 1 and not all(file.removesuffix(".txt") in signature.outputs for file in files):
+    if len(files) > 1 and not (configured and "output_0" in signature.outputs):
         notes.append("output_0.txt is not read, as there is an output.txt")
-    outputs = {next(iter(signature.outputs)): TensorSpec(file=(files or _OUTPUTS)[0])}
+    file = (files or _OUTPUTS)[0]
+    if file.removesuffix(".txt") in signature.inputs:
+        raise BadInput("is the file of an input, by its name; give the output a `file:`", data_set.folder / file)
+    outputs = {_owner(file, signature.outputs): TensorSpec(file=file)}
     if configured:
         outputs |= {name: TensorSpec() for name in signature.outputs if has_file(case, data_set, name, signature)}
     return replace(data_set, inputs=inputs, outputs=merged(outputs, data_set.outputs), notes=notes)
+
+
+def _owner(file: str, names: Collection[str]) -> str:
+    """The tensor that has the file's name, or else the first."""
+    return stem if (stem := file.removesuffix(".txt")) in names else next(iter(names))
 
 
 LAYOUT = Layout(_INPUT, _read)

@@ -131,6 +131,8 @@ def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
         is_container = position < len(by_position) and infos[by_position[position]].container
         name = by_position[position] if is_container else embedded_name(folder / file)
         if not any(name in names for names in by_name):
+            if kind == "output" and name in signature.inputs:
+                raise BadInput(f"holds the input {name!r}, by the name inside it, and not an output", folder / file)
             if position >= len(by_position):
                 raise BadInput(f"the model has no such {kind}; it has: {listing(by_position)}", folder / file)
             name = by_position[position]

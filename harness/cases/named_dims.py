@@ -1,0 +1,40 @@
+"""The sizes of a model's named dims, such as `batch`, as far as the inputs read so far settle them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from harness.tensors.dims import StepDims
+
+Declared = Sequence[int | str]
+
+
+class NamedDims:
+    """Learns sizes from one input after another. In a stream, a size may differ from step to step."""
+
+    def __init__(self) -> None:
+        self._sizes: defaultdict[str, set[tuple[int, ...]]] = defaultdict(set)
+
+    def learn(self, declared: Declared | None, steps: StepDims) -> None:
+        """Takes the dims that an input was found to have."""
+        if declared is None or any(len(dims) != len(declared) for dims in steps):
+            return
+        for axis, name in enumerate(declared):
+            if isinstance(name, str) and name != "?":
+                sizes = [dims[axis] for dims in steps]
+                while sizes[-2:-1] == sizes[-1:]:
+                    sizes.pop()
+                self._sizes[name].add(tuple(sizes))
+
+    def count_open(self, declared: Declared | None) -> int:
+        return sum(isinstance(dim, str) and not self._settled(dim) for dim in declared or ())
+
+    def settle(self, declared: Declared, otherwise: Sequence[Declared]) -> list[tuple[int | str, ...]]:
+        """Gives an input's dims with the sizes that are settled, and with those of `otherwise` for the rest."""
+        axes = [self._settled(dim) or [dims[axis] for dims in otherwise] for axis, dim in enumerate(declared)]
+        steps = max(map(len, axes), default=1)
+        return [tuple(sizes[min(step, len(sizes) - 1)] for sizes in axes) for step in range(steps)]
+
+    def _settled(self, dim: int | str) -> tuple[int, ...] | None:
+        """Some exporters give one name to dims that differ. A name with two sizes settles nothing."""
+        sizes = self._sizes.get(dim, set()) if isinstance(dim, str) else set()
+        return next(iter(sizes)) if len(sizes) == 1 else None

@@ -1,0 +1,96 @@
+"""Splits a tensor's text into words, one for each value, without the comments and the punctuation."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from harness.errors import BadInput
+from harness.support import limits
+
+# Blocks bound the memory that parsing takes beside the array.
+BLOCK_BYTES = 1 << 20
+_SEPARATORS = b" \t\r\n\v\f,;\"'[]{}"
+_TO_LINES = bytes.maketrans(_SEPARATORS, b"\n" * len(_SEPARATORS))
+
+DECIMAL_COMMAS = "a comma separates values, so write decimals with a point"
+
+# What follows the # where a spreadsheet shows an error in place of a number, in English, German, French and Spanish.
+SPREADSHEET_ERROR = (
+    r"(?:N/[AD]|NV|(?:¿)?(?:NAME|NOM|NOMBRE)\?"
+    r"|(?:¡)?(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR|WERT|BEZUG|ZAHL|VALEUR|NOMBRE|NUL|VALOR|NULO)!)(?![A-Za-z])"
+)
+# Older C libraries on Windows print infinity as 1.#INF00, and NaN as 1.#QNAN0 or -1.#IND00.
+_OLD_WINDOWS_NUMBER = r"(?<=1\.#)(?:INF|IND|[QS]NAN)"
+_COMMENT = re.compile(rf"#(?!{SPREADSHEET_ERROR}|{_OLD_WINDOWS_NUMBER})[^\r\n]*".encode())
+_BYTES_THAT_SHOW_A_COMMENT = 16
+# What numpy and PyTorch print around the brackets, as in tensor([1., 2.], grad_fn=<AddBackward0>).
+_WRAPPING = re.compile(r"(?:array|tensor)\(|\)|(?:dtype|device|grad_fn|requires_grad)=\S*|cuda:\d+")
+
+
+def blocks(file: BinaryIO, path: Path) -> Iterator[bytes]:
+    """Yields the file in pieces that end between words, with one word a line. Raises BadInput."""
+    rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+    seen: set[int] = set()
+    while True:
+        chunk = file.read(BLOCK_BYTES)
+        block, open_comment = _without_comments(rest + chunk)
+        # Searching is ten times faster than translating, and large files are mostly one number a line already.
+        if present := {separator for separator in _SEPARATORS.replace(b"\n", b"") if separator in block}:
+            block = block.translate(_TO_LINES)
+        if (seen := seen | present).issuperset(b",;"):
+            cause = "has commas beside semicolons, so they may be decimal commas"
+            line = next((number for number, text in _lines(path) if b"," in text), None)
+            raise BadInput(f"{cause}; write decimals with a point, and use one separator", path, line)
+        if not chunk:
+            yield block
+            return
+        block, _, last_word = block.rpartition(b"\n")
+        yield block
+        if len(last_word) > max(limits.NUMBER_CHARACTERS, BLOCK_BYTES):
+            raise fault_of(last_word.decode(errors="replace"), "is not a number", path)
+        rest = last_word + open_comment
+
+
+def words_of(block: bytes) -> list[str]:
+    words = block.decode(errors="replace").split()
+    is_wrapped = b"(" in block or b")" in block or b"=" in block or b":" in block
+    return [word for word in words if not _WRAPPING.fullmatch(word)] if is_wrapped else words
+
+
+def fault_of(word: str, cause: str, path: Path) -> BadInput:
+    """The error for a word that is no value. Its line is looked up only now."""
+    holding = (number for number, text in _lines(path) if word in words_of(text.translate(_TO_LINES)))
+    line = next(holding, None)
+    if "\0" in word or "\ufffd" in word:
+        return BadInput("not UTF-8 text; save the file as UTF-8", path, line)
+    return BadInput(f"{word[:40]!r} {cause}", path, line)
+
+
+def has_decimal_commas(path: Path, needed: int) -> bool:
+    """Whether the file would hold the needed count of values, if its commas were decimal commas."""
+    count, has_commas = 0, False
+    for _, text in _lines(path):
+        joined, commas = re.subn(rb"(?<=\d),(?=\d)", b".", text)
+        words = words_of(joined.translate(_TO_LINES))
+        if any(word.count(".") > 1 for word in words):
+            return False
+        count, has_commas = count + len(words), has_commas or commas > 0
+    return has_commas and count == needed
+
+
+def _without_comments(block: bytes) -> tuple[bytes, bytes]:
+    """Gives the block without its comments, and the start of one that the next block may continue."""
+    if b"#" not in block:
+        return block, b""
+    last = _COMMENT.search(block, max(block.rfind(b"\n"), block.rfind(b"\r")) + 1)
+    end = last.start() if last else len(block)
+    return _COMMENT.sub(b"", block[:end]), block[end : end + _BYTES_THAT_SHOW_A_COMMENT]
+
+
+def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Yields each line with its number, and without its comment."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            yield number, _COMMENT.sub(b"", line.encode())
