@@ -11,7 +11,12 @@ CASES = {
     "vit": ("vit.pt2", "--target=torch"),
     "whisper_encoder": ("whisper_encoder.pt2", "--target=torch"),
     "distilgpt2": ("distilgpt2.onnx", "--target=onnxruntime", "--decode=16"),
-    "minilm_quantized": ("minilm_quantized.onnx", "--target=onnxruntime", "--against={exports}/minilm.onnx"),
+    "minilm_quantized": (
+        "minilm_quantized.onnx",
+        "--target=onnxruntime",
+        "--against={exports}/minilm.onnx",
+        "--cosine=0.9",
+    ),
     "piper": ("piper.onnx", "--target=onnxruntime"),
 }
 

@@ -82,7 +82,7 @@ class FailureKind(StrEnum):
     SLOWER = "slower"
 
 
-_BLOCKING = (FailureKind.BAD_INPUT, FailureKind.UNAVAILABLE, FailureKind.UNFINISHED, FailureKind.HARNESS_FAULT)
+BLOCKING = (FailureKind.BAD_INPUT, FailureKind.UNAVAILABLE, FailureKind.UNFINISHED, FailureKind.HARNESS_FAULT)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -119,7 +119,7 @@ class Failure(Place):
     @property
     def blocks(self) -> bool:
         """Whether it kept the target from being tested, and so says nothing about the target."""
-        return bool(self.reference) or self.kind in _BLOCKING
+        return bool(self.reference) or self.kind in BLOCKING
 
     @property
     def text(self) -> str:
@@ -208,6 +208,7 @@ class OutputResult:
     failure: Failure | None = None
     figures: list[Figure] = field(default_factory=list)
     more_failures: list[Failure] = field(default_factory=list)  # of a sequence's other items, or behind a dtype
+    suited_tolerance: float | None = None  # for a float32 output that passes only by its layout's default
 
     @property
     def accuracy(self) -> Accuracy | None:
@@ -479,6 +480,23 @@ class Report:
             self.versions[engine] = ", ".join(found)
             if len(found) > 1:
                 self.warnings.append(f"the results come from different versions of {engine}: {', '.join(found)}")
+
+    def loose_default_warnings(self) -> list[str]:
+        """Gives one warning for all the float32 cases that pass only by their layout's default tolerance."""
+        loose = [(r.case, o) for r in self.results if r.status.is_right for o in r.outputs if o.suited_tolerance]
+        if not loose:
+            return []
+        worst: dict[str, OutputResult] = {}
+        for case, output in sorted(loose, key=lambda pair: (-(pair[1].relative_max_diff or 0), pair[0])):
+            worst.setdefault(case, output)
+        shown = [f"{case} ({output.relative_max_diff:.3g})" for case, output in list(worst.items())[:3]]
+        more = f" and {len(worst) - len(shown)} more" if len(worst) > len(shown) else ""
+        first = next(iter(worst.values()))
+        return [
+            f"passed only by the default tolerance of {first.tolerance:g}, at over a hundred times the rounding of "
+            f"float32: {', '.join(shown)}{more}; check the layout and the scale of the inputs, and set "
+            f"`tolerance: {first.suited_tolerance:g}`, which suits float32"
+        ]
 
     def require_that_something_ran(self) -> None:
         if not self.faults and all(r.status is Status.SKIPPED and not r.built_only for r in self.results):

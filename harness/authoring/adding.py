@@ -37,7 +37,8 @@ def reference_for(model: ModelFiles, options: Options) -> Target:
 
 def drafted_by(finished: Finished[Any, Drafted]) -> Drafted:
     if isinstance(finished.value, Failure):
-        return Drafted(error=f"the reference {finished.value.text} at {finished.progress.stage}")
+        cause = f"the reference {finished.value.text} at {finished.progress.stage}"
+        return Drafted(error=f"{finished.partial.error}: {cause}" if finished.partial else cause)
     return finished.value
 
 

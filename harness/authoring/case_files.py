@@ -12,20 +12,9 @@ from harness.cases.case import Stream
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 from harness.tensors.dims import format_dims
 from harness.tensors.files import records_form, write_tensor
-from harness.tensors.signature import Array, DType, is_integer, is_text
-
-FLOAT32_TOLERANCE = 1e-4
-# A few units in the last place for the short floats, and one step for quantized values.
-_TOLERANCES = {"float64": 1e-9, "complex128": 1e-9, "float16": 5e-3, "bfloat16": 3e-2, "int8": 1e-2, "uint8": 1e-2}
+from harness.tensors.signature import Array
 
 Steps = Sequence[Array]
-
-
-def tolerance_for(dtype: DType) -> float | None:
-    """None for what must be equal."""
-    if is_text(dtype) or dtype.kind == "b" or (is_integer(dtype) and dtype.itemsize >= 4):
-        return None
-    return _TOLERANCES.get(dtype.name, FLOAT32_TOLERANCE)
 
 
 def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "") -> None:

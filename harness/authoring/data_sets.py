@@ -36,10 +36,11 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
     if (
         recipe.against
         or recipe.extra_outputs
+        or (recipe.tolerance, recipe.cosine) != (None, None)
         or recipe.stream not in (None, case.stream)
         or recipe.decode not in (None, steps)
     ):
-        raise UsageError("a data set has the outputs, the steps and the reference of its case")
+        raise UsageError("a data set has the outputs, the bounds, the steps and the reference of its case")
     refuse_to_overwrite(folder := case.folder / name)
     if not case.reference:
         refuse_a_distrusted_engine(Planner(options).job(case, recipe.reference), KnownFailures())

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.authoring.case_files import tolerance_for
 from harness.authoring.inputs import InputMaker
 from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.values import SPREADS, Spread
 from harness.cases.case import Stream
 from harness.cases.inputs import Feed
 from harness.cases.patterns import expanded_state
@@ -17,6 +17,7 @@ from harness.comparison.tolerance import Tolerance
 from harness.errors import EngineError, UsageError, listing
 from harness.jobs.session import Session
 from harness.models.model import GraphModel, Model
+from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, Tensors
 
 STATE = {"present.*": "past_key_values.*"}
@@ -47,8 +48,8 @@ class Decoder:
         wishes = {"input_ids": InputRecipe((1, PROMPT_TOKENS))} | recipe.inputs
         self._maker = InputMaker(replace(recipe, inputs=wishes), model, past_length=0)
 
-    def feed(self, another: bool = False) -> Feed:
-        first = self._maker.feed(another).initial
+    def feed(self, spread: Spread = SPREADS[0], another: bool = False) -> Feed:
+        first = self._maker.feed(spread, another).initial
         empty = {name: first[name] for name in self._state.values()}
         if full := [name for name, array in empty.items() if array.size]:
             raise UsageError(f"{full[0]} has no open dim for the past, so it cannot start empty; give --dims")
@@ -76,7 +77,8 @@ class Decoder:
 
     def _check_the_wiring(self, tokens: Array, empty: Tensors, last: Array) -> None:
         whole = self._session.run(self._inputs(tokens, tokens.shape[1]) | empty, [self.logits])[self.logits]
-        rule = Criteria(Tolerance(10 * (tolerance_for(last.dtype) or 0)))
+        usual = tolerance_for(last.dtype, self._model.precision_of(self.logits).computed_in)
+        rule = Criteria(Tolerance(10 * (usual or 0)))
         nodes = self._model.skeleton({}, []).proto.graph.node if isinstance(self._model, GraphModel) else []
         if any(node.op_type == "DynamicQuantizeLinear" for node in nodes):  # its scales depend on the whole sequence
             rule = Criteria(None, (Cosine(0.98),))

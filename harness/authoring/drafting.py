@@ -9,30 +9,32 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.authoring.case_files import FLOAT32_TOLERANCE, CaseWriter, Steps, tolerance_for
+from harness.authoring import bounds
+from harness.authoring.bounds import Bound
+from harness.authoring.case_files import CaseWriter, Steps
 from harness.authoring.decoding import Decoder
 from harness.authoring.inputs import InputMaker
-from harness.authoring.proposing import nudged_feed, proposed_rule, tolerance_for_noise
 from harness.authoring.randomness import with_seeded_draws
 from harness.authoring.recipe import Drafted, InputRecipe, Recipe
+from harness.authoring.running import DoesNotRun, OtherModel, Runner
+from harness.authoring.seeding import Trial, best_trial, seeded_beside_given
+from harness.authoring.values import SPREADS, Spread
+from harness.authoring.weakness import before_a_final_softmax, weakness
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, Stream, TensorSpec
 from harness.cases.inputs import Feed
 from harness.cases.patterns import expanded_state, matching
-from harness.comparison.compare import Expected, compare, has_no_finite_value
+from harness.comparison.compare import Expected, compare
 from harness.comparison.criteria import Criteria
 from harness.comparison.tolerance import Tolerance
 from harness.engines.failures import failure_of
-from harness.errors import BadInput, UsageError, listing
-from harness.jobs.reference import counterpart
-from harness.jobs.session import Session
+from harness.errors import BadInput, HarnessError, UsageError, listing
 from harness.jobs.started import engine_for
 from harness.models import kernel
 from harness.models.formats import open_model
 from harness.models.model import Model
-from harness.results import Place, Stage
-from harness.tensors.containers import is_container
-from harness.tensors.signature import Array
+from harness.results import Stage
+from harness.tensors.precision import FLOAT32_TOLERANCE, tolerance_for
 from harness.workers.link import Link
 
 
@@ -42,47 +44,35 @@ def draft_case(argument: tuple[Recipe, Path], link: Link) -> Drafted:
         return _Draft(recipe, draft, link).write()
     except (UsageError, BadInput, OSError) as error:
         return Drafted(error=str(error), wrong_call=True)
+    except (DoesNotRun, _CannotFail) as error:
+        return Drafted(error=str(error))
     except (Exception, SystemExit) as error:
         return Drafted(
             error=f"{recipe.reference.name} gave no expected tensors: {failure_of(error, recipe.reference.kind).text}"
         )
 
 
-def run_steps(session: Session, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
-    steps = list(session.steps(feed, outputs, Place()))
-    return {name: [step[name] for step in steps] for name in outputs}
-
-
-def weakness(name: str, steps: Steps) -> str | None:
-    """Why an expected tensor would check little."""
-    if is_container(steps[0]):
-        return None
-    values = np.concatenate([step.reshape(-1) for step in steps])
-    if not values.size:
-        return f"{name} is empty, so it checks little"
-    if has_no_finite_value(values):
-        return f"{name} is all NaN or infinite, so it checks little"
-    return (
-        f"{name} is constant ({values[0]}), so it checks little"
-        if values.size > 1 and (values == values[0]).all()
-        else None
-    )
+class _CannotFail(HarnessError):
+    """No seeded inputs give an output that is worth checking."""
 
 
 class _Draft:
     """Runs the reference on made-up inputs, and writes the model, the tensors and the config."""
 
     def __init__(self, recipe: Recipe, folder: Path, link: Link) -> None:
-        self._folder, self._link = folder, link
+        self._folder = folder
         self._engine = engine_for(recipe.reference).version
         link.enter(Stage.LOAD)
         self._model = open_model(recipe.model)
-        self._session = Session(recipe.reference, self._model, link, recipe.cache)
+        self._own = Runner(self._model, recipe.reference, recipe, link)
+        self._other = OtherModel(self._model, recipe, link) if recipe.against else None
+        self._expected_from = self._other or self._own
+        self._given = [name for name, wish in recipe.inputs.items() if wish.file]
         self._recipe = recipe = _as_its_case_has_it(recipe, self._model) if recipe.joins else recipe
         self._notes: list[str] = []
         self._maker: Decoder | InputMaker
         if recipe.decode:
-            self._maker = Decoder(recipe, self._model, self._session)
+            self._maker = Decoder(recipe, self._model, self._own.session)
             self._stream: Stream | None = self._maker.stream
         else:
             stream = self._stream = recipe.stream
@@ -92,14 +82,10 @@ class _Draft:
             self._notes = self._maker.notes
 
     def write(self) -> Drafted:
-        recipe, feed = self._recipe, self._feed()
-        own = [name for name in self._model.signature.outputs if name not in feed.state] or list(
-            self._model.signature.outputs
-        )
-        listed = list(recipe.joins.data_sets[0].outputs) if recipe.joins else []
-        outputs = run_steps(self._session, feed, listed or list(dict.fromkeys(own + recipe.extra_outputs)))
-        if both := [name for name in outputs if name in feed.order]:
-            raise UsageError(f"{both[0]!r} is both an input and an output, so the two would share a file")
+        recipe, trial = self._recipe, self._trial()
+        feed, expected = trial.feed, trial.expected
+        if self._given and not recipe.decode:
+            self._notes += seeded_beside_given(feed, [name for name, wish in recipe.inputs.items() if wish.file])
         heading = f"Expected tensors from {self._engine}. `model-harness record` refreshes them."
         if recipe.against:
             heading = "The expected tensors come from the other model, at each run."
@@ -108,46 +94,65 @@ class _Draft:
         if recipe.joins:
             first = recipe.joins.data_sets[0]
             writer.named_files = [n for n, s in (first.inputs | first.outputs).items() if s.file or s.fill is not None]
-            self._write_tensors(writer, feed, {} if recipe.joins.reference else outputs, {})
+            self._write_tensors(writer, feed, {} if recipe.joins.reference else expected, {})
             settings = json.loads(json.dumps(writer.tensor_settings))
-            return Drafted(self._notes, self._weaknesses(feed, outputs), settings=settings)
+            return Drafted(self._notes, self._weaknesses(trial), settings=settings)
         self._place_model(writer)
-        if recipe.against:
-            self._write_tensors(
-                writer, feed, {name: [] for name in outputs}, self._rules_against(writer, list(outputs))
-            )
-        else:
-            self._write_recorded(writer, feed, outputs)
+        if self._other:
+            writer.setting("reference", self._placed(self._other.model, "against"))
+        held_to = self._bounds_against(self._other, trial) if self._other else self._bounds(trial)
+        if recipe.cosine and not any("cosine" in bound for bound in held_to.values()):
+            raise UsageError("--cosine would check nothing, as no output is made of vectors of floats")
+        self._write_with_bounds(writer, feed, {name: [] for name in expected} if self._other else expected, held_to)
         if self._stream:
             writer.setting("stream", {"steps": self._stream.steps, "state": self._stream.state})
         writer.finish()
-        return Drafted(self._notes, self._weaknesses(feed, outputs))
+        return Drafted(self._notes, self._weaknesses(trial))
+
+    def _trial(self) -> Trial:
+        """Settles the inputs, and the outputs to check. Raises _CannotFail."""
+        recipe, signature, feed = self._recipe, self._model.signature, self._feed(SPREADS[0])
+        own = [name for name in signature.outputs if name not in feed.state] or list(signature.outputs)
+        listed = list(recipe.joins.data_sets[0].outputs) if recipe.joins else []
+        names = listed or list(dict.fromkeys(own + recipe.extra_outputs))
+        if both := [name for name in names if name in feed.order]:
+            raise UsageError(f"{both[0]!r} is both an input and an output, so the two would share a file")
+        first = Trial(SPREADS[0], feed, self._expected_from.run(feed, names))
+        if not recipe.insists:
+            return first
+        trial = best_trial(first, self._feed, lambda feed: self._expected_from.run(feed, names))
+        if trial.spread != first.spread:
+            cause = f"the usual seeded inputs left {listing(first.weak_outputs)} blank or saturated"
+            self._notes.append(f"{cause}, so they were drawn {trial.spread}")
+        if not recipe.joins and (logits := self._logits(first)):
+            trial = replace(trial, expected=self._expected_from.run(trial.feed, names + logits))
+        if trial.cannot_fail:
+            cause = f"{self._expected_from.model.files.path} gives only zeros or NaN on every kind of seeded input"
+            remedy = "give real data with --input, or a tensor inside the model with --output"
+            raise _CannotFail(f"{cause}, so the case would check nothing; {remedy}")
+        return trial
+
+    def _logits(self, trial: Trial) -> list[str]:
+        """The tensors that go into a final softmax which hides most of what they hold."""
+        found: dict[str, str] = {}
+        for output in dict.fromkeys([*trial.weak_outputs, *self._barely_moved(trial)]):
+            name = before_a_final_softmax(self._model, trial.feed.given_at(0), output)
+            if name and name not in trial.expected and name in self._expected_from.model.signature.intermediates:
+                found[name] = output
+        self._notes += [
+            f"{output} hides much of {name}, before its softmax, so that is checked too"
+            for name, output in found.items()
+        ]
+        return list(found)
 
     def _check_names(self) -> None:
         extra = DataSet(self._folder, outputs=dict.fromkeys(self._recipe.extra_outputs, TensorSpec()))
         check_names(Case("", self._folder, stream=self._recipe.stream), extra, self._model.signature)
 
-    def _feed(self, another: bool = False) -> Feed:
-        return with_seeded_draws(self._maker.feed(another), self._model, self._session, [self._recipe.seed, another])
-
-    def _rules_against(self, writer: CaseWriter, names: list[str]) -> dict[str, dict[str, object]]:
-        assert self._recipe.against
-        files, target = self._recipe.against
-        other = open_model(files)
-        session = Session(target, other, self._link, self._recipe.cache)
-        if set(other.signature.inputs) != set(self._model.signature.inputs) and len(other.signature.inputs) > 1:
-            raise UsageError(f"{files.path.name} takes other inputs: {listing(other.signature.inputs)}")
-        theirs = [counterpart(name, self._model, other) for name in names]
-        pairs: dict[str, list[tuple[Array, Array]]] = {name: [] for name in names}
-        for feed in (self._feed(another=True), self._feed()):
-            ours = run_steps(self._session, feed, names)
-            right = run_steps(session, feed.renamed(list(other.signature.inputs)), theirs)
-            for name, their_name in zip(names, theirs, strict=True):
-                pairs[name] += zip(ours[name], right[their_name], strict=True)
-        writer.setting("reference", self._placed(other, "against"))
-        proposals = {name: proposed_rule(name, pairs[name], feed.inputs_at(0, {})) for name in names}
-        self._notes += [reason for _, reason in proposals.values()]
-        return {name: rule for name, (rule, _) in proposals.items()}
+    def _feed(self, spread: Spread, another: bool = False) -> Feed:
+        feed = self._maker.feed(spread, another)
+        with self._own.blamed(feed):
+            return with_seeded_draws(feed, self._model, self._own.session, [self._recipe.seed, another])
 
     def _place_model(self, writer: CaseWriter) -> None:
         files = self._recipe.model
@@ -174,16 +179,56 @@ class _Draft:
             _copy(files.path.parent / name, self._folder / subfolder / name)
         return settings
 
-    def _write_recorded(self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps]) -> None:
-        suited = {name: bound for name, steps in outputs.items() if (bound := tolerance_for(steps[0].dtype))}
-        if self._recipe.tolerance is None and self._recipe.model.kernel is None:
-            suited |= self._wider_where_rounding_is_magnified(feed, outputs, suited)
-        tolerance, given = min(suited.values(), default=FLOAT32_TOLERANCE), self._recipe.tolerance
-        own: dict[str, dict[str, object]] = {
-            n: {"tolerance": b} for n, b in suited.items() if b != tolerance and given is None
+    def _bounds(self, trial: Trial) -> dict[str, Bound]:
+        recipe, outputs = self._recipe, {name: steps[0] for name, steps in trial.expected.items()}
+        chosen = {name: bounds.chosen_bound(array, recipe.tolerance, recipe.cosine) for name, array in outputs.items()}
+        usual = {
+            name: bounds.bound_for(array, self._model.precision_of(name))
+            for name, array in outputs.items()
+            if not chosen[name]
         }
+        tolerances = {name: bound["tolerance"] for name, bound in usual.items() if bound}
+        if tolerances and recipe.model.kernel is None:
+            wider = self._wider_where_rounding_is_magnified(trial.feed, trial.expected, tolerances)
+            usual |= {name: {"tolerance": tolerance} for name, tolerance in wider.items()}
+        return chosen | usual
+
+    def _bounds_against(self, other: OtherModel, trial: Trial) -> dict[str, Bound]:
+        """Also notes how far apart the two models are. That figure has no say in the bound."""
+        recipe, feed, held_to = self._recipe, trial.feed, {}
+        for name, ours in self._own.run(feed, list(trial.expected)).items():
+            theirs = trial.expected[name]
+            precisions = self._model.precision_of(name), other.model.precision_of(other.name_of(name))
+            bound, suited = bounds.bound_between(theirs[0], *precisions)
+            if chosen := bounds.chosen_bound(theirs[0], recipe.tolerance, recipe.cosine):
+                bound = chosen
+            rule = " and ".join(f"{key} {value:g}" for key, value in bound.items()) or "equality"
+            why = (
+                "as was asked"
+                if chosen
+                else f"which suits {suited}; --tolerance or --cosine sets another"
+                if bound
+                else ""
+            )
+            if mask := "cosine" in bound and bounds.mask_for(theirs[0], feed.given_at(0)):
+                bound["mask"] = mask
+            masks = [feed.given_at(step)[mask] if mask else None for step in range(feed.steps)]
+            self._notes.append(
+                f"{name} {bounds.distance(ours, theirs, masks)}; it is held to {rule}, {why}".rstrip(", ")
+            )
+            held_to[name] = bound
+        return held_to
+
+    def _write_with_bounds(
+        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], held_to: dict[str, Bound]
+    ) -> None:
+        """The least tolerance stands for the whole case, and an output names only what differs from it."""
+        given = FLOAT32_TOLERANCE if self._recipe.tolerance is None else self._recipe.tolerance
+        tolerance = min((bound["tolerance"] for bound in held_to.values() if "tolerance" in bound), default=given)
+        own = {name: bound for name, bound in held_to.items() if bound != {"tolerance": tolerance}}
         self._write_tensors(writer, feed, outputs, own)
-        writer.setting("tolerance", tolerance if given is None else given, "of max|got - expected| / max|expected|")
+        if not all("cosine" in bound for bound in held_to.values()):
+            writer.setting("tolerance", tolerance, "of max|got - expected| / max|expected|")
 
     def _wider_where_rounding_is_magnified(
         self, feed: Feed, outputs: dict[str, Steps], usual: dict[str, float]
@@ -191,9 +236,9 @@ class _Draft:
         """Only the reference is asked, so no target's disagreement can widen a tolerance."""
         wider = {}
         with contextlib.suppress(Exception):  # the nudged values may change a dim
-            nudged = run_steps(self._session, nudged_feed(feed), list(usual))
+            nudged = self._own.run(bounds.nudged_feed(feed), list(usual))
             for name, bound in usual.items():
-                if tolerance := tolerance_for_noise(nudged[name], outputs[name], bound):
+                if tolerance := bounds.tolerance_for_noise(nudged[name], outputs[name], bound):
                     wider[name] = tolerance
                     self._notes.append(
                         f"the model magnifies the rounding of its inputs, so {name} gets a tolerance of {tolerance:g}"
@@ -201,7 +246,7 @@ class _Draft:
         return wider
 
     def _write_tensors(
-        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], rules: dict[str, dict[str, object]]
+        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], rules: dict[str, Bound]
     ) -> None:
         recipe = self._recipe
         inputs: dict[str, Steps] = {}
@@ -228,22 +273,24 @@ class _Draft:
                 extras["inputs", key] = {"dims": empty[name]} | extras.get(("inputs", name), {})
         writer.tensors(inputs, outputs, extras)
 
-    def _weaknesses(self, feed: Feed, outputs: dict[str, Steps]) -> list[str]:
-        warnings = {name: weakness(name, steps) for name, steps in outputs.items()}
-        for name, steps in run_steps(self._session, feed, list(outputs)).items():
-            if not warnings[name] and not _close(steps, outputs[name], tolerances=1):
+    def _weaknesses(self, trial: Trial) -> list[str]:
+        warnings = {name: weakness(name, steps) for name, steps in trial.expected.items()}
+        for name, steps in self._expected_from.run(trial.feed, list(trial.expected)).items():
+            if not warnings[name] and not _close(steps, trial.expected[name], tolerances=1):
                 warnings[name] = (
                     f"{name} differs between two runs of {self._recipe.reference.name} on the same inputs, so no "
                     "target can be expected to match it; seed or switch off what is random in the model"
                 )
-        try:
-            others = run_steps(self._session, self._feed(another=True), list(outputs))
-        except Exception:  # made-up values may not suit a model whose own inputs were given
-            others = {}
-        for name, steps in others.items():
-            if not warnings[name] and _close(steps, outputs[name], tolerances=10):
-                warnings[name] = f"{name} is barely moved by another input, so it checks little"
+        for name in self._barely_moved(trial):
+            warnings[name] = warnings[name] or f"{name} is barely moved by another input, so it checks little"
         return list(filter(None, warnings.values()))
+
+    def _barely_moved(self, trial: Trial) -> list[str]:
+        try:
+            others = self._expected_from.run(self._feed(trial.spread, another=True), list(trial.expected))
+        except Exception:  # made-up values may not suit a model whose own inputs were given
+            return []
+        return [name for name, steps in others.items() if _close(steps, trial.expected[name], tolerances=10)]
 
 
 def _as_its_case_has_it(recipe: Recipe, model: Model) -> Recipe:

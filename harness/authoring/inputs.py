@@ -7,13 +7,13 @@ import numpy as np
 import xxhash
 
 from harness.authoring.recipe import InputRecipe, Recipe
-from harness.authoring.usage import Usage, usages
-from harness.authoring.values import seeded_values
+from harness.authoring.usage import Usage, usages_of
+from harness.authoring.values import SPREADS, Spread, seeded_values
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed, read_feed
 from harness.errors import UsageError, suggestion
-from harness.models.model import GraphModel, Model
+from harness.models.model import Model
 from harness.tensors.dims import checked_dims, format_dims
 from harness.tensors.files import dtype_named
 from harness.tensors.signature import Array, TensorInfo, is_integer
@@ -34,12 +34,9 @@ class InputMaker:
         self._wishes = {name: InputRecipe() for name in signature.inputs} | recipe.inputs
         self._given = self._read_files()
         self.infos = self._choose_forms()
-        graph = model.graph(self.infos, []) if isinstance(model, GraphModel) else None
-        # Where the graph cannot be read, a wide integer may be an index into a table of two.
-        opaque = {n: Usage(index_bound=2) for n, info in self.infos.items() if info.dtype in (np.int32, np.int64)}
-        self._usages = usages(graph) if graph else {} if recipe.model.kernel else opaque
+        self._usages = usages_of(model, self.infos)
 
-    def feed(self, another: bool = False) -> Feed:
+    def feed(self, spread: Spread = SPREADS[0], another: bool = False) -> Feed:
         """`another` gives other values for all but the inputs that configure the model."""
         feed = replace(self._given, stepped=dict(self._given.stepped), initial=dict(self._given.initial))
         feed.order = list(self._wishes)
@@ -47,16 +44,20 @@ class InputMaker:
             usage = self._usages.get(name, Usage())
             if wish.file and (not another or usage.shape_slot):
                 continue
-            rng = np.random.default_rng([self._recipe.seed, another, xxhash.xxh32_intdigest(name.encode())])
+            draw = 2 * SPREADS.index(spread) + another
+            rng = np.random.default_rng([self._recipe.seed, draw, xxhash.xxh32_intdigest(name.encode())])
             if name in feed.state.values():
                 feed.initial[name] = np.zeros(self.infos[name].static_dims or (), self.infos[name].dtype)
             elif self._recipe.stream:
-                feed.stepped = {**feed.stepped, name: [self._values(name, usage, rng) for _ in range(feed.steps)]}
+                feed.stepped = {
+                    **feed.stepped,
+                    name: [self._values(name, usage, spread, rng) for _ in range(feed.steps)],
+                }
             else:
-                feed.initial[name] = self._values(name, usage, rng)
+                feed.initial[name] = self._values(name, usage, spread, rng)
         return feed
 
-    def _values(self, name: str, usage: Usage, rng: np.random.Generator) -> Array:
+    def _values(self, name: str, usage: Usage, spread: Spread, rng: np.random.Generator) -> Array:
         wish, dims, dtype = self._wishes[name], self.infos[name].static_dims or (), self.infos[name].dtype
         assert dtype is not None
         if wish.values is not None:
@@ -68,7 +69,7 @@ class InputMaker:
             sequences = [info.static_dims for info in self.infos.values() if len(info.dims or ()) > 1]
             if sequences and sequences[0]:
                 return np.full(dims, sequences[0][1], dtype)
-        return seeded_values(name, dims, dtype, usage, rng)
+        return seeded_values(name, dims, dtype, usage, spread, rng)
 
     def _read_files(self) -> Feed:
         bound = {

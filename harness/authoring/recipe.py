@@ -32,6 +32,8 @@ class Recipe:
     extra_outputs: list[str] = field(default_factory=list)
     stream: Stream | None = None
     tolerance: float | None = None
+    cosine: float | None = None
+    insists: bool = False  # on a case that can fail; a sweep takes its operator as it is
     seed: int = 0
     link: bool = False
     npy: bool = False

@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.authoring.case_files import Steps, common_dims, write_steps
-from harness.authoring.drafting import run_steps, weakness
+from harness.authoring.running import run_steps
+from harness.authoring.weakness import weakness
 from harness.cases.binding import Bound
+from harness.cases.case import DataSet
 from harness.cases.expected import ExpectedFile
-from harness.cases.loading import LoadedSet, load_inputs
+from harness.cases.loading import LoadedSet, load_from_files, load_inputs
 from harness.comparison.compare import Expected, badness, clamped, compare
 from harness.engines.failures import failure_of
 from harness.errors import BadInput
 from harness.jobs.job import Job
 from harness.jobs.session import Session
 from harness.jobs.started import engine_for
+from harness.jobs.transposes import wrong_input_layout
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Accuracy, Stage
@@ -64,6 +67,7 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
     outdated: list[tuple[str, Bound, Steps]] = []
     for data_set in job.case.data_sets:
         loaded = load_inputs(job.case, data_set, model)
+        before = len(outdated)
         fed = {bound.path for bound in loaded.binding.inputs.values()}
         for name, steps in run_steps(session, loaded.feed, list(loaded.binding.outputs)).items():
             bound, steps = loaded.binding.outputs[name], [clamped(step, data_set.clamp) for step in steps]
@@ -74,7 +78,19 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
             if is_outdated:
                 outdated.append((name, bound, steps))
                 recorded.warnings += filter(None, [weakness(name, steps)])
+        if len(outdated) > before:
+            _refuse_a_wrong_layout(job, data_set, model, session)
     return outdated
+
+
+def _refuse_a_wrong_layout(job: Job, data_set: DataSet, model: Model, session: Session) -> None:
+    """Raises BadInput where it is an input that is wrong, since recording would then destroy the right tensors."""
+    try:
+        cause = wrong_input_layout(job, load_from_files(job.case, data_set, model, pad=False), session)
+    except BadInput:  # there are no whole expected files to go by
+        return
+    if cause:
+        raise BadInput(f"{cause}; correct the input or, if it is meant so, remove the expected files and record again")
 
 
 def _distance(job: Job, name: str, loaded: LoadedSet, steps: Steps, model: Model) -> tuple[str, bool]:

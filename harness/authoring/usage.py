@@ -2,23 +2,51 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx
 
-from harness.models.graphs.graph import Graph, all_graphs
+from harness.models.graphs.graph import MOVERS, Graph, all_graphs, subgraphs
+from harness.models.graphs.indexing import INDEXING, indexed_dims
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.specialise import SHAPE_SLOTS, inlined, specialised
+from harness.models.model import GraphModel, Model
+from harness.tensors.signature import TensorInfo
 
-# These hand the values of their first input on unchanged.
-_CARRIERS = {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
-_CARRIERS |= {"Transpose", "Unsqueeze"}
-_POSITIVE = {("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("Pow", 0), ("Div", 1), ("Mod", 1), ("BatchNormalization", 4)}
+_CARRIERS = MOVERS | {"Cast"}
+_POSITIVE = {("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("Pow", 0), ("BatchNormalization", 4)}
 _POSITIVE |= {("Acosh", 0), ("QuantizeLinear", 1), ("DequantizeLinear", 1)}
+_DIVISORS = {("Div", 1), ("Mod", 1)}
 _WITHIN_ONE = {("Acos", 0), ("Asin", 0), ("Atanh", 0)}
-_INDEXED_ALONG = {"Gather": 0, "GatherElements": 0, "ScatterElements": 0, "Scatter": 0}
-_INDEXED_ALONG |= {"SoftmaxCrossEntropyLoss": 1, "NegativeLogLikelihoodLoss": 1}
+_LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+# By operator: the positions of its inputs that hold an index, a length or a count, beside those in SHAPE_SLOTS.
+_COUNT_SLOTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys((*INDEXING, *_LOSSES, "CenterCropPad", "MaxUnpool", "Pow", "ReverseSequence", "BitShift"), (1,)),
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow", "Loop", "OneHot", "Scan"), (0,)),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), (4,)),
+    **dict.fromkeys(("Col2Im", "DFT", "STFT"), (1, 2, 3)),
+    **dict.fromkeys(("RoiAlign", "TensorScatter"), (2,)),
+    "Attention": (6,),
+    "MelWeightMatrix": (0, 1, 2),
+    "RotaryEmbedding": (3,),
+}
+# What these give is never negative for the sign of their input.
+_SIGNLESS = (
+    "ArgMax",
+    "ArgMin",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "NonZero",
+    "Shape",
+    "Size",
+)
+# A model of another format that has only these, in any spelling, takes no index.
+_ARITHMETIC = {"abs", "add", "cast", "clamp", "maximum", "minimum", "mul", "neg", "relu", "sign", "square", "sub", "to"}
 
 
 @dataclass
@@ -29,6 +57,18 @@ class Usage:
     shape_slot: tuple[str, int] | None = None
     positive: bool = False
     within_one: bool = False
+    is_divisor: bool = False
+    may_count: bool = False  # it may end up as an index, a length or a count, and so must not be negative
+
+
+def usages_of(model: Model, inputs: Mapping[str, TensorInfo]) -> dict[str, Usage]:
+    """An input that is left out has no constraints."""
+    if isinstance(model, GraphModel):
+        return usages(model.graph(inputs, []))
+    if model.files.kernel or (model.operators and _ARITHMETIC.issuperset(model.operators)):
+        return {}
+    # Where the graph cannot be followed, a wide integer may be an index into a table of two.
+    return {name: Usage(index_bound=2) for name, info in inputs.items() if info.dtype in (np.int32, np.int64)}
 
 
 def usages(graph: Graph) -> dict[str, Usage]:
@@ -49,7 +89,24 @@ def usages(graph: Graph) -> dict[str, Usage]:
             else:
                 yield node, position
 
-    return {name: _usage(list(uses(name, set())), known) for name in graph.input_names}
+    return {
+        name: replace(_usage(list(uses(name, set())), known), may_count=_may_count(name, readers))
+        for name in graph.input_names
+    }
+
+
+def _may_count(name: str, readers: Mapping[str, list[tuple[onnx.NodeProto, int]]]) -> bool:
+    """Whether what is computed from it reaches a slot for an index or a count, or an operator that we do not know."""
+    seen, pending = {name}, [name]
+    while pending:
+        for node, position in readers[pending.pop()]:
+            if node.domain or position in (*_COUNT_SLOTS.get(node.op_type, ()), *SHAPE_SLOTS.get(node.op_type, ())):
+                return True
+            passed_on = [] if node.op_type in _SIGNLESS else node.output[:1] if node.op_type == "TopK" else node.output
+            inside = [value.name for body in subgraphs(node) for value in body.input]
+            pending += (new := {*passed_on, *inside} - seen - {""})
+            seen |= new
+    return False
 
 
 def _usage(uses: list[tuple[onnx.NodeProto, int]], known: Inference) -> Usage:
@@ -59,6 +116,7 @@ def _usage(uses: list[tuple[onnx.NodeProto, int]], known: Inference) -> Usage:
         index_bound=min(bounds, default=None),
         shape_slot=next((slot for slot in slots if slot[1] in SHAPE_SLOTS.get(slot[0], ())), None),
         positive=not _POSITIVE.isdisjoint(slots),
+        is_divisor=not _DIVISORS.isdisjoint(slots),
         within_one=not _WITHIN_ONE.isdisjoint(slots),
     )
 
@@ -67,10 +125,8 @@ def _index_bound(node: onnx.NodeProto, position: int, known: Inference) -> int |
     """1 for an index into something of unknown size, since only 0 is then sure to be in range."""
     if (node.op_type, position) == ("OneHot", 0):
         return int(known.value(node.input[1]).item()) if node.input[1] in known.constants else 1
-    if position != 1 or node.op_type not in (*_INDEXED_ALONG, "GatherND", "ScatterND"):
+    if position != 1 or node.op_type not in (*INDEXING, *_LOSSES):
         return None
-    dims = known.info(node.input[0]).dims or ()
-    if node.op_type in _INDEXED_ALONG:
-        axis = next((a.i for a in node.attribute if a.name == "axis"), _INDEXED_ALONG[node.op_type])
-        dims = dims[axis:][:1]
+    table, indices = (known.info(name) for name in node.input[:2])
+    dims = (table.dims or ())[1:2] if node.op_type in _LOSSES else indexed_dims(node, table, indices)
     return min((dim if isinstance(dim, int) else 1 for dim in dims), default=1)

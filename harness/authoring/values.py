@@ -1,8 +1,11 @@
 """Seeded input values that suit their use."""
 
+import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 
 from harness.authoring.usage import Usage
@@ -18,13 +21,48 @@ _SAFE_SHAPES: dict[str, Callable[[int], list[int]]] = {
     "Pad": lambda count: [1] * count,
     "Reshape": lambda count: [1] * (count - 1) + [-1],
 }
+_SEGMENTS = re.compile(r"token_?type|segment_?ids?", re.IGNORECASE)
+_COUNTS_BY_NAME = re.compile(r"(^|[^a-z])(ids?|idx|index|indices|labels?|len|lens|lengths?|pos|tokens?)($|[^a-z])")
+_LARGEST_INTEGER = 7
 
 
-def seeded_values(name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, rng: np.random.Generator) -> Array:
-    return np.asarray(_values(name, dims, dtype, usage, rng)).astype(dtype).reshape(dims)
+@dataclass(frozen=True)
+class Spread:
+    """How large seeded values are, and which signs they take."""
+
+    scale: float = 1
+    sign: int = 0  # 1 or -1 for values of that sign alone
+
+    def __str__(self) -> str:
+        if self.sign:
+            return f"between 0 and {self.sign * self.scale:g}"
+        return f"of about {self.scale:g} in size"
+
+    def floats(self, dims: tuple[int, ...], positive: bool, rng: np.random.Generator) -> Array:
+        if positive:
+            drawn = rng.uniform(1, 2, dims)
+        else:
+            drawn = self.sign * rng.uniform(0, 1, dims) if self.sign else rng.standard_normal(dims)
+        # Four decimals keep the files short and readable.
+        return np.round(drawn * self.scale, 4 - round(math.log10(self.scale)))
 
 
-def _values(name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, rng: np.random.Generator) -> object:
+# The usual one first. The others are for a model on which that gives blank or saturated outputs.
+SPREADS = (
+    *(Spread(), Spread(1, 1), Spread(0.1), Spread(10), Spread(255, 1), Spread(0.01), Spread(100)),
+    *(Spread(0.001), Spread(1000), Spread(1e-5), Spread(1, -1), Spread(255, -1)),
+)
+
+
+def seeded_values(
+    name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator
+) -> Array:
+    return np.asarray(_values(name, dims, dtype, usage, spread, rng)).astype(dtype).reshape(dims)
+
+
+def _values(
+    name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator
+) -> object:
     if is_text(dtype):
         return rng.choice(_WORDS, dims)
     if usage.shape_slot:
@@ -37,6 +75,8 @@ def _values(name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, rng: n
         return make(int(np.prod(dims)))
     if "mask" in name.lower():
         return np.ones(dims)
+    if _SEGMENTS.search(name):
+        return np.zeros(dims)
     if re.search("position_?ids?", name, re.IGNORECASE) and dims:
         return np.broadcast_to(np.arange(dims[-1]) % (usage.index_bound or dims[-1] or 1), dims)
     if usage.index_bound:
@@ -44,12 +84,29 @@ def _values(name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, rng: n
     if dtype.kind == "b":
         return rng.integers(0, 2, dims)
     if is_integer(dtype):
-        quantized = dtype in (np.int8, np.uint8)
-        least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if quantized else (0, 7)
-        return rng.integers(1 if usage.positive else least, most, dims, endpoint=True)
+        is_a_count = usage.may_count or bool(_COUNTS_BY_NAME.search(name.lower()))
+        return _integers(dims, dtype, replace(usage, may_count=is_a_count), spread, rng)
     if re.search("scales?$|temperature", name, re.IGNORECASE):
         return rng.uniform(0.6, 1, dims).round(4)
     if usage.within_one:
-        return rng.uniform(0.1 if usage.positive else -0.9, 0.9, dims).round(4)
-    # Four decimals keep the files short and readable.
-    return (rng.uniform(1, 2, dims) if usage.positive else rng.standard_normal(dims)).round(4)
+        return rng.uniform(0.1 if usage.positive or usage.is_divisor else -0.9, 0.9, dims).round(4)
+    return spread.floats(dims, usage.positive or usage.is_divisor, rng)
+
+
+def _integers(dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator) -> Array:
+    """Both signs where the dtype and the use allow them, and then each at least once."""
+    bounds = ml_dtypes.iinfo(dtype)
+    size = _LARGEST_INTEGER if usage.may_count else max(round(_LARGEST_INTEGER * spread.scale), 2)
+    if dtype in (np.int8, np.uint8) and spread == SPREADS[0]:  # these hold quantized values
+        size = 2**bounds.bits
+    least, most = max(-size, bounds.min), min(size, bounds.max)
+    if usage.positive or usage.may_count or spread.sign > 0:
+        least = int(usage.positive)
+    elif spread.sign < 0 and least < 0:
+        most = 0
+    values = np.asarray(rng.integers(least, most, math.prod(dims), endpoint=True))
+    if least < 0 < most and values.size > 1 and not values.min() < 0 < values.max():
+        values[rng.choice(values.size, 2, replace=False)] = rng.integers(least, 0), rng.integers(0, most) + 1
+    if usage.is_divisor:  # dividing the least integer by -1 overflows
+        values = np.where(values == 0, 1, np.where(values == -1, -2, values))
+    return values

@@ -1,7 +1,7 @@
 """Reads a data set's inputs into arrays of the configured dims."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -38,6 +38,12 @@ class Feed:
         if step:
             inputs |= {fed: previous_outputs[output] for output, fed in self.state.items()}
         return {name: inputs[name] for name in self.order}
+
+    def mapped(self, change: Callable[[Array], Array], names: Collection[str]) -> "Feed":
+        """A copy in which these inputs are changed, at every step."""
+        stepped = {n: [change(np.asarray(step)) for step in self.stepped[n]] for n in names if n in self.stepped}
+        initial = {name: change(self.initial[name]) for name in names if name in self.initial}
+        return replace(self, stepped={**self.stepped, **stepped}, initial=self.initial | initial)
 
     def renamed(self, names: list[str]) -> "Feed":
         """For another model. Where each takes one input, its name does not matter."""

@@ -65,8 +65,15 @@ def define_add(parser: argparse.ArgumentParser) -> None:
         help="for a decoder with a KV cache: a prompt, then greedy tokens, N steps in all",
     )
     parser.add_argument(
-        "--against", type=Path, metavar="MODEL", help="compare with this model at each run, and propose the rule"
+        "--against", type=Path, metavar="MODEL", help="compare with this model at each run, in place of files"
     )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="X",
+        help="the relative max diff to allow (default: what suits the precision)",
+    )
+    parser.add_argument("--cosine", type=float, metavar="X", help="the least cosine to allow, as for a quantized model")
     parser.add_argument("--data-set", metavar="NAME", help="add a data set to the case that FOLDER already is")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the inputs (default: 0)")
     parser.add_argument("--link", action="store_true", help="point at the model instead of copying it")
@@ -91,7 +98,7 @@ def add(arguments: argparse.Namespace) -> int:
     if drafted.error:
         terminal.complain(f"error: {drafted.error}")
         return Exit.USAGE if drafted.wrong_call else Exit.RED
-    source = f"{arguments.against.name} on {recipe.reference.name}" if arguments.against else recipe.reference.name
+    source = f"{recipe.against[0].path} on {recipe.against[1].name}" if recipe.against else recipe.reference.name
     lines = [f"wrote {arguments.folder / (arguments.data_set or '')}, with expected tensors from {source}"]
     lines += [f"note: {note}" for note in drafted.notes] + [f"warning: {warning}" for warning in drafted.warnings]
     terminal.show("\n".join(map(one_line, lines)) + "\n")
@@ -114,6 +121,8 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         inputs.setdefault(name, InputRecipe()).file = Path(file).expanduser()
     if arguments.seed < 0:
         raise UsageError("--seed must not be negative")
+    if arguments.cosine is not None and not 0 < arguments.cosine <= 1:
+        raise UsageError("--cosine must be above 0, and at most 1")
     stream = None
     if arguments.state or arguments.steps is not None:
         if not 1 <= (arguments.steps or 0) <= limits.STREAM_STEPS:
@@ -142,6 +151,9 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         inputs,
         arguments.output,
         stream,
+        tolerance=arguments.tolerance,
+        cosine=arguments.cosine,
+        insists=True,
         seed=arguments.seed,
         link=arguments.link,
         npy=arguments.npy,

@@ -14,6 +14,7 @@ from harness.errors import UsageError
 from harness.explain.finding import Finding
 from harness.explain.investigation import investigate
 from harness.explain.probes import Prober
+from harness.jobs.dispatch import measure_all
 from harness.jobs.job import Job
 from harness.results import Result
 from harness.suite.planning import Planner
@@ -43,7 +44,9 @@ def explain_case(
         cache = job.cache or Cache(pool.scratch / "cache")
         job = replace(job, cache=cache, target=replace(job.target, cache=cache))
         prober = Prober(pool, options.timeout, None, say, cache)
-        (result,) = prober.judge(f"the case on {job.target.name}", job)
+        say(f"the case on {job.target.name}")
+        ((_, measured),) = measure_all(pool, [job])
+        result = decide(measured)
         finding = investigate(job, result, prober, out)
     if json_file:
         facts = {

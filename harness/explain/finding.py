@@ -19,6 +19,7 @@ class Kind(StrEnum):
     MODELS_DIFFER = "models differ"
     TIE = "tie"
     ROUNDING = "rounding"
+    LAYOUT = "layout"
     STALE = "stale"
     UNDECIDED = "undecided"
 

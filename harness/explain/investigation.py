@@ -69,7 +69,7 @@ def _complete(failing: FailingGraph, conclusion: Conclusion, stage: Stage) -> No
     finding.culprit = failing.describe(failing.computing_node(group)) if group else None
     if len(group) == 1 and finding.kind is not Kind.PRECISION:
         finding.wrong_nodes = list(map(failing.describe, sorted({*group, *conclusion.others})))
-    if finding.kind in (Kind.STALE, Kind.PRECISION) or stage is Stage.IMPORT:
+    if finding.kind in (Kind.LAYOUT, Kind.STALE, Kind.PRECISION) or stage is Stage.IMPORT:
         return
     if group or finding.kind is Kind.UNDECIDED:
         name_the_passes(failing, finding, failing.cutter.part(group, failing.values) if group else failing.whole)

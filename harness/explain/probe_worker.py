@@ -1,17 +1,23 @@
 """Runs one part of a graph, inside a worker."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.cases.case import DataSet
+from harness.cases.loading import load_from_files
 from harness.comparison.compare import badness
 from harness.comparison.symptoms import KnownFailure
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of
 from harness.engines.targets import Target
 from harness.explain.rounding import against
+from harness.jobs.job import Job
 from harness.jobs.session import Session
+from harness.jobs.transposes import wrong_input_layout, wrong_output_layout
+from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Failure, Stage
 from harness.tensors.signature import Array, Tensors
@@ -92,6 +98,17 @@ def answer(question: Question, link: Link) -> Answer:
         link.retire = question.target.on_local_gpu
         return Answer(failure=failure_of(error, question.target.kind), stage=link.progress.stage, passes=passes)
     return Answer(worst, passes=passes)
+
+
+def find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:
+    """Tries the usual transposes of the inputs, and then those of the expected tensors."""
+    job, data_set = argument
+    with contextlib.suppress(Exception):  # the finding stands without it
+        model = open_model(job.case.files)
+        loaded = load_from_files(job.case, data_set, model, job.pad_tensors)
+        session = Session(job.target, model, link, job.cache)
+        return wrong_input_layout(job, loaded, session) or wrong_output_layout(job, loaded, session)
+    return None
 
 
 def _is_worse(array: Array, other: Array, right: Array | None) -> bool:

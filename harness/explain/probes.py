@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from harness.cases.case import DataSet
 from harness.engines.cache import Cache
 from harness.errors import HarnessError
-from harness.explain.probe_worker import Answer, Question, answer
+from harness.explain.probe_worker import Answer, Question, answer, find_wrong_layout
 from harness.jobs.dispatch import measurement_of, task_for
 from harness.jobs.job import Job
 from harness.results import Failure, FailureKind, Result
@@ -38,6 +39,12 @@ class Prober:
 
     def judge(self, purpose: str, *jobs: Job) -> list[Result]:
         return [decide(measurement_of(done)) for done in self._run(purpose, list(map(task_for, jobs)))]
+
+    def wrong_layout(self, job: Job, data_set: DataSet) -> str | None:
+        """Says which of the data set's files seems to be in which wrong layout, if one does."""
+        task = Task(find_wrong_layout, (job, data_set), self._timeout, job.target.shared_device)
+        (done,) = self._run(f"the usual transposes on {job.target.name}", [task])
+        return None if isinstance(done.value, Failure) else done.value
 
     def _run(self, purpose: str, tasks: list[Task[Argument, Value]]) -> list[Finished[Argument, Value]]:
         self.count += 1

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from harness.authoring.case_files import tolerance_for
 from harness.comparison.compare import Expected, compare
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import widened
 from harness.comparison.tolerance import Tolerance
 from harness.results import FailureKind, OutputResult
+from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, is_integer, is_text
 
 _WORDS = {FailureKind.WRONG_SHAPE: "shape", FailureKind.WRONG_DTYPE: "dtype", FailureKind.NOT_FINITE: "NaN"}

@@ -1,6 +1,7 @@
 """Explains wrong numbers."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from harness.comparison.criteria import Criteria
 from harness.comparison.tolerance import Tolerance
@@ -56,6 +57,18 @@ def first_wrong_alone(
     return Conclusion(finding, (position,), tuple(sorted(others - {position})))
 
 
+def _fault_of_the_files(failing: FailingGraph) -> Finding:
+    """The engines agree, which does not say whether it is an input or the expected tensor that is wrong."""
+    agree = f"{failing.job.target.name} and {failing.reference.name} agree with each other and not with the file"
+    if found := failing.prober.wrong_layout(replace(failing.job, target=failing.reference), failing.data_set):
+        return Finding(Kind.LAYOUT, f"{agree}; {found}")
+    return Finding(
+        Kind.STALE,
+        f"{agree}, so either an input or the expected tensor is wrong; check how the inputs were scaled and saved",
+        notes=["only if the model or its inputs were changed on purpose is the expected tensor to be recorded again"],
+    )
+
+
 class _Search:
     """Runs every node both within the model and alone, and draws a conclusion from the two."""
 
@@ -109,12 +122,7 @@ class _Search:
         failing = self._failing
         (plain,) = failing.on_target("the model as it is", failing.whole)
         if not plain.error and failing.meets_the_rules(plain.outputs):
-            agree = (
-                f"{failing.job.target.name} and {failing.reference.name} agree with each other and not with the file"
-            )
-            return Conclusion(
-                Finding(Kind.STALE, f"{agree}, so the expected tensor is stale; see `model-harness record`")
-            )
+            return Conclusion(_fault_of_the_files(failing))
         if self._second_opinion and failing.meets_the_rules(self._second_opinion):
             return None  # two references agree with each other, so their values can be trusted
         if failing.job.case.files.format.is_graph and any(map(is_short_float, self._values.values())):

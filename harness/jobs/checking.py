@@ -27,6 +27,7 @@ class OutputChecker:
         self._job = job
         self._saver = OutputSaver(job.outputs_folder) if job.outputs_folder else None
         self.sketches: dict[_Output, Sketch] = {}
+        self.dtypes: dict[str, str] = {}  # of each output, as the engine gave it
         self.misshapen: set[str] = set()  # the outputs that have had a wrong shape in this run
         # Each output where it was first wrong, or else where it was least accurate.
         self._outputs: dict[_Output, OutputResult] = {}
@@ -64,6 +65,7 @@ class OutputChecker:
         criteria = job.policy.criteria_for(data_set.binding.outputs[name].spec.criteria)
         expected, mask = data_set.expected[name].at_step(step, actual), data_set.mask_for(name, step, actual)
         output = replace(compare(name, actual, expected, criteria, mask), data_set=place.data_set, step=place.step)
+        self.dtypes[name] = actual.dtype.name
         digest = "" if output.passed else content_digest(actual)
         if self._saver and job.is_baseline:
             self._saver.save_baselines(name, place, actual, digest)

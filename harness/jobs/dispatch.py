@@ -2,36 +2,49 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.jobs.started import start_early
-from harness.results import Failure, FailureKind, Stage
+from harness.results import BLOCKING, Failure, FailureKind, Stage
 from harness.workers.link import Link
 from harness.workers.pool import Pool
-from harness.workers.tasks import Finished, Task
+from harness.workers.tasks import Finished, Task, TaskQueue
 
 # So that a model which hangs on every data set does not take the whole limit for each.
 _MOST_TIMEOUTS = 2
+_MAY_BE_THE_FOLDERS = set(FailureKind) - {*BLOCKING, FailureKind.SLOWER}
+
+_Failed = tuple[Job, Measurement]
 
 
 def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurement]]:
-    """Runs the jobs, and yields each as it ends. One that must run every data set is taken up again after an error."""
-    waiting: dict[Task[Job, Measurement], Measurement | None] = dict.fromkeys(map(task_for, jobs))
-    while waiting:
-        running, waiting = waiting, {}
-        for finished in pool.run(running):
-            job, latest = finished.task.argument, measurement_of(finished)
-            earlier = running.pop(finished.task)
-            measured = earlier.continued_by(latest) if earlier else latest
-            timeouts = sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures)
-            if not (rest := _rest_of(job, latest)):
-                yield job, measured
-            elif timeouts < _MOST_TIMEOUTS:
-                waiting[task_for(rest)] = measured
-            else:
-                message = f"{measured.message}; the later data sets did not run, so nothing can excuse this"
-                yield job, replace(measured, message=message, is_incomplete=True)
+    """Runs the jobs, and yields each as it ends.
+
+    One that must run every data set is taken up again after an error. One that has failed is examined for a fault of
+    its folder, in a task of its own, since the first may have crashed.
+    """
+    queue: TaskQueue[Any, Any] = TaskQueue(map(task_for, jobs))
+    so_far: dict[Task[Job, Measurement], Measurement] = {}
+    for finished in pool.run(queue):
+        if finished.task.function is _find_folder_fault:
+            yield finished.task.argument[0], _examined(finished)
+            continue
+        job, latest = finished.task.argument, measurement_of(finished)
+        earlier = so_far.pop(finished.task, None)
+        measured = earlier.continued_by(latest) if earlier else latest
+        if rest := _rest_of(job, latest):
+            if sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures) < _MOST_TIMEOUTS:
+                so_far[task := task_for(rest)] = measured
+                queue.put_first(task)
+                continue
+            message = f"{measured.message}; the later data sets did not run, so nothing can excuse this"
+            measured = replace(measured, message=message, is_incomplete=True)
+        if examination := _examination_of(job, measured):
+            queue.put_first(examination)
+        else:
+            yield job, measured
 
 
 def task_for(job: Job) -> Task[Job, Measurement]:
@@ -44,6 +57,22 @@ def measurement_of(finished: Finished[Job, Measurement]) -> Measurement:
         measured = finished.task.argument.ended_by(measured, progress.stage, finished.partial)
         measured = replace(measured, seconds=progress.seconds)
     return replace(measured, log=finished.log)
+
+
+def _examination_of(job: Job, measured: Measurement) -> Task[_Failed, Failure | None] | None:
+    """The task that looks for a fault of the folder, if the engine or the reference has failed the case."""
+    if job.timing or job.is_baseline or not any(failure.kind in _MAY_BE_THE_FOLDERS for failure in measured.failures):
+        return None
+    return Task(_find_folder_fault, (job, measured), job.timeout)
+
+
+def _examined(finished: Finished[_Failed, Failure | None]) -> Measurement:
+    """The measurement, blocked if its folder is at fault. An examination that crashes or hangs changes nothing."""
+    (_, measured), fault = finished.task.argument, finished.value
+    if not fault or fault.kind is not FailureKind.BAD_INPUT:
+        return measured
+    failures = [replace(fault, stage=Stage.LOAD)]
+    return replace(measured, stage=Stage.LOAD, message=fault.text, failures=failures, outputs=[], sketches={}, log="")
 
 
 def _rest_of(job: Job, measured: Measurement) -> Job | None:
@@ -63,3 +92,9 @@ def _measure(job: Job, link: Link) -> Measurement:
     from harness.jobs.measuring import measure_job
 
     return measure_job(job, link)
+
+
+def _find_folder_fault(failed: _Failed, link: Link) -> Failure | None:
+    from harness.jobs.folder_faults import find_folder_fault
+
+    return find_folder_fault(*failed, link)

@@ -17,7 +17,8 @@ from harness.jobs.started import engine_for, identity_of
 from harness.jobs.timing import with_latency
 from harness.models.formats import open_model
 from harness.models.model import Model
-from harness.results import Place, Stage
+from harness.results import OutputResult, Place, Stage
+from harness.tensors.precision import FLOAT32_TOLERANCE
 from harness.workers.link import Link
 
 
@@ -64,6 +65,8 @@ class _JobRun:
         measured = self.so_far()
         if why_agreeing_proves_nothing and not measured.failures:
             return replace(self._start, message=why_agreeing_proves_nothing, is_skipped=True)
+        if not measured.failures:
+            measured = replace(measured, outputs=[self._marked_if_loose(output, model) for output in measured.outputs])
         if job.timing and not measured.failures:
             return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
         return measured
@@ -84,6 +87,22 @@ class _JobRun:
             # With a live reference there is no file that could be stale.
             sketches={} if self._job.reference else self._checker.sketches,
         )
+
+    def _marked_if_loose(self, output: OutputResult, model: Model) -> OutputResult:
+        """Notes the tolerance that would suit a float32 output which needed its layout's default to pass."""
+        job, default = self._job, self._job.case.layout_tolerance
+        suited = max(FLOAT32_TOLERANCE, job.policy.floor.relative if job.policy.floor else 0)
+        by_default = output.tolerance_source == default.source and not default.elementwise
+        if (
+            not by_default
+            or (output.relative_max_diff or 0) <= suited
+            or self._checker.dtypes[output.name] != "float32"
+        ):
+            return output
+        # Two models may differ for reasons of their own.
+        if not job.case.has_one_model or model.precision_of(output.name).is_reduced:
+            return output
+        return replace(output, suited_tolerance=FLOAT32_TOLERANCE)
 
     def _start_the_engine(self) -> None:
         target = self._job.target

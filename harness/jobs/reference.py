@@ -10,6 +10,7 @@ from harness.comparison.compare import Expected, has_no_finite_value
 from harness.engines.targets import Target
 from harness.errors import BadInput, listing
 from harness.jobs.job import Job
+from harness.jobs.parsed_text import ParsedText
 from harness.jobs.session import Session
 from harness.jobs.started import identity_of
 from harness.models.formats import open_model
@@ -76,7 +77,8 @@ def reference_model(case: Case, model: Model) -> Model:
 
 def own_inputs(job: Job, data_set: DataSet, model: Model, other: Model) -> LoadedSet:
     """The inputs of the case's own model, where the config may also list those of the `other`."""
-    return load_inputs(*_view(job.case, data_set, model.signature, other.signature), model, job.pad_tensors)
+    case, data_set = _view(job.case, data_set, model.signature, other.signature)
+    return load_inputs(case, data_set, model, job.pad_tensors, ParsedText(job.cache) if job.cache else None)
 
 
 def _view(case: Case, data_set: DataSet, own: Signature, other: Signature) -> tuple[Case, DataSet]:

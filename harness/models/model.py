@@ -8,15 +8,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.models.input_faults import InputFault
+from harness.tensors.precision import Precision
 from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
 
 if TYPE_CHECKING:
     from harness.models.graphs.axes import FollowedAxes
     from harness.models.graphs.cutting import Part
     from harness.models.graphs.graph import Graph
+    from harness.models.graphs.misfits import RunPart
 
 # What engines call every format that reaches them as an ONNX graph.
 GRAPH = "graph"
+# How many values these give depends on the values that they are given.
+_SELECTING = ("Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "StringNormalizer", "Unique")
 
 
 @dataclass(frozen=True)
@@ -84,12 +89,21 @@ class Model:
         """What every result of this model should say."""
         return []
 
+    @property
+    def operators(self) -> Collection[str]:
+        """For a model that is no ONNX graph: the plain names of its operators, in lower case, if it shows them."""
+        return ()
+
     def signature_feeding(self, inputs: Collection[str]) -> Signature:
         """Its signature, in which the intermediate tensors among these inputs can be fed as weights can."""
         signature = self.signature
         inside = [name for name in inputs if signature.feeds_intermediates and name in signature.intermediates]
         weights = {name: TensorInfo(self.dtype_of(name)) for name in inside}
         return replace(signature, weights=signature.weights | weights) if weights else signature
+
+    def declared_dims(self, name: str) -> tuple[int | str, ...] | None:
+        """The dims that the model gives an input or a weight, if it says."""
+        return (self.signature.inputs.get(name) or self.signature.weights.get(name, TensorInfo())).dims
 
     def notes_on_feeding(self, inputs: Collection[str]) -> list[str]:
         return []
@@ -113,6 +127,18 @@ class Model:
     def outputs_along(self, followed: FollowedAxes, inputs: Tensors, outputs: Sequence[str]) -> list[str]:
         """Names the outputs that are known to keep these axes of the inputs, in the same places."""
         return []
+
+    def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
+        """Says what the model cannot take of these inputs, on any engine. The `unknown` ones are only stand-ins."""
+        return None
+
+    def may_be_empty(self, output: str, inputs: Tensors) -> bool:
+        """Whether this output could rightly have no values."""
+        return not all(array.size for array in inputs.values())
+
+    def precision_of(self, tensor: str) -> Precision:
+        """How precisely the model computes an output or an intermediate tensor, as far as its format shows."""
+        return Precision()
 
     def dtype_of(self, tensor: str) -> DType | None:
         """The dtype that the model gives an output or an intermediate tensor, if it says."""
@@ -139,6 +165,28 @@ class GraphModel(Model, ABC):
         from harness.models.graphs.axes import outputs_along
 
         return [outputs[position] for position in outputs_along(self.skeleton(inputs, outputs), followed, len(outputs))]
+
+    def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
+        from harness.models.graphs.misfits import input_faults, misfit_nodes
+
+        for output, fault in input_faults(self.skeleton(inputs, []), inputs, unknown, run):
+            # A node that does not fit the model's own dims either is the model's fault.
+            as_declared = self.graph_as_declared(inputs)
+            return None if as_declared and output in misfit_nodes(as_declared) else fault
+        return None
+
+    def graph_as_declared(self, inputs: Tensors) -> Graph | None:
+        """The graph for the dims that the model itself gives these inputs, if it has one."""
+        return self.graph(
+            {name: TensorInfo(array.dtype, self.declared_dims(name)) for name, array in inputs.items()}, []
+        )
+
+    def may_be_empty(self, output: str, inputs: Tensors) -> bool:
+        from harness.models.graphs.cutting import Cutter
+
+        cutter = Cutter(graph := self.skeleton(inputs, [output]))
+        operators = {cutter.nodes[position].op_type for position in cutter.ancestors(graph.output_names[:1])}
+        return super().may_be_empty(output, inputs) or not operators.isdisjoint(_SELECTING)
 
     def of_part(self, part: Part) -> Model:
         return ReadyGraph(self.files, part.graph, part.signature)

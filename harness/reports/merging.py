@@ -38,7 +38,7 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     )
     # One shard may well have nothing to run; the whole may not.
     faults = {f.message: f for shard in shards for f in shard.faults if f.exit_status is not Exit.NOTHING_RAN}
-    warnings = [warning for shard in shards for warning in shard.warnings]
+    warnings = [warning for shard in shards for warning in _without_the_loose_default(shard)]
     _refuse_unlike_engines(reports)
     # A part that is left over from an earlier run would pass cases that tonight's did not.
     stale = _far_apart(reports)
@@ -56,8 +56,15 @@ def merge_reports(paths: Sequence[Path]) -> Report:
         seconds=max(shard.seconds for shard in shards),
     )
     merged.note_engine_versions()
+    merged.warnings += merged.loose_default_warnings()
     merged.require_that_something_ran()
     return merged
+
+
+def _without_the_loose_default(shard: Report) -> list[str]:
+    """That warning is given once, for the cases of all the shards."""
+    own = shard.loose_default_warnings()
+    return [warning for warning in shard.warnings if warning not in own]
 
 
 def _baseline_changes(shards: list[Report]) -> Changes | None:

@@ -56,6 +56,7 @@ def conclude(report: Report, evidence: Evidence, roots: Sequence[Path], options:
         ]
         compare_with_baseline(report, options.baseline, pairs, options.max_slowdown)
     report.note_engine_versions()
+    report.warnings += report.loose_default_warnings()
     report.require_that_something_ran()
     return report
 

@@ -33,6 +33,7 @@ def _hint(compared: list[Measurement]) -> str | None:
     if not stale:
         return None
     targets = listing(measured.target for measured in compared)
-    hint = f"{targets} agree with each other on {listing(dict.fromkeys(stale))}, so the expected tensor may be stale"
+    agree = f"{targets} agree with each other on {listing(dict.fromkeys(stale))}"
+    hint = f"{agree}, so an input may be wrong, or the expected tensor may be stale"
     one_engine = len({measured.engine for measured in compared}) == 1
     return f"{hint}, or their common engine wrong" if one_engine else hint

@@ -68,16 +68,17 @@ class Pool:
         (finished,) = self.run([task])
         return finished
 
-    def run(self, tasks: Iterable[Task[Argument, Value]]) -> Iterator[Finished[Argument, Value]]:
-        """Yields each task as it ends."""
-        queue = TaskQueue(tasks)
+    def run(
+        self, tasks: Iterable[Task[Argument, Value]] | TaskQueue[Argument, Value]
+    ) -> Iterator[Finished[Argument, Value]]:
+        """Yields each task as it ends. A caller that passes a queue may add to it meanwhile."""
+        queue = tasks if isinstance(tasks, TaskQueue) else TaskQueue(tasks)
         self._dispatch(queue)
         while self._busy:
-            ended = self._wait()
-            for finished in ended:
+            for finished in self._wait():
                 queue.finish(finished.task)
+                yield finished
             self._dispatch(queue)
-            yield from ended
 
     def _dispatch(self, queue: TaskQueue[Any, Any]) -> None:
         for worker in [worker for worker in self._idle if not worker.alive]:

@@ -43,6 +43,9 @@ class TaskQueue(Generic[Argument, Value]):
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
+    def put_first(self, task: Task[Argument, Value]) -> None:
+        self._waiting.appendleft(task)
+
     def take(self) -> Task[Argument, Value] | None:
         task = next((t for t in self._waiting if not t.device or self._on_device[t.device[0]] < t.device[1]), None)
         if task:

@@ -53,13 +53,16 @@ def test_a_stream_that_tvm_cannot_take_for_any_size_says_so(tmp_path):
     assert (result.status, result.notes[-1].startswith("each step is compiled by itself")) == ("passed", True)
 
 
-def test_against_proposes_a_rule_that_still_fails_another_model(tmp_path):
-    graph, weights = "g (float[2,4,32] x, int64[2,4] mask) => (float[2,4,32] y) { y = MatMul (x, w) }", normal(32, 32)
-    models = {"float": weights, "coarse": weights.round(1), "other": weights.T.copy()}
-    write_files(tmp_path, {f"{name}.onnx": onnx_model(graph, w=w) for name, w in models.items()})
+def test_a_quantized_model_gets_a_cosine_that_still_fails_another_model(tmp_path):
+    head, weights = "g (float[2,4,32] x, int64[2,4] mask) => (float[2,4,32] y)", normal(32, 32)
+    write_files(tmp_path, {"float.onnx": onnx_model(f"{head} {{ y = MatMul (x, w) }}", w=weights)})
+    quantized, scale = f"{head} {{ w = DequantizeLinear (q, s) y = MatMul (x, w) }}", np.abs(weights).max() / 127
+    for name, w in (("coarse", weights), ("other", weights.T)):
+        write_files(
+            tmp_path, {f"{name}.onnx": onnx_model(quantized, q=(w / scale).round().astype("i1"), s=np.array(scale))}
+        )
     added(tmp_path / "coarse.onnx", tmp_path / "case", "--against", tmp_path / "float.onnx", ORT)
-    assert "{cosine: 0.99" in (config := (tmp_path / "case/config.yaml").read_text())
-    assert "mask: mask" in config
+    assert "{cosine: 0.99, mask: mask}" in (tmp_path / "case/config.yaml").read_text()
     assert len(report_of(tmp_path / "case", ["onnxruntime"]).results) == 1
     assert (
         cli("add", tmp_path / "other.onnx", tmp_path / "bad", "--against", tmp_path / "float.onnx", ORT).returncode == 1

@@ -8,9 +8,26 @@ import onnx
 from onnx import helper
 
 from harness.models.graphs.weights import Weight, weight_digest
+from harness.results import Culprit
 from harness.support.digests import digest_of
 from harness.tensors.signature import Array, DType, TensorInfo
 
+# These hand the values of their first input on, and compute nothing.
+MOVERS = frozenset(
+    (
+        "Expand",
+        "Flatten",
+        "Gather",
+        "Identity",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    )
+)
 # Tensors up to this size stay in the graph: shapes, axes and pads are among them.
 INLINE_ELEMENTS = 1024
 
@@ -34,6 +51,9 @@ class Graph:
     @property
     def output_names(self) -> list[str]:
         return [value.name for value in self.proto.graph.output]
+
+    def title_of(self, node: onnx.NodeProto) -> str:
+        return Culprit(node.name or next(filter(None, node.output)), node.op_type, self.layers.get(node.name)).title
 
     def copy(self) -> "Graph":
         proto = onnx.ModelProto()
@@ -68,6 +88,10 @@ def set_raw_data(tensor: onnx.TensorProto, data: bytes | Array) -> None:
     tensor.raw_data = data if isinstance(data, bytes) else data.tobytes()
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
+
+
+def attribute_int(node: onnx.NodeProto, name: str, default: int) -> int:
+    return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -41,7 +41,7 @@ _ARITHMETIC = {
     *("ReduceProd", "Reshape", "Slice", "Split", "Squeeze", "Sub", "Unsqueeze", "Where"),
 }
 # These count as arithmetic only on the way to a shape slot.
-_SHAPE_BUILDERS = _ARITHMETIC | {"ConstantOfShape", "Expand", "Pad", "Range", "ScatterND", "Tile", "Transpose"}
+SHAPE_BUILDERS = _ARITHMETIC | {"ConstantOfShape", "Expand", "Pad", "Range", "ScatterND", "Tile", "Transpose"}
 _MOST_ELEMENTS = 64
 
 
@@ -117,7 +117,7 @@ def _is_standard(node: onnx.NodeProto) -> bool:
 
 
 def _is_candidate(node: onnx.NodeProto, sources: set[str]) -> bool:
-    return node.op_type in _MEASURES or (node.op_type in _SHAPE_BUILDERS and not sources.isdisjoint(node.output))
+    return node.op_type in _MEASURES or (node.op_type in SHAPE_BUILDERS and not sources.isdisjoint(node.output))
 
 
 def _shape_sources(body: onnx.GraphProto) -> set[str]:
@@ -125,14 +125,14 @@ def _shape_sources(body: onnx.GraphProto) -> set[str]:
     nodes = [node for graph in all_graphs(body) for node in graph.node]
     computed: set[str] = set()
     for node in nodes:
-        is_arithmetic = node.op_type in _SHAPE_BUILDERS and computed.isdisjoint(node.input)
+        is_arithmetic = node.op_type in SHAPE_BUILDERS and computed.isdisjoint(node.input)
         if not (_is_standard(node) and (is_arithmetic or node.op_type in (*_MEASURES, "Constant"))):
             computed.update(filter(None, node.output))
     sources: set[str] = set()
     for node in reversed(nodes):
         slots = SHAPE_SLOTS.get(node.op_type, ()) if _is_standard(node) else ()
         sources.update(name for index, name in enumerate(node.input) if index in slots and name not in computed)
-        if node.op_type in _SHAPE_BUILDERS and not sources.isdisjoint(filter(None, node.output)):
+        if node.op_type in SHAPE_BUILDERS and not sources.isdisjoint(filter(None, node.output)):
             sources.update(node.input[:1] if node.op_type == "CastLike" else node.input)
     return sources - {""}
 

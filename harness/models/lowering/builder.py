@@ -18,6 +18,10 @@ from harness.tensors.signature import Array, TensorInfo
 OPSET = 17
 
 
+class Misfit(Unsupported):
+    """A layer that cannot take the dims which it is given."""
+
+
 class Builder:
     """Layers add nodes and constants under draft names; `end_layer` gives them their blobs' names."""
 
@@ -73,7 +77,7 @@ class Builder:
         try:
             self._known.add_node(node)
         except ValueError as error:
-            raise Unsupported(f"{op_type} does not take dims {[list(self.dims(n)) for n in inputs]}: {error}") from None
+            raise Misfit(f"{op_type} does not take dims {[list(self.dims(n)) for n in inputs]}: {error}") from None
         self._drafted.append(node)
         self._layers[node.name] = self._layer
         return outputs
@@ -86,7 +90,7 @@ class Builder:
         size, known = math.prod(self.dims(name)), math.prod(dim for dim in dims if dim != -1)
         resolved = tuple(size // max(known, 1) if dim == -1 else dim for dim in dims)
         if math.prod(resolved) != size or list(dims).count(-1) > 1:
-            raise Unsupported(f"dims {list(self.dims(name))} cannot be reshaped to {list(dims)}")
+            raise Misfit(f"dims {list(self.dims(name))} cannot be reshaped to {list(dims)}")
         return name if resolved == self.dims(name) else self.node("Reshape", name, self.integers(resolved))
 
     def begin_layer(self, name: str) -> None:

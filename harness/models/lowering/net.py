@@ -1,19 +1,21 @@
 """A net of layers that read and overwrite named blobs, as a model that lowers to ONNX."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from harness.errors import BadInput, Failed, Unsupported
 from harness.models.graphs.graph import Graph
-from harness.models.lowering.builder import Builder
+from harness.models.graphs.misfits import RunPart
+from harness.models.input_faults import DimsFault, InputFault
+from harness.models.lowering.builder import Builder, Misfit
 from harness.models.lowering.fields import Fields
 from harness.models.lowering.ssa import Step, to_ssa
 from harness.models.model import GraphModel, ModelFiles
 from harness.results import Failure, FailureKind
-from harness.tensors.signature import Signature, TensorInfo
+from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 FLOAT = TensorInfo(np.dtype(np.float32))
 
@@ -28,10 +30,18 @@ class Layer:
     outputs: tuple[str, ...]
     fields: Fields
 
-    def refusal(self, cause: str) -> Failed:
-        line = f", line {self.fields.line}" if self.fields.line else ""
-        detail = f"layer {self.name!r} ({self.type}{line}): {cause}"
-        return Failed(Failure(FailureKind.UNSUPPORTED, detail, operators=(self.type,), layer=self.name))
+    def refusal(self, cause: str, is_about_dims: bool = False) -> "Refusal":
+        return Refusal(self, cause, is_about_dims)
+
+
+class Refusal(Failed):
+    """A layer that cannot be lowered."""
+
+    def __init__(self, layer: Layer, cause: str, is_about_dims: bool) -> None:
+        line = f", line {layer.fields.line}" if layer.fields.line else ""
+        self.title, self.cause, self.is_about_dims = f"layer {layer.name!r} ({layer.type}{line})", cause, is_about_dims
+        detail = f"{self.title}: {cause}"
+        super().__init__(Failure(FailureKind.UNSUPPORTED, detail, operators=(layer.type,), layer=layer.name))
 
 
 class NetModel(GraphModel):
@@ -78,7 +88,7 @@ class NetModel(GraphModel):
                 builder.end_layer([values] if isinstance(values, str) else values, layer.outputs)
             except (Unsupported, ValueError, TypeError, IndexError, ZeroDivisionError) as error:
                 cause = error if isinstance(error, Unsupported) else f"its inputs or parameters do not fit ({error})"
-                raise layer.refusal(str(cause)) from None
+                raise layer.refusal(str(cause), isinstance(error, Misfit)) from None
 
         # As an output, a blob's name means its last value.
         names = [self._latest.get(name, name) for name in outputs]
@@ -88,6 +98,21 @@ class NetModel(GraphModel):
             raise BadInput("two of the outputs are the same value of one blob", self.files.path)
         own = [self._latest[name] for name in self.signature.outputs]
         return builder.graph([name for name in dict.fromkeys(names + own) if builder.has(name)])
+
+    def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
+        """A layer is refused for its dims if the net lowers with its own. Caffe2 declares none."""
+        try:
+            return super().fault_in(inputs, unknown, run)
+        except Refusal as refusal:
+            has_dims = all(self.declared_dims(name) is not None for name in inputs)
+            is_about_dims = self.graph_as_declared(inputs) is not None if has_dims else refusal.is_about_dims
+            return DimsFault(list(inputs), refusal.title, refusal.cause) if is_about_dims and not unknown else None
+
+    def graph_as_declared(self, inputs: Tensors) -> Graph | None:
+        try:
+            return super().graph_as_declared(inputs)
+        except Refusal:
+            return None
 
 
 def unread_blobs(layers: Sequence[Layer], results: int | None = None) -> list[str]:

@@ -7,13 +7,13 @@ from functools import reduce
 import numpy as np
 
 from harness.errors import Unsupported
-from harness.models.lowering.builder import Builder
+from harness.models.lowering.builder import Builder, Misfit
 
 
 def chain(builder: Builder, op_type: str, values: Sequence[str]) -> str:
     """Folds tensors of one shape together."""
     if len({builder.dims(value) for value in values}) > 1:
-        raise Unsupported(f"its inputs differ in dims: {[list(builder.dims(value)) for value in values]}")
+        raise Misfit(f"its inputs differ in dims: {[list(builder.dims(value)) for value in values]}")
     return reduce(lambda first, second: builder.node(op_type, first, second), values)
 
 
@@ -28,7 +28,7 @@ def aligned(builder: Builder, operand: str, data: str, axis: int) -> str:
         or len(covered) < len(dims)
         or any(dim not in (1, other) for dim, other in zip(dims, covered, strict=True))
     ):
-        raise Unsupported(f"dims {list(dims)} do not match dims {list(whole)} at axis {axis}")
+        raise Misfit(f"dims {list(dims)} do not match dims {list(whole)} at axis {axis}")
     return builder.reshape(operand, dims + (1,) * (len(whole) - axis - len(dims)))
 
 
@@ -37,7 +37,7 @@ def dense(builder: Builder, data: str, axis: int, weights: str, bias: Sequence[s
     leading = builder.dims(data)[:axis]
     rows = builder.reshape(data, [math.prod(leading), -1])
     if builder.dims(rows)[1] != builder.dims(weights)[transposed]:
-        raise Unsupported(f"weights of dims {list(builder.dims(weights))} do not fit dims {list(builder.dims(data))}")
+        raise Misfit(f"weights of dims {list(builder.dims(weights))} do not fit dims {list(builder.dims(data))}")
     return builder.reshape(builder.node("Gemm", rows, weights, *bias, transB=int(transposed)), [*leading, -1])
 
 
@@ -63,7 +63,7 @@ def pool(
     """
     sizes = builder.dims(data)[2:]
     if min(*counts, *kernel, *strides) < 1 or min(head) < 0:
-        raise Unsupported(f"a window of {list(kernel)} does not fit dims {list(builder.dims(data))}")
+        raise Misfit(f"a window of {list(kernel)} does not fit dims {list(builder.dims(data))}")
     reach = [(count - 1) * stride + width for count, stride, width in zip(counts, strides, kernel, strict=True)]
     tail = [max(end - before - size, 0) for end, before, size in zip(reach, head, sizes, strict=True)]
     window = {"kernel_shape": kernel, "strides": strides}

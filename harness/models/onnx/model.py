@@ -22,6 +22,7 @@ from harness.models.graphs.graph import (
     tensor_info,
 )
 from harness.models.graphs.inference import Inference
+from harness.models.graphs.precision import precision_in
 from harness.models.graphs.rewrites import exposed, nodes_only_for, resized
 from harness.models.graphs.specialise import inlined
 from harness.models.graphs.weights import StoredWeight, WeightFile
@@ -29,6 +30,7 @@ from harness.models.model import GraphModel, ModelFiles
 from harness.models.onnx.wire import parse_leaving_weights
 from harness.support.files import opened, read_text
 from harness.tensors.packing import packed_size
+from harness.tensors.precision import Precision
 from harness.tensors.signature import Array, DType, Signature, TensorInfo
 
 _LARGE_FILE_BYTES = 1 << 20
@@ -49,9 +51,16 @@ class OnnxModel(GraphModel):
         declared = super().dtype_of(tensor)
         return self._inferred.info(tensor).dtype if declared is None else declared
 
+    def precision_of(self, tensor: str) -> Precision:
+        return precision_in(self._inlined, self._inferred, tensor)
+
+    @cached_property
+    def _inlined(self) -> Graph:
+        return inlined(self.as_written)
+
     @cached_property
     def _inferred(self) -> Inference:
-        return Inference.of_whole(inlined(self.as_written).proto)
+        return Inference.of_whole(self._inlined.proto)
 
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
         return resized(exposed(self.as_written, outputs), inputs)

@@ -1,6 +1,7 @@
 """A TFLite model as a graph that can be cut, and a part of that graph as a TFLite model again."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,23 @@ def skeleton_of(model: Any, names: list[str]) -> Graph:
     weights = [onnx.TensorProto(name=name) for name in names if name not in given]
     inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in named(side)] for side in (main.inputs, main.outputs))
     return Graph(helper.make_model(helper.make_graph(nodes, "tflite", inputs, outputs, weights)))
+
+
+def lookups(model: Any, names: list[str]) -> Iterator[tuple[str, str, int, str]]:
+    """Yields each lookup's table, indices, axis and title. The indices go by their name before any reshape."""
+    graph = skeleton_of(model, names)
+    sources: dict[str, str] = {}
+    for node, operator in zip(graph.proto.graph.node, model.subgraphs[0].operators or (), strict=True):
+        if node.op_type in ("CAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE"):
+            sources[node.output[0]] = sources.get(node.input[0], node.input[0])
+        elif node.op_type in ("GATHER", "EMBEDDING_LOOKUP"):
+            table, indices = node.input if node.op_type == "GATHER" else reversed(node.input)
+            yield (
+                table,
+                sources.get(indices, indices),
+                getattr(operator.builtinOptions, "axis", 0),
+                graph.title_of(node),
+            )
 
 
 def model_of(part: Part, whole: Any, names: list[str]) -> Any:

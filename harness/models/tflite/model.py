@@ -1,6 +1,6 @@
 """TFLite models."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,14 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from harness.errors import BadInput, Unsupported, listing
 from harness.models.graphs.cutting import Part
 from harness.models.graphs.graph import Graph
+from harness.models.graphs.misfits import RunPart
+from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
-from harness.models.tflite.cutting import model_of, skeleton_of
+from harness.models.tflite.cutting import lookups, model_of, skeleton_of
 from harness.models.tflite.ready import ReadyTflite
 from harness.models.tflite.signatures import choose_signature, names_in_signature, signature_names
 from harness.support.files import read_bytes
+from harness.tensors.precision import Precision
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 _IDENTIFIER = b"TFL3"
@@ -78,6 +81,10 @@ class TfliteModel(Model):
     def notes(self) -> list[str]:
         return [self._several] if self._several else []
 
+    @property
+    def operators(self) -> Collection[str]:
+        return {node.op_type.lower() for node in skeleton_of(self._unpacked(), self._names).proto.graph.node}
+
     def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> ReadyTflite:
         return ReadyTflite(self.files, self.signature, *self._rewritten(inputs, outputs), self.has_state)
 
@@ -95,6 +102,33 @@ class TfliteModel(Model):
         (folder / "model.tflite").write_bytes(self.of_part(part).data)
         return "model.tflite"
 
+    def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
+        if resized := [name for name, dims in self._saved_dims.items() if inputs[name].shape != dims]:
+            try:
+                self._resized_dims({name: array.shape for name, array in inputs.items()})
+            except RuntimeError as error:
+                self._resized_dims(self._saved_dims)  # raises if the fault is the model's own
+                return None if unknown else DimsFault(resized, "the model", " ".join(str(error).split()))
+        model = self._unpacked()
+        for table, indices, axis, node in lookups(model, self._names):
+            # The dims of a tensor that is computed are those for the saved inputs.
+            if indices in inputs and indices not in unknown and not (resized and table in self.signature.intermediates):
+                dims = inputs[table].shape if table in inputs else _saved_dims(self._tensor(model, table))
+                if (index := index_outside(inputs[indices], allowed := range(dims[axis]))) is not None:
+                    return IndexFault([indices], node, index, allowed)
+        return None
+
+    def precision_of(self, tensor: str) -> Precision:
+        """That of the whole model."""
+        tensors = dict(zip(self._names, self._unpacked().subgraphs[0].tensors, strict=True))
+        inner = {name: each for name, each in tensors.items() if name not in self.signature.inputs}
+        computed = [_DTYPES.get(each.type) for name, each in inner.items() if name in self.signature.intermediates]
+        is_quantized = any(each.quantization and each.quantization.scale is not None for each in inner.values())
+        return Precision.of(computed, [_DTYPES.get(each.type) for each in inner.values()], is_quantized)
+
+    def _tensor(self, model: Any, name: str) -> Any:
+        return model.subgraphs[0].tensors[self._names.index(name)]
+
     def _rewritten(self, inputs: Tensors, outputs: Sequence[str]) -> tuple[bytes, list[str]]:
         names = list(dict.fromkeys([*outputs, *self.signature.outputs]))
         is_resized = any(inputs[name].shape != dims for name, dims in self._saved_dims.items())
@@ -106,7 +140,7 @@ class TfliteModel(Model):
         main.outputs = [own[name] if name in own else self._names.index(name) for name in names]
         if is_resized:
             # A model records the dims of every tensor, and TVM trusts them.
-            for index, dims in self._resized_dims(inputs).items():
+            for index, dims in self._resized_dims({name: array.shape for name, array in inputs.items()}).items():
                 main.tensors[index].shape = dims
         return self._packed(model), names
 
@@ -122,12 +156,12 @@ class TfliteModel(Model):
     def _unpacked(self) -> Any:
         return schema.ModelT.InitFromPackedBuf(self._data, 0)
 
-    def _resized_dims(self, inputs: Tensors) -> dict[int, list[int]]:
+    def _resized_dims(self, inputs: Mapping[str, tuple[int, ...]]) -> dict[int, list[int]]:
         """LiteRT propagates the dims; it runs nothing."""
         resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         interpreter = Interpreter(model_content=self._data, experimental_op_resolver_type=resolver)
         for name, details in zip(self.signature.inputs, interpreter.get_input_details(), strict=True):
-            interpreter.resize_tensor_input(details["index"], inputs[name].shape)
+            interpreter.resize_tensor_input(details["index"], inputs[name])
         interpreter.allocate_tensors()
         return {
             d["index"]: d["shape"].tolist() for d in interpreter.get_tensor_details() if d["index"] < len(self._names)

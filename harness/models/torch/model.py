@@ -1,7 +1,7 @@
 """A program that `torch.export` saved."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,18 @@ import torch
 from harness.errors import BadInput
 from harness.models.graphs.cutting import Part
 from harness.models.graphs.graph import Graph
+from harness.models.graphs.misfits import RunPart
+from harness.models.input_faults import IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
 from harness.models.torch.cutting import Skeleton
 from harness.models.torch.running import NodeRunner, numpy_dtype, to_torch, weights_of
+from harness.results import Culprit
 from harness.support.files import opened
 from harness.tensors.dims import format_dims
+from harness.tensors.precision import Precision
 from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
+
+_VIEWS = ("contiguous", "flatten", "reshape", "squeeze", "to", "unsqueeze", "view")
 
 
 class TorchModel(Model):
@@ -50,8 +56,20 @@ class TorchModel(Model):
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchModel, (self.files, self.data)
 
+    @property
+    def operators(self) -> Collection[str]:
+        return {_operator(node) for node in self.program.graph.nodes if node.name in self.signature.intermediates}
+
     def dtype_of(self, tensor: str) -> DType | None:
         return numpy_dtype(self._forms[tensor].dtype) if tensor in self._forms else None
+
+    def precision_of(self, tensor: str) -> Precision:
+        """That of the whole program."""
+        weights = [numpy_dtype(weight.dtype) for weight in self.program.state_dict.values()]
+        has_quantizers = any("quantize" in operator for operator in self.operators)
+        return Precision.of(
+            map(self.dtype_of, self.signature.intermediates), weights, has_quantizers or "int8" in weights
+        )
 
     def check_dims(self, inputs: Tensors) -> None:
         """An export is only sound for the dims that it was made for. Raises BadInput."""
@@ -73,6 +91,19 @@ class TorchModel(Model):
         # torch raises a lower bound of 0 or 1 to 2, and still allows those sizes.
         if bounds and (size > bounds.upper or (size < bounds.lower and bounds.lower > 2)):
             return f"with {symbol} from {bounds.lower} to {bounds.upper}"
+        return None
+
+    def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
+        """Looks at the embeddings that an input reaches unchanged. `check_dims` has seen to the dims."""
+        sources = {name: name for name in inputs if name not in unknown}
+        for node in self.program.graph.nodes:
+            operator, reads = _operator(node), [each.name for each in node.all_input_nodes]
+            if operator in _VIEWS and reads[0] in sources:
+                sources[node.name] = sources[reads[0]]
+            elif operator == "embedding" and (name := sources.get(reads[1])):
+                allowed = range(int(self._forms[reads[0]].shape[0]))
+                if (index := index_outside(inputs[name], allowed)) is not None:
+                    return IndexFault([name], Culprit(node.name, str(node.target)).title, index, allowed)
         return None
 
     def runner(self, outputs: Sequence[str]) -> NodeRunner:
@@ -122,6 +153,11 @@ class _Saved(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchModel, (self.files, self._data)
+
+
+def _operator(node: Any) -> str:
+    """As in `embedding` for aten.embedding.default. Empty for a node that calls nothing."""
+    return str(node.target).split(".")[-2:][0] if node.op == "call_function" else ""
 
 
 def _info(form: Any) -> TensorInfo:

@@ -1,0 +1,79 @@
+"""Runs the model of a new case, and the one that it is to be compared with, on their references."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from harness.authoring.case_files import Steps
+from harness.authoring.recipe import Drafted, Recipe
+from harness.cases.inputs import Feed
+from harness.engines.failures import failure_of
+from harness.engines.targets import Target
+from harness.errors import BadInput, EngineError, UsageError, listing
+from harness.jobs.folder_faults import input_fault
+from harness.jobs.reference import counterpart
+from harness.jobs.session import Session
+from harness.models.formats import open_model
+from harness.models.model import Model
+from harness.results import Place
+from harness.workers.link import Link
+
+
+def run_steps(session: Session, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
+    steps = list(session.steps(feed, outputs, Place()))
+    return {name: [step[name] for step in steps] for name in outputs}
+
+
+class DoesNotRun(EngineError):
+    """The text names the model, and says why."""
+
+
+class Runner:
+    """One model on one engine. Whatever goes wrong, even a crash, is put down to that model."""
+
+    def __init__(self, model: Model, target: Target, recipe: Recipe, link: Link) -> None:
+        self.model, self._target, self._link = model, target, link
+        self._failing = f"{model.files.path} does not run on {target.name}"
+        self.session = Session(target, model, link, recipe.cache)
+
+    def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
+        """Raises DoesNotRun, or BadInput for inputs that the model cannot take."""
+        with self.blamed(feed):
+            return run_steps(self.session, feed, outputs)
+
+    @contextmanager
+    def blamed(self, feed: Feed) -> Iterator[None]:
+        self._link.report(Drafted(error=self._failing))
+        try:
+            yield
+        except (UsageError, BadInput):
+            raise
+        except (Exception, SystemExit) as error:
+            cause = failure_of(error, self._target.kind).text
+            raise self._fault_in(feed) or DoesNotRun(f"{self._failing}: {cause}") from None
+
+    def _fault_in(self, feed: Feed) -> BadInput | None:
+        with suppress(Exception):  # the engine's own words will do
+            if fault := input_fault(self.model, feed.given_at(0), {}, self._link):
+                return BadInput(str(fault), self.model.files.path)
+        return None
+
+
+class OtherModel:
+    """The model that gives a case its expected tensors at each run. It takes the names of the case's own."""
+
+    def __init__(self, own: Model, recipe: Recipe, link: Link) -> None:
+        assert recipe.against
+        files, target = recipe.against
+        link.report(Drafted(error=f"{files.path} cannot be read"))
+        self._own, self.model = own, open_model(files)
+        self._runner = Runner(self.model, target, recipe, link)
+        inputs = self.model.signature.inputs
+        if set(inputs) != set(own.signature.inputs) and len(inputs) > 1:
+            raise UsageError(f"{files.path} takes other inputs: {listing(inputs)}")
+
+    def name_of(self, tensor: str) -> str:
+        return counterpart(tensor, self._own, self.model)
+
+    def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
+        theirs = self._runner.run(feed.renamed(list(self.model.signature.inputs)), list(map(self.name_of, outputs)))
+        return {name: theirs[self.name_of(name)] for name in outputs}

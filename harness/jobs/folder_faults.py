@@ -1,0 +1,114 @@
+"""Looks, once a case has failed, for a fault of its folder that no engine could have passed. It runs in a worker."""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.cases.inputs import read_bound
+from harness.cases.loading import LoadedSet
+from harness.engines.registry import BUILT_IN
+from harness.engines.targets import as_reference
+from harness.errors import BadInput, listing
+from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
+from harness.jobs.reference import own_inputs, reference_model
+from harness.jobs.session import Session
+from harness.models.formats import open_model
+from harness.models.graphs.cutting import Part
+from harness.models.input_faults import DimsFault, IndexFault
+from harness.models.model import Model
+from harness.results import Failure, FailureKind, Place, Stage
+from harness.tensors.dims import format_dims
+from harness.tensors.signature import Tensors
+from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
+from harness.workers.link import Link
+
+
+def find_folder_fault(job: Job, measured: Measurement, link: Link) -> Failure | None:
+    """Examines each data set and step at which the case failed."""
+    link.enter(Stage.LOAD)
+    # Whatever cannot be worked out here leaves the failure as it is.
+    with contextlib.suppress(Exception):
+        model = open_model(job.case.files)
+        for data_set in job.case.data_sets:
+            if not (failures := [failure for failure in measured.failures if failure.data_set == data_set.name]):
+                continue
+            loaded = own_inputs(job, data_set, model, reference_model(job.case, model))
+            steps = sorted({failure.step or 0 for failure in failures})
+            faults = (_fault_of_inputs(loaded, step, model, link) for step in steps)
+            if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
+                text = job.opening(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
+                return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name)
+    return None
+
+
+def input_fault(
+    model: Model, inputs: Tensors, files: Mapping[str, Path], link: Link, unknown: tuple[str, ...] = ()
+) -> BadInput | None:
+    """Says what the model cannot take of these inputs. `files` has the file of each that came from one."""
+
+    def run(part: Part) -> Tensors | None:
+        session = Session(as_reference(BUILT_IN["onnxruntime"]), model.of_part(part), link, None)
+        try:
+            return session.run(part.inputs, part.outputs)
+        except Exception:  # its errors have no common base
+            return None
+
+    fault = model.fault_in(inputs, unknown, run)
+    if isinstance(fault, IndexFault):
+        return _index_error(fault, inputs, files)
+    return _dims_error(fault, model, inputs) if fault else None
+
+
+def _index_error(fault: IndexFault, inputs: Tensors, files: Mapping[str, Path]) -> BadInput:
+    name, *others = fault.inputs
+    low, high = fault.allowed.start, fault.allowed.stop - 1
+    takes = f"{fault.node} takes indices from 0 to {high}" + (f", or from {low} to -1" if low else "")
+    if others:
+        return BadInput(f"the inputs {' and '.join(map(repr, fault.inputs))} lead to index {fault.index}, but {takes}")
+    least, most = inputs[name].min(), inputs[name].max()
+    leads = "" if fault.index in (least, most) else f", which lead to index {fault.index}"
+    return BadInput(f"input {name!r} has values from {least} to {most}{leads}, but {takes}", files.get(name))
+
+
+def _dims_error(fault: DimsFault, model: Model, inputs: Tensors) -> BadInput | None:
+    """None if the inputs behind the node are all as the model declares them."""
+    changes: defaultdict[str, list[str]] = defaultdict(list)
+    for name in fault.inputs:
+        declared, dims = model.declared_dims(name), format_dims(inputs[name].shape)
+        if name in fault.shapes:
+            changes[f"set to {inputs[name].tolist()}"].append(name)
+        elif declared is None:
+            changes[f"given dims {dims}"].append(name)
+        elif declared != inputs[name].shape:
+            changes[f"resized from {format_dims(declared)} to {dims}"].append(name)
+    said = [f"{listing(names, 3)} {'were' if names[1:] else 'was'} {change}" for change, names in changes.items()]
+    return BadInput(f"{listing(said, 3)}, and {fault.node} cannot follow: {fault.cause}") if said else None
+
+
+def _fault_of_inputs(loaded: LoadedSet, step: int, model: Model, link: Link) -> BadInput | None:
+    files = {name: bound.path for name, bound in loaded.binding.inputs.items() if bound.exists}
+    # After the first step, a stream's state is whatever the engine made of it.
+    state = tuple(loaded.feed.state.values()) if step else ()
+    fault = input_fault(model, loaded.feed.given_at(step), files, link, state)
+    return BadInput(f"step {step}: {fault}") if fault and loaded.feed.steps > 1 else fault
+
+
+def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: Model) -> BadInput | None:
+    """Looks at each text file without dims that has another count of values than the engine's output."""
+    for output in measured.outputs:
+        is_misshapen = output.failure and output.failure.kind is FailureKind.WRONG_SHAPE
+        bound = loaded.binding.outputs.get(output.name)
+        if job.reference or output.data_set != loaded.name or not is_misshapen or not bound or bound.records_a_shape:
+            continue
+        count = math.prod(output.shape) * loaded.feed.steps
+        is_empty = not read_bound(bound, "output", model.dtype_of(output.name)).values.size
+        if is_empty and not model.may_be_empty(output.name, loaded.feed.given_at(0)):
+            return BadInput(
+                f"is empty, but {output.name} has dims {format_dims(output.shape)}; restore or `record` it", bound.path
+            )
+        if has_decimal_commas(bound.path, count):
+            return BadInput(f"holds more than the {count:,} values of {output.name}; {DECIMAL_COMMAS}", bound.path)
+    return None
