@@ -7,21 +7,65 @@ from typing import Any
 import numpy as np
 
 from harness.authoring.case_files import Steps
+from harness.authoring.recipe import Recipe
+from harness.authoring.running import OtherModel, Runner
+from harness.authoring.seeding import Trial
 from harness.cases.case import DEFAULT_TOLERANCE
-from harness.cases.inputs import Feed
 from harness.comparison.compare import Expected, badness, compare
 from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria
 from harness.comparison.tolerance import Tolerance
-from harness.errors import BadInput
+from harness.errors import BadInput, HarnessError, UsageError
 from harness.results import OutputResult
-from harness.tensors.precision import FLOAT32_TOLERANCE, QUANTIZED_TOLERANCE, Precision, tolerance_for
+from harness.tensors.precision import FLOAT32_TOLERANCE, QUANTIZED_TOLERANCE, Precision, least_precise, tolerance_for
 from harness.tensors.signature import Array, Tensors
 
 QUANTIZED_COSINE = 0.99
 _MAGNIFIED = 20
 
 Bound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
+
+
+def choose_bounds(
+    recipe: Recipe, trial: Trial, own: Runner, other: OtherModel | None
+) -> tuple[dict[str, Bound], list[str]]:
+    """Gives the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
+    chosen = {name: _chosen(steps[0], recipe.tolerance, recipe.cosine) for name, steps in trial.expected.items()}
+    if recipe.cosine and not any("cosine" in bound for bound in chosen.values()):
+        raise UsageError("--cosine would check nothing, as no output is made of vectors of floats")
+    return _for_two_models(trial, own, other, chosen) if other else _for_one_model(trial, own, chosen)
+
+
+def _for_one_model(trial: Trial, own: Runner, chosen: dict[str, Bound]) -> tuple[dict[str, Bound], list[str]]:
+    left = [name for name in trial.expected if not chosen[name]]
+    bounds = chosen | {name: bound_for(trial.expected[name][0], own.model.precision_of(name)) for name in left}
+    in_float32 = [name for name in left if bounds[name] == {"tolerance": FLOAT32_TOLERANCE}]
+    magnifying = _magnify_rounding(in_float32, trial, own) if in_float32 and not own.model.files.kernel else []
+    wider = 10 * FLOAT32_TOLERANCE
+    notes = [
+        f"the model magnifies the rounding of its inputs, so {n} gets a tolerance of {wider:g}" for n in magnifying
+    ]
+    return bounds | {name: {"tolerance": wider} for name in magnifying}, notes
+
+
+def _for_two_models(
+    trial: Trial, own: Runner, other: OtherModel, chosen: dict[str, Bound]
+) -> tuple[dict[str, Bound], list[str]]:
+    """Notes how far apart the two models are. That figure has no say in the bound."""
+    feed, bounds, notes = trial.feed, {}, []
+    for name, ours in own.run(feed, list(trial.expected)).items():
+        theirs = trial.expected[name]
+        precisions = own.model.precision_of(name), other.model.precision_of(other.name_of(name))
+        usual, suited = bound_between(theirs[0], *precisions)
+        bounds[name] = bound = chosen[name] or usual
+        rule = " and ".join(f"{key} {value:g}" for key, value in bound.items()) or "equality"
+        if usual and not chosen[name]:
+            rule += f", which suits {suited}; --tolerance or --cosine sets another"
+        if mask := "cosine" in bound and _mask_for(theirs[0], feed.given_at(0)):
+            bound["mask"] = mask
+        masks = [feed.given_at(step)[mask] if mask else None for step in range(feed.steps)]
+        notes.append(f"{name} {_distance(ours, theirs, masks)}; it is held to {rule}")
+    return bounds, notes
 
 
 def bound_for(output: Array, precision: Precision) -> Bound:
@@ -40,23 +84,20 @@ def bound_between(output: Array, ours: Precision, theirs: Precision) -> tuple[Bo
     if ours.is_quantized and theirs.is_quantized:
         return {"tolerance": max(tolerance, QUANTIZED_TOLERANCE)}, "two quantized models"
     if ours.is_quantized or theirs.is_quantized:
-        bound = {"cosine": QUANTIZED_COSINE} if has_vectors(output) else {"tolerance": DEFAULT_TOLERANCE.relative}
+        bound = {"cosine": QUANTIZED_COSINE} if _has_vectors(output) else {"tolerance": DEFAULT_TOLERANCE.relative}
         return bound, "a quantized model"
-    widening = (name for name in floats if name and tolerance_for(output.dtype, name) != tolerance_for(output.dtype))
-    return {"tolerance": tolerance}, max(
-        widening, key=lambda name: tolerance_for(output.dtype, name) or 0, default=output.dtype.name
-    )
+    return {"tolerance": tolerance}, least_precise([*floats, output.dtype.name]) or output.dtype.name
 
 
-def chosen_bound(output: Array, tolerance: float | None, cosine: float | None) -> Bound:
+def _chosen(output: Array, tolerance: float | None, cosine: float | None) -> Bound:
     """As much of the user's own choice as can hold for this output."""
     if tolerance_for(output.dtype) is None:
         return {}
-    chosen = {"tolerance": tolerance, "cosine": cosine if cosine and has_vectors(output) else None}
+    chosen = {"tolerance": tolerance, "cosine": cosine if cosine and _has_vectors(output) else None}
     return {key: bound for key, bound in chosen.items() if bound is not None}
 
 
-def has_vectors(output: Array) -> bool:
+def _has_vectors(output: Array) -> bool:
     """Whether a cosine would check anything."""
     ones = np.ones(output.shape)
     try:
@@ -65,13 +106,13 @@ def has_vectors(output: Array) -> bool:
         return False
 
 
-def mask_for(output: Array, inputs: Tensors) -> str | None:
+def _mask_for(output: Array, inputs: Tensors) -> str | None:
     """Names an input that seems to mark the padding among the output's vectors."""
     fitting = (n for n, mask in inputs.items() if mask.ndim < output.ndim and output.shape[: mask.ndim] == mask.shape)
     return next((name for name in fitting if "mask" in name.lower() and inputs[name].any()), None)
 
 
-def distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
+def _distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
     """Says how far an output is from the other model's, at its worst step."""
 
     def worst(criteria: Criteria) -> OutputResult:
@@ -88,21 +129,21 @@ def distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
     return words
 
 
-def nudged_feed(feed: Feed) -> Feed:
-    """Each float32 input, one unit in the last place further from zero."""
-    names = [name for name, array in feed.given_at(0).items() if array.dtype == np.float32]
-    return feed.mapped(lambda array: np.asarray(np.nextafter(array, 2 * array)), names)
+def _magnify_rounding(outputs: list[str], trial: Trial, own: Runner) -> list[str]:
+    """Names the outputs that magnify one rounding of the inputs, and so the many inside any engine.
 
-
-def tolerance_for_noise(nudged: Sequence[Array], steps: Sequence[Array], usual: float) -> float | None:
-    """A model that magnifies one rounding of its inputs so much does the same to the many inside any engine.
-
-    Noise far over the usual tolerance is a jump, as of Floor, which says nothing about the rest of the output.
+    Only the reference is asked, so no target's disagreement can widen a tolerance. Noise far over the usual tolerance
+    is a jump, as of Floor, which says nothing about the rest of the output.
     """
-    results = [
-        compare("", got, Expected(want), Criteria(Tolerance(0))) for got, want in zip(nudged, steps, strict=True)
-    ]
-    noise = max(result.relative_max_diff or 0 for result in results)
-    return (
-        10 * usual if usual == FLOAT32_TOLERANCE and _MAGNIFIED * np.finfo(np.float32).eps < noise < 3 * usual else None
-    )
+    floats = [name for name, array in trial.feed.given_at(0).items() if array.dtype == np.float32]
+    nudged = trial.feed.mapped(lambda array: np.asarray(np.nextafter(array, 2 * array)), floats)
+    try:
+        moved = own.run(nudged, outputs)
+    except HarnessError:  # the nudged values may change a dim
+        return []
+
+    def noise(name: str) -> float:
+        pairs = zip(moved[name], trial.expected[name], strict=True)
+        return max(compare("", a, Expected(b), Criteria(Tolerance(0))).relative_max_diff or 0 for a, b in pairs)
+
+    return [name for name in outputs if _MAGNIFIED * np.finfo(np.float32).eps < noise(name) < 3 * FLOAT32_TOLERANCE]

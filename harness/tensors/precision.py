@@ -1,6 +1,6 @@
 """How precisely an output is computed, and the tolerance that rounding alone then calls for."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from harness.tensors.signature import DType, is_integer, is_text
@@ -24,17 +24,12 @@ class Precision:
     def of(cls, computed: Iterable[DType | None], weights: Iterable[DType | None], is_quantized: bool) -> "Precision":
         names = [{dtype.name for dtype in side if dtype is not None} for side in (computed, weights)]
         has_tiny_floats = any(name.startswith(("float8", "float6", "float4")) for name in names[0] | names[1])
-        return cls(_least_precise(names[0]), _least_precise(names[1]), is_quantized or has_tiny_floats)
-
-    @property
-    def narrowest(self) -> str | None:
-        """Of both the weights and what is computed."""
-        return _least_precise({self.computed_in, self.weights_in})
+        return cls(least_precise(names[0]), least_precise(names[1]), is_quantized or has_tiny_floats)
 
     @property
     def is_reduced(self) -> bool:
         """Whether it is less than float32's."""
-        return self.is_quantized or self.narrowest in ("bfloat16", "float16")
+        return self.is_quantized or least_precise([self.computed_in, self.weights_in]) in ("bfloat16", "float16")
 
 
 def tolerance_for(dtype: DType, *inside: str | None) -> float | None:
@@ -47,5 +42,6 @@ def tolerance_for(dtype: DType, *inside: str | None) -> float | None:
     return max([_TOLERANCES.get(dtype.name, FLOAT32_TOLERANCE), *(_FLOATS[name] for name in inside if name)])
 
 
-def _least_precise(names: Iterable[str | None]) -> str | None:
+def least_precise(names: Collection[str | None]) -> str | None:
+    """Of the floats among these dtypes."""
     return next((name for name in _FLOATS if name in names), None)

@@ -72,3 +72,19 @@ def test_explain_names_the_operator_and_its_module(tmp_path, model):
 def test_the_example(tmp_path):
     subprocess.run([sys.executable, RESOURCES / "formats/pytorch/export.py", tmp_path / "mlp.pt2"], check=True)
     assert cli("add", "mlp.pt2", "models/mlp", "--allow-code", "--dims", "input=5x4", cwd=tmp_path).returncode == 0
+
+
+def test_an_index_past_an_embedding_blocks_and_float16_inside_widens_the_tolerance(tmp_path):
+    class Lookup(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Embedding(4, 3)
+
+        def forward(self, ids):
+            return (self.table(ids.view(-1)).half() * 3).float()
+
+    torch.export.save(torch.export.export(Lookup(), (torch.zeros(1, 2, dtype=torch.int64),)), tmp_path / "m.pt2")
+    assert cli("add", tmp_path / "m.pt2", tmp_path / "case", "--allow-code", "--target=torch").returncode == 0
+    assert "tolerance: 0.005" in (tmp_path / "case/config.yaml").read_text()
+    (result,) = report_of(write_files(tmp_path / "case", {"ids.txt": "0 4"}), ["torch"], allow_code=True).results
+    assert (result.status, "takes indices from 0 to 3" in result.message) == ("blocked", True), result.message
