@@ -96,7 +96,7 @@ class Seeder:
 
     def _logits(self, trial: Trial) -> list[str]:
         """The tensors that go into a final softmax which hides most of what they hold."""
-        found = []
+        found: list[str] = []
         for output in dict.fromkeys([*trial.weak_outputs, *self._barely_moved(trial)]):
             name = before_a_final_softmax(self._model, trial.feed.given_at(0), output)
             if name and name not in (*trial.expected, *found) and name in self._source.model.signature.intermediates:
