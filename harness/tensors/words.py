@@ -25,6 +25,8 @@ SPREADSHEET_ERROR = (
 _OLD_WINDOWS_NUMBER = r"(?<=1\.#)(?:INF|IND|[QS]NAN)"
 _COMMENT = re.compile(rf"#(?!{SPREADSHEET_ERROR}|{_OLD_WINDOWS_NUMBER})[^\r\n]*".encode())
 _BYTES_THAT_SHOW_A_COMMENT = 16
+# A spreadsheet quotes a cell that has a decimal comma, or commas between thousands.
+_QUOTED_WITH_COMMAS = re.compile(rb'"[-+]?(?:\d+,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:,\d{3})+(?:\.\d+)?)"')
 # What numpy and PyTorch print around the brackets, as in tensor([1., 2.], grad_fn=<AddBackward0>).
 _WRAPPING = re.compile(r"(?:array|tensor)\(|\)|(?:dtype|device|grad_fn|requires_grad)=\S*|cuda:\d+")
 
@@ -39,11 +41,9 @@ def blocks(file: BinaryIO, path: Path) -> Iterator[bytes]:
         # Searching is ten times faster than translating, and large files are mostly one number a line already.
         if present := {separator for separator in _SEPARATORS.replace(b"\n", b"") if separator in block}:
             block = block.translate(_TO_LINES)
-        if (seen := seen | present).issuperset(b",;"):
-            cause = "has commas beside semicolons, so they may be decimal commas"
-            line = next((number for number, text in _lines(path) if b"," in text), None)
-            raise BadInput(f"{cause}; write decimals with a point, and use one separator", path, line)
+        seen |= present
         if not chunk:
+            _refuse_ambiguous_commas(seen, path)
             yield block
             return
         block, _, last_word = block.rpartition(b"\n")
@@ -78,6 +78,18 @@ def has_decimal_commas(path: Path, needed: int) -> bool:
             return False
         count, has_commas = count + len(words), has_commas or commas > 0
     return has_commas and count == needed
+
+
+def _refuse_ambiguous_commas(separators: set[int], path: Path) -> None:
+    """Raises BadInput where the other separators in the file suggest that a comma stands inside a number."""
+    if separators.issuperset(b",;"):
+        line = next((number for number, text in _lines(path) if b"," in text), None)
+        cause = "has commas beside semicolons, so they may be decimal commas"
+        raise BadInput(f"{cause}; write decimals with a point, and use one separator", path, line)
+    for number, text in _lines(path) if separators.issuperset(b',"') else ():
+        if quoted := _QUOTED_WITH_COMMAS.search(text):
+            cause = f"{quoted[0].decode()} may be one number or several"
+            raise BadInput(f"{cause}; write it without commas, or without the quotes", path, number)
 
 
 def _without_comments(block: bytes) -> tuple[bytes, bytes]:

@@ -91,6 +91,7 @@ def test_a_spreadsheets_error_is_no_comment(read, token, text):
         "[[1. 2.]\n [3. 4.]]\n",
         "[[1, 2], [3, 4]]",
         '"1","2"\n"3","4"\n',
+        '"1,2,3,4"',
         "['1', '2', '3', '4']",
         "{{1, 2}, {3, 4}}",
         "array([[1., 2.],\n       [3., 4.]], dtype=float32)",
@@ -113,6 +114,8 @@ def test_values_at_the_edge_of_a_dtype_are_still_read(read):
     [
         (str(np.arange(2000.0)), "x.txt:1: '...' stands for values that an abridged print leaves out"),
         ("1;2\n3,5;4", "x.txt:2: has commas beside semicolons, so they may be decimal commas"),
+        ('1,2\n3,"1,250.5"', 'x.txt:2: "1,250.5" may be one number or several'),
+        ('"1,5","2"', 'x.txt:1: "1,5" may be one number or several'),
         ("1,5\n" + "2\n" * 9 + "3;4", "x.txt:1: has commas beside semicolons"),
     ],
 )
