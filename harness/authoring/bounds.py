@@ -1,12 +1,13 @@
 """Chooses what each output of a new case is held to. A bound follows from precision, and never from an error."""
 
 import contextlib
+import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from harness.authoring.case_files import Steps
+from harness.authoring.case_files import Bound, Steps
 from harness.authoring.recipe import Recipe
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.seeding import Trial
@@ -14,6 +15,7 @@ from harness.cases.case import DEFAULT_TOLERANCE
 from harness.comparison.compare import Expected, badness, compare
 from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria
+from harness.comparison.differences import widened
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput, HarnessError, UsageError
 from harness.results import OutputResult
@@ -22,50 +24,63 @@ from harness.tensors.signature import Array, Tensors
 
 QUANTIZED_COSINE = 0.99
 _MAGNIFIED = 20
-
-Bound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
-
-
-def choose_bounds(
-    recipe: Recipe, trial: Trial, own: Runner, other: OtherModel | None
-) -> tuple[dict[str, Bound], list[str]]:
-    """Gives the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
-    chosen = {name: _chosen(steps[0], recipe.tolerance, recipe.cosine) for name, steps in trial.expected.items()}
-    if recipe.cosine and not any("cosine" in bound for bound in chosen.values()):
-        raise UsageError("--cosine would check nothing, as no output is made of vectors of floats")
-    return _for_two_models(trial, own, other, chosen) if other else _for_one_model(trial, own, chosen)
+_SAME_SCALE = 0.15
 
 
-def _for_one_model(trial: Trial, own: Runner, chosen: dict[str, Bound]) -> tuple[dict[str, Bound], list[str]]:
-    left = [name for name in trial.expected if not chosen[name]]
-    bounds = chosen | {name: bound_for(trial.expected[name][0], own.model.precision_of(name)) for name in left}
-    in_float32 = [name for name in left if bounds[name] == {"tolerance": FLOAT32_TOLERANCE}]
-    magnifying = _magnify_rounding(in_float32, trial, own) if in_float32 and not own.model.files.kernel else []
-    wider = 10 * FLOAT32_TOLERANCE
-    notes = [
-        f"the model magnifies the rounding of its inputs, so {n} gets a tolerance of {wider:g}" for n in magnifying
-    ]
-    return bounds | {name: {"tolerance": wider} for name in magnifying}, notes
+@dataclass(frozen=True)
+class BoundChooser:
+    """Knows the user's own choice, the case's model and, with --against, the other."""
 
+    recipe: Recipe
+    own: Runner
+    other: OtherModel | None
 
-def _for_two_models(
-    trial: Trial, own: Runner, other: OtherModel, chosen: dict[str, Bound]
-) -> tuple[dict[str, Bound], list[str]]:
-    """Notes how far apart the two models are. That figure has no say in the bound."""
-    feed, bounds, notes = trial.feed, {}, []
-    for name, ours in own.run(feed, list(trial.expected)).items():
-        theirs = trial.expected[name]
-        precisions = own.model.precision_of(name), other.model.precision_of(other.name_of(name))
-        usual, suited = bound_between(theirs[0], *precisions)
-        bounds[name] = bound = chosen[name] or usual
-        rule = " and ".join(f"{key} {value:g}" for key, value in bound.items()) or "equality"
-        if usual and not chosen[name]:
-            rule += f", which suits {suited}; --tolerance or --cosine sets another"
-        if mask := "cosine" in bound and _mask_for(theirs[0], feed.given_at(0)):
-            bound["mask"] = mask
-        masks = [feed.given_at(step)[mask] if mask else None for step in range(feed.steps)]
-        notes.append(f"{name} {_distance(ours, theirs, masks)}; it is held to {rule}")
-    return bounds, notes
+    def bound_of(self, name: str, output: Array) -> Bound:
+        return self._chosen(output) or self._usual(name, output)[0]
+
+    def for_the_case(self, trial: Trial) -> tuple[dict[str, Bound], list[str]]:
+        """Gives the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
+        bounds = {name: self.bound_of(name, steps[0]) for name, steps in trial.expected.items()}
+        if self.recipe.cosine and not any("cosine" in bound for bound in bounds.values()):
+            raise UsageError("--cosine would check nothing, as no output is made of vectors of floats")
+        if self.other:
+            for name, bound in bounds.items():
+                if "cosine" in bound and (mask := _mask_for(trial.expected[name][0], trial.feed.given_at(0))):
+                    bound["mask"] = mask
+            ours = self.own.run(trial.feed, list(bounds))
+            return bounds, [self._how_far_apart(name, ours[name], trial, bounds[name]) for name in bounds]
+        if self.recipe.tolerance is not None or self.recipe.model.kernel:
+            return bounds, []
+        in_float32 = [name for name, bound in bounds.items() if bound == {"tolerance": FLOAT32_TOLERANCE}]
+        names, wider = _magnify_rounding(in_float32, trial, self.own) if in_float32 else [], 10 * FLOAT32_TOLERANCE
+        notes = [f"the model magnifies the rounding of its inputs, so {n} gets a tolerance of {wider:g}" for n in names]
+        return bounds | {name: {"tolerance": wider} for name in names}, notes
+
+    def _chosen(self, output: Array) -> Bound:
+        """As much of the user's own choice as can hold for this output."""
+        if tolerance_for(output.dtype) is None:
+            return {}
+        cosine = self.recipe.cosine if self.recipe.cosine and _has_vectors(output) else None
+        chosen = {"tolerance": self.recipe.tolerance, "cosine": cosine}
+        return {key: bound for key, bound in chosen.items() if bound is not None}
+
+    def _usual(self, name: str, output: Array) -> tuple[Bound, str]:
+        ours = self.own.model.precision_of(name)
+        if not self.other:
+            return bound_for(output, ours), ""
+        return bound_between(output, ours, self.other.model.precision_of(self.other.name_of(name)))
+
+    def _how_far_apart(self, name: str, ours: Steps, trial: Trial, bound: Bound) -> str:
+        """The figure is for the user, and has no say in the bound."""
+        theirs, feed = trial.expected[name], trial.feed
+        masks = [feed.given_at(step)[bound["mask"]] if "mask" in bound else None for step in range(feed.steps)]
+        rules = [f"{key} {bound[key]:g}" for key in ("tolerance", "cosine") if key in bound]
+        note = f"{name} {_distance(ours, theirs, masks)}; it is held to {' and '.join(rules) or 'equality'}"
+        if bound and not self._chosen(theirs[0]):
+            note += f", which suits {self._usual(name, theirs[0])[1]}; --tolerance or --cosine sets another"
+        if bound and "tolerance" not in bound and abs((ratio := _size(ours) / (_size(theirs) or 1)) - 1) > _SAME_SCALE:
+            note += f"; beware that it is {ratio:.2g} times the other model's in size, which a cosine does not see"
+        return note
 
 
 def bound_for(output: Array, precision: Precision) -> Bound:
@@ -89,12 +104,8 @@ def bound_between(output: Array, ours: Precision, theirs: Precision) -> tuple[Bo
     return {"tolerance": tolerance}, least_precise([*floats, output.dtype.name]) or output.dtype.name
 
 
-def _chosen(output: Array, tolerance: float | None, cosine: float | None) -> Bound:
-    """As much of the user's own choice as can hold for this output."""
-    if tolerance_for(output.dtype) is None:
-        return {}
-    chosen = {"tolerance": tolerance, "cosine": cosine if cosine and _has_vectors(output) else None}
-    return {key: bound for key, bound in chosen.items() if bound is not None}
+def _size(steps: Steps) -> float:
+    return math.hypot(*(np.linalg.norm(np.nan_to_num(widened(step), posinf=0, neginf=0).ravel()) for step in steps))
 
 
 def _has_vectors(output: Array) -> bool:
@@ -116,12 +127,12 @@ def _distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
     """Says how far an output is from the other model's, at its worst step."""
 
     def worst(criteria: Criteria) -> OutputResult:
-        steps = zip(ours, theirs, masks, strict=True)
-        return max((compare("", got, Expected(want), criteria, mask) for got, want, mask in steps), key=badness)
+        steps = zip(ours, (Expected(step, has_dtype=False) for step in theirs), masks, strict=True)
+        return max((compare("", got, want, criteria, mask) for got, want, mask in steps), key=badness)
 
     result = worst(Criteria(Tolerance(0)))
     if result.relative_max_diff is None:
-        return "is equal" if result.passed else "differs in its shape, its dtype, its NaNs or its strings"
+        return f"differs ({result.failure.detail})" if result.failure else "is equal"
     words = f"has a relative max diff of {result.relative_max_diff:.2g}"
     with contextlib.suppress(BadInput):  # it has no vectors
         if figures := worst(Criteria(None, (Cosine(1),))).figures:

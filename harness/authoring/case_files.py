@@ -15,6 +15,7 @@ from harness.tensors.files import records_form, write_tensor
 from harness.tensors.signature import Array
 
 Steps = Sequence[Array]
+Bound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
 
 
 def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "") -> None:
@@ -59,6 +60,10 @@ class CaseWriter:
                 settings = self._write(name, stems[name], steps, section == "inputs") if steps else {}
                 settings |= extras.get((section, name), {})
                 self._config.setdefault(section, {})[as_text(name)] = on_one_line(settings)
+
+    def data_set(self, name: str, writer: "CaseWriter") -> None:
+        """Lists a data set whose tensors that writer has written."""
+        self._config.setdefault("data_sets", {})[name] = writer.tensor_settings
 
     @property
     def tensor_settings(self) -> dict[str, Any]:

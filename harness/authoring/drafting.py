@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.authoring.bounds import Bound, choose_bounds
-from harness.authoring.case_files import CaseWriter, Steps
+from harness.authoring.bounds import BoundChooser
+from harness.authoring.case_files import Bound, CaseWriter, Steps
 from harness.authoring.decoding import Decoder
 from harness.authoring.inputs import InputMaker
 from harness.authoring.randomness import with_seeded_draws
 from harness.authoring.recipe import Drafted, InputRecipe, Recipe
 from harness.authoring.running import DoesNotRun, OtherModel, Runner
-from harness.authoring.seeding import CannotFail, Seeder, seeded_beside_given
+from harness.authoring.seeding import SECOND_SET, CannotFail, Seeder, Trial, seeded_beside_given
 from harness.authoring.values import SPREADS, Spread
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, Stream, TensorSpec
@@ -71,12 +71,13 @@ class _Draft:
             self._notes = self._maker.notes
 
     def write(self) -> Drafted:
-        recipe, seeder = self._recipe, Seeder(self._model, self._other or self._own, self._feed, self._notes)
+        recipe, chooser = self._recipe, BoundChooser(self._recipe, self._own, self._other)
+        seeder = Seeder(self._model, self._other or self._own, self._feed, chooser.bound_of, self._notes)
         feed = self._feed(SPREADS[0])
-        trial = seeder.first_trial(feed, self._outputs_to_check(feed))
+        trial, second = seeder.first_trial(feed, self._outputs_to_check(feed)), None
         if recipe.insists:
-            trial = seeder.improved(trial, may_add_outputs=not recipe.joins)
-        feed, expected, warnings = trial.feed, trial.expected, seeder.warnings(trial)
+            trial, second = seeder.improved(trial, self._has_given_inputs, may_add=not recipe.joins)
+        feed, expected, warnings = trial.feed, trial.expected, seeder.warnings(trial, second)
         if self._has_given_inputs and not recipe.decode:
             self._notes += seeded_beside_given(feed, [name for name, wish in recipe.inputs.items() if wish.file])
         heading = f"Expected tensors from {self._engine}. `model-harness record` refreshes them."
@@ -93,12 +94,22 @@ class _Draft:
         self._place_model(writer)
         if self._other:
             writer.setting("reference", self._placed(self._other.model, "against"))
-        held_to, notes = choose_bounds(recipe, trial, self._own, self._other)
+        held_to, notes = chooser.for_the_case(trial)
         self._write_with_bounds(writer, feed, {name: [] for name in expected} if self._other else expected, held_to)
         if self._stream:
             writer.setting("stream", {"steps": self._stream.steps, "state": self._stream.state})
+        if second:
+            writer.data_set(SECOND_SET, self._write_second_set(second, writer))
         writer.finish()
         return Drafted(self._notes + notes, warnings)
+
+    def _write_second_set(self, trial: Trial, case: CaseWriter) -> CaseWriter:
+        (folder := self._folder / SECOND_SET).mkdir(exist_ok=True)
+        writer = CaseWriter(folder, SECOND_SET, self._recipe.npy, self._stream)
+        writer.state_inputs = case.state_inputs
+        writer.named_files = [n for each in case.tensor_settings.values() for n, own in each.items() if "file" in own]
+        self._write_tensors(writer, trial.feed, {} if self._other else trial.expected, {})
+        return writer
 
     def _outputs_to_check(self, feed: Feed) -> list[str]:
         recipe, all_outputs = self._recipe, list(self._model.signature.outputs)

@@ -10,11 +10,13 @@ from harness.engines.failures import failure_of
 from harness.engines.targets import Target
 from harness.errors import BadInput, EngineError, UsageError, listing
 from harness.jobs.folder_faults import input_fault
-from harness.jobs.reference import counterpart
+from harness.jobs.reference import counterpart, feed_for
 from harness.jobs.session import Session
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Place
+from harness.tensors.precision import is_halved
+from harness.tensors.signature import DType
 from harness.workers.link import Link
 
 
@@ -70,10 +72,27 @@ class OtherModel:
         inputs = self.model.signature.inputs
         if set(inputs) != set(own.signature.inputs) and len(inputs) > 1:
             raise UsageError(f"{files.path} takes other inputs: {listing(inputs)}")
+        pairs = zip(own.signature.inputs, inputs, strict=False) if len(inputs) == 1 else ((n, n) for n in inputs)
+        for ours, theirs in pairs:
+            self._refuse_unlike(ours, own.signature.inputs[ours].dtype, inputs[theirs].dtype)
 
     def name_of(self, tensor: str) -> str:
         return counterpart(tensor, self._own, self.model)
 
+    def feed_from(self, feed: Feed) -> Feed:
+        return feed_for(self.model, feed)
+
     def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
-        theirs = self._runner.run(feed.renamed(list(self.model.signature.inputs)), list(map(self.name_of, outputs)))
+        for name in outputs:
+            self._refuse_unlike(name, self._own.dtype_of(name), self.model.dtype_of(self.name_of(name)))
+        theirs = self._runner.run(self.feed_from(feed), list(map(self.name_of, outputs)))
         return {name: theirs[self.name_of(name)] for name in outputs}
+
+    def _refuse_unlike(self, name: str, ours: DType | None, theirs: DType | None) -> None:
+        """Raises UsageError for dtypes with which the case could never pass."""
+        are_binding = self._own.signature.binding_dtypes and self.model.signature.binding_dtypes
+        if are_binding and ours is not None and theirs is not None and ours != theirs and not is_halved(ours, theirs):
+            files = self._own.files.path, self.model.files.path
+            raise UsageError(
+                f"{name} is {ours.name} in {files[0]}, but {theirs.name} in {files[1]}, so the two cannot be compared"
+            )

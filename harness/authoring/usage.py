@@ -1,6 +1,7 @@
 """What a graph does with an input, which says what values suit it."""
 
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,13 +14,14 @@ from harness.models.graphs.indexing import INDEXING, indexed_dims
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.specialise import SHAPE_SLOTS, inlined, specialised
 from harness.models.model import GraphModel, Model
-from harness.tensors.signature import TensorInfo
+from harness.tensors.signature import TensorInfo, is_integer
 
 _CARRIERS = MOVERS | {"Cast"}
 _POSITIVE = {("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("Pow", 0), ("BatchNormalization", 4)}
 _POSITIVE |= {("Acosh", 0), ("QuantizeLinear", 1), ("DequantizeLinear", 1)}
 _DIVISORS = {("Div", 1), ("Mod", 1)}
 _WITHIN_ONE = {("Acos", 0), ("Asin", 0), ("Atanh", 0)}
+_FROM_A_BRANCH = -1  # in place of an input's position, for what a branch or a loop's body hands back
 _LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
 # By operator: the positions of its inputs that hold an index, a length or a count, beside those in SHAPE_SLOTS.
 _COUNT_SLOTS: dict[str, tuple[int, ...]] = {
@@ -45,8 +47,11 @@ _SIGNLESS = (
     "Shape",
     "Size",
 )
-# A model of another format that has only these, in any spelling, takes no index.
-_ARITHMETIC = {"abs", "add", "cast", "clamp", "maximum", "minimum", "mul", "neg", "relu", "sign", "square", "sub", "to"}
+# In TFLite and PyTorch, an operator with one of these in its name may take an index, a length or a shape.
+_COUNTING = re.compile(
+    "gather|scatter|embedding|lookup|index|take|select|slice|narrow|split|one_hot|segment|loss|bincount|searchsorted"
+    "|tile|repeat|pad|range|fill|resize|sequence|lstm|rnn|pow|shift|topk|while|cond|^if$"
+)
 
 
 @dataclass
@@ -65,10 +70,13 @@ def usages_of(model: Model, inputs: Mapping[str, TensorInfo]) -> dict[str, Usage
     """An input that is left out has no constraints."""
     if isinstance(model, GraphModel):
         return usages(model.graph(inputs, []))
-    if model.files.kernel or (model.operators and _ARITHMETIC.issuperset(model.operators)):
+    wide = [name for name, info in inputs.items() if info.dtype in (np.int16, np.int32, np.int64)]
+    if model.files.kernel:  # its integers are taken for data only where it has nothing else
+        return {name: Usage(may_count=len({info.dtype for info in inputs.values()}) > 1) for name in wide}
+    if model.operators and not any(map(_COUNTING.search, model.operators)):
         return {}
     # Where the graph cannot be followed, a wide integer may be an index into a table of two.
-    return {name: Usage(index_bound=2) for name, info in inputs.items() if info.dtype in (np.int32, np.int64)}
+    return dict.fromkeys(wide, Usage(index_bound=2))
 
 
 def usages(graph: Graph) -> dict[str, Usage]:
@@ -80,6 +88,8 @@ def usages(graph: Graph) -> dict[str, Usage]:
             known.add_node(node)
         for position, name in enumerate(node.input):
             readers[name].append((node, position))
+        for value in (value for body in subgraphs(node) for value in body.output):
+            readers[value.name].append((node, _FROM_A_BRANCH))
 
     def uses(name: str, seen: set[str]) -> Iterator[tuple[onnx.NodeProto, int]]:
         seen.add(name)
@@ -100,7 +110,8 @@ def _may_count(name: str, readers: Mapping[str, list[tuple[onnx.NodeProto, int]]
     seen, pending = {name}, [name]
     while pending:
         for node, position in readers[pending.pop()]:
-            if node.domain or position in (*_COUNT_SLOTS.get(node.op_type, ()), *SHAPE_SLOTS.get(node.op_type, ())):
+            is_unknown = node.domain not in ("", "ai.onnx")
+            if is_unknown or position in (*_COUNT_SLOTS.get(node.op_type, ()), *SHAPE_SLOTS.get(node.op_type, ())):
                 return True
             passed_on = [] if node.op_type in _SIGNLESS else node.output[:1] if node.op_type == "TopK" else node.output
             inside = [value.name for body in subgraphs(node) for value in body.input]
@@ -110,7 +121,7 @@ def _may_count(name: str, readers: Mapping[str, list[tuple[onnx.NodeProto, int]]
 
 
 def _usage(uses: list[tuple[onnx.NodeProto, int]], known: Inference) -> Usage:
-    slots = [(node.op_type, position) for node, position in uses]
+    slots = [(node.op_type, position) for node, position in uses if not _is_a_whole_base(node, position, known)]
     bounds = [bound for node, position in uses if (bound := _index_bound(node, position, known))]
     return Usage(
         index_bound=min(bounds, default=None),
@@ -119,6 +130,12 @@ def _usage(uses: list[tuple[onnx.NodeProto, int]], known: Inference) -> Usage:
         is_divisor=not _DIVISORS.isdisjoint(slots),
         within_one=not _WITHIN_ONE.isdisjoint(slots),
     )
+
+
+def _is_a_whole_base(node: onnx.NodeProto, position: int, known: Inference) -> bool:
+    """Whether it is an integer that is raised to an integer power, which takes either sign."""
+    dtypes = [known.info(name).dtype for name in node.input]
+    return (node.op_type, position) == ("Pow", 0) and all(dtype is not None and is_integer(dtype) for dtype in dtypes)
 
 
 def _index_bound(node: onnx.NodeProto, position: int, known: Inference) -> int | None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -21,7 +21,7 @@ _SAFE_SHAPES: dict[str, Callable[[int], list[int]]] = {
     "Pad": lambda count: [1] * count,
     "Reshape": lambda count: [1] * (count - 1) + [-1],
 }
-_SEGMENTS = re.compile(r"token_?type|segment_?ids?", re.IGNORECASE)
+_TOKEN_TYPES = re.compile(r"token_?type", re.IGNORECASE)
 _COUNTS_BY_NAME = re.compile(r"(^|[^a-z])(ids?|idx|index|indices|labels?|len|lens|lengths?|pos|tokens?)($|[^a-z])")
 _LARGEST_INTEGER = 7
 
@@ -34,9 +34,8 @@ class Spread:
     sign: int = 0  # 1 or -1 for values of that sign alone
 
     def __str__(self) -> str:
-        if self.sign:
-            return f"between 0 and {self.sign * self.scale:g}"
-        return f"of about {self.scale:g} in size"
+        signs = {0: [], 1: ["positive"], -1: ["negative"]}[self.sign]
+        return " and ".join(signs + ([f"{self.scale:g} times the usual size"] if self.scale != 1 else []))
 
     def floats(self, dims: tuple[int, ...], positive: bool, rng: np.random.Generator) -> Array:
         if positive:
@@ -47,9 +46,10 @@ class Spread:
         return np.round(drawn * self.scale, 4 - round(math.log10(self.scale)))
 
 
+POSITIVE = Spread(1, 1)
 # The usual one first. The others are for a model on which that gives blank or saturated outputs.
 SPREADS = (
-    *(Spread(), Spread(1, 1), Spread(0.1), Spread(10), Spread(255, 1), Spread(0.01), Spread(100)),
+    *(Spread(), POSITIVE, Spread(0.1), Spread(10), Spread(255, 1), Spread(0.01), Spread(100)),
     *(Spread(0.001), Spread(1000), Spread(1e-5), Spread(1, -1), Spread(255, -1)),
 )
 
@@ -75,7 +75,7 @@ def _values(
         return make(int(np.prod(dims)))
     if "mask" in name.lower():
         return np.ones(dims)
-    if _SEGMENTS.search(name):
+    if _TOKEN_TYPES.search(name):
         return np.zeros(dims)
     if re.search("position_?ids?", name, re.IGNORECASE) and dims:
         return np.broadcast_to(np.arange(dims[-1]) % (usage.index_bound or dims[-1] or 1), dims)
@@ -84,8 +84,7 @@ def _values(
     if dtype.kind == "b":
         return rng.integers(0, 2, dims)
     if is_integer(dtype):
-        is_a_count = usage.may_count or bool(_COUNTS_BY_NAME.search(name.lower()))
-        return _integers(dims, dtype, replace(usage, may_count=is_a_count), spread, rng)
+        return _integers(name, dims, dtype, usage, spread, rng)
     if re.search("scales?$|temperature", name, re.IGNORECASE):
         return rng.uniform(0.6, 1, dims).round(4)
     if usage.within_one:
@@ -93,14 +92,17 @@ def _values(
     return spread.floats(dims, usage.positive or usage.is_divisor, rng)
 
 
-def _integers(dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator) -> Array:
+def _integers(
+    name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator
+) -> Array:
     """Both signs where the dtype and the use allow them, and then each at least once."""
     bounds = ml_dtypes.iinfo(dtype)
-    size = _LARGEST_INTEGER if usage.may_count else max(round(_LARGEST_INTEGER * spread.scale), 2)
+    may_count = usage.may_count or _COUNTS_BY_NAME.search(name.lower())
+    size = _LARGEST_INTEGER if may_count else max(round(_LARGEST_INTEGER * spread.scale), 2)
     if dtype in (np.int8, np.uint8) and spread == SPREADS[0]:  # these hold quantized values
         size = 2**bounds.bits
     least, most = max(-size, bounds.min), min(size, bounds.max)
-    if usage.positive or usage.may_count or spread.sign > 0:
+    if usage.positive or may_count or spread.sign > 0:
         least = int(usage.positive)
     elif spread.sign < 0 and least < 0:
         most = 0

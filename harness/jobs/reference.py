@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from harness.cases.case import Case, DataSet, TensorSpec
 from harness.cases.inputs import Feed
@@ -16,22 +19,32 @@ from harness.jobs.started import identity_of
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Place, Stage
-from harness.tensors.signature import Array, Signature
+from harness.tensors.precision import is_halved
+from harness.tensors.signature import Array, DType, Signature
 from harness.workers.link import Link
 
 
 class _Computed:
     """What the reference gave for one output, at each step."""
 
-    def __init__(self, name: str, steps: list[Array]) -> None:
-        self._steps = steps
+    def __init__(self, name: str, steps: list[Array], declared: DType | None) -> None:
+        """`declared` is the dtype that the case's own model gives the output."""
+        self._steps, self._declared = steps, declared
         self.size = sum(step.size for step in steps)
         self.warnings: list[str] = []
         if all(map(has_no_finite_value, steps)):
             self.warnings.append(f"the reference gives no finite value for {name}, so this checks little")
 
     def at_step(self, step: int, actual: Array) -> Expected:
-        return Expected(self._steps[step])
+        values = self._steps[step]
+        if not is_halved(self._declared, values.dtype):
+            return Expected(values)
+        # Rounding the reference's values to float16 would hide an overflow, so that is done only to name a wrong dtype.
+        return (
+            Expected(values, has_dtype=False)
+            if actual.dtype == self._declared
+            else Expected(values.astype(self._declared))
+        )
 
 
 def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
@@ -65,7 +78,8 @@ def load_from_reference(
         link.progress.place = Place()
         link.enter(Stage.LOAD)
         for name, theirs in names.items():
-            loaded.expected[name] = _Computed(name, [step[theirs] for step in steps])
+            declared = None if other is model else model.dtype_of(name)
+            loaded.expected[name] = _Computed(name, [step[theirs] for step in steps], declared)
         loaded.binding.notes.append(f"expected tensors from {other.files.path.name} on {reference.name}")
         data_sets.append(loaded)
     return data_sets
@@ -102,13 +116,28 @@ def counterpart(name: str, model: Model, other: Model) -> str:
     raise BadInput(f"the reference has no tensor {name!r}; its outputs: {listing(theirs.outputs)}", other.files.path)
 
 
+def feed_for(other: Model, feed: Feed) -> Feed:
+    """The same values for another model, which may call its only input otherwise, or take floats of another width."""
+    feed = feed.renamed(list(other.signature.inputs))
+    for name, array in feed.given_at(0).items():
+        if _is_halved_in(other, name, array):
+            feed = feed.mapped(partial(np.asarray, dtype=other.signature.inputs[name].dtype), [name])
+    return feed
+
+
+def _is_halved_in(model: Model, name: str, array: Array) -> bool:
+    return name in model.signature.inputs and is_halved(array.dtype, model.signature.inputs[name].dtype)
+
+
 def other_feed(
     job: Job, data_set: DataSet, loaded: LoadedSet, model: Model, other: Model, names: dict[str, str]
 ) -> Feed:
     feed = loaded.feed
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
     if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
-        return feed.renamed(theirs)
+        return feed_for(other, feed)
+    if set(feed.order) == set(theirs) and any(_is_halved_in(other, *each) for each in feed.given_at(0).items()):
+        return feed_for(other, feed)
     case, data_set = _view(job.case, data_set, other.signature, model.signature)
     case = replace(case, mask=None)
     data_set.outputs = dict.fromkeys(names.values(), TensorSpec())

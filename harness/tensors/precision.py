@@ -42,6 +42,12 @@ def tolerance_for(dtype: DType, *inside: str | None) -> float | None:
     return max([_TOLERANCES.get(dtype.name, FLOAT32_TOLERANCE), *(_FLOATS[name] for name in inside if name)])
 
 
+def is_halved(ours: DType | None, theirs: DType | None) -> bool:
+    """Whether one is float32, and the other the float16 or bfloat16 that a converter makes of it."""
+    names = {dtype.name for dtype in (ours, theirs) if dtype is not None}
+    return names in ({"float32", "float16"}, {"float32", "bfloat16"})
+
+
 def least_precise(names: Collection[str | None]) -> str | None:
     """Of the floats among these dtypes."""
     return next((name for name in _FLOATS if name in names), None)

@@ -23,9 +23,16 @@ BODIES = {
     "float16": "h = Cast <to = 10> (x) m = MatMul (h, half) y = Cast <to = 1> (m)",
     "float16 weights": "wide = Cast <to = 1> (half) y = MatMul (x, wide)",
     "float16 elsewhere": "h = Cast <to = 10> (x) unused = Neg (h) y = MatMul (x, w)",
+    "float16 for a shape": "h = Cast <to = 10> (x) dims = Shape (h) m = MatMul (x, w) y = Reshape (m, dims)",
+    "a mask of bytes": "keep = Cast <to = 1> (bytes) masked = Mul (w, keep) y = MatMul (x, masked)",
+    "quantized in a branch": """go = Cast <to = 9> (k) y = If (go) <
+        then_branch = a () => (float[2,8] p) { d = DequantizeLinear (bytes, s, z) p = MatMul (x, d) },
+        else_branch = b () => (float[2,8] q) { q = Neg (x) }>""",
     "quantized": "q = QuantizeLinear (x, s, z) d = DequantizeLinear (q, s, z) y = MatMul (d, w)",
     "quantized weights": "d = DequantizeLinear (bytes, s, z) y = MatMul (x, d)",
 }
+BRANCHES = """at = If (go) <
+    then_branch = a () => (int64[32] p) { p = Abs (x) }, else_branch = b () => (int64[32] q) { q = Neg (x) }>"""
 slow = pytest.mark.slow
 
 
@@ -54,6 +61,9 @@ def config_of(folder):
         ("float16 weights", "float32", 1e-4, {"tolerance": 5e-3}),
         ("float16 weights", "float16 weights", 1e-4, {"tolerance": 1e-4}),
         ("float16 elsewhere", "float32", 1e-4, {"tolerance": 1e-4}),
+        ("float16 for a shape", "float32", 1e-4, {"tolerance": 1e-4}),
+        ("a mask of bytes", "float32", 1e-4, {"tolerance": 1e-4}),
+        ("quantized in a branch", "float32", 1e-4, {"cosine": 0.99}),
         ("quantized", "float32", 1e-4, {"cosine": 0.99}),
         ("quantized weights", "float16", 1e-4, {"cosine": 0.99}),
         ("quantized", "quantized", 1e-4, {"tolerance": 1e-2}),
@@ -133,6 +143,52 @@ def test_other_inputs_are_tried_until_the_output_says_something(tmp_path, k, bod
 
 
 @slow
+def test_a_quiet_second_output_gets_a_data_set_of_its_own_and_the_usual_inputs_stay(tmp_path):
+    graph = HEAD.replace("y)", 'y, float[2,8] "a/b")') % (6, 'y = Tanh (x) d = Sub (x, k) "a/b" = Relu (d)')
+    done = add(saved(tmp_path, "m", graph), "--target=llvm")
+    assert (done.returncode, "warning" in done.stdout) == (0, False), done.stdout + done.stderr
+    assert np.abs(np.loadtxt(tmp_path / "case/x.txt")).max() < 6
+    assert np.loadtxt(tmp_path / "case/other_range/a_b.txt").any()
+
+
+@slow
+def test_a_model_that_refuses_negative_integers_gets_positive_ones(tmp_path):
+    graph = "g (int32[64] x, int32[64] w) => (int32[64] y) <int32 one = {1}> { d = Add (w, one) y = Div (x, d) }"
+    assert add(saved(tmp_path, "m", graph)).returncode == 0
+
+
+@slow
+@pytest.mark.parametrize("options", [[], ["--npy"]])
+@pytest.mark.parametrize(("body", "status"), [("y = Sub (x, z)", 0), ("y = Add (x, z)", 1)])
+def test_a_model_with_float16_inputs_is_compared_with_its_original(tmp_path, body, status, options):
+    head = "g (float[2,8] x, float[2,8] z) => (float[2,8] y) { %s }"
+    half, original = (
+        saved(tmp_path, "half", head.replace("float", "float16") % body),
+        saved(tmp_path, "o", head % "y = Sub (x, z)"),
+    )
+    done = add(half, "--against", original, *options)
+    assert (done.returncode, config_of(tmp_path)["tolerance"]) == (status, 5e-3), done.stdout + done.stderr
+
+
+@slow
+def test_models_of_unlike_dtypes_are_refused_with_both_named(tmp_path):
+    ours, theirs = (saved(tmp_path, d, f"g ({d}[4] x) => ({d}[4] y) {{ y = Neg (x) }}") for d in ("int8", "float"))
+    done = add(ours, "--against", theirs)
+    assert (done.returncode, "x is int8 in " in done.stderr, "but float32 in " in done.stderr) == (2, True, True)
+
+
+@slow
+@pytest.mark.parametrize(("theirs", "outputs"), [(("t1", "t2"), ["y", "t2"]), (("t2", "t3"), ["y"])])
+def test_logits_are_compared_only_where_both_models_give_them_one_name(tmp_path, theirs, outputs):
+    body, bias = "{0} = Neg (x) {1} = Add ({0}, bias) y = Softmax ({1})", np.float32([1e6, *[0] * 7])
+    ours, other = (
+        saved(tmp_path, n, HEAD % (1, body.format(*t)), bias=bias) for n, t in (("a", ("t1", "t2")), ("b", theirs))
+    )
+    assert add(ours, "--against", other).returncode == 0
+    assert list(config_of(tmp_path)["outputs"]) == outputs
+
+
+@slow
 def test_the_tensor_before_a_saturated_softmax_is_checked_too(tmp_path):
     graph = HEAD % (1, "logits = Add (x, bias) p = Softmax (logits) y = Identity (p)")
     assert add(saved(tmp_path, "m", graph, bias=np.float32([1e6, *[0] * 7]))).returncode == 0
@@ -176,6 +232,8 @@ def test_inputs_beside_given_ones_are_named_and_token_types_are_zeros(tmp_path):
         ("y = Gather (t, x)", False),
         ("at = Add (x, t) y = Gather (t, at)", False),
         ("y = Pow (t, x)", False),
+        ("y = Pow (x, t)", True),
+        (f"{BRANCHES} y = Tile (t, at)", False),
         ("y = other.Unknown (x)", False),
     ],
 )

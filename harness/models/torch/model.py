@@ -67,9 +67,7 @@ class TorchModel(Model):
         """That of the whole program."""
         weights = [numpy_dtype(weight.dtype) for weight in self.program.state_dict.values()]
         has_quantizers = any("quantize" in operator for operator in self.operators)
-        return Precision.of(
-            map(self.dtype_of, self.signature.intermediates), weights, has_quantizers or "int8" in weights
-        )
+        return Precision.of(map(self.dtype_of, self.signature.intermediates), weights, has_quantizers)
 
     def check_dims(self, inputs: Tensors) -> None:
         """An export is only sound for the dims that it was made for. Raises BadInput."""
