@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,9 +10,8 @@ from harness.authoring.case_files import Steps, common_dims, write_steps
 from harness.authoring.running import run_steps
 from harness.authoring.weakness import weakness
 from harness.cases.binding import Bound
-from harness.cases.case import DataSet
 from harness.cases.expected import ExpectedFile
-from harness.cases.loading import LoadedSet, load_from_files, load_inputs
+from harness.cases.loading import LoadedSet, load_inputs
 from harness.comparison.compare import Expected, badness, clamped, compare
 from harness.engines.failures import failure_of
 from harness.errors import BadInput
@@ -79,16 +79,20 @@ def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound,
                 outdated.append((name, bound, steps))
                 recorded.warnings += filter(None, [weakness(name, steps)])
         if len(outdated) > before:
-            _refuse_a_wrong_layout(job, data_set, model, session)
+            _refuse_a_wrong_layout(job, loaded, model, session)
     return outdated
 
 
-def _refuse_a_wrong_layout(job: Job, data_set: DataSet, model: Model, session: Session) -> None:
+def _refuse_a_wrong_layout(job: Job, loaded: LoadedSet, model: Model, session: Session) -> None:
     """Raises BadInput where it is an input that is wrong, since recording would then destroy the right tensors."""
-    try:
-        cause = wrong_input_layout(job, load_from_files(job.case, data_set, model, pad=False), session)
-    except BadInput:  # there are no whole expected files to go by
-        return
+    steps, clamp = loaded.feed.steps if job.case.stream else None, loaded.binding.data_set.clamp
+    for name, bound in loaded.binding.outputs.items():
+        with suppress(BadInput):  # only the files that are there, and can be read, have a say
+            if (file := ExpectedFile(name, bound, model, steps, False, clamp)).size:
+                loaded.expected[name] = file
+    cause = None
+    with suppress(BadInput):
+        cause = loaded.expected and wrong_input_layout(job, loaded, session)
     if cause:
         raise BadInput(f"{cause}; correct the input or, if it is meant so, remove the expected files and record again")
 

@@ -22,10 +22,9 @@ _POSITIVE |= {("Acosh", 0), ("QuantizeLinear", 1), ("DequantizeLinear", 1)}
 _DIVISORS = {("Div", 1), ("Mod", 1)}
 _WITHIN_ONE = {("Acos", 0), ("Asin", 0), ("Atanh", 0)}
 _FROM_A_BRANCH = -1  # in place of an input's position, for what a branch or a loop's body hands back
-_LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
 # By operator: the positions of its inputs that hold an index, a length or a count, beside those in SHAPE_SLOTS.
 _COUNT_SLOTS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys((*INDEXING, *_LOSSES, "CenterCropPad", "MaxUnpool", "Pow", "ReverseSequence", "BitShift"), (1,)),
+    **dict.fromkeys((*INDEXING, "CenterCropPad", "MaxUnpool", "Pow", "ReverseSequence", "BitShift"), (1,)),
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow", "Loop", "OneHot", "Scan"), (0,)),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), (4,)),
     **dict.fromkeys(("Col2Im", "DFT", "STFT"), (1, 2, 3)),
@@ -142,8 +141,7 @@ def _index_bound(node: onnx.NodeProto, position: int, known: Inference) -> int |
     """1 for an index into something of unknown size, since only 0 is then sure to be in range."""
     if (node.op_type, position) == ("OneHot", 0):
         return int(known.value(node.input[1]).item()) if node.input[1] in known.constants else 1
-    if position != 1 or node.op_type not in (*INDEXING, *_LOSSES):
+    if position != 1 or node.op_type not in INDEXING:
         return None
-    table, indices = (known.info(name) for name in node.input[:2])
-    dims = (table.dims or ())[1:2] if node.op_type in _LOSSES else indexed_dims(node, table, indices)
+    dims = indexed_dims(node, known.info(node.input[0]), known.info(node.input[1]))
     return min((dim if isinstance(dim, int) else 1 for dim in dims), default=1)

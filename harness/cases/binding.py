@@ -90,11 +90,11 @@ def _give_each_file_to_one_tensor(binding: Binding, signature: Signature) -> Non
     for name, bound in tensors:
         if not bound.spec.file and (other := owners.setdefault(bound.path, name)) != name:
             raise BadInput(f"would be read for both {other!r} and {name!r}; give each a `file:`", bound.path)
-    names = {*signature.inputs, *signature.outputs, *signature.aliases, *binding.inputs, *binding.outputs}
+    groups = (signature.inputs, signature.outputs, signature.weights, signature.intermediates, signature.aliases)
     for name, bound in binding.outputs.items():
         if bound.exists or bound.spec.file or not (file := bound.spec.fallback_file):
             continue
-        is_taken = any(file in TensorSpec().candidates(other) for other in names)
+        is_taken = any(file in TensorSpec().candidates(other) for names in groups for other in names)
         is_taken |= any(other.path == folder / file for _, other in tensors)
         if not is_taken and (folder / file).exists():
             binding.outputs[name] = replace(bound, path=folder / file, exists=True)

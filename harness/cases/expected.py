@@ -90,7 +90,7 @@ class ExpectedFile:
         shown = format_step_dims(dims, self._steps or 1)
         holds = f"holds {self.size:,} values" if self.size else "is empty"
         cause = f"{holds}, but the config gives dims {shown}, which need {needed:,}"
-        if not self._stored.has_form and has_decimal_commas(self._path, needed):
+        if not self._stored.has_form and has_decimal_commas(self._path, needed, self._stored.values.dtype):
             cause += f"; {DECIMAL_COMMAS}"
         raise BadInput(cause, self._path)
 

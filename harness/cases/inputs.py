@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from harness.cases.binding import Binding, Bound
@@ -13,7 +14,7 @@ from harness.cases.named_dims import NamedDims
 from harness.errors import BadInput
 from harness.tensors.dims import StepDims, checked_dims, count_over, dims_that_fit, format_dims, format_step_dims
 from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form
-from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_text
+from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_integer, is_text
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
@@ -114,15 +115,17 @@ class _Reader:
         self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
         self._named = named
         self._info: TensorInfo = signature.inputs.get(name) or signature.weights[name]
-        if bound.spec.open_dims is not None:
-            self._info = replace(self._info, dims=bound.spec.open_dims)
+        if (dims := bound.spec.open_dims) is not None:
+            # An open dim keeps the name that the model gives it.
+            names = self._info.dims if self._info.dims and len(self._info.dims) == len(dims) else dims
+            kept = (own if dim == "?" and isinstance(own, str) else dim for dim, own in zip(dims, names, strict=True))
+            self._info = replace(self._info, dims=tuple(kept))
         self.container = self._info.container
         starts_from_zeros = name in feed.state.values() and not bound.exists
         self.is_filled = not bound.spec.file and (bound.spec.fill is not None or starts_from_zeros)
         self._dtype = self._choose_dtype()
-        for dims in bound.spec.all_dims:
-            if not self._fits_rank(dims):
-                raise bound.spec.origin.fault(self._rank_fault(dims))
+        if wrong := [each for each in bound.spec.all_dims if not self._fits_rank(each)]:
+            raise bound.spec.origin.fault(self._rank_fault(wrong[0]))
 
     def uncertainty(self) -> float:
         """Orders the inputs: those with dims of their own, those whose count can settle some, and filled ones."""
@@ -137,8 +140,15 @@ class _Reader:
             dims = tuple(dim if isinstance(dim, int) else 1 for dim in self._bound.spec.open_dims)
         if dims is None:
             raise self._needs_dims()
-        self._named.learn(self._info.dims, [dims])
-        return np.full(dims, self._bound.spec.fill or 0, self._dtype or np.float32)
+        self._named.learn(self._info.dims, [dims], is_inherited=bool(self._bound.spec.inherits_dims))
+        value, dtype = self._bound.spec.fill or 0, self._dtype or np.dtype(np.float32)
+        if is_integer(dtype) and not (
+            value % 1 == 0 and ml_dtypes.iinfo(dtype).min <= value <= ml_dtypes.iinfo(dtype).max
+        ):
+            raise self._bound.spec.origin.fault(
+                f"the value of input {self._name!r}, {value:g}, does not fit in {dtype}"
+            )
+        return np.full(dims, value, dtype)
 
     def read(self) -> Array:
         """Reads an input that has one tensor: any outside a stream, or the start of a state."""
@@ -180,7 +190,9 @@ class _Reader:
             if not self._pad or records_form(self._bound.path):
                 raise self._count_fault(values.size, dims, steps)
             values = padded(values, self._within_limits((size,))[0], self._bound.path, self._feed.warnings)
-        self._named.learn(self._info.dims, dims)
+        self._named.learn(
+            self._info.dims, dims, is_inherited=bool(self._bound.spec.inherits_dims) and dims == self._given_dims()
+        )
         each_step = [dims[min(step, len(dims) - 1)] for step in range(steps)]
         parts = np.split(values, np.cumsum([math.prod(each) for each in each_step[:-1]], dtype=np.int64))
         return [part.reshape(each) for part, each in zip(parts, each_step, strict=True)]
@@ -190,14 +202,14 @@ class _Reader:
         shown = format_step_dims(dims, steps)
         source = "" if dims == self._given_dims() else ", which follow from those of the other inputs,"
         cause = f"holds {count:,} values, but input {self._name!r} with dims {shown}{source} needs {size:,}"
-        if not records_form(path) and has_decimal_commas(path, size):
-            return BadInput(f"{cause}; {DECIMAL_COMMAS}", path)
+        if not records_form(path) and has_decimal_commas(path, size, self._dtype):
+            cause += f"; {DECIMAL_COMMAS}"
         fitting = []
         if len(dims) == 1 and count % steps == 0:
             fitting += [f"dims {format_dims(each)}" for each in dims_that_fit(count // steps, dims[0], self._info.dims)]
         if steps > 1 and len(dims) == 1 and count and size and count % (size // steps) == 0:
             fitting.insert(0, f"{count // (size // steps):,} steps")
-        return BadInput(cause + (f"; it would fit {' or '.join(fitting[:4])}" if fitting else ""), path)
+        return BadInput(cause + (f"; as it stands it would fit {' or '.join(fitting[:4])}" if fitting else ""), path)
 
     def _checked(self, values: Array, steps: tuple[int, ...]) -> Array:
         """Checks the shape and the dtype that a file records."""
@@ -239,12 +251,12 @@ class _Reader:
     def _known_dims(self) -> list[StepDims]:
         """The dims that the input may have before its values are counted, the likeliest first.
 
-        What the other inputs settle wins over the dims that a data set only inherits, and never over its own.
+        What a data set says of its other inputs wins over the dims that it only inherits for this one.
         """
         given, declared = self._given_dims(), self._info.dims
         known = [given] if given else []
         if declared and (not given or (self._bound.spec.inherits_dims and len(given[0]) == len(declared))):
-            settled = self._named.settle(declared, given or [declared])
+            settled = self._named.settle(declared, given or [declared], over_inherited=bool(given))
             steps = [TensorInfo(dims=dims).static_dims for dims in settled]
             if None not in steps:
                 known.insert(0, [self._within_limits(dims or ()) for dims in steps])

@@ -88,8 +88,8 @@ def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedSet], has_a_refe
         return
     first = data_sets[0]
     given = first.feed.given_at(0)
-    empty = [name for name, bound in first.binding.inputs.items() if bound.exists and not given[name].size]
-    texts = [name for name in empty if not records_form(first.binding.inputs[name].path)]
+    empty = [name for name in first.binding.inputs if name not in first.feed.state.values() and not given[name].size]
+    texts = [name for name in empty if not (records_form(path := first.binding.inputs[name].path) and path.exists())]
     if has_a_reference and not texts:
         return  # the inputs are meant as they are, and the reference gives the shapes
     name, bound = next(iter(first.binding.outputs.items()))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.cases.binding import Bound
 from harness.cases.inputs import read_bound
 from harness.cases.loading import LoadedSet
 from harness.engines.registry import BUILT_IN
@@ -21,9 +22,11 @@ from harness.models.input_faults import DimsFault, IndexFault
 from harness.models.model import Model
 from harness.results import Failure, FailureKind, Place, Stage
 from harness.tensors.dims import format_dims
-from harness.tensors.signature import Tensors
+from harness.tensors.signature import TensorInfo, Tensors
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 from harness.workers.link import Link
+
+_LARGEST_EMPTY_FILE = 1 << 16  # in bytes; it may have a header or comments
 
 
 def find_folder_fault(job: Job, measured: Measurement, link: Link) -> Failure | None:
@@ -97,18 +100,20 @@ def _fault_of_inputs(loaded: LoadedSet, step: int, model: Model, link: Link) -> 
 
 
 def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: Model) -> BadInput | None:
-    """Looks at each text file without dims that has another count of values than the engine's output."""
-    for output in measured.outputs:
-        is_misshapen = output.failure and output.failure.kind is FailureKind.WRONG_SHAPE
-        bound = loaded.binding.outputs.get(output.name)
-        if job.reference or output.data_set != loaded.name or not is_misshapen or not bound or bound.records_a_shape:
-            continue
-        count = math.prod(output.shape) * loaded.feed.steps
-        is_empty = not read_bound(bound, "output", model.dtype_of(output.name)).values.size
-        if is_empty and not model.may_be_empty(output.name, loaded.feed.given_at(0)):
-            return BadInput(
-                f"is empty, but {output.name} has dims {format_dims(output.shape)}; restore or `record` it", bound.path
-            )
-        if has_decimal_commas(bound.path, count):
-            return BadInput(f"holds more than the {count:,} values of {output.name}; {DECIMAL_COMMAS}", bound.path)
+    """Looks at the expected files that the config gives no dims. The others were checked as they were read."""
+    unchecked = {name: bound for name, bound in loaded.binding.outputs.items() if not bound.spec.all_dims}
+    for name, bound in () if job.reference else unchecked.items():
+        if _is_empty(name, bound, model) and not model.may_be_empty(name, loaded.feed.given_at(0)):
+            return BadInput(f"is empty, though the model gives {name} values; restore or `record` it", bound.path)
+        for output in (each for each in measured.outputs if (each.data_set, each.name) == (loaded.name, name)):
+            is_misshapen = output.failure and output.failure.kind is FailureKind.WRONG_SHAPE
+            count, dtype = math.prod(output.shape) * loaded.feed.steps, model.dtype_of(name)
+            if is_misshapen and not bound.records_a_shape and has_decimal_commas(bound.path, count, dtype):
+                return BadInput(f"holds more than the {count:,} values of {name}; {DECIMAL_COMMAS}", bound.path)
     return None
+
+
+def _is_empty(name: str, bound: Bound, model: Model) -> bool:
+    if model.signature.outputs.get(name, TensorInfo()).container or bound.path.stat().st_size > _LARGEST_EMPTY_FILE:
+        return False
+    return not read_bound(bound, "output", model.dtype_of(name)).values.size

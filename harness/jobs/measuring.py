@@ -1,5 +1,6 @@
 """Measures one job, inside a worker: opens the model, loads the tensors, runs it, and compares."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def measure_job(job: Job, link: Link) -> Measurement:
         measured = job.ended_by(failure, stage, run.so_far())
         # A fault on a GPU poisons its context for the rest of the process.
         link.retire = job.target.on_local_gpu and stage is Stage.RUN
+    link.retire |= measured.stage in (Stage.RUN, Stage.COMPARE) and run.may_have_damaged_memory()
     return run.with_remarks(measured)
 
 
@@ -45,13 +47,14 @@ class _JobRun:
         self._start = Measurement(*job.key, warnings=job.case.warnings)
         self._checker = OutputChecker(job)
         self._data_sets: list[LoadedSet] = []
+        self._model: Model | None = None
         self._session: Session | None = None
 
     def to_its_end(self) -> Measurement:
         job, link = self._job, self._link
         self._start_the_engine()
         why_agreeing_proves_nothing = self._check_the_reference()
-        model = open_model(job.case.files)
+        self._model = model = open_model(job.case.files)
         self._load_tensors(model)
         self._session = session = Session(job.target, model, link, job.cache)
         if job.target.settings.only_builds:
@@ -73,6 +76,12 @@ class _JobRun:
 
     def so_far(self) -> Measurement:
         return self._checker.added_to(self._start)
+
+    def may_have_damaged_memory(self) -> bool:
+        """Whether the model writes at indices, which a compiled model does not check."""
+        with contextlib.suppress(Exception):  # the model may be one that cannot be inlined
+            return bool(self._model and any("scatter" in operator for operator in self._model.operators))
+        return False
 
     def with_remarks(self, measured: Measurement) -> Measurement:
         """Adds the times, notes and warnings."""

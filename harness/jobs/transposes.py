@@ -8,14 +8,19 @@ import numpy as np
 from harness.cases.inputs import Feed
 from harness.cases.loading import LoadedSet
 from harness.comparison.compare import badness, compare
+from harness.comparison.differences import widened
 from harness.jobs.job import Job
 from harness.jobs.session import Session
 from harness.results import OutputResult, Place
 from harness.tensors.dims import format_dims
+from harness.tensors.precision import FLOAT32_TOLERANCE
 from harness.tensors.signature import Array, Tensors
 
 # A small network forgives a wrong layout, so passing shows little. The right one also makes the error far smaller.
 _FAR_SMALLER = 0.1
+_FAR_SMALLER_WITHOUT_PASSING = 0.02
+# With fewer values that say something, as with one label, some layout would fit by chance.
+_FEWEST_VALUES = 8
 
 
 @dataclass(frozen=True)
@@ -38,27 +43,23 @@ class _Layout:
         )
 
     def describe(self, dims: Sequence[int]) -> str:
-        if self.flipped is not None:
+        if list(self.axes) == sorted(self.axes):
             return self.name
         return f"{self.name}, as {format_dims([dims[axis] for axis in self.axes])} and not as {format_dims(dims)}"
 
 
 def wrong_input_layout(job: Job, loaded: LoadedSet, session: Session) -> str | None:
     """Says which inputs seem to be stored in which layout, if reading them so gives the expected tensors."""
-    stored, feed = _worst(job, loaded, _run(session, loaded, loaded.feed)), loaded.feed
-    found = []
+    stored, found = _worst(job, loaded, _run(session, loaded, loaded.feed)), []
     for layout, names in _input_candidates(loaded):
-        changed = feed.mapped(layout.corrected, names)
         try:
-            worst = _worst(job, loaded, _run(session, loaded, changed))
+            steps = _run(session, loaded, loaded.feed.mapped(layout.corrected, names))
         except Exception:  # an engine may refuse the values in their new places
             continue
-        if _is_cured(stored, worst):
+        if cure := _cure(stored, worst := _worst(job, loaded, steps), steps):
             files = " and ".join(job.case.shorten(str(loaded.binding.inputs[name].path)) for name in names)
-            how = layout.describe(feed.given_at(0)[names[0]].shape)
-            found.append(
-                (badness(worst), f"{files} seems to be saved with {how}: read so, it gives the expected tensors")
-            )
+            how = layout.describe(loaded.feed.given_at(0)[names[0]].shape) if len(names) == 1 else layout.name
+            found.append((badness(worst), f"{files} {'seem' if names[1:] else 'seems'} to be saved with {how}: {cure}"))
     return min(found)[1] if found else None
 
 
@@ -69,46 +70,54 @@ def wrong_output_layout(job: Job, loaded: LoadedSet, session: Session) -> str | 
         is_even = all(step[name].shape == first.shape for step in steps)
         stored = _worst(job, loaded, [{name: step[name]} for step in steps])
         for layout in _layouts(first.shape) if is_even and not stored.passed else ():
-            if _is_cured(stored, _worst(job, loaded, [{name: layout.mistaken(step[name])} for step in steps])):
+            mistaken = [{name: layout.mistaken(step[name])} for step in steps]
+            if cure := _cure(stored, _worst(job, loaded, mistaken), mistaken):
                 file = job.case.shorten(str(loaded.binding.outputs[name].path))
-                return f"{file} has the right values, but seems to be saved with {layout.describe(first.shape)}"
+                return f"{file} seems to be saved with {layout.describe(first.shape)}: {cure}"
     return None
 
 
 def _layouts(dims: Sequence[int]) -> list[_Layout]:
     """The usual mistakes for a tensor of these dims. Those that would move no value, or the same ones, are left out."""
-    if len(dims) < 2:
+    usual = tuple(range(len(dims)))
+    distinct: dict[object, _Layout] = {(tuple(axis for axis in usual if dims[axis] > 1), None): _Layout("", usual)}
+    for layout in _layouts_of_rank(len(dims)):
+        if layout.flipped is None or dims[layout.flipped] == 3:
+            distinct.setdefault((tuple(axis for axis in layout.axes if dims[axis] > 1), layout.flipped), layout)
+    return list(distinct.values())[1:]
+
+
+def _layouts_of_rank(rank: int) -> list[_Layout]:
+    if rank < 2:
         return []
-    batch, *rest = usual = tuple(range(len(dims)))
-    swapped = _Layout("its last two axes swapped", (*usual[:-2], usual[-1], usual[-2]))
-    layouts = [swapped, _Layout("its axes in reverse, as in Fortran and MATLAB", usual[::-1])]
-    if len(dims) > 3:
-        last = _Layout("its channels last (NHWC)", (batch, *rest[1:], rest[0]))
-        first = _Layout("its channels first (NCHW)", (batch, rest[-1], *rest[:-1]))
-        layouts = [last, first, *layouts]
-    if len(dims) == 3:
-        layouts += [_Layout("its channels last (HWC)", (1, 2, 0)), _Layout("its channels first (CHW)", (2, 0, 1))]
-        layouts += [_Layout("its first two axes swapped", (1, 0, 2))]
-    distinct = {tuple(axis for axis in usual if dims[axis] > 1): _Layout("", usual)}
-    for layout in layouts:
-        distinct.setdefault(tuple(axis for axis in layout.axes if dims[axis] > 1), layout)
-    colours = [axis for axis in (1, 3) if len(dims) == 4 and dims[axis] == 3]
-    return list(distinct.values())[1:] + [
-        _Layout("its colours in reverse (BGR for RGB)", usual, axis) for axis in colours[:1]
-    ]
+    batch, *rest = usual = tuple(range(rank))
+    layouts = []
+    if rank > 3:
+        layouts += [_Layout("channels last (NHWC)", (batch, *rest[1:], rest[0]))]
+        layouts += [_Layout("channels first (NCHW)", (batch, rest[-1], *rest[:-1]))]
+    if rank == 4:  # OpenCV reads an image as BGR
+        bgr = "the colours in reverse (BGR for RGB)"
+        layouts += [
+            _Layout(f"{each.name} and {bgr}", each.axes, axis) for each, axis in zip(layouts, (1, 3), strict=True)
+        ]
+        layouts += [_Layout(bgr, usual, axis) for axis in (1, 3)]
+    layouts += [_Layout("the last two axes swapped", (*usual[:-2], usual[-1], usual[-2]))]
+    if rank == 3:
+        layouts += [_Layout("channels last (HWC)", (1, 2, 0)), _Layout("channels first (CHW)", (2, 0, 1))]
+        layouts += [_Layout("the first two axes swapped", (1, 0, 2))]
+    return [*layouts, _Layout("the axes in reverse, as in Fortran and MATLAB", usual[::-1])]
 
 
 def _input_candidates(loaded: LoadedSet) -> Iterator[tuple[_Layout, list[str]]]:
-    """Each input by itself, and then all those of the same dims together, as one script will have saved them."""
+    """Each input by itself, and then all those of one rank together, as one script will have saved them."""
     feed = loaded.feed
-    alike: dict[tuple[int, ...], list[str]] = {}
+    by_rank: dict[int, list[str]] = {}
     for name, array in feed.given_at(0).items():
-        is_even = all(step.shape == array.shape for step in feed.stepped.get(name, ()))
-        if loaded.binding.inputs[name].exists and is_even:
-            alike.setdefault(array.shape, []).append(name)
-    for dims, names in alike.items():
-        groups = [[name] for name in names] + ([names] if len(names) > 1 else [])
-        yield from ((layout, group) for group in groups for layout in _layouts(dims))
+        if loaded.binding.inputs[name].exists and all(s.shape == array.shape for s in feed.stepped.get(name, ())):
+            by_rank.setdefault(array.ndim, []).append(name)
+            yield from ((layout, [name]) for layout in _layouts(array.shape))
+    for rank, names in by_rank.items():
+        yield from ((layout, names) for layout in _layouts_of_rank(rank) if len(names) > 1)
 
 
 def _run(session: Session, loaded: LoadedSet, feed: Feed) -> list[Tensors]:
@@ -131,6 +140,17 @@ def _worst(job: Job, loaded: LoadedSet, steps: list[Tensors]) -> OutputResult:
     return max(results, key=badness)
 
 
-def _is_cured(stored: OutputResult, changed: OutputResult) -> bool:
+def _cure(stored: OutputResult, changed: OutputResult, steps: list[Tensors]) -> str | None:
+    """Says how far the error falls in the other layout, if that is too far to be chance."""
     before, after = stored.relative_max_diff, changed.relative_max_diff
-    return not stored.passed and changed.passed and (before is None or (after or 0) <= _FAR_SMALLER * before)
+    if stored.passed or after is None:
+        return None
+    if after > (_FAR_SMALLER if changed.passed else _FAR_SMALLER_WITHOUT_PASSING) * min(before or 1, 1):
+        return None
+    numbers = [widened(array).reshape(-1) for step in steps for array in step.values() if array.dtype != object]
+    values = np.concatenate(numbers).real
+    has_many = values.size - np.unique(values, return_counts=True)[1].max() >= _FEWEST_VALUES
+    has_many_digits = after <= FLOAT32_TOLERANCE and (np.abs(values - np.round(values)) > 0.01).any()
+    if not (has_many or has_many_digits):
+        return None
+    return f"read so, the error falls {f'from {before:.2g} ' if before else ''}to {after:.2g}"

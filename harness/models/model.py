@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.models.input_faults import InputFault
 from harness.tensors.precision import Precision
-from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
+from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors
 
 if TYPE_CHECKING:
     from harness.models.graphs.axes import FollowedAxes
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 # What engines call every format that reaches them as an ONNX graph.
 GRAPH = "graph"
-# How many values these give depends on the values that they are given.
-_SELECTING = ("Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "StringNormalizer", "Unique")
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class Model:
 
     @property
     def operators(self) -> Collection[str]:
-        """For a model that is no ONNX graph: the plain names of its operators, in lower case, if it shows them."""
+        """The plain names of its operators, in lower case, if it shows them."""
         return ()
 
     def signature_feeding(self, inputs: Collection[str]) -> Signature:
@@ -134,7 +132,8 @@ class Model:
 
     def may_be_empty(self, output: str, inputs: Tensors) -> bool:
         """Whether this output could rightly have no values."""
-        return not all(array.size for array in inputs.values())
+        declared = self.signature.outputs.get(output, TensorInfo()).dims or ()
+        return 0 in declared or not all(array.size for array in inputs.values())
 
     def precision_of(self, tensor: str) -> Precision:
         """How precisely the model computes an output or an intermediate tensor, as far as its format shows."""
@@ -167,13 +166,26 @@ class GraphModel(Model, ABC):
         return [outputs[position] for position in outputs_along(self.skeleton(inputs, outputs), followed, len(outputs))]
 
     def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
-        from harness.models.graphs.misfits import input_faults, misfit_nodes
+        from harness.models.graphs.misfits import first_node_that_fails, input_faults, misfit_nodes
 
-        for output, fault in input_faults(self.skeleton(inputs, []), inputs, unknown, run):
+        graph = self.skeleton(inputs, [])
+        for output, fault in input_faults(graph, inputs, unknown, run):
             # A node that does not fit the model's own dims either is the model's fault.
             as_declared = self.graph_as_declared(inputs)
             return None if as_declared and output in misfit_nodes(as_declared) else fault
-        return None
+        usual = {name: self._in_its_fixed_dims(name, array) for name, array in inputs.items()}
+        if unknown or all(usual[name] is array for name, array in inputs.items()):
+            return None
+        found = first_node_that_fails(graph, inputs, run)
+        return None if not found or first_node_that_fails(self.skeleton(usual, []), usual, run) else found
+
+    def _in_its_fixed_dims(self, name: str, array: Array) -> Array:
+        """The input's values, repeated or cut to the dims that the model fixes."""
+        import numpy as np
+
+        pairs = zip(self.declared_dims(name) or array.shape, array.shape, strict=True)
+        dims = tuple(fixed if isinstance(fixed, int) else own for fixed, own in pairs)
+        return array if dims == array.shape else np.resize(array, dims)
 
     def graph_as_declared(self, inputs: Tensors) -> Graph | None:
         """The graph for the dims that the model itself gives these inputs, if it has one."""
@@ -182,11 +194,18 @@ class GraphModel(Model, ABC):
         )
 
     def may_be_empty(self, output: str, inputs: Tensors) -> bool:
-        from harness.models.graphs.cutting import Cutter
+        """Only its inferred dims, or else those that the model declares, can rule that out."""
+        from harness.models.graphs.graph import tensor_info
+        from harness.models.graphs.inference import Inference
+        from harness.models.graphs.specialise import specialised
 
-        cutter = Cutter(graph := self.skeleton(inputs, [output]))
-        operators = {cutter.nodes[position].op_type for position in cutter.ancestors(graph.output_names[:1])}
-        return super().may_be_empty(output, inputs) or not operators.isdisjoint(_SELECTING)
+        graph = specialised(self.skeleton(inputs, [output]), {}, as_operands=True)
+        declared = graph.proto.graph.output[0]
+        dims = tensor_info(declared.type).static_dims
+        declared.ClearField("type")
+        if (inferred := Inference.of_whole(graph.proto).info(declared.name).static_dims) is not None:
+            return 0 in inferred
+        return dims is None or 0 in dims
 
     def of_part(self, part: Part) -> Model:
         return ReadyGraph(self.files, part.graph, part.signature)

@@ -15,7 +15,7 @@ from harness.errors import BadInput
 from harness.support import limits
 from harness.support.files import opened, read_text
 from harness.tensors.signature import Array, DType, is_integer, is_text
-from harness.tensors.words import SPREADSHEET_ERROR, blocks, fault_of, words_of
+from harness.tensors.words import blocks, fault_of, words_of
 
 # Under this size, importing pyarrow costs more than it saves.
 ARROW_FROM_BYTES = 1 << 23
@@ -147,7 +147,7 @@ def _unusual_number(token: str, dtype: DType) -> float:
         return float(f"{old_windows[1]}inf") if old_windows[2] == "INF" else math.nan
     if token in ("...", "…"):
         raise _BadToken(token, "stands for values that an abridged print leaves out; save them all, as np.save does")
-    if re.match(f"#{SPREADSHEET_ERROR}", token):
+    if token.startswith("#"):  # any other was dropped as a comment
         raise _BadToken(token, "is a spreadsheet's error, and not a number")
     try:
         return float(_BOOLEANS.get(token.lower(), token) if dtype.kind == "b" else token.replace("_", "?"))

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from harness.errors import BadInput
 from harness.support import limits
+from harness.tensors.signature import DType
 
 # Blocks bound the memory that parsing takes beside the array.
 BLOCK_BYTES = 1 << 20
@@ -16,17 +17,18 @@ _TO_LINES = bytes.maketrans(_SEPARATORS, b"\n" * len(_SEPARATORS))
 
 DECIMAL_COMMAS = "a comma separates values, so write decimals with a point"
 
-# What follows the # where a spreadsheet shows an error in place of a number, in English, German, French and Spanish.
-SPREADSHEET_ERROR = (
-    r"(?:N/[AD]|NV|(?:¿)?(?:NAME|NOM|NOMBRE)\?"
-    r"|(?:¡)?(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR|WERT|BEZUG|ZAHL|VALEUR|NOMBRE|NUL|VALOR|NULO)!)(?![A-Za-z])"
+# What follows the # where a spreadsheet shows an error in place of a number: N/A, DIV/0! and the like in its language,
+# or a row of # for a column that is too narrow. With words after it, it is a comment.
+_SPREADSHEET_ERROR = (
+    r"(?:[Nn]/[A-Za-z]|N[AV]|Н/Д|DIV/0|GETTING_DATA|(?:[A-Z/0]|[^\x00-\x7f]){3,20}[!?]|##+(?=[,;\t]))"
+    r"(?![A-Za-z!])(?![ \t]+[A-Za-z]{2})"
 )
 # Older C libraries on Windows print infinity as 1.#INF00, and NaN as 1.#QNAN0 or -1.#IND00.
 _OLD_WINDOWS_NUMBER = r"(?<=1\.#)(?:INF|IND|[QS]NAN)"
-_COMMENT = re.compile(rf"#(?!{SPREADSHEET_ERROR}|{_OLD_WINDOWS_NUMBER})[^\r\n]*".encode())
-_BYTES_THAT_SHOW_A_COMMENT = 16
-# A spreadsheet quotes a cell that has a decimal comma, or commas between thousands.
-_QUOTED_WITH_COMMAS = re.compile(rb'"[-+]?(?:\d+,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:,\d{3})+(?:\.\d+)?)"')
+_COMMENT = re.compile(rf"#(?<!##)(?!{_SPREADSHEET_ERROR}|{_OLD_WINDOWS_NUMBER})[^\r\n]*".encode())
+_BYTES_THAT_SHOW_A_COMMENT = 32
+# A spreadsheet quotes a cell that has a decimal comma, or commas between thousands. The Swiss write 1'000.
+_GROUPED_DIGITS = re.compile(rb""""[-+]?(?:\d+,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:,\d{3})+(?:\.\d+)?)"|\d{1,3}'\d{3}""")
 # What numpy and PyTorch print around the brackets, as in tensor([1., 2.], grad_fn=<AddBackward0>).
 _WRAPPING = re.compile(r"(?:array|tensor)\(|\)|(?:dtype|device|grad_fn|requires_grad)=\S*|cuda:\d+")
 
@@ -37,13 +39,13 @@ def blocks(file: BinaryIO, path: Path) -> Iterator[bytes]:
     seen: set[int] = set()
     while True:
         chunk = file.read(BLOCK_BYTES)
-        block, open_comment = _without_comments(rest + chunk)
+        block, open_comment = _without_comments(rest + chunk, is_last=not chunk)
         # Searching is ten times faster than translating, and large files are mostly one number a line already.
         if present := {separator for separator in _SEPARATORS.replace(b"\n", b"") if separator in block}:
             block = block.translate(_TO_LINES)
         seen |= present
         if not chunk:
-            _refuse_ambiguous_commas(seen, path)
+            _refuse_ambiguous_separators(seen, path)
             yield block
             return
         block, _, last_word = block.rpartition(b"\n")
@@ -68,8 +70,10 @@ def fault_of(word: str, cause: str, path: Path) -> BadInput:
     return BadInput(f"{word[:40]!r} {cause}", path, line)
 
 
-def has_decimal_commas(path: Path, needed: int) -> bool:
+def has_decimal_commas(path: Path, needed: int, dtype: DType | None) -> bool:
     """Whether the file would hold the needed count of values, if its commas were decimal commas."""
+    if dtype is not None and "float" not in dtype.name:
+        return False
     count, has_commas = 0, False
     for _, text in _lines(path):
         joined, commas = re.subn(rb"(?<=\d),(?=\d)", b".", text)
@@ -80,24 +84,28 @@ def has_decimal_commas(path: Path, needed: int) -> bool:
     return has_commas and count == needed
 
 
-def _refuse_ambiguous_commas(separators: set[int], path: Path) -> None:
-    """Raises BadInput where the other separators in the file suggest that a comma stands inside a number."""
+def _refuse_ambiguous_separators(separators: set[int], path: Path) -> None:
+    """Raises BadInput where one of the separators in the file seems to stand inside a number."""
     if separators.issuperset(b",;"):
         line = next((number for number, text in _lines(path) if b"," in text), None)
         cause = "has commas beside semicolons, so they may be decimal commas"
         raise BadInput(f"{cause}; write decimals with a point, and use one separator", path, line)
-    for number, text in _lines(path) if separators.issuperset(b',"') else ():
-        if quoted := _QUOTED_WITH_COMMAS.search(text):
-            cause = f"{quoted[0].decode()} may be one number or several"
-            raise BadInput(f"{cause}; write it without commas, or without the quotes", path, number)
+    for number, text in _lines(path) if separators.issuperset(b',"') or separators.issuperset(b"'") else ():
+        if grouped := _GROUPED_DIGITS.search(text):
+            cause = f"{grouped[0].decode()} may be one number or several"
+            raise BadInput(f"{cause}; write a number with nothing but a point between its digits", path, number)
 
 
-def _without_comments(block: bytes) -> tuple[bytes, bytes]:
-    """Gives the block without its comments, and the start of one that the next block may continue."""
+def _without_comments(block: bytes, is_last: bool) -> tuple[bytes, bytes]:
+    """Gives the block without its comments, and what has to wait for the next: the start of an unfinished one."""
     if b"#" not in block:
         return block, b""
-    last = _COMMENT.search(block, max(block.rfind(b"\n"), block.rfind(b"\r")) + 1)
-    end = last.start() if last else len(block)
+    line_start, end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1, len(block)
+    if not is_last:
+        # A # near the end may yet turn out to begin a comment.
+        undecided = block.find(b"#", max(line_start, end - _BYTES_THAT_SHOW_A_COMMENT))
+        comment = _COMMENT.search(block, line_start)
+        end = min(comment.start() if comment else end, undecided if undecided >= 0 else end)
     return _COMMENT.sub(b"", block[:end]), block[end : end + _BYTES_THAT_SHOW_A_COMMENT]
 
 

@@ -41,6 +41,17 @@ CASES = {
         "blocked",
         "5.txt",
     ),
+    "inner_tensor_as_index": (
+        {
+            "graph": 'g (float[2] x) => (float[2] y) { "0" = Abs (x) y = Relu ("0") }',
+            "files": mnn("x", "y"),
+            "x": "1 2",
+            "0": "1 2",
+        },
+        "blocked",
+        "y.txt",
+    ),
+    "output_called_input_0": ({"graph": two("input_0", "z"), "input_0": "1 2", "z": "1 2"}, "blocked", "x.txt"),
     "index_named_by_file": (
         {"graph": two("y", "z"), "config": "output_names: [y]\ninputs: {x: {file: 0.txt}}", "0": "1 2"},
         "blocked",
@@ -102,14 +113,34 @@ CASES = {
     "one_of_two_is_empty": ({"graph": two("y", "z"), "x": "1 2", "y": "1 2", "z": "# z"}, "blocked", "z.txt: is empty"),
     "rightly_empty": ({"graph": SOME, "x": "0 0", "y": "0 0", "found": ""}, "passed", ""),
     "may_be_empty": ({"graph": SOME, "x": "0 1", "y": "0 -1", "found": ""}, "failed", "wrong size"),
+    "empty_npy": (
+        {"graph": two("y", "z"), "x": "1 2", "y": "1 2", "files": {"z.npy": ONE_TWO[:0]}},
+        "blocked",
+        "z.npy: is",
+    ),
+    "empty_behind_an_error": (
+        {"graph": two("y", "z").replace("Relu", "Nonsense"), "x": "1 2", "y": "1 2", "z": ""},
+        "blocked",
+        "z.txt: is empty",
+    ),
+    "fill_that_does_not_fit": (
+        {"graph": NEG.replace("float", "int8"), "files": {"input.json": '{"inputs": [{"name": "x", "value": 300}]}'}},
+        "blocked",
+        "300, does not fit in int8",
+    ),
+    "two_columns_of_integers": (
+        {"graph": NEG.replace("float", "int32"), "x": "1,2\n" * 4, "y": "1"},
+        "blocked",
+        "4; as it",
+    ),
     "decimal_commas": ({"y": "-1,0 2,0\n-3,0 -4,0"}, "blocked", "y.txt: holds more than the 4 values of y; a comma"),
     # Hints.
     "input_with_decimal_commas": ({"x": "1,5 2,5 3 4,5"}, "blocked", "needs 4; a comma separates values"),
-    "twice_with_commas": ({"x": "1,2,3,4,5,6,7,8"}, "blocked", "needs 4; it would fit dims 8"),
+    "twice_with_commas": ({"x": "1,2,3,4,5,6,7,8"}, "blocked", "needs 4; as it stands it would fit dims 8"),
     "twice": (
         {"graph": OPEN, "config": "inputs: {x: {dims: 1x3}}", "x": "1 2 3 4 5 6", "y": "1"},
         "blocked",
-        "needs 3; it would fit dims 2x3",
+        "needs 3; as it stands it would fit dims 2x3",
     ),
     "wrong_output_name": (
         {
@@ -164,6 +195,24 @@ CASES = {
     ),
     "settled_for_a_state": (
         {"graph": SUMS, "config": "stream: {steps: 2, state: {y: s}}", "x": "1 2 3 4 1 1 1 1", "y": "1 2 3 4 2 3 4 5"},
+        "passed",
+        "",
+    ),
+    "settled_in_input_json": (
+        {
+            "graph": PAIR,
+            "files": {"input.json": '{"inputs": [{"name": "a", "shape": [2, 2]}, {"name": "b", "shape": [-1, -1]}]}'},
+            **{"a": "1 2 3 4", "b": "1 1 1 1", "y": "2 3 4 5"},
+        },
+        "passed",
+        "",
+    ),
+    "inherited_dims_stay": (
+        {
+            "graph": "g (float[n,m] a, float[n,m] b) => (float[p,q] y) { y = Transpose (b) }",
+            "config": "inputs: {a: {dims: 2x3}, b: {dims: 3x2}}\ndata_sets: [s]",
+            "files": {"s/a.txt": "0 " * 6, "s/b.txt": "1 2 3 4 5 6", "s/y.txt": "1 3 5 2 4 6"},
+        },
         "passed",
         "",
     ),

@@ -33,6 +33,22 @@ FOLDERS_FAULT = {
     "channels": (sized(CONV % 2, "1x3x2x2"), "Conv node 'y' cannot follow: its weights are for 2 channels"),
     "open_channels": (sized(CONV % "C", "1x1x2x2"), "and it is given 1, in 1x1x2x2"),
     "window": (sized(CONV % 2, "1x2x1x1"), "its window is larger than 1x2x1x1"),
+    "strided_window": (sized(CONV.replace("y = Conv", "y = Conv <strides = [2, 2]>") % 2, "1x2x1x1"), "its window"),
+    "unseen_by_inference": (
+        sized(
+            "g (float[1,4,1,1] x) => (float[1,1,2,2] y) { n = Neg (x) y = DepthToSpace <blocksize = 2> (n) }", "1x3x1x1"
+        ),
+        "from 1x4x1x1 to 1x3x1x1, and DepthToSpace node 'y' cannot follow",
+    ),
+    "label": (
+        {
+            "graph": LOOKUP.replace("[2,2]", "").replace("[2] ids", "[4] ids")
+            % "y = NegativeLogLikelihoodLoss (w, ids)",
+            "ids": "0 1 2 0",
+            "y": "77",
+        },
+        "NegativeLogLikelihoodLoss node 'y' takes indices from 0 to 1",
+    ),
     "matmul": (
         sized(f"g (float[1,4] x) => (float[1,2] y) {TABLE} {{ y = MatMul (x, w) }}", "1x5"),
         "MatMul node 'y' cannot follow: it is given 1x5 and 4x2",
@@ -86,6 +102,7 @@ NOT_THE_FOLDERS = {
     "resized_and_wrong": sized(BAKED.replace("{1, 4}", "{-1, 4}") % 1, "2x2x2"),
     "broken_at_any_size": sized(BAKED.replace("{1, 4}", "{1, 5}") % 1, "2x2x2"),
     "broken_behind_an_open_dim": sized((CONV % 3).replace("[1,3", "[N,3"), "2x3x2x2"),
+    "broken_beside_a_copied_dim": sized(BAKED.replace("{1, 4}", "{0, 5}") % "N", "1x2x2"),
     "index_from_the_end": {"graph": GATHER, "ids": "0 -4", "y": FOUR},
     "index_that_is_cut_off": {
         "graph": LOOKUP.replace("[2,2]", "[1,2]") % "at = Slice (ids, first, second) y = Gather (w, at)",
@@ -117,6 +134,13 @@ def test_the_folders_fault_is_blocked_and_named(results, name, target):
 @pytest.mark.parametrize("name", NOT_THE_FOLDERS)
 def test_any_other_fault_fails(results, name, target):
     assert results[name, target].status == "failed", results[name, target].message
+
+
+def test_an_engine_that_gives_values_where_there_are_none_has_failed(tmp_path):
+    """TVM takes a k of 0 for all."""
+    graph = "g (float[4] x) => (float[4] y, float[N] z) <int64[1] k = {0}> { y = Neg (x) z, i = TopK (x, k) }"
+    make_case(tmp_path, graph, x=FOUR, y="-1 -2 -3 -4", z="")
+    assert verdict(tmp_path, "llvm").status == "failed"
 
 
 def test_a_baseline_excuses_no_fault_of_the_folder(tmp_path):

@@ -77,7 +77,9 @@ def test_a_bad_value_is_named_with_its_line(read, token, dtype):
     assert f"x.txt:3: {token!r}" in str(error.value)
 
 
-@pytest.mark.parametrize("token", ["#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "#REF!", "#NV", "#¡DIV/0!"])
+@pytest.mark.parametrize(
+    "token", ["#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "#REF!", "#NV", "#¡DIV/0!", "#n/a", "#FIELD!"]
+)
 @pytest.mark.parametrize("text", ["1\n2\n%s\n", "1\n2\n3,%s,4", '1\n2\n"3";"%s"'])
 def test_a_spreadsheets_error_is_no_comment(read, token, text):
     with pytest.raises(BadInput, match=re.escape(f"x.txt:3: {token!r} is a spreadsheet's error")):
@@ -92,6 +94,7 @@ def test_a_spreadsheets_error_is_no_comment(read, token, text):
         "[[1, 2], [3, 4]]",
         '"1","2"\n"3","4"\n',
         '"1,2,3,4"',
+        "#NV pipeline output\n######\n1 2 #TODO! fix it\n3 4",
         "['1', '2', '3', '4']",
         "{{1, 2}, {3, 4}}",
         "array([[1., 2.],\n       [3., 4.]], dtype=float32)",
@@ -115,6 +118,8 @@ def test_values_at_the_edge_of_a_dtype_are_still_read(read):
         (str(np.arange(2000.0)), "x.txt:1: '...' stands for values that an abridged print leaves out"),
         ("1;2\n3,5;4", "x.txt:2: has commas beside semicolons, so they may be decimal commas"),
         ('1,2\n3,"1,250.5"', 'x.txt:2: "1,250.5" may be one number or several'),
+        ("1'000.5 2", "x.txt:1: 1'000 may be one number or several"),
+        ("1,########,3", "x.txt:1: '########' is a spreadsheet's error"),
         ('"1,5","2"', 'x.txt:1: "1,5" may be one number or several'),
         ("1,5\n" + "2\n" * 9 + "3;4", "x.txt:1: has commas beside semicolons"),
     ],

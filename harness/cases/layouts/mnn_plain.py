@@ -19,6 +19,8 @@ def _read(case: Case, folder: Folder) -> None:
 def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet:
     if any((spec.file or f"{name}.txt") == _INPUT for name, spec in data_set.inputs.items()):
         return data_set  # config.yaml says whose file it is
+    if _INPUT.removesuffix(".txt") in signature.outputs:
+        return data_set  # it is that output's, by its name
     if not signature.inputs or not signature.outputs:
         raise BadInput("the model has no input for this file", data_set.folder / _INPUT)
     configured, notes = (case.folder / "config.yaml").exists(), []

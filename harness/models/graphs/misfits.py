@@ -4,21 +4,22 @@ Shape inference only raises a suspicion, since it is wrong at times. A case is b
 the graph up to that node, and has failed at it.
 """
 
+import bisect
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import onnx
 
 from harness.models.graphs.cutting import Cutter, Part
 from harness.models.graphs.graph import MOVERS, Graph, attribute_int, subgraphs
-from harness.models.graphs.indexing import INDEXING, indexed_dims
+from harness.models.graphs.indexing import INDEXING, LOSSES, indexed_dims
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.specialise import SHAPE_BUILDERS, inlined, shape_inputs, specialised
 from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
 from harness.tensors.dims import format_dims
-from harness.tensors.signature import Array, Tensors
+from harness.tensors.signature import Array, TensorInfo, Tensors
 
 # Gives the part's outputs, or None if it cannot be run.
 RunPart = Callable[[Part], Tensors | None]
@@ -40,7 +41,7 @@ def misfit_nodes(graph: Graph) -> set[str]:
     """Names, by its first output, each node that does not fit the dims which the graph's inputs have."""
     graph = specialised(inlined(graph), {}, as_operands=True)
     known = Inference.for_model(graph.proto)
-    return {next(filter(None, node.output)) for node in graph.proto.graph.node if _misfit(node, known)}
+    return {_first_output(node) for node in graph.proto.graph.node if _misfit(node, known)}
 
 
 def input_faults(
@@ -53,27 +54,58 @@ def input_faults(
     known = Inference.for_model(cutter.graph.proto)
     unsure = {name for position in whole.descendants(unknown) for name in whole.nodes[position].output}
 
-    def values_of(names: Sequence[str]) -> Tensors | None:
+    def values_of(names: Collection[str]) -> Tensors | None:
         computed = [name for name in dict.fromkeys(names) if name in cutter.producers]
         values = run(cutter.part(cutter.ancestors(computed), inputs, computed)) if computed else {}
         return None if values is None else inputs | values
 
+    indices = _computed_indices(cutter) - unsure
+    all_at_once = values_of(indices)  # None if one lookup, which leads to another, is already past its table
     for node in cutter.nodes:
-        output, cause = next(filter(None, node.output)), _misfit(node, known)
+        output, cause = _first_output(node), _misfit(node, known)
+        fault: InputFault | None = None
         if output in unsure:
             continue
-        title = graph.title_of(node)
-        fault: InputFault | None = None
-        if not cause and (outside := _index_outside(node, known, _computed_indices(node, cutter, values_of))):
-            if sources := _inputs_behind(node.input[1], cutter, inputs):
-                fault = IndexFault(sources, title, *outside)
-            else:  # it follows from dims, as a position past the longest sequence does
+        if not cause and node.op_type in INDEXING and (name := node.input[1]) in indices:
+            outside = _index_outside(node, known, (all_at_once or values_of([name]) or {}).get(name))
+            if outside and (sources := _inputs_behind(name, cutter, inputs)):
+                fault = IndexFault(sources, graph.title_of(node), *outside)
+            elif outside:  # it follows from dims, as a position past the longest sequence does
                 cause = _past_the_table(*outside)
-        if cause:
+        if not (cause or fault):
+            continue
+        if _has_inferred_dims(node, known, values_of(node.input)) and values_of([output]) is None:
             sources = _inputs_behind(output, whole, inputs)
-            fault = DimsFault(sources, title, cause, shapes=[name for name in sources if name in fixed])
-        if fault and _has_inferred_dims(node, known, values_of(node.input)) and values_of([output]) is None:
-            yield output, fault
+            shapes = [name for name in sources if name in fixed]
+            yield output, fault or DimsFault(sources, graph.title_of(node), cause or "", shapes)
+
+
+def first_node_that_fails(graph: Graph, inputs: Tensors, run: RunPart) -> DimsFault | None:
+    """For what inference does not see: finds the first node that both the reference and ONNX's own evaluator refuse."""
+    from onnx.reference import ReferenceEvaluator
+
+    cutter = Cutter(graph)
+
+    def fails(position: int) -> bool:
+        return run(cutter.part(range(position + 1), inputs)) is None
+
+    if not fails(last := len(cutter.nodes) - 1):
+        return None
+    node = cutter.nodes[position := bisect.bisect_left(range(last), True, key=fails)]
+    computed = [name for name in cutter.reads[position] if name in cutter.producers]
+    operands = run(cutter.part(cutter.ancestors(computed), inputs, computed)) if computed else None
+    alone = cutter.part([position], inputs | (operands or {}))
+    try:
+        ReferenceEvaluator(alone.graph.whole()).run(None, alone.inputs)
+    except Exception:  # numpy and onnx raise several kinds
+        given = " and ".join(format_dims(array.shape) for array in alone.inputs.values())
+        sources = _inputs_behind(_first_output(node), cutter, inputs)
+        return DimsFault(sources, graph.title_of(node), f"it does not take {given}")
+    return None
+
+
+def _first_output(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output))
 
 
 def _inputs_behind(tensor: str, cutter: Cutter, inputs: Collection[str]) -> list[str]:
@@ -93,15 +125,13 @@ def _has_inferred_dims(node: onnx.NodeProto, known: Inference, values: Tensors |
     )
 
 
-def _computed_indices(
-    node: onnx.NodeProto, cutter: Cutter, values_of: Callable[[Sequence[str]], Tensors | None]
-) -> Array | None:
-    """The node's indices, if it has some that follow from the inputs by arithmetic alone."""
-    if node.op_type not in INDEXING:
-        return None
-    name = node.input[1]
-    operators = {cutter.nodes[position].op_type for position in cutter.ancestors([name])}
-    return (values_of([name]) or {}).get(name) if operators <= _INDEX_ARITHMETIC and operators != {"Constant"} else None
+def _computed_indices(cutter: Cutter) -> set[str]:
+    """Names the tensors that are used as indices, and that follow from the inputs by arithmetic alone."""
+    others = (name for node in cutter.nodes if node.op_type not in _INDEX_ARITHMETIC for name in node.output)
+    left_out = set(others)
+    left_out |= {name for position in cutter.descendants(left_out) for name in cutter.nodes[position].output}
+    left_out |= {node.output[0] for node in cutter.nodes if node.op_type == "Constant"}
+    return {node.input[1] for node in cutter.nodes if node.op_type in INDEXING} - left_out
 
 
 def _past_the_table(index: int, allowed: range) -> str:
@@ -114,9 +144,11 @@ def _index_outside(node: onnx.NodeProto, known: Inference, indices: Array | None
         return None
     table, name = node.input[:2]
     sizes = indexed_dims(node, known.info(table), known.info(name))
+    if node.op_type in LOSSES:
+        indices = indices[indices != attribute_int(node, "ignore_index", 0)]
     for axis, size in enumerate(sizes):
         if isinstance(size, int) and (len(sizes) == 1 or indices.shape[-1:] == (len(sizes),)):
-            allowed = range(-size, size)
+            allowed = range(0 if node.op_type in LOSSES else -size, size)
             if (index := index_outside(indices if len(sizes) == 1 else indices[..., axis], allowed)) is not None:
                 return index, allowed
     return None
@@ -144,15 +176,15 @@ def _misfit(node: onnx.NodeProto, known: Inference) -> str | None:
 def _wrong_count(node: onnx.NodeProto, known: Inference) -> str | None:
     if node.op_type != "Reshape" or len(node.input) < 2 or node.input[1] not in known.constants:
         return None
-    if (dims := known.info(node.input[0]).static_dims) is None:
+    dims, shape = known.info(node.input[0]).dims or (), np.ravel(known.value(node.input[1])).tolist()
+    # A 0 copies the dim in its place, which is then the same on both sides, whatever its size.
+    copied = [] if attribute_int(node, "allowzero", 0) else [axis for axis, size in enumerate(shape) if size == 0]
+    if (rest := TensorInfo(dims=tuple(d for axis, d in enumerate(dims) if axis not in copied)).static_dims) is None:
         return None
-    shape = np.ravel(known.value(node.input[1])).tolist()
-    copies = not attribute_int(node, "allowzero", 0)
-    sizes = [dims[axis] if size == 0 and copies and axis < len(dims) else size for axis, size in enumerate(shape)]
-    count, wanted = math.prod(dims), math.prod(size for size in sizes if size != -1)
-    if count == wanted or (-1 in sizes and wanted and count % wanted == 0):
+    count, wanted = math.prod(rest), math.prod(s for axis, s in enumerate(shape) if s != -1 and axis not in copied)
+    if count == wanted or (-1 in shape and wanted and count % wanted == 0):
         return None
-    return f"its shape is fixed to {shape}, which does not fit the {count:,} values of {format_dims(dims)}"
+    return f"its shape is fixed to {shape}, which does not fit {format_dims(dims)}"
 
 
 def _wrong_channels(node: onnx.NodeProto, known: Inference) -> str | None:
@@ -173,9 +205,16 @@ def _wrong_channels(node: onnx.NodeProto, known: Inference) -> str | None:
 
 
 def _window_too_large(node: onnx.NodeProto, known: Inference) -> str | None:
-    if not ("Conv" in node.op_type or "Pool" in node.op_type) or node.output[0] not in known.types:
+    if node.op_type not in (*_GROUPED, "AveragePool", "LpPool", "MaxPool"):
         return None
-    sides = known.types[node.output[0]].tensor_type.shape.dim[2:]
-    if all(side.dim_value > 0 or not side.HasField("dim_value") for side in sides):
+    given = {attribute.name: list(attribute.ints) for attribute in node.attribute}
+    dims = known.info(node.input[0]).dims or ()
+    kernel = given.get("kernel_shape") or (known.info(node.input[_CHANNELS[node.op_type][1]]).dims or ())[2:]
+    dilations, pads = given.get("dilations") or [1] * len(kernel), given.get("pads") or [0] * 2 * len(kernel)
+    if any(attribute.s.startswith(b"SAME") for attribute in node.attribute):
         return None
-    return f"its window is larger than {format_dims(known.info(node.input[0]).dims or ())}"
+    for axis, (side, size, dilation) in enumerate(zip(dims[2:], kernel, dilations, strict=False)):
+        padding = sum(pads[axis :: len(kernel)])
+        if isinstance(side, int) and isinstance(size, int) and (size - 1) * dilation >= side + padding:
+            return f"its window is larger than {format_dims(dims)}"
+    return None

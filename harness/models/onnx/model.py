@@ -47,6 +47,10 @@ class OnnxModel(GraphModel):
         super().__init__(files, _signature(self.as_written, files.path))
         self.data_files = data_files
 
+    @property
+    def operators(self) -> Collection[str]:
+        return {node.op_type.lower() for body in all_graphs(self._inlined.proto.graph) for node in body.node}
+
     def dtype_of(self, tensor: str) -> DType | None:
         declared = super().dtype_of(tensor)
         return self._inferred.info(tensor).dtype if declared is None else declared
