@@ -10,7 +10,7 @@ from harness.cases.inputs import in_model_dtype, padded, read_bound
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
 from harness.models.model import Model
-from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims
+from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
 from harness.tensors.files import Stored, read_container
 from harness.tensors.signature import Array, TensorInfo, describe
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
@@ -49,7 +49,7 @@ class ExpectedFile:
         if steps and stored.has_form and stored.values.ndim != 1 and stored.values.shape[:1] != (steps,):
             raise self._first_axis_fault()
         if bound.spec.all_dims and not (container or pad):
-            self._check_the_count(bound.spec.all_dims)
+            self._check_the_count(bound.spec.all_dims, model.signature.outputs.get(name, TensorInfo()).dims)
 
     @property
     def size(self) -> int:
@@ -83,7 +83,7 @@ class ExpectedFile:
             return Expected(values.reshape(dims), True, has_form, self._is_untyped)
         return Expected(values, False, has_form, self._is_untyped)
 
-    def _check_the_count(self, dims: StepDims) -> None:
+    def _check_the_count(self, dims: StepDims, declared: tuple[int | str, ...] | None) -> None:
         """Raises BadInput where the file contradicts the config, which no engine can be blamed for."""
         if (needed := count_over(dims, self._steps or 1)) == self.size:
             return
@@ -92,7 +92,7 @@ class ExpectedFile:
         cause = f"{holds}, but the config gives dims {shown}, which need {needed:,}"
         if not self._stored.has_form and has_decimal_commas(self._path, needed, self._stored.values.dtype):
             cause += f"; {DECIMAL_COMMAS}"
-        raise BadInput(cause, self._path)
+        raise BadInput(cause + what_would_fit(self.size, dims, self._steps or 1, declared), self._path)
 
     def _first_axis_fault(self) -> BadInput:
         cause = f"holds {describe(self._stored.values)}, but its first axis should count the {self._steps} steps"

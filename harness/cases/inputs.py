@@ -12,7 +12,7 @@ from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
 from harness.cases.named_dims import NamedDims
 from harness.errors import BadInput
-from harness.tensors.dims import StepDims, checked_dims, count_over, dims_that_fit, format_dims, format_step_dims
+from harness.tensors.dims import StepDims, checked_dims, count_over, format_dims, format_step_dims, what_would_fit
 from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form
 from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_integer, is_text
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
@@ -204,12 +204,7 @@ class _Reader:
         cause = f"holds {count:,} values, but input {self._name!r} with dims {shown}{source} needs {size:,}"
         if not records_form(path) and has_decimal_commas(path, size, self._dtype):
             cause += f"; {DECIMAL_COMMAS}"
-        fitting = []
-        if len(dims) == 1 and count % steps == 0:
-            fitting += [f"dims {format_dims(each)}" for each in dims_that_fit(count // steps, dims[0], self._info.dims)]
-        if steps > 1 and len(dims) == 1 and count and size and count % (size // steps) == 0:
-            fitting.insert(0, f"{count // (size // steps):,} steps")
-        return BadInput(cause + (f"; as it stands it would fit {' or '.join(fitting[:4])}" if fitting else ""), path)
+        return BadInput(cause + what_would_fit(count, dims, steps, self._info.dims), path)
 
     def _checked(self, values: Array, steps: tuple[int, ...]) -> Array:
         """Checks the shape and the dtype that a file records."""

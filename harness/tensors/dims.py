@@ -52,7 +52,19 @@ def format_step_dims(dims: StepDims, steps: int) -> str:
     return format_dims(dims[0]) + (f" at each of {steps} steps" if steps > 1 else "")
 
 
-def dims_that_fit(count: int, dims: Sequence[int], declared: Sequence[int | str] | None) -> list[tuple[int, ...]]:
+def what_would_fit(count: int, dims: StepDims, steps: int, declared: Sequence[int | str] | None) -> str:
+    """The closing words of a message about a file with this count of values. Empty if nothing simple fits it."""
+    if len(dims) > 1:
+        return ""
+    size, fitting = math.prod(dims[0]), []
+    if steps > 1 and count and size and count % size == 0:
+        fitting.append(f"{count // size:,} steps")
+    if count % steps == 0:
+        fitting += [f"dims {format_dims(each)}" for each in _dims_that_fit(count // steps, dims[0], declared)]
+    return f"; as it stands it would fit {' or '.join(fitting[:4])}" if fitting else ""
+
+
+def _dims_that_fit(count: int, dims: Sequence[int], declared: Sequence[int | str] | None) -> list[tuple[int, ...]]:
     """Gives dims for this count of values that differ from `dims` in one axis, or are those that the model declares.
 
     Only the axes that the model leaves open are tried, if one of those will do.

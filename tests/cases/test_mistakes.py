@@ -104,7 +104,11 @@ CASES = {
         "blocked",
         "y.txt: holds 2 values, but",
     ),
-    "long_for_its_dims": ({"config": "outputs: {y: {dims: [4]}}", "y": "-1 2 -3 -4 5"}, "blocked", "which need 4"),
+    "long_for_its_dims": (
+        {"config": "outputs: {y: {dims: [4]}}", "y": "-1 2 -3 -4 5"},
+        "blocked",
+        "need 4; as it stands it would fit dims 5",
+    ),
     "short_for_its_steps": (
         {"config": "outputs: {y: {dims: [4]}}\nstream: {steps: 2}", "x": "1 " * 8},
         "blocked",
