@@ -125,8 +125,8 @@ def test_tflite_on_tvm(tmp_path):
 
 
 def test_an_absent_target_and_a_failing_reference_blame_no_node(tmp_path):
-    graph = "g (float[4] x, int64[1] i) => (float[1] y) { a = Neg (x) y = Gather (a, i) }"
-    make_case(tmp_path / "case", graph, x=X, i="9", y="1")
+    graph = "g (float[4] x) => (float[1] y) <int64[1] i = {9}> { a = Neg (x) y = Gather (a, i) }"
+    make_case(tmp_path / "case", graph, x=X, y="1")
     for target, cause in (("onnxruntime", "may be invalid"), ("onnxruntime@./nowhere", "no Python")):
         done = cli("explain", tmp_path / "case", "--target", target, "--json", tmp_path / "f.json")
         assert (done.returncode > 0, cause in done.stdout + done.stderr) == (True, True)
