@@ -10,11 +10,12 @@ import numpy as np
 
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
+from harness.cases.input_dims import InputDims
 from harness.cases.named_dims import NamedDims
 from harness.errors import BadInput
-from harness.tensors.dims import StepDims, checked_dims, count_over, format_dims, format_step_dims, what_would_fit
+from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
 from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form
-from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors, describe, is_integer, is_text
+from harness.tensors.signature import Array, DType, Signature, Tensors, describe, is_integer, is_text
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
@@ -113,41 +114,26 @@ class _Reader:
 
     def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool, named: NamedDims) -> None:
         self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
-        self._named = named
-        self._info: TensorInfo = signature.inputs.get(name) or signature.weights[name]
-        if (dims := bound.spec.open_dims) is not None:
-            # An open dim keeps the name that the model gives it.
-            names = self._info.dims if self._info.dims and len(self._info.dims) == len(dims) else dims
-            kept = (own if dim == "?" and isinstance(own, str) else dim for dim, own in zip(dims, names, strict=True))
-            self._info = replace(self._info, dims=tuple(kept))
-        self.container = self._info.container
+        info = signature.inputs.get(name) or signature.weights[name]
+        self._dtype = self._choose_dtype(info.dtype)
+        self._dims = InputDims(name, bound.spec, info, named, signature.binding_ranks)
+        self.container = info.container
         starts_from_zeros = name in feed.state.values() and not bound.exists
         self.is_filled = not bound.spec.file and (bound.spec.fill is not None or starts_from_zeros)
-        self._dtype = self._choose_dtype()
-        if wrong := [each for each in bound.spec.all_dims if not self._fits_rank(each)]:
-            raise bound.spec.origin.fault(self._rank_fault(wrong[0]))
 
     def uncertainty(self) -> float:
         """Orders the inputs: those with dims of their own, those whose count can settle some, and filled ones."""
         spec = self._bound.spec
         if (spec.all_dims and not spec.inherits_dims) or (records_form(self._bound.path) and not self.is_filled):
             return -1
-        return math.inf if self.is_filled else self._named.count_open(self._info.dims)
+        return math.inf if self.is_filled else self._dims.count_open()
 
     def filled(self) -> Array:
-        dims = next((steps[0] for steps in (self._given_dims(), *self._known_dims()) if steps), self._info.usual_dims)
-        if dims is None and self._bound.spec.open_dims:
-            dims = tuple(dim if isinstance(dim, int) else 1 for dim in self._bound.spec.open_dims)
-        if dims is None:
-            raise self._needs_dims()
-        self._named.learn(self._info.dims, [dims], is_inherited=bool(self._bound.spec.inherits_dims))
         value, dtype = self._bound.spec.fill or 0, self._dtype or np.dtype(np.float32)
-        if is_integer(dtype) and not (
-            value % 1 == 0 and ml_dtypes.iinfo(dtype).min <= value <= ml_dtypes.iinfo(dtype).max
-        ):
-            raise self._bound.spec.origin.fault(
-                f"the value of input {self._name!r}, {value:g}, does not fit in {dtype}"
-            )
+        if is_integer(dtype) and (value % 1 or not ml_dtypes.iinfo(dtype).min <= value <= ml_dtypes.iinfo(dtype).max):
+            cause = f"the value of input {self._name!r}, {value:g}, does not fit in {dtype}"
+            raise self._bound.spec.origin.fault(cause)
+        self._dims.share([dims := self._dims.for_filling()])
         return np.full(dims, value, dtype)
 
     def read(self) -> Array:
@@ -155,12 +141,12 @@ class _Reader:
         stored = self._stored()
         if stored.has_form:
             return self._checked(stored.values, ())
-        first_steps = [steps[:1] for steps in self._known_dims()]
+        first_steps = [steps[:1] for steps in self._dims.known()]
         return self._cut_into_steps(stored.values, first_steps, 1)[0]
 
     def read_steps(self, steps: int) -> Sequence[Array] | Array:
         """The file holds one step after another. It is flat if it is text, or if the steps differ in their dims."""
-        stored, known = self._stored(), self._known_dims()
+        stored, known = self._stored(), self._dims.known()
         is_uneven = bool(self._bound.spec.step_dims) or (stored.values.ndim == 1 and any(len(k) > 1 for k in known))
         if stored.has_form and not is_uneven:
             return self._checked(stored.values, (steps,))
@@ -181,30 +167,33 @@ class _Reader:
     def _cut_into_steps(self, values: Array, known: list[StepDims], steps: int) -> list[Array]:
         """Takes the first of the `known` dims that the count of values fits, or else lets that count settle them."""
         dims = next((each for each in known if count_over(each, steps) == values.size), None)
-        if dims is None and not self._given_dims() and (counted := self._dims_from_count(values.size // steps)):
-            dims = [counted]
+        if dims is None and not self._dims.given():
+            dims = self._dims_from_count(values.size // steps)
         if dims is None and not known:
-            raise self._needs_dims()
+            raise self._dims.missing()
         dims = dims or known[0]
         if (size := count_over(dims, steps)) != values.size:
             if not self._pad or records_form(self._bound.path):
                 raise self._count_fault(values.size, dims, steps)
-            values = padded(values, self._within_limits((size,))[0], self._bound.path, self._feed.warnings)
-        self._named.learn(
-            self._info.dims, dims, is_inherited=bool(self._bound.spec.inherits_dims) and dims == self._given_dims()
-        )
+            values = padded(values, self._dims.within_limits((size,))[0], self._bound.path, self._feed.warnings)
+        self._dims.share(dims)
         each_step = [dims[min(step, len(dims) - 1)] for step in range(steps)]
         parts = np.split(values, np.cumsum([math.prod(each) for each in each_step[:-1]], dtype=np.int64))
         return [part.reshape(each) for part, each in zip(parts, each_step, strict=True)]
 
+    def _dims_from_count(self, count: int) -> StepDims | None:
+        if (dims := self._dims.as_saved(count)) is None and (dims := self._dims.from_count(count)):
+            self._feed.notes.append(f"input {self._name} has dims {format_dims(dims)}, by the count of its values")
+        return None if dims is None else [dims]
+
     def _count_fault(self, count: int, dims: StepDims, steps: int) -> BadInput:
         size, path = count_over(dims, steps), self._bound.path
         shown = format_step_dims(dims, steps)
-        source = "" if dims == self._given_dims() else ", which follow from those of the other inputs,"
+        source = "" if dims == self._dims.given() else ", which follow from those of the other inputs,"
         cause = f"holds {count:,} values, but input {self._name!r} with dims {shown}{source} needs {size:,}"
         if not records_form(path) and has_decimal_commas(path, size, self._dtype):
             cause += f"; {DECIMAL_COMMAS}"
-        return BadInput(cause + what_would_fit(count, dims, steps, self._info.dims), path)
+        return BadInput(cause + what_would_fit(count, dims, steps, self._dims.declared), path)
 
     def _checked(self, values: Array, steps: tuple[int, ...]) -> Array:
         """Checks the shape and the dtype that a file records."""
@@ -217,13 +206,13 @@ class _Reader:
         if self._bound.spec.dims not in (None, dims) and not self._bound.spec.inherits_dims:
             configured = format_dims(self._bound.spec.dims or ())
             raise BadInput(f"holds {describe(values)}, but the config gives dims {configured}", path)
-        if not self._fits_rank(dims):
-            raise BadInput(self._rank_fault(dims), path)
-        self._named.learn(self._info.dims, [dims])
+        if cause := self._dims.rank_fault(dims):
+            raise BadInput(cause, path)
+        self._dims.share([dims])
         return values
 
-    def _choose_dtype(self) -> DType | None:
-        spec, declared = self._bound.spec, self._info.dtype
+    def _choose_dtype(self, declared: DType | None) -> DType | None:
+        spec = self._bound.spec
         if spec.dtype is None:
             return declared
         try:
@@ -233,63 +222,3 @@ class _Reader:
         if declared is not None and dtype != declared and self._signature.binding_dtypes:
             raise spec.origin.fault(f"input {self._name!r} is {declared.name} in the model, not {spec.dtype}")
         return dtype
-
-    def _given_dims(self) -> StepDims:
-        """The config's dims, or else the model's if they are all fixed. Empty if there are none."""
-        given = self._bound.spec.all_dims
-        if given == [(1,)] and self._info.dims == ():  # config.txt as MNN knows it cannot spell a scalar
-            return [()]
-        if not given and self._info.static_dims is not None:
-            given = [self._info.static_dims]
-        return list(map(self._within_limits, given))
-
-    def _known_dims(self) -> list[StepDims]:
-        """The dims that the input may have before its values are counted, the likeliest first.
-
-        What a data set says of its other inputs wins over the dims that it only inherits for this one.
-        """
-        given, declared = self._given_dims(), self._info.dims
-        known = [given] if given else []
-        if declared and (not given or (self._bound.spec.inherits_dims and len(given[0]) == len(declared))):
-            settled = self._named.settle(declared, given or [declared], over_inherited=bool(given))
-            steps = [TensorInfo(dims=dims).static_dims for dims in settled]
-            if None not in steps:
-                known.insert(0, [self._within_limits(dims or ()) for dims in steps])
-        return known
-
-    def _within_limits(self, dims: tuple[int, ...]) -> tuple[int, ...]:
-        try:
-            return checked_dims(dims)
-        except ValueError as error:
-            raise self._bound.spec.origin.fault(f"input {self._name!r}: {error}") from None
-
-    def _dims_from_count(self, count: int) -> tuple[int, ...] | None:
-        """The count of values leaves no choice where one dim is open, or where every open dim must be 1."""
-        if self._info.usual_dims is not None and math.prod(self._info.usual_dims) == count:
-            return self._info.usual_dims
-        declared = self._info.dims or ()
-        for partly_open in (self._named.settle(declared, [declared])[0], declared):
-            known = math.prod(dim for dim in partly_open if isinstance(dim, int))
-            open_count = sum(isinstance(dim, str) for dim in partly_open)
-            if open_count and known and count and not count % known and (open_count == 1 or count == known):
-                dims = tuple(dim if isinstance(dim, int) else count // known for dim in partly_open)
-                self._feed.notes.append(f"input {self._name} has dims {format_dims(dims)}, by the count of its values")
-                return dims
-        return None
-
-    def _needs_dims(self) -> BadInput:
-        declared = "no dims" if self._info.dims is None else f"dims {format_dims(self._info.dims)}"
-        return self._bound.spec.origin.fault(f"input {self._name!r} has {declared} in the model; give dims in a config")
-
-    def _fits_rank(self, dims: tuple[int, ...]) -> bool:
-        declared = self._info.dims
-        if not self._signature.binding_ranks:
-            return True
-        return declared is None or len(dims) == len(declared) or (dims, declared) == ((1,), ())
-
-    def _rank_fault(self, dims: tuple[int, ...]) -> str:
-        declared = self._info.dims or ()
-        return (
-            f"input {self._name!r} has {len(declared)} dims in the model ({format_dims(declared)}), "
-            f"not {len(dims)} ({format_dims(dims)})"
-        )

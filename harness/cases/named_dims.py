@@ -15,7 +15,7 @@ class NamedDims:
         self._sizes: defaultdict[str, set[tuple[int, ...]]] = defaultdict(set)
         self._own: set[str] = set()  # the names that the data set settles itself, and does not only inherit
 
-    def learn(self, declared: Declared | None, steps: StepDims, is_inherited: bool = False) -> None:
+    def learn(self, declared: Declared | None, steps: StepDims, is_inherited: bool) -> None:
         """Takes the dims that an input was found to have."""
         if declared is None or any(len(dims) != len(declared) for dims in steps):
             return

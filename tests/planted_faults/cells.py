@@ -26,6 +26,7 @@ CASES = {
     "cosine": {"cosine": 0.99},
     "top_k": {"top_k": 1},
     "mask": TIGHT | {"mask": "mask"},
+    "resized": TIGHT,  # so that a failure is examined for dims that the model cannot take
     "data_sets": TIGHT | {"data_sets": [f"set{number}" for number in range(1, PARTS)]},
     "stream": TIGHT | {"stream": {"steps": PARTS, "state": {"next": "count"}}},
     "live_reference": TIGHT | {"reference": {"target": "onnxruntime"}},
@@ -92,6 +93,6 @@ def _write_case(folder: Path, cell):
         files = {f"{name}.npy": np.stack([part[name] for part in parts]) for name in parts[0]}
     else:
         folders = dict(zip(["", "set1/", "set2/"], parts, strict=True)) if cell.case == "data_sets" else {"": parts[-1]}
-        start = {"count": np.float32([0])}
+        start = {"count": np.float32([0, 0] if cell.case == "resized" else [0])}
         files = {f"{at}{name}.npy": values for at, part in folders.items() for name, values in (part | start).items()}
     make_case(folder, GRAPH, yaml.dump(CASES[cell.case] | {"outputs": list(EXPECTED)}), files)

@@ -1,0 +1,100 @@
+"""Works out an input's dims from its config, its model, the other inputs and the count of its values."""
+
+import math
+
+from harness.cases.case import TensorSpec
+from harness.cases.named_dims import NamedDims
+from harness.errors import BadInput
+from harness.tensors.dims import StepDims, checked_dims, format_dims
+from harness.tensors.signature import TensorInfo
+
+
+class InputDims:
+    """All that is known of one input's dims. `named` is shared by the inputs of a data set."""
+
+    def __init__(self, name: str, spec: TensorSpec, info: TensorInfo, named: NamedDims, binding_ranks: bool) -> None:
+        """Raises BadInput if the config gives dims of another rank than the model's."""
+        self._name, self._spec, self._named, self._binding_ranks = name, spec, named, binding_ranks
+        self._usual, self.declared = info.usual_dims, info.dims
+        if (dims := spec.open_dims) is not None:
+            # A dim that the config leaves open keeps the name that the model gives it.
+            names = info.dims if info.dims and len(info.dims) == len(dims) else dims
+            pairs = zip(dims, names, strict=True)
+            self.declared = tuple(own if dim == "?" and isinstance(own, str) else dim for dim, own in pairs)
+        for each in spec.all_dims:
+            if cause := self.rank_fault(each):
+                raise spec.origin.fault(cause)
+
+    def count_open(self) -> int:
+        return self._named.count_open(self.declared)
+
+    def given(self) -> StepDims:
+        """The config's dims, or else the model's if they are all fixed. Empty if there are none."""
+        given = self._spec.all_dims
+        if given == [(1,)] and self.declared == ():  # config.txt as MNN knows it cannot spell a scalar
+            return [()]
+        if not given and (fixed := TensorInfo(dims=self.declared).static_dims) is not None:
+            given = [fixed]
+        return list(map(self.within_limits, given))
+
+    def known(self) -> list[StepDims]:
+        """The dims that the input may have before its values are counted, the likeliest first.
+
+        What a data set says of its other inputs wins over the dims that it only inherits for this one.
+        """
+        given, declared = self.given(), self.declared
+        known = [given] if given else []
+        if declared and (not given or (self._spec.inherits_dims and len(given[0]) == len(declared))):
+            settled = self._named.settle(declared, given or [declared], over_inherited=bool(given))
+            steps = [TensorInfo(dims=dims).static_dims for dims in settled]
+            if None not in steps:
+                known.insert(0, [self.within_limits(dims or ()) for dims in steps])
+        return known
+
+    def for_filling(self) -> tuple[int, ...]:
+        """The dims of an input that has no file. Raises BadInput."""
+        dims = next((steps[0] for steps in (self.given(), *self.known()) if steps), self._usual)
+        if dims is None and self._spec.open_dims:
+            dims = tuple(dim if isinstance(dim, int) else 1 for dim in self._spec.open_dims)
+        if dims is None:
+            raise self.missing()
+        return dims
+
+    def as_saved(self, count: int) -> tuple[int, ...] | None:
+        """The dims that the model was saved with, if they hold this count of values."""
+        return self._usual if self._usual is not None and math.prod(self._usual) == count else None
+
+    def from_count(self, count: int) -> tuple[int, ...] | None:
+        """The count of values leaves no choice where one dim is open, or where every open dim must be 1."""
+        declared = self.declared or ()
+        for partly_open in (self._named.settle(declared, [declared])[0], declared):
+            known = math.prod(dim for dim in partly_open if isinstance(dim, int))
+            open_count = sum(isinstance(dim, str) for dim in partly_open)
+            if open_count and known and count and not count % known and (open_count == 1 or count == known):
+                return tuple(dim if isinstance(dim, int) else count // known for dim in partly_open)
+        return None
+
+    def share(self, dims: StepDims) -> None:
+        """Tells the other inputs the dims that this one turned out to have."""
+        is_inherited = bool(self._spec.inherits_dims) and dims == self.given()
+        self._named.learn(self.declared, dims, is_inherited)
+
+    def within_limits(self, dims: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return checked_dims(dims)
+        except ValueError as error:
+            raise self._spec.origin.fault(f"input {self._name!r}: {error}") from None
+
+    def rank_fault(self, dims: tuple[int, ...]) -> str | None:
+        """Says so if the model does not take dims of this rank."""
+        declared = self.declared
+        if not self._binding_ranks or declared is None or len(dims) == len(declared) or (dims, declared) == ((1,), ()):
+            return None
+        return (
+            f"input {self._name!r} has {len(declared)} dims in the model ({format_dims(declared)}), "
+            f"not {len(dims)} ({format_dims(dims)})"
+        )
+
+    def missing(self) -> BadInput:
+        declared = "no dims" if self.declared is None else f"dims {format_dims(self.declared)}"
+        return self._spec.origin.fault(f"input {self._name!r} has {declared} in the model; give dims in a config")
