@@ -100,6 +100,7 @@ class _Draft:
             writer.setting("stream", {"steps": self._stream.steps, "state": self._stream.state})
         if second:
             writer.data_set(SECOND_SET, self._write_second_set(second, writer))
+            notes += [f"in {SECOND_SET}, {note}" for note in chooser.for_the_case(second)[1] if self._other]
         writer.finish()
         return Drafted(self._notes + notes, warnings)
 

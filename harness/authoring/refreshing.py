@@ -90,9 +90,10 @@ def _refuse_a_wrong_layout(job: Job, loaded: LoadedSet, model: Model, session: S
         with suppress(BadInput):  # only the files that are there, and can be read, have a say
             if (file := ExpectedFile(name, bound, model, steps, False, clamp)).size:
                 loaded.expected[name] = file
-    cause = None
-    with suppress(BadInput):
-        cause = loaded.expected and wrong_input_layout(job, loaded, session)
+    try:
+        cause = wrong_input_layout(job, loaded, session) if loaded.expected else None
+    except BadInput:  # a file does not fit the output, and so says nothing about the inputs
+        return
     if cause:
         raise BadInput(f"{cause}; correct the input or, if it is meant so, remove the expected files and record again")
 

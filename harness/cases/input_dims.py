@@ -40,16 +40,22 @@ class InputDims:
     def known(self) -> list[StepDims]:
         """The dims that the input may have before its values are counted, the likeliest first.
 
-        What a data set says of its other inputs wins over the dims that it only inherits for this one.
+        Dims that a data set inherits yield to those that its own config gives the other inputs. They yield to what the
+        other files show only if they do not fit the count.
         """
-        given, declared = self.given(), self.declared
-        known = [given] if given else []
-        if declared and (not given or (self._spec.inherits_dims and len(given[0]) == len(declared))):
-            settled = self._named.settle(declared, given or [declared], over_inherited=bool(given))
-            steps = [TensorInfo(dims=dims).static_dims for dims in settled]
-            if None not in steps:
-                known.insert(0, [self.within_limits(dims or ()) for dims in steps])
-        return known
+        given, declared = self.given(), self.declared or ()
+        if not given:
+            choices = [self._named.settle(declared, [declared])] if declared else []
+        elif self._spec.inherits_dims and len(given[0]) == len(declared):
+            choices = [
+                self._named.settle(declared, given, own_only=True),
+                [*given],
+                self._named.settle(declared, given),
+            ]
+        else:
+            return [given]
+        fixed = ([TensorInfo(dims=dims).static_dims for dims in steps] for steps in choices)
+        return [[self.within_limits(dims or ()) for dims in steps] for steps in fixed if None not in steps]
 
     def for_filling(self) -> tuple[int, ...]:
         """The dims of an input that has no file. Raises BadInput."""
@@ -76,8 +82,7 @@ class InputDims:
 
     def share(self, dims: StepDims) -> None:
         """Tells the other inputs the dims that this one turned out to have."""
-        is_inherited = bool(self._spec.inherits_dims) and dims == self.given()
-        self._named.learn(self.declared, dims, is_inherited)
+        self._named.learn(self.declared, dims, is_own=bool(self._spec.all_dims) and not self._spec.inherits_dims)
 
     def within_limits(self, dims: tuple[int, ...]) -> tuple[int, ...]:
         try:

@@ -13,10 +13,10 @@ class NamedDims:
 
     def __init__(self) -> None:
         self._sizes: defaultdict[str, set[tuple[int, ...]]] = defaultdict(set)
-        self._own: set[str] = set()  # the names that the data set settles itself, and does not only inherit
+        self._own: set[str] = set()  # the names to which the data set's own config gives a size
 
-    def learn(self, declared: Declared | None, steps: StepDims, is_inherited: bool) -> None:
-        """Takes the dims that an input was found to have."""
+    def learn(self, declared: Declared | None, steps: StepDims, is_own: bool) -> None:
+        """Takes the dims that an input was found to have. `is_own` says that the data set's config gives them."""
         if declared is None or any(len(dims) != len(declared) for dims in steps):
             return
         for axis, name in enumerate(declared):
@@ -25,20 +25,20 @@ class NamedDims:
                 while sizes[-2:-1] == sizes[-1:]:
                     sizes.pop()
                 self._sizes[name].add(tuple(sizes))
-                if not is_inherited:
+                if is_own:
                     self._own.add(name)
 
     def count_open(self, declared: Declared | None) -> int:
         return sum(isinstance(dim, str) and not self._settled(dim) for dim in declared or ())
 
     def settle(
-        self, declared: Declared, otherwise: Sequence[Declared], over_inherited: bool = False
+        self, declared: Declared, otherwise: Sequence[Declared], own_only: bool = False
     ) -> list[tuple[int | str, ...]]:
         """Gives an input's dims with the sizes that are settled, and with those of `otherwise` for the rest.
 
-        With `over_inherited`, `otherwise` is inherited from the top level, and yields only to the data set's own sizes.
+        With `own_only`, only the sizes from the data set's own config count.
         """
-        settled = [None if over_inherited and dim not in self._own else self._settled(dim) for dim in declared]
+        settled = [None if own_only and dim not in self._own else self._settled(dim) for dim in declared]
         axes = [sizes or [dims[axis] for dims in otherwise] for axis, sizes in enumerate(settled)]
         steps = max(map(len, axes), default=1)
         return [tuple(sizes[min(step, len(sizes) - 1)] for sizes in axes) for step in range(steps)]

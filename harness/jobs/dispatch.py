@@ -14,6 +14,7 @@ from harness.workers.tasks import Finished, Task, TaskQueue
 
 # So that a model which hangs on every data set does not take the whole limit for each.
 _MOST_TIMEOUTS = 2
+_LONGEST_EXAMINATION = 120  # seconds; it may run a model that hangs
 _MAY_BE_THE_FOLDERS = set(FailureKind) - {*BLOCKING, FailureKind.SLOWER}
 
 _Failed = tuple[Job, Measurement]
@@ -63,7 +64,7 @@ def _examination_of(job: Job, measured: Measurement) -> Task[_Failed, Failure | 
     """The task that looks for a fault of the folder, if the engine or the reference has failed the case."""
     if job.timing or job.is_baseline or not any(failure.kind in _MAY_BE_THE_FOLDERS for failure in measured.failures):
         return None
-    return Task(_find_folder_fault, (job, measured), job.timeout)
+    return Task(_find_folder_fault, (job, measured), min(job.timeout, _LONGEST_EXAMINATION))
 
 
 def _examined(finished: Finished[_Failed, Failure | None]) -> Measurement:

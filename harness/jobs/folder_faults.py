@@ -101,15 +101,24 @@ def _fault_of_inputs(loaded: LoadedSet, step: int, model: Model, link: Link) -> 
 
 def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: Model) -> BadInput | None:
     """Looks at the expected files that the config gives no dims. The others were checked as they were read."""
-    unchecked = {name: bound for name, bound in loaded.binding.outputs.items() if not bound.spec.all_dims}
-    for name, bound in () if job.reference else unchecked.items():
-        if _is_empty(name, bound, model) and not model.may_be_empty(name, loaded.feed.given_at(0)):
+    if job.reference:
+        return None
+    results = {output.name: output for output in measured.outputs if output.data_set == loaded.name}
+    for name, bound in loaded.binding.outputs.items():
+        failure = results[name].failure if name in results else None
+        is_misshapen = failure is not None and failure.kind is FailureKind.WRONG_SHAPE
+        is_empty = _is_empty(name, bound, model)
+        if bound.spec.all_dims or not (is_misshapen or (is_empty and name not in results)):
+            continue
+        dims = model.dims_of(name, loaded.feed.given_at(0))
+        if is_misshapen and not model.files.format.is_explainable:  # nothing but the engine knows its dims
+            dims = tuple(results[name].shape)
+        if not (count := 0 if dims is None else math.prod(dims) * loaded.feed.steps):
+            continue
+        if is_empty:
             return BadInput(f"is empty, though the model gives {name} values; restore or `record` it", bound.path)
-        for output in (each for each in measured.outputs if (each.data_set, each.name) == (loaded.name, name)):
-            is_misshapen = output.failure and output.failure.kind is FailureKind.WRONG_SHAPE
-            count, dtype = math.prod(output.shape) * loaded.feed.steps, model.dtype_of(name)
-            if is_misshapen and not bound.records_a_shape and has_decimal_commas(bound.path, count, dtype):
-                return BadInput(f"holds more than the {count:,} values of {name}; {DECIMAL_COMMAS}", bound.path)
+        if not bound.records_a_shape and has_decimal_commas(bound.path, count, model.dtype_of(name)):
+            return BadInput(f"holds more than the {count:,} values of {name}; {DECIMAL_COMMAS}", bound.path)
     return None
 
 

@@ -117,16 +117,31 @@ def counterpart(name: str, model: Model, other: Model) -> str:
 
 
 def feed_for(other: Model, feed: Feed) -> Feed:
-    """The same values for another model, which may call its only input otherwise, or take floats of another width."""
+    """The same values for another model, which may call its only input otherwise, or take floats of another width.
+
+    Raises BadInput for a value that its float16 cannot hold.
+    """
     feed = feed.renamed(list(other.signature.inputs))
-    for name, array in feed.given_at(0).items():
-        if _is_halved_in(other, name, array):
-            feed = feed.mapped(partial(np.asarray, dtype=other.signature.inputs[name].dtype), [name])
+    for name, dtype in _other_widths(other, feed).items():
+        feed = feed.mapped(partial(_converted, name=name, dtype=dtype, model=other), [name])
     return feed
 
 
-def _is_halved_in(model: Model, name: str, array: Array) -> bool:
-    return name in model.signature.inputs and is_halved(array.dtype, model.signature.inputs[name].dtype)
+def _other_widths(other: Model, feed: Feed) -> dict[str, DType]:
+    """The inputs that the other model takes as floats of another width, with its dtype for each."""
+    signature = other.signature_feeding(feed.order)
+    infos = signature.inputs | signature.weights
+    dtypes = {name: infos[name].dtype for name in feed.order if name in infos}
+    given = feed.given_at(0)
+    return {name: dtype for name, dtype in dtypes.items() if dtype is not None and is_halved(given[name].dtype, dtype)}
+
+
+def _converted(array: Array, name: str, dtype: DType, model: Model) -> Array:
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype)
+    if (lost := np.isfinite(array) & ~np.isfinite(converted)).any():
+        raise BadInput(f"takes {name} as {dtype.name}, which cannot hold {array[lost].flat[0]:g}", model.files.path)
+    return converted
 
 
 def other_feed(
@@ -136,7 +151,7 @@ def other_feed(
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
     if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
         return feed_for(other, feed)
-    if set(feed.order) == set(theirs) and any(_is_halved_in(other, *each) for each in feed.given_at(0).items()):
+    if set(ours) == set(theirs) and _other_widths(other, feed):
         return feed_for(other, feed)
     case, data_set = _view(job.case, data_set, other.signature, model.signature)
     case = replace(case, mask=None)

@@ -142,15 +142,21 @@ def _worst(job: Job, loaded: LoadedSet, steps: list[Tensors]) -> OutputResult:
 
 def _cure(stored: OutputResult, changed: OutputResult, steps: list[Tensors]) -> str | None:
     """Says how far the error falls in the other layout, if that is too far to be chance."""
-    before, after = stored.relative_max_diff, changed.relative_max_diff
+    before, after = stored.relative_max_diff, changed.relative_max_diff  # None for a wrong shape, or NaN
     if stored.passed or after is None:
         return None
-    if after > (_FAR_SMALLER if changed.passed else _FAR_SMALLER_WITHOUT_PASSING) * min(before or 1, 1):
+    share = _FAR_SMALLER if changed.passed else _FAR_SMALLER_WITHOUT_PASSING
+    if after > share * min(before or 1, 1) or _could_match_by_chance(steps, after):
         return None
+    return (
+        f"read so, the error falls from {before:.2g} to {after:.2g}" if before else f"read so, the error is {after:.2g}"
+    )
+
+
+def _could_match_by_chance(steps: list[Tensors], error: float) -> bool:
+    """Outputs could not, if many of their values differ, or if a value that is no whole number fits to many digits."""
     numbers = [widened(array).reshape(-1) for step in steps for array in step.values() if array.dtype != object]
     values = np.concatenate(numbers).real
-    has_many = values.size - np.unique(values, return_counts=True)[1].max() >= _FEWEST_VALUES
-    has_many_digits = after <= FLOAT32_TOLERANCE and (np.abs(values - np.round(values)) > 0.01).any()
-    if not (has_many or has_many_digits):
-        return None
-    return f"read so, the error falls {f'from {before:.2g} ' if before else ''}to {after:.2g}"
+    beside_the_commonest = values.size - np.unique(values, return_counts=True)[1].max()
+    has_fractions = (np.abs(values - np.round(values)) > 0.01).any()
+    return beside_the_commonest < _FEWEST_VALUES and not (has_fractions and error <= FLOAT32_TOLERANCE)

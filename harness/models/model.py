@@ -130,10 +130,15 @@ class Model:
         """Says what the model cannot take of these inputs, on any engine. The `unknown` ones are only stand-ins."""
         return None
 
-    def may_be_empty(self, output: str, inputs: Tensors) -> bool:
-        """Whether this output could rightly have no values."""
-        declared = self.signature.outputs.get(output, TensorInfo()).dims or ()
-        return 0 in declared or not all(array.size for array in inputs.values())
+    def dims_of(self, output: str, inputs: Tensors) -> tuple[int, ...] | None:
+        """The dims that this output must have for these inputs, if that is known without running the model."""
+        sizes: dict[int | str, int] = {}
+        for name, array in inputs.items():
+            sizes |= dict(zip(self.declared_dims(name) or (), array.shape, strict=False))
+        is_resized = any(isinstance(dim, int) and dim != size for dim, size in sizes.items())
+        if is_resized or (declared := self.signature.outputs.get(output, TensorInfo()).dims) is None:
+            return None
+        return TensorInfo(dims=tuple(dim if dim == "?" else sizes.get(dim, dim) for dim in declared)).static_dims
 
     def precision_of(self, tensor: str) -> Precision:
         """How precisely the model computes an output or an intermediate tensor, as far as its format shows."""
@@ -193,19 +198,16 @@ class GraphModel(Model, ABC):
             {name: TensorInfo(array.dtype, self.declared_dims(name)) for name, array in inputs.items()}, []
         )
 
-    def may_be_empty(self, output: str, inputs: Tensors) -> bool:
-        """Only its inferred dims, or else those that the model declares, can rule that out."""
-        from harness.models.graphs.graph import tensor_info
+    def dims_of(self, output: str, inputs: Tensors) -> tuple[int, ...] | None:
+        """Goes by inference alone, since an exporter may declare the dims that it happened to trace."""
         from harness.models.graphs.inference import Inference
-        from harness.models.graphs.specialise import specialised
+        from harness.models.graphs.specialise import shape_inputs, specialised
 
-        graph = specialised(self.skeleton(inputs, [output]), {}, as_operands=True)
-        declared = graph.proto.graph.output[0]
-        dims = tensor_info(declared.type).static_dims
-        declared.ClearField("type")
-        if (inferred := Inference.of_whole(graph.proto).info(declared.name).static_dims) is not None:
-            return 0 in inferred
-        return dims is None or 0 in dims
+        graph = self.skeleton(inputs, [output])
+        graph = specialised(graph, {name: inputs[name] for name in shape_inputs(graph, inputs)}, as_operands=True)
+        for value in (*graph.proto.graph.output, *graph.proto.graph.value_info):
+            value.ClearField("type")
+        return Inference.of_whole(graph.proto).info(graph.output_names[0]).static_dims
 
     def of_part(self, part: Part) -> Model:
         return ReadyGraph(self.files, part.graph, part.signature)

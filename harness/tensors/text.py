@@ -148,7 +148,7 @@ def _unusual_number(token: str, dtype: DType) -> float:
     if token in ("...", "…"):
         raise _BadToken(token, "stands for values that an abridged print leaves out; save them all, as np.save does")
     if token.startswith("#"):  # any other was dropped as a comment
-        raise _BadToken(token, "is a spreadsheet's error, and not a number")
+        raise _BadToken(token, "is a spreadsheet's error, and not a number; a comment has a space after its #")
     try:
         return float(_BOOLEANS.get(token.lower(), token) if dtype.kind == "b" else token.replace("_", "?"))
     except ValueError:

@@ -17,15 +17,24 @@ _TO_LINES = bytes.maketrans(_SEPARATORS, b"\n" * len(_SEPARATORS))
 
 DECIMAL_COMMAS = "a comma separates values, so write decimals with a point"
 
-# What follows the # where a spreadsheet shows an error in place of a number: N/A, DIV/0! and the like in its language,
-# or a row of # for a column that is too narrow. With words after it, it is a comment.
-_SPREADSHEET_ERROR = (
-    r"(?:[Nn]/[A-Za-z]|N[AV]|Н/Д|DIV/0|GETTING_DATA|(?:[A-Z/0]|[^\x00-\x7f]){3,20}[!?]|##+(?=[,;\t]))"
-    r"(?![A-Za-z!])(?![ \t]+[A-Za-z]{2})"
+# What a spreadsheet shows after a # in place of a number, in English and in some other languages.
+_SPREADSHEET_ERRORS = (
+    "N/A n/a NA DIV/0 DIV/0! VALUE! REF! NAME? NUM! NULL! SPILL! CALC! FIELD! BLOCKED! UNKNOWN! ERROR! GETTING_DATA "
+    "NV WERT! BEZUG! ZAHL! VALEUR! NOM? NOMBRE! N/D N/B ¡DIV/0! ¡VALOR! ¡REF! ¿NOMBRE? ¡NUM! Н/Д ЗНАЧ! ДЕЛ/0!"
 )
-# Older C libraries on Windows print infinity as 1.#INF00, and NaN as 1.#QNAN0 or -1.#IND00.
-_OLD_WINDOWS_NUMBER = r"(?<=1\.#)(?:INF|IND|[QS]NAN)"
-_COMMENT = re.compile(rf"#(?<!##)(?!{_SPREADSHEET_ERROR}|{_OLD_WINDOWS_NUMBER})[^\r\n]*".encode())
+_ANY_ERROR = "|".join(map(re.escape, _SPREADSHEET_ERRORS.split()))
+_COMMENT = re.compile(
+    rf"""
+    \#(?<!\#\#)
+    (?!(?:{_ANY_ERROR})                                             # an error is no comment,
+       (?![^\s,;"'\]])                                              # if it is a whole cell
+       (?![ ]+(?!(?i:nan|inf|true|false)\b)[A-Za-z]))               # with no words after it;
+    (?!\#\#+(?:[,;]|\t[^A-Za-z])|(?<=[,;]\#)\#\#+(?![^\r\n]))       # nor is a column that is too narrow,
+    (?!(?<=1\.\#)(?:INF|IND|[QS]NAN))                               # nor the 1.#INF of older C libraries on Windows
+    [^\r\n]*
+    """.encode(),
+    re.VERBOSE,
+)
 _BYTES_THAT_SHOW_A_COMMENT = 32
 # A spreadsheet quotes a cell that has a decimal comma, or commas between thousands. The Swiss write 1'000.
 _GROUPED_DIGITS = re.compile(rb""""[-+]?(?:\d+,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:,\d{3})+(?:\.\d+)?)"|\d{1,3}'\d{3}""")
@@ -90,7 +99,9 @@ def _refuse_ambiguous_separators(separators: set[int], path: Path) -> None:
         line = next((number for number, text in _lines(path) if b"," in text), None)
         cause = "has commas beside semicolons, so they may be decimal commas"
         raise BadInput(f"{cause}; write decimals with a point, and use one separator", path, line)
-    for number, text in _lines(path) if separators.issuperset(b',"') or separators.issuperset(b"'") else ():
+    if not (separators.issuperset(b',"') or separators.issuperset(b"'")):
+        return
+    for number, text in _lines(path):
         if grouped := _GROUPED_DIGITS.search(text):
             cause = f"{grouped[0].decode()} may be one number or several"
             raise BadInput(f"{cause}; write a number with nothing but a point between its digits", path, number)

@@ -211,6 +211,20 @@ CASES = {
         "passed",
         "",
     ),
+    "inherited_dims_stay_beside_npy": (
+        {
+            "graph": "g (float[n,m] a, float[n,m] b) => (float[p,q] y) { y = Transpose (b) }",
+            "config": "inputs: {b: {dims: 3x2}}\ndata_sets: [s]",
+            "files": {"s/a.npy": np.ones((2, 3), "f4"), "s/b.txt": "1 2 3 4 5 6", "s/y.txt": "1 3 5 2 4 6"},
+        },
+        "passed",
+        "",
+    ),
+    "rightly_empty_beside_a_wrong_one": (
+        {"graph": SOME.replace("[1,K]", "[1,2]"), "x": "0 0", "y": "1 1", "found": ""},
+        "failed",
+        "y: ",
+    ),
     "inherited_dims_stay": (
         {
             "graph": "g (float[n,m] a, float[n,m] b) => (float[p,q] y) { y = Transpose (b) }",

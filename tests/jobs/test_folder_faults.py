@@ -5,7 +5,17 @@ import shutil
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers.folders import PROJECT, cli, make_case, report_of, verdict, verdicts, write_files
+from helpers.folders import (
+    PROJECT,
+    cli,
+    install_engine,
+    make_case,
+    onnx_text,
+    report_of,
+    verdict,
+    verdicts,
+    write_files,
+)
 from helpers.tflite import tensor, tflite
 
 BAKED = "g (float[%s,2,2] x) => (float[1,4] y) <int64[2] s = {1, 4}> { [flat] f = Reshape (x, s) y = Relu (f) }"
@@ -16,6 +26,12 @@ GATHER = LOOKUP % "y = Gather (w, ids)"
 POSITIONS = f"""g (float[N,2] x) => (float[N,2] y) {TABLE} {{ zero = Squeeze (first) one = Squeeze (second)
     dims = Shape (x) n = Gather (dims, zero) at = Range (zero, n, one) p = Gather (w, at) y = Add (x, p) }}"""
 FOUR = "1 2 3 4"
+HALVING = """from harness.engines.protocol import Program
+class Engine:
+    version = "halving 1"
+    def __init__(self, target): pass
+    def prepare(self, model, inputs, outputs, context): return Program(lambda inputs: [inputs["x"][0]])
+"""
 
 
 def sized(graph, dims, config=""):
@@ -141,6 +157,20 @@ def test_an_engine_that_gives_values_where_there_are_none_has_failed(tmp_path):
     graph = "g (float[4] x) => (float[4] y, float[N] z) <int64[1] k = {0}> { y = Neg (x) z, i = TopK (x, k) }"
     make_case(tmp_path, graph, x=FOUR, y="-1 -2 -3 -4", z="")
     assert verdict(tmp_path, "llvm").status == "failed"
+
+
+def test_a_file_of_two_columns_is_not_blamed_for_an_engines_wrong_size(tmp_path, monkeypatch):
+    install_engine(tmp_path, monkeypatch, "halving", HALVING)
+    make_case(tmp_path / "case", "g (float[2,2] x) => (float[2,2] y) { y = Abs (x) }", x=FOUR, y="1,2\n3,4")
+    write_files(tmp_path, {"suite.yaml": "targets: {halving: {engine: halving}}"})
+    assert verdict(tmp_path / "case", "halving", config=tmp_path / "suite.yaml").status == "failed"
+
+
+def test_an_input_that_a_float16_reference_cannot_hold_blocks(tmp_path):
+    graph = "g (float[2] x) => (float[2] y) { y = Tanh (x) }"
+    half = {"half.onnxtxt": onnx_text(graph.replace("float", "float16"))}
+    make_case(tmp_path, graph, "model: model.onnxtxt\nreference: {model: half.onnxtxt}", half, x="1 1e6")
+    assert "takes x as float16, which cannot hold 1e+06" in verdict(tmp_path).message
 
 
 def test_a_baseline_excuses_no_fault_of_the_folder(tmp_path):
