@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.authoring.case_files import Bound, Steps
+from harness.authoring.case_files import OutputBound, Steps
 from harness.authoring.recipe import Recipe
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.seeding import Trial
@@ -23,8 +23,8 @@ from harness.tensors.precision import FLOAT32_TOLERANCE, QUANTIZED_TOLERANCE, Pr
 from harness.tensors.signature import Array, Tensors
 
 QUANTIZED_COSINE = 0.99
-_MAGNIFIED = 20
-_SAME_SCALE = 0.15
+_MAGNIFIED = 20  # times one rounding
+_SAME_SCALE = 0.15  # how far the sizes of two outputs may differ without a remark
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class BoundChooser:
     own: Runner
     other: OtherModel | None
 
-    def bound_of(self, name: str, output: Array) -> Bound:
+    def bound_of(self, name: str, output: Array) -> OutputBound:
         return self._chosen(output) or self._usual(name, output)[0]
 
-    def for_the_case(self, trial: Trial) -> tuple[dict[str, Bound], list[str]]:
+    def for_the_case(self, trial: Trial) -> tuple[dict[str, OutputBound], list[str]]:
         """Gives the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
         bounds = {name: self.bound_of(name, steps[0]) for name, steps in trial.expected.items()}
         if self.recipe.cosine and not any("cosine" in bound for bound in bounds.values()):
@@ -56,7 +56,7 @@ class BoundChooser:
         notes = [f"the model magnifies the rounding of its inputs, so {n} gets a tolerance of {wider:g}" for n in names]
         return bounds | {name: {"tolerance": wider} for name in names}, notes
 
-    def _chosen(self, output: Array) -> Bound:
+    def _chosen(self, output: Array) -> OutputBound:
         """As much of the user's own choice as can hold for this output."""
         if tolerance_for(output.dtype) is None:
             return {}
@@ -64,13 +64,13 @@ class BoundChooser:
         chosen = {"tolerance": self.recipe.tolerance, "cosine": cosine}
         return {key: bound for key, bound in chosen.items() if bound is not None}
 
-    def _usual(self, name: str, output: Array) -> tuple[Bound, str]:
+    def _usual(self, name: str, output: Array) -> tuple[OutputBound, str]:
         ours = self.own.model.precision_of(name)
         if not self.other:
             return bound_for(output, ours), ""
         return bound_between(output, ours, self.other.model.precision_of(self.other.name_of(name)))
 
-    def _how_far_apart(self, name: str, ours: Steps, trial: Trial, bound: Bound) -> str:
+    def _how_far_apart(self, name: str, ours: Steps, trial: Trial, bound: OutputBound) -> str:
         """The figure is for the user, and has no say in the bound."""
         theirs, feed = trial.expected[name], trial.feed
         masks = [feed.given_at(step)[bound["mask"]] if "mask" in bound else None for step in range(feed.steps)]
@@ -83,13 +83,13 @@ class BoundChooser:
         return note
 
 
-def bound_for(output: Array, precision: Precision) -> Bound:
+def bound_for(output: Array, precision: Precision) -> OutputBound:
     """For one model on two engines."""
     tolerance = tolerance_for(output.dtype, precision.computed_in)
     return {} if tolerance is None else {"tolerance": tolerance}
 
 
-def bound_between(output: Array, ours: Precision, theirs: Precision) -> tuple[Bound, str]:
+def bound_between(output: Array, ours: Precision, theirs: Precision) -> tuple[OutputBound, str]:
     """For two models. Gives the bound, and what it suits."""
     floats = [ours.computed_in, theirs.computed_in]
     if ours.weights_in != theirs.weights_in:

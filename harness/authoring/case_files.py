@@ -15,7 +15,7 @@ from harness.tensors.files import records_form, write_tensor
 from harness.tensors.signature import Array
 
 Steps = Sequence[Array]
-Bound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
+OutputBound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
 
 
 def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "") -> None:

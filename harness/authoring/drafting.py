@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.authoring.bounds import BoundChooser
-from harness.authoring.case_files import Bound, CaseWriter, Steps
+from harness.authoring.case_files import CaseWriter, OutputBound, Steps
 from harness.authoring.decoding import Decoder
 from harness.authoring.inputs import InputMaker
 from harness.authoring.randomness import with_seeded_draws
@@ -156,7 +156,7 @@ class _Draft:
         return settings
 
     def _write_with_bounds(
-        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], held_to: dict[str, Bound]
+        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], held_to: dict[str, OutputBound]
     ) -> None:
         """The least tolerance stands for the whole case, and an output names only what differs from it."""
         given = FLOAT32_TOLERANCE if self._recipe.tolerance is None else self._recipe.tolerance
@@ -167,7 +167,7 @@ class _Draft:
             writer.setting("tolerance", tolerance, "of max|got - expected| / max|expected|")
 
     def _write_tensors(
-        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], rules: dict[str, Bound]
+        self, writer: CaseWriter, feed: Feed, outputs: dict[str, Steps], rules: dict[str, OutputBound]
     ) -> None:
         recipe = self._recipe
         inputs: dict[str, Steps] = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from harness.authoring.case_files import Bound, Steps
+from harness.authoring.case_files import OutputBound, Steps
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.values import POSITIVE, SPREADS, Spread
 from harness.authoring.weakness import before_a_final_softmax, count_weak, is_blank, is_saturated, weakness
@@ -19,7 +19,7 @@ from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, is_integer
 
 SECOND_SET = "other_range"
-_WIDEST_MARGIN = 0.1
+_WIDEST_MARGIN = 0.1  # for "barely moved", where ten times a tolerance would take in everything
 
 
 class CannotFail(HarnessError):
@@ -57,7 +57,7 @@ class Seeder:
     model: Model
     source: Runner | OtherModel
     feed_for: Callable[[Spread, bool], Feed]  # with True, it draws other values of the same spread
-    bound_of: Callable[[str, Array], Bound]  # what an output with these values is to be held to
+    bound_of: Callable[[str, Array], OutputBound]  # what an output with these values is to be held to
     notes: list[str]
 
     def first_trial(self, feed: Feed, outputs: list[str]) -> Trial:
@@ -153,7 +153,7 @@ class Seeder:
         except Exception:  # made-up values may not suit a model whose own inputs were given
             return []
 
-        def criteria(bound: Bound) -> Criteria:
+        def criteria(bound: OutputBound) -> Criteria:
             if "cosine" in bound and "tolerance" not in bound:
                 return Criteria(None, (Cosine(bound["cosine"]),))
             tolerance = bound.get("tolerance", 0)
