@@ -10,7 +10,7 @@ from ruamel.yaml.comments import CommentedMap
 from harness.authoring.names import file_stems
 from harness.cases.case import Stream
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
-from harness.tensors.dims import format_dims
+from harness.tensors.dims import format_dims, without_final_repeats
 from harness.tensors.files import records_form, write_tensor
 from harness.tensors.signature import Array
 
@@ -77,15 +77,7 @@ class CaseWriter:
         write_steps(path, steps, self.stream is not None and not (is_input and name in self.state_inputs))
         settings: dict[str, Any] = {}
         if (dims := common_dims(steps)) is None:
-            settings["step_dims"] = _step_dims(steps)
+            settings["step_dims"] = without_final_repeats([format_dims(step.shape) for step in steps])
         elif is_input or not records_form(path):
             settings["dims"] = dims
         return settings | ({"file": path.name} if stem != name or name in self.named_files else {})
-
-
-def _step_dims(steps: Steps) -> list[str]:
-    """The last dims hold for the steps that follow."""
-    dims = [format_dims(step.shape) for step in steps]
-    while dims[-2:-1] == dims[-1:]:
-        dims.pop()
-    return dims

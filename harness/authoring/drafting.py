@@ -75,7 +75,7 @@ class _Draft:
         seeder = Seeder(self._model, self._other or self._own, self._feed, chooser.bound_of, self._notes)
         feed = self._feed(SPREADS[0])
         trial, second = seeder.first_trial(feed, self._outputs_to_check(feed)), None
-        if recipe.insists:
+        if recipe.must_be_able_to_fail:
             trial, second = seeder.improved(trial, self._has_given_inputs, may_add=not recipe.joins)
         feed, expected, warnings = trial.feed, trial.expected, seeder.warnings(trial, second)
         if self._has_given_inputs and not recipe.decode:
@@ -100,7 +100,8 @@ class _Draft:
             writer.setting("stream", {"steps": self._stream.steps, "state": self._stream.state})
         if second:
             writer.data_set(SECOND_SET, self._write_second_set(second, writer))
-            notes += [f"in {SECOND_SET}, {note}" for note in chooser.for_the_case(second)[1] if self._other]
+        if second and self._other:
+            notes += [f"in {SECOND_SET}, {note}" for note in chooser.for_the_case(second)[1]]
         writer.finish()
         return Drafted(self._notes + notes, warnings)
 

@@ -33,7 +33,7 @@ class Recipe:
     stream: Stream | None = None
     tolerance: float | None = None
     cosine: float | None = None
-    insists: bool = False  # on a case that can fail; a sweep takes its operator as it is
+    must_be_able_to_fail: bool = False  # for `add`; a sweep takes its operator as it is
     seed: int = 0
     link: bool = False
     npy: bool = False

@@ -87,8 +87,8 @@ class Seeder:
         if may_add and (logits := self._logits(first)):
             names = [*first.expected, *logits]
             trial, second = self._trial(trial.spread, names), second and self._trial(second.spread, names)
-        is_the_users_data = has_given_inputs and _is_same(self.feed_for(POSITIVE, False), first.feed)
-        if trial.gives_only_blanks and not is_the_users_data:
+        # Where the inputs that the user gave leave nothing to vary, blank outputs are the user's own choice.
+        if trial.gives_only_blanks and not (has_given_inputs and _is_same(self.feed_for(POSITIVE, False), first.feed)):
             cause = f"{self.source.model.files.path} gives only zeros or NaN on every kind of seeded input"
             remedy = "give real data for its inputs with --input, or a tensor inside it with --output"
             raise CannotFail(f"{cause}, so the case would check nothing; {remedy}")
@@ -119,8 +119,8 @@ class Seeder:
             if not best.weak_outputs:
                 break
             with suppress(HarnessError):  # the model may refuse such values
-                if not _is_same(self.feed_for(spread, False), first.feed):
-                    trial = self._trial(spread, list(first.expected))
+                if not _is_same(feed := self.feed_for(spread, False), first.feed):
+                    trial = Trial(spread, feed, self.source.run(feed, list(first.expected)))
                     best = min(best, trial, key=lambda each: count_weak(each.expected))
         return best
 

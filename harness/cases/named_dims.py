@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from harness.tensors.dims import StepDims
+from harness.tensors.dims import StepDims, without_final_repeats
 
 Declared = Sequence[int | str]
 
@@ -21,10 +21,7 @@ class NamedDims:
             return
         for axis, name in enumerate(declared):
             if isinstance(name, str) and name != "?":
-                sizes = [dims[axis] for dims in steps]
-                while sizes[-2:-1] == sizes[-1:]:
-                    sizes.pop()
-                self._sizes[name].add(tuple(sizes))
+                self._sizes[name].add(tuple(without_final_repeats([dims[axis] for dims in steps])))
                 if is_own:
                     self._own.add(name)
 

@@ -10,6 +10,7 @@ from harness.cases.case import Stream
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
+from harness.comparison.cosine import Cosine
 from harness.comparison.tolerance import TOLERANCE_KEYS
 from harness.config.options import Options
 from harness.errors import UsageError
@@ -121,8 +122,10 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         inputs.setdefault(name, InputRecipe()).file = Path(file).expanduser()
     if arguments.seed < 0:
         raise UsageError("--seed must not be negative")
-    if arguments.cosine is not None and not 0 < arguments.cosine <= 1:
-        raise UsageError("--cosine must be above 0, and at most 1")
+    try:
+        cosine = None if arguments.cosine is None else Cosine(arguments.cosine).bound
+    except ValueError as error:
+        raise UsageError(f"--cosine: {error}") from None
     stream = None
     if arguments.state or arguments.steps is not None:
         if not 1 <= (arguments.steps or 0) <= limits.STREAM_STEPS:
@@ -152,8 +155,8 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         arguments.output,
         stream,
         tolerance=arguments.tolerance,
-        cosine=arguments.cosine,
-        insists=True,
+        cosine=cosine,
+        must_be_able_to_fail=True,
         seed=arguments.seed,
         link=arguments.link,
         npy=arguments.npy,

@@ -140,10 +140,7 @@ class FailingGraph:
         return bool(wrong) and self.would_fail_the_case(wrong)
 
     def describe(self, position: int) -> Culprit:
-        node = self.cutter.nodes[position]
-        return Culprit(
-            node.name or next(filter(None, node.output)), node.op_type, self.whole.graph.layers.get(node.name)
-        )
+        return self.whole.graph.describe(self.cutter.nodes[position])
 
     def title(self, position: int) -> str:
         return self.describe(position).title

@@ -14,9 +14,8 @@ from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tenso
 
 if TYPE_CHECKING:
     from harness.models.graphs.axes import FollowedAxes
-    from harness.models.graphs.cutting import Part
+    from harness.models.graphs.cutting import Part, RunPart
     from harness.models.graphs.graph import Graph
-    from harness.models.graphs.misfits import RunPart
 
 # What engines call every format that reaches them as an ONNX graph.
 GRAPH = "graph"

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 from harness.errors import listing
 from harness.support import limits
@@ -10,6 +11,7 @@ from harness.support import limits
 # The dims at each step of a stream. The last entry holds for the steps that follow.
 StepDims = list[tuple[int, ...]]
 
+_Entry = TypeVar("_Entry")
 _SEPARATOR = re.compile(r"\s*[xX×*]\s*")
 
 
@@ -32,6 +34,14 @@ def checked_dims(dims: Sequence[int]) -> tuple[int, ...]:
     if math.prod(dim or 1 for dim in dims) > limits.TENSOR_ELEMENTS:
         raise ValueError(f"dims {format_dims(dims)} are past the limit of {limits.TENSOR_ELEMENTS:,} elements")
     return tuple(dims)
+
+
+def without_final_repeats(steps: Sequence[_Entry]) -> list[_Entry]:
+    """Shortens a list with an entry for each step to one whose last entry holds for the steps that follow."""
+    end = len(steps)
+    while end > 1 and steps[end - 2] == steps[end - 1]:
+        end -= 1
+    return list(steps[:end])
 
 
 def count_over(dims: StepDims, steps: int) -> int:

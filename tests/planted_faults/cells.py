@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import yaml
-from helpers.folders import make_case, write_files
+from helpers.folders import make_case, onnx_text, write_files
 from planted_faults import engine_faults
 
 GRAPH = """g (float[1,T,4] x, int64[1,T] mask, int64[2] plant, float[1] count)
@@ -30,6 +30,7 @@ CASES = {
     "data_sets": TIGHT | {"data_sets": [f"set{number}" for number in range(1, PARTS)]},
     "stream": TIGHT | {"stream": {"steps": PARTS, "state": {"next": "count"}}},
     "live_reference": TIGHT | {"reference": {"target": "onnxruntime"}},
+    "float16_reference": TIGHT | {"model": "model.onnxtxt", "reference": {"model": "half.onnxtxt"}},
 }
 # With the older fault that each excuses.
 BESIDE = {
@@ -87,7 +88,7 @@ def _write_case(folder: Path, cell):
         parts.append({"x": X, "mask": np.array([[1, 1, 0]]), "plant": np.array(plant), **EXPECTED})
     if cell.case == "mask":  # only the mask can make the control pass
         parts[-1]["y"] = np.concatenate([-X[:, :2], np.full_like(X[:, 2:], 77)], axis=1)
-    if cell.case == "live_reference":
+    if "reference" in CASES[cell.case]:
         parts[-1] = {name: values for name, values in parts[-1].items() if name not in EXPECTED}
     if cell.case == "stream":
         files = {f"{name}.npy": np.stack([part[name] for part in parts]) for name in parts[0]}
@@ -95,4 +96,6 @@ def _write_case(folder: Path, cell):
         folders = dict(zip(["", "set1/", "set2/"], parts, strict=True)) if cell.case == "data_sets" else {"": parts[-1]}
         start = {"count": np.float32([0, 0] if cell.case == "resized" else [0])}
         files = {f"{at}{name}.npy": values for at, part in folders.items() for name, values in (part | start).items()}
+    if cell.case == "float16_reference":  # which holds these values exactly
+        files["half.onnxtxt"] = onnx_text(GRAPH.replace("float", "float16"))
     make_case(folder, GRAPH, yaml.dump(CASES[cell.case] | {"outputs": list(EXPECTED)}), files)

@@ -1,6 +1,6 @@
 """Parts of a graph that run by themselves, fed with values that the whole once gave."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -28,6 +28,10 @@ class Part:
         return Signature(
             dict.fromkeys(self.graph.input_names, unknown), dict.fromkeys(self.graph.output_names, unknown)
         )
+
+
+# Gives a part's outputs, or None if it cannot be run.
+RunPart = Callable[[Part], Tensors | None]
 
 
 class Cutter:

@@ -52,8 +52,8 @@ class Graph:
     def output_names(self) -> list[str]:
         return [value.name for value in self.proto.graph.output]
 
-    def title_of(self, node: onnx.NodeProto) -> str:
-        return Culprit(node.name or next(filter(None, node.output)), node.op_type, self.layers.get(node.name)).title
+    def describe(self, node: onnx.NodeProto) -> Culprit:
+        return Culprit(node.name or first_output(node), node.op_type, self.layers.get(node.name))
 
     def copy(self) -> "Graph":
         proto = onnx.ModelProto()
@@ -88,6 +88,10 @@ def set_raw_data(tensor: onnx.TensorProto, data: bytes | Array) -> None:
     tensor.raw_data = data if isinstance(data, bytes) else data.tobytes()
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
+
+
+def first_output(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output))
 
 
 def attribute_int(node: onnx.NodeProto, name: str, default: int) -> int:

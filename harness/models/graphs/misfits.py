@@ -7,22 +7,19 @@ the graph up to that node, and has failed at it.
 import bisect
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import onnx
 
-from harness.models.graphs.cutting import Cutter, Part
-from harness.models.graphs.graph import MOVERS, Graph, attribute_int, subgraphs
+from harness.models.graphs.cutting import Cutter, RunPart
+from harness.models.graphs.graph import MOVERS, Graph, attribute_int, first_output, subgraphs
 from harness.models.graphs.indexing import INDEXING, LOSSES, indexed_dims
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.specialise import SHAPE_BUILDERS, inlined, shape_inputs, specialised
 from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
 from harness.tensors.dims import format_dims
 from harness.tensors.signature import Array, TensorInfo, Tensors
-
-# Gives the part's outputs, or None if it cannot be run.
-RunPart = Callable[[Part], Tensors | None]
 
 # An index that comes through anything else, such as TopK, is the model's own work.
 _INDEX_ARITHMETIC = SHAPE_BUILDERS | MOVERS | {"Clip", "Constant", "CumSum", "Shape"}
@@ -41,7 +38,7 @@ def misfit_nodes(graph: Graph) -> set[str]:
     """Names, by its first output, each node that does not fit the dims which the graph's inputs have."""
     graph = specialised(inlined(graph), {}, as_operands=True)
     known = Inference.for_model(graph.proto)
-    return {_first_output(node) for node in graph.proto.graph.node if _misfit(node, known)}
+    return {first_output(node) for node in graph.proto.graph.node if _misfit(node, known)}
 
 
 def input_faults(
@@ -62,14 +59,14 @@ def input_faults(
     indices = _computed_indices(cutter) - unsure
     all_at_once = values_of(indices)  # None if one lookup, which leads to another, is already past its table
     for node in cutter.nodes:
-        output, cause = _first_output(node), _misfit(node, known)
+        output, cause = first_output(node), _misfit(node, known)
         fault: InputFault | None = None
         if output in unsure:
             continue
         if not cause and node.op_type in INDEXING and (name := node.input[1]) in indices:
             outside = _index_outside(node, known, (all_at_once or values_of([name]) or {}).get(name))
             if outside and (sources := _inputs_behind(name, cutter, inputs)):
-                fault = IndexFault(sources, graph.title_of(node), *outside)
+                fault = IndexFault(sources, graph.describe(node).title, *outside)
             elif outside:  # it follows from dims, as a position past the longest sequence does
                 cause = _past_the_table(*outside)
         if not (cause or fault):
@@ -77,7 +74,7 @@ def input_faults(
         if _has_inferred_dims(node, known, values_of(node.input)) and values_of([output]) is None:
             sources = _inputs_behind(output, whole, inputs)
             shapes = [name for name in sources if name in fixed]
-            yield output, fault or DimsFault(sources, graph.title_of(node), cause or "", shapes)
+            yield output, fault or DimsFault(sources, graph.describe(node).title, cause or "", shapes)
 
 
 def first_node_that_fails(graph: Graph, inputs: Tensors, run: RunPart) -> DimsFault | None:
@@ -99,13 +96,9 @@ def first_node_that_fails(graph: Graph, inputs: Tensors, run: RunPart) -> DimsFa
         ReferenceEvaluator(alone.graph.whole()).run(None, alone.inputs)
     except Exception:  # numpy and onnx raise several kinds
         given = " and ".join(format_dims(array.shape) for array in alone.inputs.values())
-        sources = _inputs_behind(_first_output(node), cutter, inputs)
-        return DimsFault(sources, graph.title_of(node), f"it does not take {given}")
+        sources = _inputs_behind(first_output(node), cutter, inputs)
+        return DimsFault(sources, graph.describe(node).title, f"it does not take {given}")
     return None
-
-
-def _first_output(node: onnx.NodeProto) -> str:
-    return next(filter(None, node.output))
 
 
 def _inputs_behind(tensor: str, cutter: Cutter, inputs: Collection[str]) -> list[str]:

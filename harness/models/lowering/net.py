@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from harness.errors import BadInput, Failed, Unsupported
+from harness.models.graphs.cutting import RunPart
 from harness.models.graphs.graph import Graph
-from harness.models.graphs.misfits import RunPart
 from harness.models.input_faults import DimsFault, InputFault
 from harness.models.lowering.builder import Builder, Misfit
 from harness.models.lowering.fields import Fields

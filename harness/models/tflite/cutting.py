@@ -48,7 +48,7 @@ def lookups(model: Any, names: list[str]) -> Iterator[tuple[str, str, int, str]]
                 table,
                 sources.get(indices, indices),
                 getattr(operator.builtinOptions, "axis", 0),
-                graph.title_of(node),
+                graph.describe(node).title,
             )
 
 

@@ -10,9 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from harness.errors import BadInput, Unsupported, listing
-from harness.models.graphs.cutting import Part
+from harness.models.graphs.cutting import Part, RunPart
 from harness.models.graphs.graph import Graph
-from harness.models.graphs.misfits import RunPart
 from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
 from harness.models.tflite.cutting import lookups, model_of, skeleton_of

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 
 from harness.errors import BadInput
-from harness.models.graphs.cutting import Part
+from harness.models.graphs.cutting import Part, RunPart
 from harness.models.graphs.graph import Graph
-from harness.models.graphs.misfits import RunPart
 from harness.models.input_faults import IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
 from harness.models.torch.cutting import Skeleton
