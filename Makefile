@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dev,mnn,tflite,rpc,dask,cuda
+EXTRAS := dev,mnn,tflite,rpc,dask,cuda,openvino
 INSTALL := $(BIN)/python -m pip install -q
 # Where PYTHONDONTWRITEBYTECODE is set, each of the many processes would otherwise compile the package anew.
 BYTECODE := -m compileall -q harness

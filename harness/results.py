@@ -327,6 +327,7 @@ class Result:
     latency: Latency | None = None
     passes: list[str] = field(default_factory=list)  # of the optimiser, whose removal cures it
     error_curve: list[ErrorPoint] = field(default_factory=list)  # from `explain`, along the graph
+    threads: int | None = None  # of each inference
 
     @property
     def key(self) -> Key:

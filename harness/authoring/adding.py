@@ -10,17 +10,18 @@ from harness.authoring.recipe import Drafted, Recipe
 from harness.config.options import Options
 from harness.engines.targets import Target
 from harness.errors import UsageError
+from harness.jobs.started import task_on
 from harness.models.model import ModelFiles
 from harness.results import Failure
 from harness.support.files import scratch_folder
 from harness.workers.pool import Pool
-from harness.workers.tasks import Finished, Task
+from harness.workers.tasks import Finished
 
 
 def add_case(recipe: Recipe, timeout: float) -> Drafted:
     refuse_to_overwrite(recipe.folder)
     with draft_folder(recipe.folder) as draft, Pool(1) as pool:
-        drafted = drafted_by(pool.call(Task(draft_case, (recipe, draft), timeout)))
+        drafted = drafted_by(pool.call(task_on(recipe.reference, draft_case, (recipe, draft), timeout)))
         if not drafted.error:
             put_in_place(draft, recipe.folder)
     return drafted
@@ -32,7 +33,7 @@ def reference_for(model: ModelFiles, options: Options) -> Target:
         raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
     if model.format.is_code and not options.allow_code:
         raise UsageError(f"{model.path.name} is code; pass --allow-code to run it")
-    return reference
+    return reference.as_reference()
 
 
 def drafted_by(finished: Finished[Any, Drafted]) -> Drafted:

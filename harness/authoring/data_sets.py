@@ -14,12 +14,12 @@ from harness.authoring.recording import refuse_a_distrusted_engine
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import UsageError
+from harness.jobs.started import task_on
 from harness.suite.known_failures import KnownFailures
 from harness.suite.planning import Planner
 from harness.support.files import locked, read_text, signals_held, write_text
 from harness.support.yaml_writing import EditableYaml, as_text, on_one_line
 from harness.workers.pool import Pool
-from harness.workers.tasks import Task
 
 
 def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
@@ -54,7 +54,7 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
         npy=recipe.npy or any(case.data_sets[0].folder.glob("*.npy")),
     )
     with draft_folder(folder) as draft, Pool(1) as pool:
-        drafted = drafted_by(pool.call(Task(draft_case, (recipe, draft), options.timeout)))
+        drafted = drafted_by(pool.call(task_on(recipe.reference, draft_case, (recipe, draft), options.timeout)))
         if drafted.error:
             return drafted
         with locked(case.folder), signals_held():

@@ -51,7 +51,7 @@ class _Draft:
 
     def __init__(self, recipe: Recipe, folder: Path, link: Link) -> None:
         self._folder = folder
-        self._engine = engine_for(recipe.reference).version
+        self._engine = engine_for(recipe.reference, link).version
         link.enter(Stage.LOAD)
         self._model = open_model(recipe.model)
         self._own = Runner(self._model, recipe.reference, recipe, link)

@@ -10,13 +10,13 @@ from harness.cases.case import Case
 from harness.config.options import Options
 from harness.errors import UsageError
 from harness.jobs.job import Job
+from harness.jobs.started import task_on
 from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
 from harness.suite.planning import Planner
 from harness.support.files import replacing, signals_held
 from harness.workers.pool import Pool
-from harness.workers.tasks import Task
 
 
 def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator[Recorded]:
@@ -35,7 +35,7 @@ def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator
             except UsageError as error:
                 yield Recorded(case.id, error=str(error))
             else:
-                tasks.append(Task(refresh_case, (job, dry_run), job.timeout, job.target.shared_device))
+                tasks.append(task_on(job.target, refresh_case, (job, dry_run), job.timeout))
     with Pool(options.jobs) as pool:
         for finished in pool.run(tasks):
             if isinstance(finished.value, Failure):

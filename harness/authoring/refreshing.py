@@ -13,10 +13,9 @@ from harness.cases.binding import Bound
 from harness.cases.expected import ExpectedFile
 from harness.cases.loading import LoadedSet, load_inputs
 from harness.comparison.compare import Expected, badness, clamped, compare
-from harness.engines.failures import failure_of
 from harness.errors import BadInput
 from harness.jobs.job import Job
-from harness.jobs.session import Session
+from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import engine_for
 from harness.jobs.transposes import wrong_input_layout
 from harness.models.formats import open_model
@@ -55,12 +54,12 @@ def refresh_case(argument: tuple[Job, bool], link: Link) -> Recorded:
         if not dry_run:
             recorded.drafts = _drafts(job, outdated, config)
     except (Exception, SystemExit) as error:
-        return Recorded(job.case.id, error=job.case.shorten(failure_of(error, job.target.kind).text))
+        return Recorded(job.case.id, error=job.case.shorten(failure_in_worker(error, job.target, link).text))
     return recorded
 
 
 def _measure(job: Job, link: Link, recorded: Recorded) -> list[tuple[str, Bound, Steps]]:
-    engine_for(job.target)
+    engine_for(job.target, link)
     link.enter(Stage.LOAD)
     model = open_model(job.case.files)
     session = Session(job.target, model, link, job.cache)

@@ -14,11 +14,11 @@ from harness.authoring.sweep_models import draft_sweep_case
 from harness.authoring.sweep_spec import Definition, expand
 from harness.config.options import Options
 from harness.errors import UsageError
+from harness.jobs.started import task_on
 from harness.models import kernel, onnx
 from harness.models.model import KernelInterface, ModelFiles
 from harness.support.files import read_bytes
 from harness.workers.pool import Pool
-from harness.workers.tasks import Task
 
 # Marks a folder as a sweep's own, and records what it was made from.
 STAMP = ".sweep"
@@ -48,7 +48,10 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
         return
 
     with draft_folder(out / "case") as drafts, Pool(options.jobs) as pool:
-        tasks = {Task(draft_sweep_case, (definitions[n], due[n], drafts / n), options.timeout): n for n in due}
+        tasks = {
+            task_on(due[n].reference, draft_sweep_case, (definitions[n], due[n], drafts / n), options.timeout): n
+            for n in due
+        }
         for finished in pool.run(tasks):
             name, drafted = tasks[finished.task], drafted_by(finished)
             if drafted.error:

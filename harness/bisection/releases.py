@@ -22,7 +22,7 @@ def bisect_releases(trials: Trials, target: Target, good: str, bad: str, options
 
     trials.check_good(good, build(good), stays=True)
     trials.check_bad(bad, build(bad))
-    between = releases_between(target.kind.package or "", earliest, latest)
+    between = releases_between(target.package or "", earliest, latest)
     releases = [good, *(between if good == earliest else reversed(between)), bad]
     last_good, first_bad, passed_over = 0, len(releases) - 1, set()
     while open_ones := [n for n in range(last_good + 1, first_bad) if n not in passed_over]:

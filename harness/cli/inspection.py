@@ -53,7 +53,9 @@ def define_targets(parser: argparse.ArgumentParser) -> None:
 
 
 def show_targets(arguments: argparse.Namespace) -> int:
-    targets = shared.options_from(arguments).known_targets.values()
+    options = shared.options_from(arguments)
+    options.add_plug_in_targets()
+    targets = options.known_targets.values()
     answers = probe_targets(targets)
     rows = []
     for target in targets:

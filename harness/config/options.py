@@ -10,8 +10,8 @@ from typing import Any
 
 from harness.comparison.tolerance import TOLERANCE_KEYS, Tolerance
 from harness.engines.cache import DEFAULT_GIGABYTES, default_folder
-from harness.engines.registry import BUILT_IN
-from harness.engines.targets import Target, as_reference
+from harness.engines.registry import BUILT_IN, plug_in_targets
+from harness.engines.targets import Target
 from harness.errors import UsageError, suggestion
 from harness.models.model import Format
 from harness.reports import html as html_report
@@ -111,6 +111,9 @@ class Options:
     repeat: int = option(
         1, Flag(VERDICTS, "N", "run each compiled model N times; all must pass"), ABOVE_ZERO, MEASUREMENT
     )
+    threads: int | None = option(
+        None, Flag(VERDICTS, "N", "threads of each inference (default: 2, and 1 for timing)"), ABOVE_ZERO, MEASUREMENT
+    )
     reference: str | None = option(
         None, Flag(VERDICTS, "TARGET", "take expected tensors from this target, not files"), decides=MEASUREMENT
     )
@@ -134,7 +137,6 @@ class Options:
         Declared(check=_over_one),
         STATUS,
     )
-    threads: int = option(1, Flag(CHANGE, "N", "threads of each inference that is timed"), ABOVE_ZERO, MEASUREMENT)
     explain: bool = option(False, Flag(VERDICTS, None, "look for the operator at fault in each failure"))
     explain_budget: float = option(600.0, Flag(VERDICTS, "S", "for all of them together"), ABOVE_ZERO)
 
@@ -195,6 +197,8 @@ class Options:
 
     def target_named(self, name: str) -> Target:
         """Also takes `name@build`, and from then on knows it. A name that a suite file defines wins."""
+        if name not in self.known_targets and name.partition("@")[0] not in self.known_targets:
+            self.add_plug_in_targets()
         if name not in self.known_targets:
             bases = [base for base in self.known_targets if name.startswith(f"{base}@") and name != f"{base}@"]
             if not bases:
@@ -207,6 +211,11 @@ class Options:
         self.known_targets[name] = self.at_home(self.known_targets[name])
         return self.known_targets[name]
 
+    def add_plug_in_targets(self) -> None:
+        """Makes the targets of other packages known. Looking for them takes time, so it waits until one is wanted."""
+        for name, target in plug_in_targets().items():
+            self.known_targets.setdefault(name, target)
+
     def at_home(self, target: Target) -> Target:
         """The target, with its build kept beside this run's cache."""
         return replace(target, build=replace(target.build, home=self.cache_folder())) if target.build else target
@@ -216,7 +225,7 @@ class Options:
 
     def usual_reference(self, format: Format) -> Target:
         """The target whose numbers count as right where none is named."""
-        return as_reference(self.target_named(format.reference))
+        return self.target_named(format.reference).as_written()
 
     def override_tolerance(self) -> Tolerance | None:
         source = "--tolerance" if self.tolerance is not None else "--rtol and --atol"

@@ -9,8 +9,10 @@ from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from harness.comparison.schema import ToleranceSettings
 from harness.config.options import SETTABLE, Options
+from harness.engines import openvino
 from harness.engines.builds.build import Build, python_path
-from harness.engines.registry import BUILT_IN, ENGINES, engine_named
+from harness.engines.plug_ins import plug_ins
+from harness.engines.registry import BUILT_IN, ENGINES, engine_named, installed_target
 from harness.engines.targets import EngineKind, Target
 from harness.errors import UsageError, listing, suggestion
 from harness.support.documents import Document, OneOrMore, given_values, read_yaml, schema_of
@@ -89,7 +91,7 @@ def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[
             raise document.fault((*location, key), cause)
     given = document.parse_part(schema_of(fields(kind.settings), _AnyTarget), keys, location)
     assert isinstance(given, _AnyTarget)
-    like = BUILT_IN.get(built_in_name)
+    like = installed_target(built_in_name)
     settings = replace(like.settings if like and like.kind == kind else kind.settings(), **given_values(given))
     target = Target(name, kind, settings, given.required, given.given_tolerance(f"the target {name}"), given.jobs)
     try:
@@ -101,16 +103,19 @@ def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[
 
 
 def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> EngineKind:
-    """The one that is named, or that of the built-in target of this name, or the first that has all of these keys."""
+    """The one that is named, or that of the installed target of this name, or the first that has all of these keys."""
     location = ("targets", name)
     if engine := keys.get("engine"):
         if not (kind := engine_named(str(engine))):
-            hint = suggestion(str(engine), [known.name for known in ENGINES])
+            hint = suggestion(str(engine), [*(known.name for known in ENGINES), *plug_ins()])
             raise document.fault((*location, "engine"), f"unknown engine {engine!r}; {hint}")
         return kind
-    if built_in := BUILT_IN.get(name.partition("@")[0]):
-        return built_in.kind
     telling = {key for key in keys if any(key in _keys_of(kind) for kind in ENGINES)}
+    if like := installed_target(name.partition("@")[0]):
+        # A name such as `openvino` also suits a target on onnxruntime's provider for that engine.
+        may_be_another = like.kind is openvino.ENGINE or like.name not in BUILT_IN
+        if telling <= _keys_of(like.kind) or not may_be_another:
+            return like.kind
     fitting = [kind for kind in ENGINES if telling and telling <= _keys_of(kind)]
     if not fitting:
         cause = f"target {name!r} is not built in, so it needs an `engine`; {suggestion(name, BUILT_IN)}"

@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from harness.engines.registry import BUILT_IN
+from harness.engines.registry import installed_target
 from harness.engines.targets import Target
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 
 
 def suite_file_for(target: Target) -> str:
-    like = BUILT_IN.get(target.name.partition("@")[0])
+    like = installed_target(target.name.partition("@")[0])
     is_built_in = like is not None and like.kind == target.kind
     usual = asdict(like.settings if like and is_built_in else target.kind.settings())
     keys: dict[str, Any] = {} if is_built_in else {"engine": target.engine}

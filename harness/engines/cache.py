@@ -11,7 +11,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,7 +75,7 @@ class Cache:
         if not entry.exists():  # another run may be about to publish it, so it must not be discarded
             return None
         try:
-            sound = (entry / _DIGEST).read_bytes() == _digest(entry)
+            sound = (entry / _DIGEST).read_bytes() == _digest(entry, set(os.listdir(entry)) - {_DIGEST})  # noqa: PTH208
         except OSError:
             sound = False
         if not sound:
@@ -91,10 +91,10 @@ class Cache:
     def draft(self) -> Path:
         return Path(tempfile.mkdtemp(prefix=_DRAFT, dir=self._store))
 
-    def publish(self, draft: Path, key: str) -> None:
-        """Does nothing if another run was first, or if the disk is full."""
+    def publish(self, draft: Path, key: str, files: Iterable[str]) -> None:
+        """Does nothing if another run was first, if the disk is full, or if one of its files has been removed."""
         with contextlib.suppress(OSError):
-            (draft / _DIGEST).write_bytes(_digest(draft))
+            (draft / _DIGEST).write_bytes(_digest(draft, files))
             size = _size(draft)
             draft.rename(self._store / key)
             if size > _PRUNE_AFTER_BYTES:
@@ -107,7 +107,7 @@ class Cache:
         with contextlib.suppress(OSError), self.drafting() as draft:
             for name, data in files.items():
                 (draft / name).write_bytes(data)
-            self.publish(draft, key)
+            self.publish(draft, key, files)
 
     @contextlib.contextmanager
     def drafting(self) -> Iterator[Path]:
@@ -176,6 +176,5 @@ def _size(folder: Path) -> int:
     return sum(entry.stat().st_size for entry in os.scandir(folder))
 
 
-def _digest(folder: Path) -> bytes:
-    names = sorted(name for name in os.listdir(folder) if name != _DIGEST)  # noqa: PTH208
-    return digest_of([(name, file_digest(folder / name)) for name in names]).encode()
+def _digest(folder: Path, files: Iterable[str]) -> bytes:
+    return digest_of([(name, file_digest(folder / name)) for name in sorted(files)]).encode()

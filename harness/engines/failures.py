@@ -8,18 +8,40 @@ from pathlib import Path
 from harness.engines.targets import EngineKind
 from harness.errors import HarnessError
 from harness.results import Failure, FailureKind
+from harness.support.machine import is_nearly_full
 
 _MESSAGE_CHARACTERS = 600
+# The words of the system, of C++ and of the engines' own allocators.
+_NO_MEMORY = re.compile(r"bad_alloc|(cannot|can't|failed to|unable to) allocate|out of memory", re.IGNORECASE)
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|No usable temporary directory")
+_LEAST_ROOM_BYTES = 1 << 20
 
 
 def is_a_moved_api(error: BaseException, engine: EngineKind) -> bool:
     """Whether our own code asked an engine, which did import, for a name or a signature that it does not have."""
     if engine.module not in sys.modules or not isinstance(error, ImportError | AttributeError | TypeError):
         return False
-    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] not in (engine.module, "tvm_ffi"):
+    if isinstance(error, ImportError) and not (error.name or "").startswith(engine.module or ""):
         return False
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "__getattr__"]
     return bool(frames) and Path(frames[-1].filename).is_relative_to(Path(__file__).parent)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def unless_a_disk_is_full(failure: Failure, temporary: Path, log: str = "") -> Failure:
+    """Gives the failure or, for an error or a crash that a full disk may have caused, one that blocks the case."""
+    if failure.kind not in (FailureKind.ENGINE_ERROR, FailureKind.CRASH):
+        return failure
+    if is_nearly_full(temporary, _LEAST_ROOM_BYTES):
+        cause = "the disk of the temporary folder is full; make room there, or set TMPDIR"
+    elif _NO_ROOM.search(f"{failure.detail} {log}"):
+        cause = "a disk is full; make room for the cache and the temporary folder"
+    else:
+        return failure
+    return Failure(FailureKind.BAD_INPUT, f"{cause} ({failure.text[:200]})").at(failure)
 
 
 def failure_of(error: BaseException, engine: EngineKind) -> Failure:
@@ -37,7 +59,9 @@ def failure_of(error: BaseException, engine: EngineKind) -> Failure:
     return Failure(
         FailureKind.UNSUPPORTED if missing else FailureKind.ENGINE_ERROR,
         text if len(text) <= _MESSAGE_CHARACTERS else f"{text[:_MESSAGE_CHARACTERS]}...",
-        operators=tuple(sorted(re.findall(r"\w+(?:\.\w+)?", missing[missing.lastindex or 0]))) if missing else (),
+        operators=tuple(sorted(re.findall(r"[^\W\d]\w*(?:\.\w+)?", missing[missing.lastindex or 0])))
+        if missing
+        else (),
         error_type=type(error).__name__,
         operator=None if missing else _failing_operator(error, text, engine),
     )

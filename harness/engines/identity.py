@@ -9,10 +9,10 @@ from pathlib import Path
 from harness.engines.protocol import Engine
 from harness.engines.targets import Target
 from harness.support.digests import digest_of
-from harness.support.machine import loaded_libraries
+from harness.support.machine import folders_in, loaded_libraries
 
 # These count by what was loaded through them, and not by their text.
-_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "TVM_LIBRARY_PATH")
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
 # Python runs these at its start, and they can change any engine.
 _START_UP_MODULES = ("sitecustomize", "usercustomize")
 
@@ -40,9 +40,8 @@ def loaded_code(target: Target, engine: Engine) -> list[str]:
     files = [spec.origin for name in packages if (spec := find_spec(name))]
     files += [getattr(sys.modules.get(name), "__file__", None) for name in _START_UP_MODULES]
     paths = {Path(file).resolve() for file in files if file}
-    variables = (
-        [f"{name}={value}" for name, value in target.build.env if name not in _SEARCH_PATHS] if target.build else []
-    )
+    searches = (*_SEARCH_PATHS, *target.kind.path_variables)
+    variables = [f"{name}={value}" for name, value in target.build.env if name not in searches] if target.build else []
     return sorted([*map(str, paths | _library_folders(target, {path.parent for path in paths})), *variables])
 
 
@@ -52,7 +51,7 @@ def _library_folders(target: Target, own: set[Path]) -> set[Path]:
     Folders, and not files, since a start from the compile cache loads only some of TVM's libraries.
     """
     libraries = [library for library in loaded_libraries() if own.isdisjoint(library.parents)]
-    searched = {Path(entry).resolve() for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if entry}
+    searched = {folder.resolve() for folder in folders_in(os.environ.get("LD_LIBRARY_PATH"))}
     # The system's and Python's folders are searched whether that variable has them or not.
     searched -= {library.parent for library in libraries if library.name.startswith(("libc.so", "libc-", "libpython"))}
     return {

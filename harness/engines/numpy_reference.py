@@ -11,7 +11,7 @@ from harness.tensors.signature import Array, Tensors
 
 
 class NumpyEngine:
-    """Calls the function with copies of the inputs."""
+    """Calls the function on the inputs, in the order of the config."""
 
     def __init__(self, target: Target) -> None:
         import numpy as np
@@ -25,7 +25,7 @@ class NumpyEngine:
         reference, names = model.function("reference"), list(model.signature.outputs)
 
         def run(inputs: Tensors) -> list[Array]:
-            result = reference(*(inputs[name].copy() for name in model.signature.inputs))
+            result = reference(*(inputs[name] for name in model.signature.inputs))
             arrays = result if isinstance(result, tuple | list) else [result]
             if len(arrays) != len(names):
                 raise Unsupported(f"`reference` gave {len(arrays)} arrays, but the config lists {len(names)} outputs")
@@ -34,4 +34,10 @@ class NumpyEngine:
         return Program(run)
 
 
-ENGINE = EngineKind("numpy", NumpyEngine, formats=("kernel",))
+ENGINE = EngineKind(
+    "numpy",
+    NumpyEngine,
+    formats=("kernel",),
+    variables={"OPENBLAS_THREAD_TIMEOUT": "4"},  # the least that its idle threads can spin
+    thread_variables=("OPENBLAS_NUM_THREADS",),
+)

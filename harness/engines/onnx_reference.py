@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from harness.engines.protocol import Context, Program, graph_for
 from harness.engines.targets import EngineKind, Target
 from harness.models.model import Model
-from harness.results import Stage
 from harness.tensors.signature import Array, Tensors
 
 
@@ -22,15 +21,28 @@ class OnnxReferenceEngine:
 
         from harness.tensors.containers import from_python, to_python
 
-        context.enter(Stage.IMPORT)
         graph = graph_for(model, inputs, outputs)
         evaluator = ReferenceEvaluator(graph.whole())
 
         def run(inputs: Tensors) -> list[Array]:
-            feeds = {name: to_python(array.copy()) for name, array in inputs.items()}
+            feeds = {name: to_python(array) for name, array in inputs.items()}
             return [from_python(value) for value in evaluator.run(graph.output_names[: len(outputs)], feeds)]
 
         return Program(run)
 
 
-ENGINE = EngineKind("onnx-reference", OnnxReferenceEngine, package="onnx", module="onnx")
+_REPRODUCER = """from onnx.reference import ReferenceEvaluator
+
+
+def run():
+    return ReferenceEvaluator(MODEL).run(list(OUTPUTS), inputs)
+"""
+
+ENGINE = EngineKind(
+    "onnx-reference",
+    OnnxReferenceEngine,
+    package="onnx",
+    module="onnx",
+    thread_variables=("OPENBLAS_NUM_THREADS",),
+    reproducer=_REPRODUCER,
+)

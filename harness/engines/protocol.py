@@ -1,4 +1,4 @@
-"""All that an engine has to do."""
+"""All that an engine has to do. Its caller, `jobs/session.py`, enters the stages and copies inputs and outputs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from harness.models.model import GraphModel, Model
-from harness.results import Stage
 from harness.tensors.signature import Array, TensorInfo, Tensors
 
 if TYPE_CHECKING:
@@ -29,11 +28,11 @@ class Context(Protocol):
     job: object  # equal in every call that belongs to one job
     growing: Mapping[str, Sequence[int]]  # in a stream: by input, the axes that grow from step to step
 
-    def enter(self, stage: Stage) -> None:
-        """Time, errors and crashes from here on are put down to this stage."""
-
     def cores(self) -> int:
-        """How many cores this job may use just now."""
+        """How many threads an inference is to use. It is the same in every job of a target."""
+
+    def spare_cores(self) -> int:
+        """How many cores are free just now, for work that cannot change a result, such as compiling."""
 
     def warn(self, text: str) -> None:
         """Adds a warning to the job's result."""
@@ -64,6 +63,9 @@ class Program:
         return lambda runs: timeit.repeat(infer, number=1, repeat=runs)
 
 
+Compile = Callable[[], Program]
+
+
 class Engine(Protocol):
     """One target's engine. A worker makes it once, and gives it model after model."""
 
@@ -72,9 +74,10 @@ class Engine(Protocol):
         """With the engine's name."""
 
     def __init__(self, target: Target) -> None:
-        """Raises Unavailable if this machine cannot run the target."""
+        """Raises Unavailable if this machine cannot run the target, and BadInput for a setting that does nothing."""
 
-    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program: ...
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program | Compile:
+        """Imports the model. Gives the program, or the function that compiles it, which is then a stage of its own."""
 
 
 def graph_for(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Graph:

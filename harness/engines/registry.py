@@ -1,19 +1,18 @@
-"""The table of engines, and the engines of other packages."""
+"""The table of engines, and how one is started."""
 
-from dataclasses import dataclass
-from typing import Any
-
-from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, torch, tvm
+from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, openvino, torch, tvm
+from harness.engines.builds.build import BuildFailed
 from harness.engines.failures import failure_of, is_a_moved_api
+from harness.engines.plug_ins import plug_ins
 from harness.engines.protocol import Engine
-from harness.engines.targets import EngineKind, EngineSettings, Target
-from harness.errors import Failed, Unavailable
-from harness.support.settings import FREE_FORM, setting
+from harness.engines.targets import EngineKind, Target
+from harness.errors import Failed, HarnessError, Unavailable
 
 ENGINES = [
     tvm.ENGINE,
     onnxruntime.ENGINE,
     onnx_reference.ENGINE,
+    openvino.ENGINE,
     mnn.ENGINE,
     mnn.CONVERTING_ENGINE,
     litert.ENGINE,
@@ -22,43 +21,42 @@ ENGINES = [
 ]
 
 BUILT_IN = {target.name: target for kind in ENGINES for target in kind.built_in_targets()}
-ENTRY_POINTS = "model_harness.engines"
-
-
-@dataclass(frozen=True)
-class PlugInSettings(EngineSettings):
-    """An engine from another package checks its own options."""
-
-    options: dict[str, Any] = setting({}, FREE_FORM)
 
 
 def engine_named(name: str) -> EngineKind | None:
-    if own := next((kind for kind in ENGINES if kind.name == name), None):
-        return own
-    return EngineKind(name, _start_plug_in, settings=PlugInSettings) if _entry_point(name) else None
+    """One of ours, or else one from another package."""
+    return next((kind for kind in ENGINES if kind.name == name), None) or plug_ins().get(name)
+
+
+def plug_in_targets() -> dict[str, Target]:
+    """The targets that the engines of other packages bring, by name."""
+    targets = (
+        target for kind in plug_ins().values() if engine_named(kind.name) is kind for target in kind.built_in_targets()
+    )
+    return {target.name: target for target in targets if target.name not in BUILT_IN}
+
+
+def installed_target(name: str) -> Target | None:
+    """The target of this name that needs no suite file."""
+    return BUILT_IN.get(name) or plug_in_targets().get(name)
+
+
+def variables_of(target: Target) -> dict[str, str]:
+    """The environment variables for a process that is to run the target."""
+    # Those of all our engines, since one from another package may be built on any of them.
+    fixed = {name: value for kind in (*ENGINES, target.kind) for name, value in kind.variables.items()}
+    return fixed | dict.fromkeys(target.kind.thread_variables, str(target.threads))
 
 
 def start_engine(target: Target) -> Engine:
-    """Imports the engine into this process. Raises Unavailable."""
-    if target.build:
-        from harness.engines.builds.hosted import HostedEngine
-
-        return HostedEngine(target)
+    """Imports the engine into this process. Raises a HarnessError."""
     try:
         return target.kind.start(target)
-    except ImportError as error:
+    except HarnessError:
+        raise
+    except Exception as error:
         if is_a_moved_api(error, target.kind):
             raise Failed(failure_of(error, target.kind)) from None
-        raise Unavailable.missing(error, target.kind.extra) from None
-
-
-def _start_plug_in(target: Target) -> Engine:
-    if not (entry := _entry_point(target.engine)):
-        raise Unavailable(f"no installed package provides the engine {target.engine!r}")
-    return entry.load()(target)
-
-
-def _entry_point(name: str) -> Any:
-    from importlib.metadata import entry_points
-
-    return next(iter(entry_points(group=ENTRY_POINTS, name=name)), None)
+        if isinstance(error, ImportError):
+            raise Unavailable.missing(error, target.kind.extra) from None
+        raise BuildFailed(f"{target.name} does not start: {failure_of(error, target.kind).text}") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from harness.comparison.tolerance import Tolerance
@@ -25,6 +26,26 @@ class EngineSettings:
 
     def without_passes(self, names: Sequence[str]) -> Self | None:
         """The same with these passes of its optimiser off, if the engine can do that."""
+        return None
+
+    @property
+    def package(self) -> str | None:
+        """The package on the index whose releases have these settings, if it is not the engine's usual one."""
+        return None
+
+    @property
+    def summary(self) -> str:
+        """What a bug report should say of these settings, in Markdown."""
+        return ""
+
+    @property
+    def fixes_shapes(self) -> bool:
+        """Whether the engine makes the case's shapes constant in a graph, so that a reproducer has to as well."""
+        return False
+
+    @property
+    def plainer_target(self) -> tuple[str, str] | None:
+        """A built-in target whose results differ from this one's only by rounding, and the cause of that."""
         return None
 
     @property
@@ -57,6 +78,14 @@ class EngineKind:
     package: str | None = field(default=None, repr=False)
     module: str | None = field(default=None, repr=False)
     pins: tuple[tuple[str, str | None], ...] = field(default=(), repr=False)  # each for the releases before a version
+    path_variables: tuple[str, ...] = field(default=(), repr=False)  # lead to a build, so another does not inherit them
+    # For a description from another package: that package's name and file. Other builds import it from there.
+    adapter: tuple[str, Path] | None = field(default=None, repr=False)
+    # Set in the environment before the engine is imported: fixed ones, and those that take the number of threads.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    thread_variables: tuple[str, ...] = field(default=(), repr=False)
+    # A Jinja template, or its file, for the lines of a reproducer that run the model on the engine alone.
+    reproducer: str | Path | None = field(default=None, repr=False)
     # Regular expressions on the engine's own errors: what to leave out of a message, and the operators that it lacks.
     noise: str | None = field(default=None, repr=False)
     missing_operators: str | None = field(default=None, repr=False)
@@ -83,6 +112,16 @@ class Target:
     base_name: str | None = None  # `llvm`, for `llvm@0.26.0`
     cache: Cache | None = None  # for an engine that can start faster with what it has kept there
     lists_passes: bool = False  # asks for `Program.passes`, which costs time
+    threads: int = 1  # of each inference
+    is_reference: bool = False  # it gives the expected values, and is not under test
+
+    def as_reference(self) -> "Target":
+        """The target as a source of expected values. It has one thread, so that no race gets into them."""
+        return replace(self, is_reference=True, threads=1)
+
+    def as_written(self) -> "Target":
+        """The target with its optimiser off, which can change values: onnxruntime's saturates int8 on some CPUs."""
+        return replace(self, settings=self.settings.as_written())
 
     def at(self, spelled: str) -> "Target":
         """The target `name@spelled`. Raises ValueError."""
@@ -95,7 +134,7 @@ class Target:
             from packaging.version import Version
 
             Version(build.version)
-            if not self.kind.package:
+            if not self.package:
                 raise ValueError(f"the engine {self.engine} has no published releases; name an environment that has it")
         return replace(self, build=build)
 
@@ -104,9 +143,19 @@ class Target:
         return self.kind.name
 
     @property
+    def package(self) -> str | None:
+        """The name of its releases on the package index."""
+        return self.settings.package or self.kind.package
+
+    @property
     def options(self) -> dict[str, Any]:
         """What a suite file gives an engine from another package."""
         return getattr(self.settings, "options", {})
+
+    @property
+    def process_key(self) -> str:
+        """Equal for the targets that may share a process: one target, with the settings that `explain` tries on it."""
+        return repr((self.name, self.engine, self.build, self.threads, self.is_reference))
 
     @property
     def verdict_settings(self) -> object:
@@ -139,8 +188,3 @@ class Target:
         if self.on_local_gpu:
             return f"gpu {self.settings.gpu}", self.jobs or 1
         return (f"target {self.name}", self.jobs) if self.jobs else None
-
-
-def as_reference(target: Target) -> Target:
-    """An optimiser is no source of right numbers: onnxruntime's saturates int8 results on some CPUs."""
-    return replace(target, settings=target.settings.as_written())

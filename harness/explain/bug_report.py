@@ -1,6 +1,5 @@
 """Writes what an engine's tracker wants beside a reproducer: a script that has been seen to fail, and a report."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -45,22 +44,31 @@ class Evidence:
 
 def write_for_the_tracker(folder: Path, failing: FailingGraph, finding: Finding, evidence: Evidence) -> None:
     facts, script = _facts(folder, failing, finding, evidence), folder / "reproduce.py"
-    (folder / "suite.yaml").write_text(suite_file_for(failing.job.target), "utf-8")
-    stands_alone = f"engines/{failing.job.target.engine}.py.jinja" in _TEMPLATES.list_templates()
-    if stands_alone:
-        script.write_text(_TEMPLATES.get_template("reproduce.py.jinja").render(facts), "utf-8")
-    if not (stands_alone and _shows_the_fault(script, failing, evidence.wrong)):
+    target = failing.job.target
+    (folder / "suite.yaml").write_text(suite_file_for(target), "utf-8")
+    why_not_alone: str | None = f"the engine {target.engine} has no template for a script of its own"
+    if template := target.kind.reproducer:
+        lines = _TEMPLATES.from_string(template.read_text("utf-8") if isinstance(template, Path) else template).render(
+            facts
+        )
+        script.write_text(
+            _TEMPLATES.get_template("reproduce.py.jinja").render(facts, lines_of_the_engine=lines.strip()), "utf-8"
+        )
+        is_shown = _shows_the_fault(script, failing, evidence.wrong)
+        why_not_alone = None if is_shown else "a script with the engine alone did not show the fault"
+    if why_not_alone:
         script.write_text(_TEMPLATES.get_template("reproduce_with_harness.py.jinja").render(facts), "utf-8")
-        finding.notes.append("the engine alone did not show the fault, so reproduce.py runs it through model-harness")
+        finding.notes.append(f"{why_not_alone}, so reproduce.py runs it through model-harness")
     (folder / "bug_report.md").write_text(_TEMPLATES.get_template("bug_report.md.jinja").render(facts), "utf-8")
 
 
 def _shows_the_fault(script: Path, failing: FailingGraph, wrong: Result) -> bool:
     target, failure = failing.job.target, wrong.failures[0]
     python = interpreter_for(target) if target.build else sys.executable
-    variables = (variables_for(target) if target.build else dict(os.environ)) | {"ORT_DISABLE_TELEMETRY": "1"}
     try:
-        done = subprocess.run([python, script], env=variables, capture_output=True, timeout=failing.job.timeout)
+        done = subprocess.run(
+            [python, script], env=variables_for(target), capture_output=True, timeout=failing.job.timeout
+        )
     except subprocess.TimeoutExpired:
         return failure.kind is FailureKind.TIMEOUT
     if wrong.stage is Stage.COMPARE:
@@ -87,6 +95,7 @@ def _facts(folder: Path, failing: FailingGraph, finding: Finding, evidence: Evid
         "name": target.name,
         "engine": target.engine,
         "target": target.settings,
+        "threads": target.threads,
         "tolerance": evidence.tolerance,
         "result": evidence.wrong,
         "repeat": failing.job.repeat,

@@ -104,5 +104,11 @@ def _fails_on_anything(failing: FailingGraph, failure: Answer, stage: Stage) -> 
     model = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["": 13]> g (float[2] x) => (float[2] y) { y = Add (x, x) }'
     )
+    # An older release refuses every node of a model with a later IR version or opset.
+    own = failing.whole.graph.proto
+    model.ir_version = max(own.ir_version, 4)
+    model.opset_import[0].version = max(
+        [7, *(opset.version for opset in own.opset_import if opset.domain in ("", "ai.onnx"))]
+    )
     part = Part(Graph(model), {"x": np.ones(2, np.float32)}, ["y"])
     return failing.on_target("a trivial model", part, last_stage=stage)[0].fails_like(failure)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.cases.loading import LoadedSet, load_from_files
 from harness.comparison.compare import compare
 from harness.engines.registry import BUILT_IN
-from harness.engines.targets import Target, as_reference
+from harness.engines.targets import Target
 from harness.errors import HarnessError
 from harness.explain.finding import Group
 from harness.explain.probe_worker import Answer, Question
@@ -178,7 +178,7 @@ class FailingGraph:
 def _references_for(job: Job, is_other_model: bool) -> list[Target]:
     """The case's live reference if it has one, then the format's own with its optimiser off, then ONNX's evaluator."""
     format, target = job.case.files.format, job.target
-    usual = [as_reference(BUILT_IN[name]) for name in (format.reference, "onnx-reference")]
+    usual = [BUILT_IN[name].as_written().as_reference() for name in (format.reference, "onnx-reference")]
     if usual[0].name == target.name:
         usual[0] = replace(usual[0], name=f"{target.name} as written")
     candidates = [job.reference] if job.reference and not is_other_model else usual

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from harness.engines.registry import BUILT_IN
 from harness.errors import Unsupported
 from harness.explain.engine_errors import explain_error
 from harness.explain.failing_graph import FailingGraph, Undecided
@@ -47,6 +46,9 @@ def _find(job: Job, result: Result, prober: Prober, out: Path | None) -> Finding
         raise Undecided(f"{job.case.files.format} models cannot be cut, and so cannot be explained")
     failing = FailingGraph(job, result, prober)
     assert result.stage
+    why_invalid = failing.model.why_invalid()
+    if why_invalid and result.stage is not Stage.COMPARE:
+        raise Undecided(f"{why_invalid}; an engine may refuse such a model, so mend it first")
     if result.stage is not Stage.COMPARE:
         conclusion = explain_error(failing, result.stage)
     elif other and not failing.is_as_expected({}):
@@ -56,7 +58,9 @@ def _find(job: Job, result: Result, prober: Prober, out: Path | None) -> Finding
     else:
         conclusion = explain_numbers(failing)
     _complete(failing, conclusion, result.stage)
-    if out and conclusion.group:
+    if why_invalid:
+        conclusion.finding.notes.append(f"{why_invalid}; so no reproducer or bug report is written")
+    elif out and conclusion.group:
         write_reproducers(failing, conclusion, out)
     return conclusion.finding
 
@@ -75,10 +79,9 @@ def _complete(failing: FailingGraph, conclusion: Conclusion, stage: Stage) -> No
         name_the_passes(failing, finding, failing.cutter.part(group, failing.values) if group else failing.whole)
     if finding.kind is Kind.UNDECIDED and finding.workaround:
         finding.kind = Kind.WRONG_TOGETHER
-    if getattr(job.target.settings, "pipeline", None) == "fast" and not group and not finding.workaround:
-        (stock,) = failing.prober.judge(
-            "the case on llvm", replace(job, target=replace(BUILT_IN["llvm"], build=job.target.build))
-        )
-        if stock.status is Status.PASSED:
-            cause = "which points to fused multiply-adds, as they round differently"
-            finding.notes.append(f"it fails on {job.target.name} but not on llvm, {cause}")
+    if job.target.settings.plainer_target and not group and not finding.workaround:
+        name, cause = job.target.settings.plainer_target
+        plainer = replace(job.target, name=name, settings=job.target.kind.targets[name])
+        (result,) = failing.prober.judge(f"the case on {name}", replace(job, target=plainer))
+        if result.status is Status.PASSED:
+            finding.notes.append(f"it fails on {job.target.name} but not on {name}, which points to {cause}")

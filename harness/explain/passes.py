@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.config.suite_writing import suite_file_for
-from harness.engines.targets import Target, as_reference
+from harness.engines.targets import Target
 from harness.errors import listing
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding
@@ -26,7 +26,7 @@ def name_the_passes(failing: FailingGraph, finding: Finding, part: Part) -> None
 
     search = _Search(failing, part, is_cured)
     names = search.fewest(finding.notes) if target.settings.without_passes([]) else []
-    cured = _without(target, names) if names else as_reference(target)
+    cured = _without(target, names) if names else target.as_written()
     if cured == target or not (names or is_cured(search.ask("with the optimiser off", cured)[0])):
         return
     finding.passes = names

@@ -4,18 +4,15 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from harness.cases.case import DataSet
 from harness.cases.loading import load_from_files
 from harness.comparison.compare import badness
 from harness.comparison.symptoms import KnownFailure
 from harness.engines.cache import Cache
-from harness.engines.failures import failure_of
 from harness.engines.targets import Target
 from harness.explain.rounding import against
 from harness.jobs.job import Job
-from harness.jobs.session import Session
+from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.transposes import wrong_input_layout, wrong_output_layout
 from harness.models.formats import open_model
 from harness.models.model import Model
@@ -60,8 +57,8 @@ class Answer:
         return not KnownFailure.of(other.stage, [other.failure]).difference(self.stage, [self.failure])
 
 
-class _FarEnough(BaseException):
-    """Not an Exception, so that no engine catches it."""
+class _FarEnough(Exception):
+    """The stage in question has ended without an error."""
 
 
 class _ShortSession(Session):
@@ -69,10 +66,10 @@ class _ShortSession(Session):
 
     last_stage = Stage.RUN
 
-    def enter(self, stage: Stage) -> None:
+    def _enter(self, stage: Stage) -> None:
         if list(Stage).index(stage) > list(Stage).index(self.last_stage):
             raise _FarEnough
-        super().enter(stage)
+        super()._enter(stage)
 
 
 def answer(question: Question, link: Link) -> Answer:
@@ -88,15 +85,13 @@ def answer(question: Question, link: Link) -> Answer:
         session.last_stage = question.last_stage
         passes = tuple(session.prepare(inputs, names).passes)
         for _ in range(question.repeat):
-            arrays = map(np.array, session.run(inputs, names).values())
-            for name, array in zip(question.outputs, arrays, strict=True):
+            for name, array in zip(question.outputs, session.run(inputs, names).values(), strict=True):
                 if name not in worst or _is_worse(array, worst[name], question.right.get(name)):
                     worst[name] = array
     except _FarEnough:
         return Answer(passes=passes)
     except Exception as error:
-        link.retire = question.target.on_local_gpu
-        return Answer(failure=failure_of(error, question.target.kind), stage=link.progress.stage, passes=passes)
+        return Answer(failure=failure_in_worker(error, question.target, link), stage=link.progress.stage, passes=passes)
     return Answer(worst, passes=passes)
 
 

@@ -10,6 +10,7 @@ from harness.errors import HarnessError
 from harness.explain.probe_worker import Answer, Question, answer, find_wrong_layout
 from harness.jobs.dispatch import measurement_of, task_for
 from harness.jobs.job import Job
+from harness.jobs.started import task_on
 from harness.results import Failure, FailureKind, Result
 from harness.suite.verdict import decide
 from harness.workers.pool import Pool
@@ -31,18 +32,18 @@ class Prober:
         self._pool, self._timeout, self._deadline, self._say = pool, timeout, deadline, say
 
     def ask(self, purpose: str, *questions: Question) -> list[Answer]:
-        tasks = [Task(answer, question, self._timeout, question.target.shared_device) for question in questions]
+        tasks = [task_on(question.target, answer, question, self._timeout) for question in questions]
         return [
             Answer(failure=done.value, stage=done.progress.stage) if isinstance(done.value, Failure) else done.value
             for done in self._run(purpose, tasks)
         ]
 
     def judge(self, purpose: str, *jobs: Job) -> list[Result]:
-        return [decide(measurement_of(done)) for done in self._run(purpose, list(map(task_for, jobs)))]
+        return [decide(measurement_of(done, self._pool)) for done in self._run(purpose, list(map(task_for, jobs)))]
 
     def wrong_layout(self, job: Job, data_set: DataSet) -> str | None:
         """Says which of the data set's files seems to be in which wrong layout, if one does."""
-        task = Task(find_wrong_layout, (job, data_set), self._timeout, job.target.shared_device)
+        task = task_on(job.target, find_wrong_layout, (job, data_set), self._timeout)
         (done,) = self._run(f"the usual transposes on {job.target.name}", [task])
         return None if isinstance(done.value, Failure) else done.value
 

@@ -45,8 +45,8 @@ def _write(failing: FailingGraph, finding: Finding, group: Group, out: Path) -> 
     if not all(name in failing.values for name in part.outputs):
         return "no reference gives its outputs"
     target = failing.job.target
-    if target.engine == "tvm" and getattr(target.settings, "specialise", False) and failing.model.files.format.is_graph:
-        # The script gives TVM the model as it is.
+    if target.settings.fixes_shapes and failing.model.files.format.is_graph:
+        # The script gives the engine the model as it is.
         fixed = {name: part.inputs[name] for name in shape_inputs(part.graph, part.inputs)}
         part = Part(
             specialised(part.graph, fixed), {n: a for n, a in part.inputs.items() if n not in fixed}, part.outputs

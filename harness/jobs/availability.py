@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from harness.engines.failures import failure_of
 from harness.engines.targets import Target
-from harness.jobs.started import engine_for
+from harness.jobs.started import engine_for, task_on
 from harness.results import Failure
 from harness.workers.link import Link
 from harness.workers.pool import Pool
-from harness.workers.tasks import Task
 
 _PROBE_SECONDS, _INSTALL_SECONDS = 60, 900
 
@@ -25,7 +24,9 @@ class Availability:
 def probe_targets(targets: Iterable[Target]) -> dict[str, Availability]:
     """By the target's name."""
     with Pool() as pool:
-        finished = list(pool.run(Task(_probe, t, _INSTALL_SECONDS if t.build else _PROBE_SECONDS) for t in targets))
+        finished = list(
+            pool.run(task_on(t, _probe, t, _INSTALL_SECONDS if t.build else _PROBE_SECONDS) for t in targets)
+        )
     return {
         done.task.argument.name: Availability(False, done.value.text) if isinstance(done.value, Failure) else done.value
         for done in finished
@@ -34,6 +35,6 @@ def probe_targets(targets: Iterable[Target]) -> dict[str, Availability]:
 
 def _probe(target: Target, link: Link) -> Availability:
     try:
-        return Availability(True, engine_for(target).version)
+        return Availability(True, engine_for(target, link).version)
     except Exception as error:
         return Availability(False, failure_of(error, target.kind).text)

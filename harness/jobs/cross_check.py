@@ -13,6 +13,7 @@ from pathlib import Path
 from harness.jobs.dispatch import measure_all
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
+from harness.jobs.started import owner_for
 from harness.results import Failure, Stage
 from harness.workers.link import Link
 from harness.workers.pool import Pool
@@ -60,7 +61,10 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
 def _compare_with_another_run(pool: Pool, doubtful: dict[Path, _Doubtful]) -> None:
     """Runs each baseline once more, and notes in each measurement what the baseline has still not shared."""
     reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, (d.baseline for d in doubtful.values()))}
-    tasks = [Task(_first_new_error, folder, _TIMEOUT_FACTOR * each.job.timeout) for folder, each in doubtful.items()]
+    tasks = [
+        Task(_first_new_error, folder, _TIMEOUT_FACTOR * each.job.timeout, owner=owner_for(each.baseline.target))
+        for folder, each in doubtful.items()
+    ]
     for finished in pool.run(tasks):
         each, rerun, error = doubtful[finished.task.argument], reruns[finished.task.argument], finished.value
         if isinstance(error, Failure):

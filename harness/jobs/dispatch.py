@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from harness.engines.failures import unless_a_disk_is_full
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
-from harness.jobs.started import start_early
+from harness.jobs.started import owner_for, start_early, task_on
 from harness.results import BLOCKING, Failure, FailureKind, Stage
 from harness.workers.link import Link
 from harness.workers.pool import Pool
@@ -29,10 +30,10 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
     queue: TaskQueue[Any, Any] = TaskQueue(map(task_for, jobs))
     so_far: dict[Task[Job, Measurement], Measurement] = {}
     for finished in pool.run(queue):
-        if finished.task.function is _find_folder_fault:
+        if finished.task.function is _examine:
             yield finished.task.argument[0], _examined(finished)
             continue
-        job, latest = finished.task.argument, measurement_of(finished)
+        job, latest = finished.task.argument, measurement_of(finished, pool)
         earlier = so_far.pop(finished.task, None)
         measured = earlier.continued_by(latest) if earlier else latest
         if rest := _rest_of(job, latest):
@@ -49,31 +50,30 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
 
 
 def task_for(job: Job) -> Task[Job, Measurement]:
-    return Task(_measure, job, job.timeout, job.target.shared_device)
+    return task_on(job.target, _measure, job, job.timeout)
 
 
-def measurement_of(finished: Finished[Job, Measurement]) -> Measurement:
+def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurement:
     measured, progress = finished.value, finished.progress
     if isinstance(measured, Failure):
-        measured = finished.task.argument.ended_by(measured, progress.stage, finished.partial)
+        failure = unless_a_disk_is_full(measured, pool.scratch, finished.log)
+        measured = finished.task.argument.ended_by(failure, progress.stage, finished.partial)
         measured = replace(measured, seconds=progress.seconds)
     return replace(measured, log=finished.log)
 
 
-def _examination_of(job: Job, measured: Measurement) -> Task[_Failed, Failure | None] | None:
+def _examination_of(job: Job, measured: Measurement) -> Task[_Failed, Measurement] | None:
     """The task that looks for a fault of the folder, if the engine or the reference has failed the case."""
     if job.timing or job.is_baseline or not any(failure.kind in _MAY_BE_THE_FOLDERS for failure in measured.failures):
         return None
-    return Task(_find_folder_fault, (job, measured), min(job.timeout, _LONGEST_EXAMINATION))
+    return Task(_examine, (job, measured), min(job.timeout, _LONGEST_EXAMINATION), owner=owner_for(job.target))
 
 
-def _examined(finished: Finished[_Failed, Failure | None]) -> Measurement:
-    """The measurement, blocked if its folder is at fault. An examination that crashes or hangs changes nothing."""
-    (_, measured), fault = finished.task.argument, finished.value
-    if not fault or fault.kind is not FailureKind.BAD_INPUT:
-        return measured
-    failures = [replace(fault, stage=Stage.LOAD)]
-    return replace(measured, stage=Stage.LOAD, message=fault.text, failures=failures, outputs=[], sketches={}, log="")
+def _examined(finished: Finished[_Failed, Measurement]) -> Measurement:
+    """An examination that crashes or hangs changes nothing more than it had found by then."""
+    if isinstance(finished.value, Failure):
+        return finished.partial or finished.task.argument[1]
+    return finished.value
 
 
 def _rest_of(job: Job, measured: Measurement) -> Job | None:
@@ -88,14 +88,14 @@ def _rest_of(job: Job, measured: Measurement) -> Job | None:
 
 def _measure(job: Job, link: Link) -> Measurement:
     for target in job.targets:
-        start_early(target)
+        start_early(target, link)
     # Imported by the worker alone, which spares the parent numpy and onnx.
     from harness.jobs.measuring import measure_job
 
     return measure_job(job, link)
 
 
-def _find_folder_fault(failed: _Failed, link: Link) -> Failure | None:
-    from harness.jobs.folder_faults import find_folder_fault
+def _examine(failed: _Failed, link: Link) -> Measurement:
+    from harness.jobs.folder_faults import examine
 
-    return find_folder_fault(*failed, link)
+    return examine(*failed, link)

@@ -4,13 +4,13 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from harness.cases.binding import Bound
 from harness.cases.inputs import read_bound
 from harness.cases.loading import LoadedSet
 from harness.engines.registry import BUILT_IN
-from harness.engines.targets import as_reference
 from harness.errors import BadInput, listing
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
@@ -29,21 +29,32 @@ from harness.workers.link import Link
 _LARGEST_EMPTY_FILE = 1 << 16  # in bytes; it may have a header or comments
 
 
-def find_folder_fault(job: Job, measured: Measurement, link: Link) -> Failure | None:
-    """Examines each data set and step at which the case failed."""
+def examine(job: Job, measured: Measurement, link: Link) -> Measurement:
+    """Gives the measurement, blocked if its folder is at fault, and with a word on a model that is not valid."""
     link.enter(Stage.LOAD)
     # Whatever cannot be worked out here leaves the failure as it is.
     with contextlib.suppress(Exception):
         model = open_model(job.case.files)
-        for data_set in job.case.data_sets:
-            if not (failures := [failure for failure in measured.failures if failure.data_set == data_set.name]):
-                continue
-            loaded = own_inputs(job, data_set, model, reference_model(job.case, model))
-            steps = sorted({failure.step or 0 for failure in failures})
-            faults = (_fault_of_inputs(loaded, step, model, link) for step in steps)
-            if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
-                text = job.opening(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
-                return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name)
+        if why := model.why_invalid():
+            link.report(measured := replace(measured, message=f"{measured.message} ({why})"))
+        if fault := _folder_fault(job, measured, model, link):
+            return replace(
+                measured, stage=Stage.LOAD, message=fault.text, failures=[fault], outputs=[], sketches={}, log=""
+            )
+    return measured
+
+
+def _folder_fault(job: Job, measured: Measurement, model: Model, link: Link) -> Failure | None:
+    """Examines each data set and step at which the case failed."""
+    for data_set in job.case.data_sets:
+        if not (failures := [failure for failure in measured.failures if failure.data_set == data_set.name]):
+            continue
+        loaded = own_inputs(job, data_set, model, reference_model(job.case, model))
+        steps = sorted({failure.step or 0 for failure in failures})
+        faults = (_fault_of_inputs(loaded, step, model, link) for step in steps)
+        if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
+            text = job.opening(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
+            return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name, stage=Stage.LOAD)
     return None
 
 
@@ -53,7 +64,7 @@ def input_fault(
     """Says what the model cannot take of these inputs. `files` has the file of each that came from one."""
 
     def run(part: Part) -> Tensors | None:
-        session = Session(as_reference(BUILT_IN["onnxruntime"]), model.of_part(part), link, None)
+        session = Session(BUILT_IN["onnxruntime"].as_written().as_reference(), model.of_part(part), link, None)
         try:
             return session.run(part.inputs, part.outputs)
         except Exception:  # its errors have no common base

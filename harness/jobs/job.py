@@ -15,7 +15,6 @@ from harness.results import Failure, FailureKind, Key, Place, Stage
 class Timing:
     """How to time a case once it has passed."""
 
-    threads: int
     seconds: float  # the most that one measurement may sample for
     baseline: Target | None = None
     max_slowdown: float | None = None

@@ -28,6 +28,7 @@ class Measurement:
     built_only: bool = False
     worker: str | None = None
     latency: Latency | None = None
+    threads: int | None = None
 
     is_skipped: bool = False  # it was not meant to run, and the message says why
     is_optional: bool = False  # its target may be absent

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from harness.cases.loading import LoadedSet, load_from_files, refuse_a_case_that_checks_nothing
 from harness.cases.unread import check_for_unread_data
-from harness.engines.failures import failure_of
 from harness.errors import BadInput
 from harness.jobs.checking import OutputChecker
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.jobs.parsed_text import ParsedText
 from harness.jobs.reference import is_its_own_reference, load_from_reference
-from harness.jobs.session import Session
+from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import engine_for, identity_of
 from harness.jobs.timing import with_latency
 from harness.models.formats import open_model
@@ -30,11 +29,9 @@ def measure_job(job: Job, link: Link) -> Measurement:
         measured = run.to_its_end()
     except (Exception, SystemExit) as error:
         place, stage = link.progress.place, link.progress.stage
-        failure = failure_of(error, (job.reference if job.reference and place.reference else job.target).kind)
+        failure = failure_in_worker(error, job.reference if job.reference and place.reference else job.target, link)
         failure = replace(failure.at(place), detail=job.case.shorten(failure.detail))
         measured = job.ended_by(failure, stage, run.so_far())
-        # A fault on a GPU poisons its context for the rest of the process.
-        link.retire = job.target.on_local_gpu and stage is Stage.RUN
     link.retire |= measured.stage in (Stage.RUN, Stage.COMPARE) and run.may_have_damaged_memory()
     return run.with_remarks(measured)
 
@@ -115,11 +112,11 @@ class _JobRun:
 
     def _start_the_engine(self) -> None:
         target = self._job.target
-        if self._job.timing:
-            self._link.fixed_cores = self._job.timing.threads
-        engine = engine_for(target)
-        build = getattr(engine, "origin", "")
-        self._start = replace(self._start, engine=engine.version, build=build, identity=identity_of(target))
+        engine = engine_for(target, self._link)
+        build, identity = getattr(engine, "origin", ""), identity_of(target, self._link)
+        self._start = replace(
+            self._start, engine=engine.version, build=build, identity=identity, threads=target.threads
+        )
         self._link.report(self._start)
         self._link.enter(Stage.LOAD)
 

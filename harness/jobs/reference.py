@@ -53,10 +53,10 @@ def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
         return False
     link.progress.place = Place(reference=reference.name)
     link.enter(Stage.LOAD)
-    identity = identity_of(reference)
+    identity = identity_of(reference, link)
     link.progress.place = Place()
     link.enter(Stage.LOAD)
-    return identity.is_same_as(identity_of(job.target))
+    return identity.is_same_as(identity_of(job.target, link))
 
 
 def load_from_reference(

@@ -1,25 +1,33 @@
-"""A model on an engine, inside a worker."""
+"""A model on an engine, inside a worker. This is the caller's side of the contract in `engines/protocol.py`."""
 
+import copy
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from harness.cases.inputs import Feed
 from harness.engines.cache import Cache
-from harness.engines.protocol import Program
+from harness.engines.failures import failure_of, is_out_of_memory, unless_a_disk_is_full
+from harness.engines.protocol import Program, Timer
 from harness.engines.targets import Target
-from harness.errors import Unsupported
+from harness.errors import EngineError, Unsupported
 from harness.jobs.started import engine_for
 from harness.models.model import Model
-from harness.results import Place, Stage
-from harness.support.processes import scrambled_memory
-from harness.tensors.signature import Tensors
+from harness.results import Failure, Place, Stage
+from harness.support.processes import engines_float_mode, scrambled_memory
+from harness.tensors.containers import from_python
+from harness.tensors.signature import Array, Tensors
 from harness.workers.link import Link
 
 _PROGRAMS_KEPT = 8
 
 
 class Session:
-    """Prepares the model once for each set of dims. It is also the context that engines are given."""
+    """Prepares the model once for each set of dims. It is also the context that engines are given.
+
+    It enters each stage, and hands over only copies, so an engine may overwrite its inputs and reuse its buffers.
+    """
 
     def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
         self.cache, self.timeout = cache, link.timeout
@@ -28,16 +36,17 @@ class Session:
         self.notes = list(model.notes)
         self.warnings: list[str] = []
         self.cache_hit: bool | None = None
-        self._engine, self._model, self._link = engine_for(target), model, link
+        self._engine, self._model, self._link = engine_for(target, link), model, link
+        self._threads = target.threads
         self._programs: list[tuple[object, Program]] = []
         # A program refers back to its session, so its weights would stay until the next garbage collection.
         link.cleanup.callback(self._programs.clear)
 
-    def enter(self, stage: Stage) -> None:
-        self._link.enter(stage)
-
     def cores(self) -> int:
-        return self._link.cores()
+        return self._threads
+
+    def spare_cores(self) -> int:
+        return self._link.spare_cores()
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
@@ -53,7 +62,7 @@ class Session:
             raise Unsupported(
                 "the model keeps state of its own, which would be lost where its inputs change their dims"
             )
-        program = self._engine.prepare(self._model, inputs, outputs, self)
+        program = self._new_program(inputs, outputs)
         self._programs[:] = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
         self.notes += [f"input {name} was fixed to the case's value, as a constant" for name in program.fixed]
         self.notes += program.notes
@@ -63,9 +72,31 @@ class Session:
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
         program = self.prepare(inputs, outputs)
-        self.enter(Stage.RUN)
-        with scrambled_memory():
-            return dict(zip(outputs, program.run(inputs), strict=True))
+        self._enter(Stage.RUN)
+        given = _copies(inputs)
+        with engines_float_mode(), scrambled_memory():
+            values = list(program.run(given))
+        if len(values) != len(outputs):
+            raise EngineError(f"the engine gave {len(values)} outputs where {len(outputs)} were asked for")
+        return _copies(dict(zip(outputs, map(from_python, values), strict=True)))
+
+    def timer(self, inputs: Tensors, outputs: Sequence[str]) -> Timer:
+        program = self.prepare(inputs, outputs)
+        with engines_float_mode():
+            return engines_float_mode()(program.timer_for(_copies(inputs)))
+
+    def _new_program(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
+        self._enter(Stage.IMPORT)
+        with engines_float_mode():
+            imported = self._engine.prepare(self._model, _copies(inputs), list(outputs), self)
+        if isinstance(imported, Program):
+            return imported
+        self._enter(Stage.COMPILE)
+        with engines_float_mode():
+            return imported()
+
+    def _enter(self, stage: Stage) -> None:
+        self._link.enter(stage)
 
     def forget_state(self) -> None:
         self._programs[:] = [(key, program) for key, program in self._programs if not program.has_state]
@@ -81,6 +112,20 @@ class Session:
             self.growing = _growing(feed, step, before, inputs) if step and feed.steps > 2 else {}
             results = self.run(inputs, list(dict.fromkeys([*outputs, *feed.state])))
             yield results
+
+
+def failure_in_worker(error: BaseException, target: Target, link: Link) -> Failure:
+    """Turns what ended a task into data. A worker that this leaves unfit for other tasks is replaced."""
+    # A fault on a GPU poisons its context for the rest of the process.
+    link.retire |= is_out_of_memory(error) or (target.on_local_gpu and link.progress.stage is Stage.RUN)
+    failure = failure_of(error, target.kind)
+    # The error is given whole, since a compiler names the cause at the end of a long text.
+    return unless_a_disk_is_full(failure, Path(os.environ["TMPDIR"]), str(error))
+
+
+def _copies(tensors: Mapping[str, Array]) -> Tensors:
+    """A sequence holds further arrays, so the copy is deep."""
+    return {name: copy.deepcopy(array) if array.dtype.names else array.copy() for name, array in tensors.items()}
 
 
 def _growing(feed: Feed, step: int, before: Tensors, inputs: Tensors) -> dict[str, list[int]]:

@@ -1,42 +1,71 @@
-"""The engines that this worker has started."""
+"""Which worker runs a target, and the engines that this worker has started.
+
+A worker serves one target. Any other that its jobs need, such as a reference, runs in a child process.
+"""
+
+from collections.abc import Callable
 
 from harness.engines.identity import Identity, loaded_code
 from harness.engines.protocol import Engine
-from harness.engines.registry import start_engine
+from harness.engines.registry import start_engine, variables_of
 from harness.engines.targets import Target
 from harness.errors import HarnessError
+from harness.support.processes import engines_float_mode
+from harness.workers.link import Link, Owner
+from harness.workers.tasks import Argument, Task, Value
 
 _started: dict[str, Engine | HarnessError] = {}
 _identities: dict[str, Identity] = {}
 
 
-def start_early(target: Target) -> None:
-    """A build starts in a process of its own, and can do so while this one imports its libraries."""
-    if target.build:
-        _start(target)
+def owner_for(target: Target) -> Owner:
+    return Owner(target.process_key, tuple(variables_of(target).items()))
 
 
-def engine_for(target: Target) -> Engine:
+def task_on(
+    target: Target, function: Callable[[Argument, Link], Value], argument: Argument, timeout: float
+) -> Task[Argument, Value]:
+    """A task for one of the target's own workers, which waits for its turn on the target's device."""
+    return Task(function, argument, timeout, target.shared_device, owner_for(target))
+
+
+def start_early(target: Target, link: Link) -> None:
+    """Lets an engine in a child process start while this one imports its libraries."""
+    if _is_hosted(target, link):
+        _start(target, link)
+
+
+def engine_for(target: Target, link: Link) -> Engine:
     """Raises a HarnessError. Either answer holds for the life of the worker."""
-    if isinstance(engine := _start(target), HarnessError):
+    if isinstance(engine := _start(target, link), HarnessError):
         raise engine.with_traceback(None)
     return engine
 
 
-def identity_of(target: Target) -> Identity:
+def identity_of(target: Target, link: Link) -> Identity:
     """Starts the target's engine, and says what code that is. Raises a HarnessError."""
     if (key := repr(target)) not in _identities:
-        engine = engine_for(target)
-        code = getattr(engine, "code", []) if target.build else loaded_code(target, engine)
+        engine = engine_for(target, link)
+        code = getattr(engine, "code", []) if _is_hosted(target, link) else loaded_code(target, engine)
         _identities[key] = Identity.of(target, engine.version, code)
     return _identities[key]
 
 
-def _start(target: Target) -> Engine | HarnessError:
+def _is_hosted(target: Target, link: Link) -> bool:
+    return bool(target.build) or link.owner.name != target.process_key
+
+
+def _start(target: Target, link: Link) -> Engine | HarnessError:
     key = repr(target)
     if key not in _started:
         try:
-            _started[key] = start_engine(target)
+            if _is_hosted(target, link):
+                from harness.engines.builds.hosted import HostedEngine
+
+                _started[key] = HostedEngine(target)
+            else:
+                with engines_float_mode():
+                    _started[key] = start_engine(target)
         except HarnessError as error:
             _started[key] = error
     return _started[key]

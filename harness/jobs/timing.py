@@ -27,7 +27,7 @@ def with_latency(
         for step, results in enumerate(session.steps(feed, outputs, place), 1):
             before = results if step < feed.steps else before
         inputs = feed.inputs_at(feed.steps - 1, before)
-        timer = session.prepare(inputs, outputs).timer_for(inputs)
+        timer = session.timer(inputs, outputs)
 
         def timer_in_its_place(runs: int) -> list[float]:
             link.progress.place = place  # so that a crash is put down to the right side
@@ -39,7 +39,7 @@ def with_latency(
     def time_new_copies() -> Latency:
         baseline = timer_on(timing.baseline, Place(reference=timing.baseline.name)) if timing.baseline else None
         timer = timer_on(job.target, Place(data_set=data_set.name))
-        return measure(timer, baseline, timing.threads, timing.max_slowdown, timing.seconds)
+        return measure(timer, baseline, job.target.threads, timing.max_slowdown, timing.seconds)
 
     latency = time_new_copies()
     # One copy of a program can be slower than another for as long as it lives, so new copies must confirm a difference.

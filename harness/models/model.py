@@ -129,6 +129,10 @@ class Model:
         """Says what the model cannot take of these inputs, on any engine. The `unknown` ones are only stand-ins."""
         return None
 
+    def why_invalid(self) -> str | None:
+        """Says why the checker of its own format rejects the model, if it has one that does."""
+        return None
+
     def dims_of(self, output: str, inputs: Tensors) -> tuple[int, ...] | None:
         """The dims that this output must have for these inputs, if that is known without running the model."""
         sizes: dict[int | str, int] = {}

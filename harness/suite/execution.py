@@ -13,7 +13,6 @@ from harness.jobs.cross_check import run_jobs
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.results import Failure, Place, Stage
-from harness.support.machine import usable_cores
 from harness.workers.pool import Pool
 
 # A guess at the cost of a job that has never run.
@@ -26,7 +25,7 @@ class Executor:
     def __init__(self, options: Options, say: Callable[[str], None] = lambda text: None) -> None:
         self.warnings: list[str] = []
         self._options, self._say = options, say
-        self._pool = Pool(options.jobs, most_threads=max(options.threads, usable_cores()))
+        self._pool = Pool(options.jobs)
         self._builds: dict[str, Failure | None] = {}
         self._cache: Cache | None = None  # that of its jobs
         self._past_durations: dict[str, float] = {}

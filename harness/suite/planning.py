@@ -10,16 +10,18 @@ from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.latency import FEWEST_ROUNDS, SAMPLING_SECONDS
 from harness.config.options import Options
 from harness.engines.cache import Cache
-from harness.engines.targets import Target, as_reference
+from harness.engines.targets import Target
 from harness.errors import BadInput, UsageError, listing, suggestion
 from harness.jobs.job import Job, Timing, WrongBaseline
 from harness.jobs.measurement import Measurement
 from harness.models.model import Format
 from harness.results import Stage
+from harness.support.machine import usable_cores
 
 # A timing job checks the case once more. Then, twice over, it loads both sides, warms them up and takes its fewest
 # rounds. None of those takes longer than the case's own job did. This counts them, and doubles that for a busy machine.
 _JOBS_IN_A_TIMING = 2 * (1 + 2 * (1 + 2 + FEWEST_ROUNDS))
+_THREADS_FOR_A_RACE = 2
 
 
 class Planner:
@@ -29,6 +31,7 @@ class Planner:
         self.warnings = list(options.warnings)
         self._cache = self._open_cache(options)
         self._options = options
+        self._threads = options.threads or min(_THREADS_FOR_A_RACE, usable_cores())
 
     def targets_of(self, case: Case) -> list[Target]:
         default = self._options.target_named(case.model.format.default_target if case.model else "llvm")
@@ -53,13 +56,13 @@ class Planner:
         options, own = self._options, case.settings_for(target.name, target.base_name)
         reference = options.known_targets.get(self._reference_name(case) or "")
         if reference and not options.reference and not (case.reference and case.reference.target):
-            reference = as_reference(reference)
+            reference = reference.as_written()
         return Job(
             case,
-            replace(target, cache=self._cache),
+            replace(target, cache=self._cache, threads=1 if target.is_reference else self._threads),
             Policy(self._criteria(case, own.criteria), target.tolerance, options.override_tolerance()),
             options.timeout,
-            reference,
+            reference and reference.as_reference(),
             options.repeat,
             options.pad_tensors,
             self._cache,
@@ -76,12 +79,13 @@ class Planner:
     def timing_job(self, job: Job, measured: Measurement, baseline: Measurement | None) -> Job:
         """The job that times a case which has passed, against the baseline if that passed too."""
         options = self._options
-        against = options.target_named(baseline.target) if baseline else None
-        timing = Timing(options.threads, min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown)
+        threads = options.threads or 1
+        against = replace(options.target_named(baseline.target), threads=threads) if baseline else None
+        timing = Timing(min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown)
         # `--timeout` is for the case. The time that timing adds comes on top, so only a real hang runs out of it.
         taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)
         timeout = round(job.timeout + 2 * timing.seconds + _JOBS_IN_A_TIMING * taken, 1)
-        return replace(job, repeat=1, timing=timing, timeout=timeout)
+        return replace(job, target=replace(job.target, threads=threads), repeat=1, timing=timing, timeout=timeout)
 
     def _plan(self, case: Case, target: Target) -> Job | Measurement:
         case = replace(case, warnings=[*case.warnings, *self._misspelt_target_warnings(case)])
@@ -118,6 +122,8 @@ class Planner:
         return None
 
     def _check_reference(self, name: str, format: Format) -> None:
+        if name not in self._options.known_targets:
+            self._options.add_plug_in_targets()
         reference = self._options.known_targets.get(name)
         if reference is None and "@" in name:
             raise BadInput(f"a case cannot name the build {name}; only a flag or a suite file can")

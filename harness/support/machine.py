@@ -8,6 +8,8 @@ import platform
 import subprocess
 from pathlib import Path
 
+_FEWEST_FREE_FILES = 64
+
 
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
@@ -37,6 +39,21 @@ def loaded_libraries() -> list[Path]:
         mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
         return sorted(Path(path) for path in mapped if ".so" in path)
     return []
+
+
+def is_nearly_full(folder: Path, least_bytes: int) -> bool:
+    """Whether its disk has fewer free bytes than that, or room for hardly any more files."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    # A file system with no limit on files gives 0 for their number.
+    return disk.f_bavail * disk.f_frsize < least_bytes or bool(disk.f_files and disk.f_favail < _FEWEST_FREE_FILES)
+
+
+def folders_in(search_path: str | None) -> list[Path]:
+    """The folders that a variable such as PATH lists."""
+    return [Path(entry) for entry in (search_path or "").split(os.pathsep) if entry]
 
 
 def describe_machine() -> dict[str, str]:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import gc
 import os
 import resource
@@ -15,7 +16,9 @@ from multiprocessing.connection import Connection
 from harness.results import Failure, FailureKind
 
 _PR_SET_PDEATHSIG, _M_PERTURB = 1, -6
-_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+_FENV_BYTES = 256  # more than any system's fenv_t
+_libc = ctypes.CDLL(None)
+_mallopt = getattr(_libc, "mallopt", lambda *_: 0)
 
 
 def set_up_child(descriptor: int, parent: int) -> Connection:
@@ -23,7 +26,7 @@ def set_up_child(descriptor: int, parent: int) -> Connection:
     os.set_inheritable(descriptor, False)
     if sys.platform == "linux":
         # A child that hangs in an engine would outlive a parent that was killed outright.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     try:
         os.kill(parent, 0)
     except ProcessLookupError:
@@ -46,6 +49,29 @@ def scrambled_memory() -> Iterator[None]:
         yield
     finally:
         _mallopt(_M_PERTURB, 0)
+
+
+@contextlib.contextmanager
+def engines_float_mode() -> Iterator[None]:
+    """Keeps an engine's floating-point mode, such as flushing denormals to zero, for the engine's own calls.
+
+    The mode belongs to the thread, and so would also hold while tensors are read and compared.
+    """
+    ours = _float_mode()
+    _libc.fesetenv(_engines_mode())
+    try:
+        yield
+    finally:
+        _libc.fegetenv(_engines_mode())
+        _libc.fesetenv(ours)
+
+
+def _float_mode() -> "ctypes.Array[ctypes.c_char]":
+    _libc.fegetenv(mode := ctypes.create_string_buffer(_FENV_BYTES))
+    return mode
+
+
+_engines_mode = functools.cache(_float_mode)
 
 
 def cause_of_death(process: "subprocess.Popen[bytes]") -> Failure:

@@ -11,11 +11,20 @@ from harness.results import Place, Stage
 
 
 @dataclass(frozen=True)
+class Owner:
+    """Whose tasks a worker takes. It never takes another's, so what one leaks or damages cannot reach the next."""
+
+    name: str = ""
+    variables: tuple[tuple[str, str], ...] = ()  # of the environment that its workers start with
+
+
+@dataclass(frozen=True)
 class Call:
     """From the parent: call this function."""
 
     function: Callable[[Any, "Link"], Any]  # sent by name, so it stands at the top level of its module
     argument: Any
+    owner: Owner
     cores: int
     timeout: float
 
@@ -49,11 +58,10 @@ class Link:
 
     def __init__(self, connection: Connection, call: Call) -> None:
         self._connection, self._cores = connection, call.cores
-        self.timeout = call.timeout
+        self.owner, self.timeout = call.owner, call.timeout
         self.cleanup = ExitStack()  # unwound when the call returns
         self._since: float | None = None
         self.progress = Progress()
-        self.fixed_cores: int | None = None  # set for a task that is timed
         self.retire = False  # set when this process can no longer be trusted
 
     def enter(self, stage: Stage) -> None:
@@ -74,8 +82,8 @@ class Link:
             self._since = now
         return seconds
 
-    def cores(self) -> int:
-        """The parent hands over more cores as other workers run out of jobs."""
+    def spare_cores(self) -> int:
+        """This worker's share of the cores. It grows as other workers run out of jobs."""
         while self._connection.poll():
             self._cores = self._connection.recv()
-        return self.fixed_cores or self._cores
+        return self._cores

@@ -12,7 +12,7 @@ from typing import Any, Self
 from harness.results import Failure, FailureKind
 from harness.support.files import scratch_folder
 from harness.support.machine import usable_cores
-from harness.workers.link import Call, Done, Partial, Progress
+from harness.workers.link import Call, Done, Owner, Partial, Progress
 from harness.workers.process import WorkerProcess
 from harness.workers.tasks import Argument, Finished, Task, TaskQueue, Value
 
@@ -33,11 +33,10 @@ class _Running:
 
 
 class Pool:
-    """Starts workers as they are needed, and shares the cores among those that are busy."""
+    """Starts workers as they are needed, each for one owner, and shares the cores among those that are busy."""
 
-    def __init__(self, workers: int | None = None, cores: int | None = None, most_threads: int | None = None) -> None:
+    def __init__(self, workers: int | None = None, cores: int | None = None) -> None:
         self._cores = cores or usable_cores()
-        self._most_threads = most_threads or self._cores
         self._size = workers or self._cores
         self._cleanup = ExitStack()
         self.scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "model-harness-"))
@@ -61,8 +60,7 @@ class Pool:
 
     def replace_workers(self) -> None:
         """Ends the idle workers, so that the next tasks run in new processes."""
-        while self._idle:
-            self._idle.pop().close()
+        self._keep_idle([])
 
     def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
         (finished,) = self.run([task])
@@ -73,29 +71,45 @@ class Pool:
     ) -> Iterator[Finished[Argument, Value]]:
         """Yields each task as it ends. A caller that passes a queue may add to it meanwhile."""
         queue = tasks if isinstance(tasks, TaskQueue) else TaskQueue(tasks)
-        self._dispatch(queue)
+        served: set[Owner] = set()
+        self._dispatch(queue, served)
         while self._busy:
             for finished in self._wait():
                 queue.finish(finished.task)
+                served.add(finished.task.owner)
                 yield finished
-            self._dispatch(queue)
+            self._dispatch(queue, served)
 
-    def _dispatch(self, queue: TaskQueue[Any, Any]) -> None:
-        for worker in [worker for worker in self._idle if not worker.alive]:
-            self._idle.remove(worker)
-            worker.close()
+    def _dispatch(self, queue: TaskQueue[Any, Any], served: set[Owner]) -> None:
+        self._keep_idle([worker for worker in self._idle if worker.alive])
         starting = []
-        while len(self._busy) < self._size and (task := queue.take()):
-            worker = self._idle.pop() if self._idle else WorkerProcess(self._most_threads, str(self.scratch))
+        while len(self._busy) < self._size and (task := queue.take(_owners(self._idle), _owners(self._busy))):
+            worker = self._worker_for(task.owner, served)
             self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))
         for worker, running in self._busy.items():
             if worker in starting:
-                worker.send(Call(running.task.function, running.task.argument, share, running.task.timeout))
+                task = running.task
+                worker.send(Call(task.function, task.argument, task.owner, share, task.timeout))
             elif running.cores != share:
                 worker.send(share)
             running.cores = share
+
+    def _worker_for(self, owner: Owner, served: set[Owner]) -> WorkerProcess:
+        """An idle worker of that owner's, or a new one. `served` has the owners of this call's finished tasks."""
+        if worker := next((worker for worker in reversed(self._idle) if worker.owner == owner), None):
+            self._idle.remove(worker)
+            return worker
+        # Those that are done give their memory back. One for each owner of an earlier call is kept for a later one.
+        self._keep_idle(list({worker.owner: worker for worker in self._idle if worker.owner not in served}.values()))
+        return WorkerProcess(owner, str(self.scratch))
+
+    def _keep_idle(self, kept: list[WorkerProcess]) -> None:
+        """Ends the other idle workers."""
+        ended, self._idle = [worker for worker in self._idle if worker not in kept], kept
+        for worker in ended:
+            worker.close()
 
     def _wait(self) -> list[Finished[Any, Any]]:
         sources: list[Any] = [worker.connection for worker in self._busy]
@@ -145,3 +159,7 @@ class Pool:
         lost = time.monotonic() - (running.stage_started or time.monotonic())
         progress.seconds[progress.stage.value] = round(progress.seconds.get(progress.stage, 0) + max(lost, 0), 6)
         return Finished(running.task, cause.at(progress.place), progress, log, running.partial)
+
+
+def _owners(workers: Iterable[WorkerProcess]) -> list[Owner]:
+    return [worker.owner for worker in workers]

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 
 from harness.results import Failure
 from harness.support.processes import cause_of_death
+from harness.workers.link import Owner
 
 LOG_BYTES = 16_000
 # On a crash TVM prints the native stack, most of which is the interpreter's own.
@@ -22,21 +23,19 @@ _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from harness.workers.main impor
 class WorkerProcess:
     """A child in a process group of its own, with a connection to it and the end of what it printed."""
 
-    def __init__(self, cores: int, scratch: str) -> None:
+    def __init__(self, owner: Owner, scratch: str) -> None:
+        self.owner = owner
         ours, theirs = socket.socketpair()
         environment = {
-            "TVM_THREAD_POOL_SPIN_COUNT": "3000",
             # Huge pages, where the kernel offers them: page faults are half the time of loading weights.
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
             **os.environ,
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "TMPDIR": scratch,
-            "ORT_DISABLE_TELEMETRY": "1",
+            # For numpy, which would start a thread for each core in every worker.
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
-            # The most that TVM may use. Each job narrows it to its own share.
-            "TVM_NUM_THREADS": str(cores),
-            "TVM_BIND_THREADS": "0",
+            **dict(owner.variables),
         }
         with theirs:
             self._process = subprocess.Popen(

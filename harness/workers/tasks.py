@@ -1,12 +1,12 @@
 """Calls to be made in isolated workers, and the order in which workers take them."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from harness.results import Failure
-from harness.workers.link import Link, Progress
+from harness.workers.link import Link, Owner, Progress
 
 Argument = TypeVar("Argument")
 Value = TypeVar("Value")
@@ -20,6 +20,7 @@ class Task(Generic[Argument, Value]):
     argument: Argument
     timeout: float
     device: tuple[str, int] | None = None  # a device, and how many tasks it takes at once
+    owner: Owner = Owner()
 
 
 @dataclass(frozen=True)
@@ -34,22 +35,27 @@ class Finished(Generic[Argument, Value]):
 
 
 class TaskQueue(Generic[Argument, Value]):
-    """Keeps the order given, except that a task whose device is busy lets later ones pass."""
+    """Keeps each owner's tasks in the order given, except that a task whose device is busy lets later ones pass."""
 
     def __init__(self, tasks: Iterable[Task[Argument, Value]]) -> None:
-        self._waiting = deque(tasks)
+        self._waiting: defaultdict[Owner, deque[Task[Argument, Value]]] = defaultdict(deque)
         self._on_device: Counter[str] = Counter()
+        for task in tasks:
+            self._waiting[task.owner].append(task)
 
     def __bool__(self) -> bool:
-        return bool(self._waiting)
+        return any(self._waiting.values())
 
     def put_first(self, task: Task[Argument, Value]) -> None:
-        self._waiting.appendleft(task)
+        self._waiting[task.owner].appendleft(task)
 
-    def take(self) -> Task[Argument, Value] | None:
-        task = next((t for t in self._waiting if not t.device or self._on_device[t.device[0]] < t.device[1]), None)
+    def take(self, idle: Collection[Owner] = (), busy: Sequence[Owner] = ()) -> Task[Argument, Value] | None:
+        """Takes a task for one of the idle workers or, failing that, one whose owner has the fewest busy ones."""
+        owners = sorted(self._waiting, key=lambda owner: (owner not in idle, busy.count(owner)))
+        tasks = (task for owner in owners for task in self._waiting[owner])
+        task = next((t for t in tasks if not t.device or self._on_device[t.device[0]] < t.device[1]), None)
         if task:
-            self._waiting.remove(task)
+            self._waiting[task.owner].remove(task)
         if task and task.device:
             self._on_device[task.device[0]] += 1
         return task

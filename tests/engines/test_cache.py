@@ -191,7 +191,7 @@ def test_pruning_keeps_what_was_used_last_and_sweeps_up_after_a_killed_run(tmp_p
     abandoned, in_progress = cache.draft(), cache.draft()
     os.utime(abandoned, (0, 0))
     for age, key in enumerate("abc"):
-        cache.publish(write_files(cache.draft(), {"program.vm": "x" * 1000}), key)
+        cache.publish(write_files(cache.draft(), {"program.vm": "x" * 1000}), key, ["program.vm"])
         os.utime(cache.find(key), (age, age))
     cache.find("a")
     cache.prune()

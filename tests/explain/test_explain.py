@@ -49,11 +49,11 @@ class Engine:
         for tensor in graph.proto.graph.initializer:
             if tensor.name == "unit":  # rounding that differs in the last place
                 tensor.float_data[0] = np.nextafter(np.float32(1), 2)
-        program = self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)
+        program = self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)()
         for node in nodes:
             if node.op_type == "Cos":  # wrong at every third run
                 node.op_type = "Sin"
-        spoilt = self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)
+        spoilt = self._sound.prepare(ReadyGraph(model.files, graph), inputs, outputs, context)()
         runs = itertools.cycle([program, program, spoilt])
         return Program(lambda given: next(runs).run(given))
 """

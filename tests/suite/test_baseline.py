@@ -96,10 +96,10 @@ def test_a_target_is_not_its_own_baseline_or_reference(tmp_path, suite, targets,
 
 
 def test_the_same_code_under_another_name_excuses_nothing_and_is_no_reference(tmp_path):
-    (tmp_path / "empty").mkdir()
+    write_files(tmp_path, {"more/helper.py": ""})
     suite = f"""targets:
       alias: {{engine: onnxruntime, tolerance: 1e-3}}
-      hosted: {{engine: onnxruntime, python: {sys.executable}, env: {{PYTHONPATH: "{tmp_path}/empty:$PYTHONPATH"}}}}
+      hosted: {{engine: onnxruntime, python: {sys.executable}, env: {{PYTHONPATH: "{tmp_path}/more:$PYTHONPATH"}}}}
       unoptimised: {{engine: onnxruntime, opt_level: 0}}
     """
     options = {"config": write_files(tmp_path, {"suite.yaml": suite}) / "suite.yaml"}

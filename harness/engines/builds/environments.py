@@ -27,7 +27,7 @@ def store_in(home: Path) -> Path:
 
 def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: None) -> Path:
     """Makes the environment of a release if it is not there yet. Raises BuildFailed."""
-    build, package = target.build, target.kind.package
+    build, package = target.build, target.package
     assert build
     base = build.interpreter or Path(sys.executable)
     if not os.access(base, os.X_OK):

@@ -1,8 +1,9 @@
-"""The process in which a build's engine runs. It needs the engine, numpy and onnx, and no other package."""
+"""The child process in which another build's engine runs, or a reference. It needs only the engine, numpy and onnx."""
 
 import itertools
 import platform
 import re
+import sys
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -15,14 +16,14 @@ from typing import Any
 from harness.engines.builds.build import BuildFailed
 from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
 from harness.engines.cache import Cache
-from harness.engines.failures import failure_of, is_a_moved_api
+from harness.engines.failures import failure_of, is_a_moved_api, is_out_of_memory
 from harness.engines.identity import loaded_code
-from harness.engines.protocol import Engine, Program, Timer
+from harness.engines.protocol import Compile, Engine, Program, Timer
+from harness.engines.registry import start_engine
 from harness.engines.targets import Target
 from harness.errors import Unavailable
 from harness.models.model import Model
-from harness.results import Failure, Stage
-from harness.support.machine import loaded_libraries
+from harness.results import Failure
 from harness.support.processes import scrambled_memory, set_up_child
 from harness.tensors.signature import Array, Tensors
 
@@ -41,14 +42,17 @@ def main(descriptor: int, parent: int) -> None:
             except EOFError:
                 raise
             except (Exception, SystemExit) as error:
-                reply = Reply(failure=_missing_package(error, host.target) or failure_of(error, host.target.kind))
+                if not host.target:  # the target itself could not be read, as when its package is missing here
+                    raise
+                failure = _missing_package(error, host.target) or failure_of(error, host.target.kind)
+                reply = Reply(failure=failure, retire=is_out_of_memory(error))
             send(connection, reply)
 
 
 def _missing_package(error: BaseException, target: Target) -> Failure | None:
     """What the build lacks beside its engine says nothing about the engine, and so blocks the case."""
     cause = error.__context__ if isinstance(error, Unavailable) else error
-    if not isinstance(cause, ImportError) or is_a_moved_api(cause, target.kind):
+    if not target.build or not isinstance(cause, ImportError) or is_a_moved_api(cause, target.kind):
         return None
     package = (cause.name or "").partition(".")[0]
     if package == target.kind.module:
@@ -60,26 +64,27 @@ def _missing_package(error: BaseException, target: Target) -> Failure | None:
 class Host:
     """The methods that a worker can call. Programs and timers go by number."""
 
-    target: Target
+    target: Target | None = None
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._engines: dict[str, Engine] = {}
         self._numbers = itertools.count()
+        self._imported: dict[int, Compile] = {}
         self._programs: dict[int, Program] = {}
         self._timers: dict[int, Timer] = {}
         self._cleanup = ExitStack()
 
     def start(self, name: str, target: Target) -> Loaded:
         self.target = target
-        engine = self._engines[name] = target.kind.start(target)
+        engine = self._engines[name] = target.kind.start(target) if target.build else start_engine(target)
         import numpy as np
         import onnx
 
         release = None
         if target.build and target.build.version:
             # Its record's folder is `name-version.dist-info`. importlib.metadata takes long to import.
-            name = re.sub(r"[-.]", "_", target.kind.package or "").lower()
+            name = re.sub(r"[-.]", "_", target.package or "").lower()
             records = [
                 path.stem.lower().partition("-") for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
             ]
@@ -88,7 +93,7 @@ class Host:
         file = spec and spec.origin
         others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
         code = loaded_code(target, engine)
-        return Loaded(engine.version, release, Path(file).parent if file else None, loaded_libraries(), others, code)
+        return Loaded(engine.version, release, Path(file).parent if file else None, _import_folders(), others, code)
 
     def prepare(
         self,
@@ -99,13 +104,23 @@ class Host:
         cache: Cache | None,
         timeout: float,
         growing: Growing,
-    ) -> tuple[int, Program]:
-        """Its number, and the program without its functions."""
+    ) -> tuple[int, Program | None]:
+        """Gives a number for the model, and its program unless that is still to be compiled."""
         context = _Context(self._connection, self._cleanup, cache, timeout)
         context.growing = growing
-        program = self._engines[name].prepare(model, inputs, outputs, context)
-        self._programs[number := next(self._numbers)] = program
-        return number, replace(program, run=_runs_in_the_host, bind=None, timer=None)
+        imported, number = self._engines[name].prepare(model, inputs, outputs, context), next(self._numbers)
+        if isinstance(imported, Program):
+            return number, self._keep(number, imported)
+        self._imported[number] = imported
+        return number, None
+
+    def compile(self, number: int) -> Program:
+        return self._keep(number, self._imported.pop(number)())
+
+    def _keep(self, number: int, program: Program) -> Program:
+        """Gives the program without its functions, which cannot be sent."""
+        self._programs[number] = program
+        return replace(program, run=_runs_in_the_host, bind=None, timer=None)
 
     def run(self, number: int, inputs: Tensors) -> list[Array]:
         with scrambled_memory():
@@ -124,7 +139,19 @@ class Host:
 
     def end_job(self) -> None:
         self.forget(list(self._programs))
+        self._imported.clear()
         self._cleanup.close()
+
+
+def _import_folders() -> list[Path]:
+    specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
+    # Each dot in a name, and the `__init__` of a package, is one folder further from the entry.
+    depths = {
+        spec.origin: spec.name.count(".") + bool(spec.submodule_search_locations)
+        for spec in specs
+        if spec and spec.has_location
+    }
+    return list({parents[depth] for file, depth in depths.items() if depth < len(parents := Path(file).parents)})
 
 
 def _runs_in_the_host(inputs: Tensors) -> list[Array]:
@@ -140,11 +167,11 @@ class _Context:
         self.job: object = cleanup
         self.growing: Growing = {}
 
-    def enter(self, stage: Stage) -> None:
-        self._ask("enter", stage)
-
     def cores(self) -> int:
         return self._ask("cores")
+
+    def spare_cores(self) -> int:
+        return self._ask("spare_cores")
 
     def warn(self, text: str) -> None:
         self._ask("warn", text)

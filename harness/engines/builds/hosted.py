@@ -1,9 +1,11 @@
-"""A worker's stand-in for an engine that runs in the process of another build."""
+"""A worker's stand-in for an engine in a child process: that of another build, or of a reference."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
+import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,29 +14,34 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.engines.builds.build import BuildFailed
+from harness.engines.builds.build import Build, BuildFailed
 from harness.engines.builds.environments import interpreter_for, store_in
 from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
+from harness.engines.builds.verifying import check_what_was_loaded
 from harness.engines.cache import make_private
-from harness.engines.protocol import Context, Program, Timer
+from harness.engines.protocol import Compile, Context, Program, Timer
+from harness.engines.registry import variables_of
 from harness.engines.targets import Target
 from harness.errors import Failed
 from harness.models.model import Model
-from harness.results import FailureKind, Stage
+from harness.results import FailureKind
 from harness.support.processes import cause_of_death
 from harness.tensors.signature import Tensors
 
-# Imports this package by its path, since the folder that it is in may also hold our own engines.
-_BOOT = """import importlib.util, sys
+# Imports our package, and a plug-in's, by their paths, since the folder that they are in may also hold our own engines.
+_BOOT = """import importlib.util, json, sys
 if sys.version_info < (3, 11): sys.exit("it has Python %d.%d, and 3.11 or later is needed" % sys.version_info[:2])
-spec = importlib.util.spec_from_file_location("harness", sys.argv[1])
-sys.modules["harness"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["harness"])
+search_path, packages = json.loads(sys.argv[1])
+sys.path[:] = search_path or sys.path
+for name, file in packages.items():
+    spec = importlib.util.spec_from_file_location(name, file)
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
 from harness.engines.builds.host import main
 main(int(sys.argv[2]), int(sys.argv[3]))"""
 _PACKAGE_FILE = Path(__file__).parents[2] / "__init__.py"
 # These would lead another Python to the engine that is installed here.
-_NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "TVM_HOME", "TVM_LIBRARY_PATH")
+_NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME")
 
 
 class HostedEngine:
@@ -57,10 +64,9 @@ class HostedEngine:
     def code(self) -> list[str]:
         return self._host().loaded(self._target).code
 
-    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program | Compile:
         host = self._host()
         host.loaded(self._target)
-        context.enter(Stage.IMPORT)
         context.at_end(host.end_job)
         host.forget_unused()
         ready = model.ready_for(inputs, outputs)
@@ -80,19 +86,21 @@ class HostedEngine:
             host.call(context, "make_timer", number, given)
             return partial(host.call, context, "time", number)
 
-        program = replace(program, run=partial(host.call, context, "run", number), timer=timer)
-        weakref.finalize(program, host.unused.append, number)
-        return program
+        def stand_in(hosted: Program) -> Program:
+            ours = replace(hosted, run=partial(host.call, context, "run", number), timer=timer)
+            weakref.finalize(ours, host.unused.append, number)
+            return ours
+
+        return stand_in(program) if program else lambda: stand_in(host.call(context, "compile", number))
 
     def _host(self) -> "_HostProcess":
-        """Targets that differ only in their settings share one."""
-        key = self._target.engine, self._target.build
+        key = self._target.process_key
         if key not in _hosts or _hosts[key].is_lost:
             _hosts[key] = _HostProcess(self._target)
         return _hosts[key]
 
 
-_hosts: dict[object, "_HostProcess"] = {}
+_hosts: dict[str, "_HostProcess"] = {}
 
 
 class _HostProcess:
@@ -103,9 +111,11 @@ class _HostProcess:
         self._started: dict[str, Loaded | Exception] = {}
         self.unused: list[int] = []
         self.is_lost = False
-        python = interpreter_for(target)
+        python = interpreter_for(target) if target.build else sys.executable
+        packages = dict(filter(None, [("harness", _PACKAGE_FILE), target.kind.adapter]))
+        imports = json.dumps([None if target.build else sys.path, packages], default=str)
         ours, theirs = socket.socketpair()
-        command = [str(python), "-u", "-c", _BOOT, str(_PACKAGE_FILE), str(theirs.fileno()), str(os.getpid())]
+        command = [str(python), "-u", "-c", _BOOT, imports, str(theirs.fileno()), str(os.getpid())]
         try:
             with theirs:
                 self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables_for(target))
@@ -129,7 +139,7 @@ class _HostProcess:
     def _start_of(self, target: Target) -> Loaded | Exception:
         try:
             loaded = self._answer(None)
-            _check_what_was_loaded(target, loaded)
+            check_what_was_loaded(target, loaded)
         except Failed as error:
             if error.failure.kind in (FailureKind.UNAVAILABLE, FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT):
                 return error
@@ -166,21 +176,27 @@ class _HostProcess:
             raise Failed(cause_of_death(self._process)) from None
         except BaseException:
             # The host is in the middle of a call that will never be answered.
-            self.is_lost = True
-            self._process.kill()
-            self._process.wait()
+            self._end()
             raise
+        if message.retire:
+            self._end()
         if message.failure:
             raise Failed(message.failure)
         return message.value
 
+    def _end(self) -> None:
+        self.is_lost = True
+        self._process.kill()
+        self._process.wait()
+
 
 def variables_for(target: Target) -> dict[str, str]:
-    build = target.build
-    assert build
-    variables = {**os.environ, "PYTHONSAFEPATH": "1"}
+    """The environment of a process that runs the target's engine."""
+    build = target.build or Build()
+    variables = {**os.environ, **variables_of(target), "PYTHONSAFEPATH": "1"}
     if build.version or build.python:
-        variables = {name: value for name, value in variables.items() if name not in _NOT_INHERITED}
+        dropped = (*_NOT_INHERITED, *target.kind.path_variables)
+        variables = {name: value for name, value in variables.items() if name not in dropped}
         # Bytecode goes to our own folder: a user's environment is never changed, and uv installs none.
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
         if make_private(store_in(build.home)):
@@ -188,31 +204,3 @@ def variables_for(target: Target) -> dict[str, str]:
         else:
             variables["PYTHONPYCACHEPREFIX"] = str(store_in(build.home) / ".bytecode")
     return variables | dict(build.env)
-
-
-def _check_what_was_loaded(target: Target, loaded: Loaded) -> None:
-    """Python and TVM pass over a path that is wrong, and take whatever else they find."""
-    assert target.build
-    build, variables, fault = target.build, dict(target.build.env), None
-    place = loaded.path.resolve() if loaded.path else Path("/")
-    if build.version:
-        from packaging.version import Version
-
-        is_that_release = Version(Version(loaded.release or "0").public) == Version(Version(build.version).public)
-        if not is_that_release or not place.is_relative_to(store_in(build.home).resolve()):
-            fault = f"that is not the release {build.version} that was installed for it"
-    for entry in map(Path, filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))):
-        if not entry.exists():
-            fault = f"its PYTHONPATH has {entry}, which does not exist"
-        elif (
-            target.kind.module
-            and (entry / target.kind.module).is_dir()
-            and place != (entry / target.kind.module).resolve()
-        ):
-            fault = f"its PYTHONPATH has another in {entry}"
-    if (folders := variables.get("TVM_LIBRARY_PATH")) and loaded.libraries and target.engine == "tvm":
-        parents = {parent for path in loaded.libraries if path.name.startswith("libtvm") for parent in path.parents}
-        if parents.isdisjoint(Path(folder).resolve() for folder in folders.split(os.pathsep)):
-            fault = f"none of its libraries came from its TVM_LIBRARY_PATH, {folders}"
-    if fault:
-        raise BuildFailed(f"{target.name} loaded {loaded.engine} from {loaded.path}, but {fault}")

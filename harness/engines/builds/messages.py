@@ -24,6 +24,7 @@ class Reply:
 
     value: Any = None
     failure: Failure | None = None
+    retire: bool = False  # the host is unfit for another job
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Loaded:
     engine: str  # its name and version
     release: str | None  # of the installed package
     path: Path | None
-    libraries: list[Path]
+    import_folders: list[Path]  # the entries of its search path from which it has imported something
     others: str  # the versions of Python, numpy and onnx
     code: list[str]  # see `loaded_code`
 

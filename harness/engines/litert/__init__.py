@@ -1,6 +1,7 @@
 """LiteRT, the runtime of TFLite models."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from harness.engines.protocol import Engine
@@ -32,4 +33,5 @@ ENGINE = EngineKind(
     extra="tflite",
     package="ai-edge-litert",
     module="ai_edge_litert",
+    reproducer=Path(__file__).with_name("reproducer.py.jinja"),
 )

@@ -7,11 +7,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from harness.engines.litert import LiteRtSettings
-from harness.engines.protocol import Context, Program
+from harness.engines.protocol import Compile, Context, Program
 from harness.engines.targets import Target
 from harness.models.model import Model
 from harness.models.tflite.ready import ReadyTflite
-from harness.results import Stage
 from harness.tensors.signature import Array, Tensors, is_text
 
 
@@ -28,8 +27,7 @@ class LiteRtEngine:
             self._notes = [f"{target.name} hands what it can to XNNPACK; `xnnpack: false` tests LiteRT's own kernels"]
         self.version = f"litert {version('ai-edge-litert')}"
 
-    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
-        context.enter(Stage.IMPORT)
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
         model = model.ready_for(inputs, outputs)
         assert isinstance(model, ReadyTflite)
         interpreter = Interpreter(
@@ -37,8 +35,6 @@ class LiteRtEngine:
             num_threads=context.cores(),
             experimental_op_resolver_type=self._resolver,
         )
-        context.enter(Stage.COMPILE)
-        interpreter.allocate_tensors()
 
         def run(inputs: Tensors) -> list[Array]:
             for name, details in zip(model.signature.inputs, interpreter.get_input_details(), strict=True):
@@ -49,4 +45,8 @@ class LiteRtEngine:
             )
             return [np.char.decode(a.astype(bytes)).astype(object) if is_text(a.dtype) else a for a in arrays]
 
-        return Program(run, notes=self._notes, has_state=model.has_state)
+        def allocate() -> Program:
+            interpreter.allocate_tensors()
+            return Program(run, notes=self._notes, has_state=model.has_state)
+
+        return allocate

@@ -1,6 +1,7 @@
 """MNN: its settings."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from harness.engines.protocol import Engine
@@ -44,4 +45,5 @@ CONVERTING_ENGINE = replace(
     formats=(GRAPH,),
     converter=None,
     pins=(("flatbuffers", None),),
+    reproducer=Path(__file__).with_name("reproducer.py.jinja"),
 )

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from harness.engines.mnn.engine import MnnEngine
-from harness.engines.protocol import Context, Program, graph_for
+from harness.engines.protocol import Compile, Context, Program, graph_for
 from harness.engines.targets import Target
 from harness.errors import BadInput, EngineError, Failed, Unsupported
 from harness.models import mnn
@@ -22,7 +22,7 @@ from harness.models.graphs.graph import Graph
 from harness.models.graphs.inference import Inference
 from harness.models.mnn.model import MnnModel
 from harness.models.model import Model, ModelFiles
-from harness.results import Failure, FailureKind, Stage
+from harness.results import Failure, FailureKind
 from harness.support.processes import cause_of_death
 from harness.tensors.signature import Array, DType, Tensors, is_integer
 
@@ -40,8 +40,7 @@ class ConvertingEngine:
         self._runtime = MnnEngine(target)
         self.version = self._runtime.version
 
-    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
-        context.enter(Stage.IMPORT)
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
         graph = graph_for(model, inputs, outputs)
         names = graph.output_names[: len(outputs)]
         context.at_end(partial(shutil.rmtree, folder := Path(tempfile.mkdtemp()), ignore_errors=True))
@@ -54,11 +53,14 @@ class ConvertingEngine:
             infos = converted.signature.inputs
             return {name: _as_mnn_holds(name, given[name], infos[name].dtype) for name in given if name in infos}
 
-        context.enter(Stage.COMPILE)
-        program = self._runtime.program_for(converted, held(inputs), names, context)
         declared = Inference.of_whole(graph.proto)
         dtypes = [declared.info(name).dtype for name in names]
-        return replace(program, run=lambda given: list(map(_as_declared, program.run(held(given)), dtypes)))
+
+        def load() -> Program:
+            program = self._runtime.prepare(converted, held(inputs), names, context)()
+            return replace(program, run=lambda given: list(map(_as_declared, program.run(held(given)), dtypes)))
+
+        return load
 
 
 def _convert(graph: Graph, folder: Path) -> MnnModel:

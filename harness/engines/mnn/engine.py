@@ -1,17 +1,17 @@
 """MNN: its Session API, and its Module API for models with control flow."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import MNN
 import numpy as np
 
 from harness.engines.mnn import MnnSettings
-from harness.engines.protocol import Context, Program
+from harness.engines.protocol import Compile, Context, Program
 from harness.engines.targets import Target
 from harness.errors import EngineError
 from harness.models.mnn.model import DTYPES, MnnModel
 from harness.models.model import Model
-from harness.results import Stage
 from harness.tensors.signature import Array, Tensors
 
 _RESIZE_STATUS = 3  # Interpreter::RESIZE_STATUS, which is 0 once a session is ready to run
@@ -24,23 +24,21 @@ class MnnEngine:
         self._precision = target.settings_as(MnnSettings).precision
         self.version = f"MNN {MNN.version()}"
 
-    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
         assert isinstance(model, MnnModel)
-        context.enter(Stage.IMPORT)
-        return self.program_for(model, inputs, outputs, context)
-
-    def program_for(self, model: MnnModel, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         used = {name: array for name, array in inputs.items() if name in model.signature.inputs}
         notes = [f"no operator reads the input {name}" for name in inputs if name not in used]
-        runner: _Session | _Module | None = None
-        if not model.needs_module_api:
-            runner = _Session(model, outputs, self._precision, context.cores())
-            context.enter(Stage.COMPILE)
-            runner.resize(used)
-        if runner is None or (isinstance(runner, _Session) and runner.has_int8(used)):
-            runner = _Module(model, list(used), outputs, self._precision, context.cores())
-        run = runner.run
-        return Program(lambda given: run({name: given[name] for name in used}), notes=notes)
+        module = partial(_Module, model, list(used), outputs, self._precision, context.cores())
+        loaded = module() if model.needs_module_api else _Session(model, outputs, self._precision, context.cores())
+
+        def resize() -> Program:
+            run = loaded.run
+            if isinstance(loaded, _Session):
+                loaded.resize(used)
+                run = module().run if loaded.has_int8(used) else run
+            return Program(lambda given: run({name: given[name] for name in used}), notes=notes)
+
+        return resize
 
 
 class _Session:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 from harness.engines.protocol import Engine
@@ -9,6 +10,12 @@ from harness.engines.targets import EngineKind, EngineSettings, Target
 from harness.support.settings import FREE_FORM, ONE_OR_MORE, setting, within
 
 CPU = "CPUExecutionProvider"
+DISABLED_OPTIMIZERS_ENTRY = "optimization.disable_specified_optimizers"
+_ON_A_GPU = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
+# The providers that the plain package lacks, with the package that has each.
+_PACKAGES = dict.fromkeys(_ON_A_GPU, "onnxruntime-gpu") | {"OpenVINOExecutionProvider": "onnxruntime-openvino"}
+# onnxruntime takes only "1" for yes, and reads anything else as no.
+_SWITCHES = dict.fromkeys(["true", "yes", "on"], "1") | dict.fromkeys(["false", "no", "off"], "0")
 
 
 @dataclass(frozen=True)
@@ -24,14 +31,24 @@ class OnnxRuntimeSettings(EngineSettings):
     cpu_fallback: bool = True  # nodes that the provider does not take may run on the CPU
 
     def as_written(self) -> Self:
-        return replace(self, opt_level=0)
+        return replace(self.with_all_optimizers(), opt_level=0)
+
+    def with_all_optimizers(self) -> Self:
+        session = {key: value for key, value in self.session.items() if key != DISABLED_OPTIMIZERS_ENTRY}
+        return replace(self, disabled_optimizers=(), session=session)
 
     def without_passes(self, names: Sequence[str]) -> Self:
         return replace(self, disabled_optimizers=(*self.disabled_optimizers, *names))
 
     @property
+    def package(self) -> str | None:
+        return _PACKAGES.get(self.provider)
+
+    @property
     def session_entries(self) -> dict[str, str]:
-        return {key: {"true": "1", "false": "0"}.get(value, value) for key, value in self.session.items()}
+        # Workers have more threads than there are cores, so an idle one must not spin.
+        entries = {"session.intra_op.allow_spinning": "0"} | self.session
+        return {key: _SWITCHES.get(value.lower(), value) for key, value in entries.items()}
 
     @property
     def provider_options(self) -> dict[str, Any]:
@@ -39,7 +56,7 @@ class OnnxRuntimeSettings(EngineSettings):
 
     @property
     def gpu(self) -> int | None:
-        return self.device if self.provider in ("CUDAExecutionProvider", "TensorrtExecutionProvider") else None
+        return self.device if self.provider in _ON_A_GPU else None
 
 
 def _start(target: Target) -> Engine:
@@ -55,6 +72,8 @@ ENGINE = EngineKind(
     package="onnxruntime",
     module="onnxruntime",
     pins=(("numpy<2", "1.19"),),
+    variables={"ORT_DISABLE_TELEMETRY": "1"},
+    reproducer=Path(__file__).with_name("reproducer.py.jinja"),
     # An error code, and the source file and C++ signature that raised it. The log keeps them.
     noise=r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? ",
     failing_operator=r"(?:while running |Op \(|No Op registered for |of operator \(|OpType: )(\w+)",

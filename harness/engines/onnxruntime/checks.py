@@ -2,22 +2,22 @@
 
 import functools
 import mmap
-import os
 import re
-import sys
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import onnxruntime
 
-from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
-from harness.errors import BadInput, Unavailable, Unsupported, listing
+from harness.engines.onnxruntime import CPU, DISABLED_OPTIMIZERS_ENTRY, OnnxRuntimeSettings
+from harness.engines.onnxruntime.sessions import VERBOSE, captured_log, new_session, session_options
+from harness.errors import BadInput, Unavailable, Unsupported, listing, suggestion
 
 _PLACEMENT = re.compile(r"placed on \[(\w+)\]\. Number of nodes: (\d+)")
-_MODIFIED = re.compile(r"GraphTransformer (\S+) modified: 1")
+_APPLIED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 # The log names only the transformer that applies these rules. Each can be turned off by its own name.
 _RULES = {
     "Level1_RuleBasedTransformer": (
@@ -28,62 +28,89 @@ _RULES = {
     ),
     "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
 }
-_WARNING_OR_WORSE = re.compile(r" \[[WEF]:onnxruntime")
+# The keys of a session's configuration. Those of a single run, such as `memory.*`, have other first words.
+_ENTRY = re.compile(r"(session|optimization|mlas|ep(\.(?P<provider>\w+)(?=\.))?)\.(?P<rest>.+)")
+_PROBE = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu (x) }'
 
 
 def refuse_idle_settings(name: str, settings: OnnxRuntimeSettings) -> None:
-    """Raises BadInput."""
+    """Raises BadInput for a setting that would do nothing."""
+    release = f"onnxruntime {onnxruntime.__version__}"
     if settings.provider == CPU and settings.options:
         raise BadInput(
             f"target {name}: the CPU provider has no options, so {listing(settings.options)} would do nothing"
         )
     if settings.device and settings.gpu is None:
         raise BadInput(f"target {name}: `device` does nothing for {settings.provider}")
-    for key in ("options", "session", "disabled_optimizers"):
-        if unknown := [word for word in getattr(settings, key) if not _is_in_the_library(word)]:
-            version = onnxruntime.__version__
-            raise BadInput(f"target {name}: `{key}` has {listing(unknown)}, which onnxruntime {version} does not know")
+    if unknown := [key for key in settings.options if not _is_in_the_library(f"{key}\0")]:
+        raise BadInput(f"target {name}: `options` has {listing(unknown)}, which {release} does not know")
+    for key in settings.session:
+        if why := _why_idle(key, settings.provider):
+            raise BadInput(f"target {name}: `session` has {key}, which {release} would ignore: {why}")
+    disabled = [
+        *settings.disabled_optimizers,
+        *filter(None, settings.session.get(DISABLED_OPTIMIZERS_ENTRY, "").split(";")),
+    ]
+    known = optional_optimizers(settings) if disabled else None
+    if known is not None and (idle := next((each for each in disabled if each not in known), None)):
+        cause = f"{release} has no optimizer {idle} that it would run with these settings and that can be turned off"
+        raise BadInput(f"target {name}: {cause}; {suggestion(idle, known)}")
+
+
+def _why_idle(key: str, provider: str) -> str | None:
+    """Says why onnxruntime would pass over this entry of a session's configuration."""
+    entry = _ENTRY.fullmatch(key)
+    if hasattr(onnxruntime.SessionOptions, key.removeprefix("session.")):
+        return "that is an attribute of SessionOptions, and no entry; see `opt_level` and --threads"
+    if not entry or not _is_in_the_library(f"\0{key}\0"):
+        whole = f"session.{key}"
+        return f"did you mean {whole}?" if _is_in_the_library(f"\0{whole}\0") else "it has no such entry"
+    if entry["provider"] not in (None, "dynamic") and not provider.lower().startswith(entry["provider"]):
+        return f"that entry is not for {provider}"
+    return None
 
 
 @functools.cache
-def _is_in_the_library(word: str) -> bool:
-    """onnxruntime lists none of these names, but it can only know one that stands in its code.
-
-    There a name ends with a zero byte or, as the name of a C++ class, with an E.
-    """
-    # These are put together at run time.
-    word = re.sub(r"^Level\d(?=_RuleBased)|_\w+ExecutionProvider$|(?<=Fusion)L\d$", "", word)
+def _is_in_the_library(text: str) -> bool:
+    """onnxruntime lists none of its keys, but it can only know one that stands in its code, between zero bytes."""
     for path in Path(onnxruntime.__file__).parent.glob("capi/*onnxruntime*"):
         if ".so" in path.suffixes or path.suffix == ".dylib":
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as code:
-                if any(code.find(spelling.encode()) >= 0 for spelling in (f"{word}\0", f"{len(word)}{word}E")):
+                if code.find(text.encode()) >= 0:
                     return True
     return False
 
 
-@contextmanager
-def captured_log() -> Iterator[list[str]]:
-    """Collects the lines that native code writes to standard error. Warnings and errors still go on to it."""
-    lines: list[str] = []
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as file:
-        os.dup2(file.fileno(), 2)
-        try:
-            yield lines
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
-            file.seek(0)
-            lines += file.read().decode(errors="replace").splitlines()
-            sys.stderr.writelines(f"{line}\n" for line in lines if _WARNING_OR_WORSE.search(line))
+def optional_optimizers(settings: OnnxRuntimeSettings) -> list[str] | None:
+    """Lists the transformers and rules that run with these settings, and that stop when they are turned off.
+
+    None if no session starts with the settings, which each case will then show.
+    """
+    settings = settings.with_all_optimizers()
+    with suppress(Exception):  # its errors have no common base
+        usual = _applied_to_a_probe(settings)
+        forced = _applied_to_a_probe(replace(settings, disabled_optimizers=tuple(usual)))
+        optional = [name for name in usual if name not in forced]
+        return optional + [rule for name in optional for rule in _RULES.get(name, ()) if _has_rule(rule)]
+    return None
 
 
-def transformers_in(log: list[str]) -> list[str]:
-    """Those that changed the graph. A transformer's rules follow it, as they are the more exact answer."""
-    changed = _MODIFIED.findall("\n".join(log))
-    return list(
-        dict.fromkeys(name for each in changed for name in (each, *_RULES.get(each, ())) if _is_in_the_library(name))
-    )
+def _has_rule(name: str) -> bool:
+    """A short name may stand in the library only as that of a C++ class."""
+    return _is_in_the_library(f"{name}\0") or _is_in_the_library(f"{len(name)}{name}E")
+
+
+def _applied_to_a_probe(settings: OnnxRuntimeSettings) -> list[str]:
+    data = onnx.parser.parse_model(_PROBE).SerializeToString()
+    with captured_log() as log:
+        new_session(data, session_options(settings, 1, VERBOSE), settings)
+    return list(dict.fromkeys(name for name, _ in _APPLIED.findall("\n".join(log))))
+
+
+def transformers_in(log: list[str], optional: Collection[str]) -> list[str]:
+    """The optional ones that changed the graph. A transformer's rules follow it, as they are the more exact answer."""
+    changed = [name for name, modified in _APPLIED.findall("\n".join(log)) if modified == "1"]
+    return list(dict.fromkeys(name for each in changed for name in (each, *_RULES.get(each, ())) if name in optional))
 
 
 def placement_notes(log: list[str], settings: OnnxRuntimeSettings) -> list[str]:

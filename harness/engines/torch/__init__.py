@@ -10,4 +10,12 @@ def _start(target: Target) -> Engine:
     return TorchEngine(target)
 
 
-ENGINE = EngineKind("torch", _start, formats=("torch",), extra="torch", package="torch", module="torch")
+ENGINE = EngineKind(
+    "torch",
+    _start,
+    formats=("torch",),
+    extra="torch",
+    package="torch",
+    module="torch",
+    variables={"OMP_WAIT_POLICY": "PASSIVE"},  # idle threads do not spin
+)

@@ -9,7 +9,6 @@ from harness.engines.targets import Target
 from harness.models.model import Model
 from harness.models.torch.model import TorchModel
 from harness.models.torch.running import to_numpy, to_torch
-from harness.results import Stage
 from harness.tensors.signature import Array, Tensors
 
 
@@ -21,7 +20,6 @@ class TorchEngine:
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program:
         assert isinstance(model, TorchModel)
-        context.enter(Stage.IMPORT)
         model.check_dims(inputs)
         runner = model.runner(outputs)
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 from harness.engines.protocol import Engine
@@ -47,6 +48,18 @@ class TvmSettings(EngineSettings):
         return self.build_only
 
     @property
+    def summary(self) -> str:
+        return f"target `{self.target}`, pipeline `{self.pipeline}`"
+
+    @property
+    def fixes_shapes(self) -> bool:
+        return self.specialise
+
+    @property
+    def plainer_target(self) -> tuple[str, str] | None:
+        return ("llvm", "fused multiply-adds, as they round differently") if self.pipeline == "fast" else None
+
+    @property
     def gpu(self) -> int | None:
         kind = self.target if isinstance(self.target, str) else str(self.target.get("kind"))
         return self.device if kind.startswith(("cuda", "nvidia/")) and not self.build_only and not self.rpc else None
@@ -85,6 +98,11 @@ ENGINE = EngineKind(
         "c": TvmSettings("c"),
         "cuda": TvmSettings("cuda"),
     },
+    path_variables=("TVM_HOME", "TVM_LIBRARY_PATH"),
+    # Workers have more threads than there are cores, so a thread must neither spin nor claim a core.
+    variables={"TVM_THREAD_POOL_SPIN_COUNT": "0", "TVM_BIND_THREADS": "0"},
+    thread_variables=("TVM_NUM_THREADS",),
+    reproducer=Path(__file__).with_name("reproducer.py.jinja"),
     operator_variables=("op_name", "op_code_str", "func_name"),
     missing_operators=r"operators are not (?:yet )?supported (?:for|in) (?:the )?frontend \w+: ([\w', ]+)"
     r"|Operator (\w+) not implemented|Unsupported function types? (\[.*?\])",

@@ -83,6 +83,12 @@ class Compiler:
             [partial(self._build, lowered, *each) for each in zip(batches, objects, strict=True)], cores
         )
 
+    def whole(self, module: tvm.IRModule) -> Any:
+        """Compiles by `tvm.compile` alone, for a TVM whose parts are not the ones that we know."""
+        with self._pass_context():
+            pipeline = pipeline_named(self._settings.pipeline, self._target)
+            return tvm.compile(module, self._target, relax_pipeline=pipeline).jit()
+
     def save(self, batches: Sequence[Batch], folder: Path) -> None:
         """Makes one library of them."""
         if objects := [batch.object_file for batch in batches if batch.object_file]:
@@ -103,7 +109,10 @@ class Compiler:
         with self._pass_context():
             library = tvm.tirx.build(tvm.IRModule(kernels, attrs=lowered.attributes), self._target)
         if object_file:
-            library.write_to_file(str(object_file))
+            try:
+                library.write_to_file(str(object_file))
+            except RuntimeError as error:
+                raise OSError(str(error)) from None  # so that it is not taken for a fault of the compiler
         return Batch(symbols, library, object_file)
 
     def _pass_context(self) -> tvm.transform.PassContext:

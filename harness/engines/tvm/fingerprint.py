@@ -11,9 +11,9 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,13 @@ from harness import models
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.engines.tvm import TvmSettings
+from harness.engines.tvm.libraries import LOADER_PATHS, libraries_in, libraries_in_use, package_folder, search_folders
 from harness.support.digests import digest_of, file_digest
-from harness.support.machine import cpu_features, loaded_libraries
+from harness.support.machine import cpu_features, folders_in
 
 # Environment variables that TVM or a compiler reads while it builds.
 _CHANGES_THE_CODE = re.compile(
-    r"TVM_(?!NUM_THREADS|BIND_THREADS|THREAD_POOL|LOG_|BACKTRACE).*|CUDA_(PATH|HOME)|NVCC_.*"
+    r"TVM_(?!NUM_THREADS|BIND_THREADS|THREAD_POOL|LOG_|BACKTRACE).*|CUDA_(PATH|HOME)|NVCC_.*|LD_PRELOAD"
 )
 _FILE = "installation.json"
 
@@ -77,7 +78,8 @@ def remembered(target: Target, cache: Cache) -> Installation | None:
 
 
 def _key(target: Target) -> str:
-    return "tvm-" + digest_of(target.settings, _surroundings(target, True), sys.executable, _source_stamps())
+    surroundings = _surroundings(target, True), sys.executable, sys.path
+    return "tvm-" + digest_of(target.settings, surroundings, _stamps(_sources()), _what_the_loader_sees())
 
 
 def _surroundings(target: Target, is_cuda: bool) -> object:
@@ -89,15 +91,9 @@ def _surroundings(target: Target, is_cuda: bool) -> object:
 @functools.cache
 def _sources() -> list[str]:
     """TVM's, our own that bear on a module, and the files through which Python lets a site patch them."""
-    packages = [_folder_of("tvm"), _folder_of("tvm_ffi"), Path(models.__file__).parent, Path(__file__).parent]
+    packages = [package_folder("tvm"), package_folder("tvm_ffi"), Path(models.__file__).parent, Path(__file__).parent]
     patches = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))
     return [*(path for package in packages for path in _files_under(str(package))), *filter(None, patches)]
-
-
-def _folder_of(package: str) -> Path:
-    if not (spec := find_spec(package)) or not spec.origin:
-        raise ModuleNotFoundError(f"No module named {package!r}", name=package)
-    return Path(spec.origin).parent
 
 
 def _files_under(folder: str) -> Iterator[str]:
@@ -108,23 +104,27 @@ def _files_under(folder: str) -> Iterator[str]:
             yield from _files_under(entry.path)
 
 
-@functools.cache
-def _source_stamps() -> str:
-    """With the folders in which TVM looks for its libraries, as a new one there would be loaded instead."""
-    package = _folder_of("tvm")
-    folders = [
-        package / "lib",
-        package / "../../build/lib",
-        package / "../../build",
-        os.environ.get("TVM_LIBRARY_PATH"),
-    ]
-    libraries = [str(path) for folder in filter(None, folders) for path in sorted(Path(folder).glob("libtvm*"))]
-    return _stamps([*_sources(), *libraries])
+def _what_the_loader_sees() -> object:
+    """All that decides which libraries a full start would load, those that TVM's own need among them."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(("LD_", "DYLD_")))
+    libraries = [path for folder in search_folders() for path in libraries_in(folder)]
+    # A folder's stamp changes when a file in it comes or goes, as when a package with a backend is installed.
+    folders = [folder.absolute() for name in LOADER_PATHS for folder in folders_in(os.environ.get(name))]
+    preloaded = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    return variables, _stamps([*libraries, *folders, *preloaded, sysconfig.get_path("purelib"), "/etc/ld.so.cache"])
 
 
-def _stamps(paths: list[str]) -> str:
+def _stamps(paths: Iterable[str | Path]) -> str:
+    return digest_of([(str(path), _stamp(path)) for path in paths])
+
+
+def _stamp(path: str | Path) -> tuple[int, ...] | None:
     """No program can change a file and keep its ctime."""
-    return digest_of([(path, (s := os.stat(path)).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths])  # noqa: PTH116
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @functools.cache
@@ -134,13 +134,9 @@ def _code_digest() -> str:
 
 @functools.cache
 def _native_libraries() -> list[str]:
-    """The ones in use, which a checkout keeps outside the Python package."""
-    import tvm
     import tvm_ffi
 
-    paths = {Path(library._name) for library in tvm.base._LOADED_LIBS.values()} | {Path(tvm_ffi.core.__file__)}
-    paths |= {path for path in loaded_libraries() if path.name.startswith(("libtvm", "libLLVM"))}
-    return [str(path) for path in sorted({path.resolve() for path in paths if path.exists()}, key=lambda p: p.name)]
+    return list(map(str, [*libraries_in_use(), Path(tvm_ffi.core.__file__).resolve()]))
 
 
 def _version_of(tool: str | None) -> bytes | None:

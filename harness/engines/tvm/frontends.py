@@ -1,13 +1,13 @@
 """Models to Relax modules. TVM is imported only once a module is needed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
 from harness.models.graphs.graph import Graph, Weights
-from harness.models.graphs.growing import Growing, for_any_size
 from harness.models.graphs.rewrites import resized
 from harness.models.graphs.specialise import inlined, shape_inputs, specialised
 from harness.models.model import GraphModel, Model
@@ -16,6 +16,7 @@ from harness.support.digests import digest_of, file_digest
 from harness.support.imports import hidden
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
+Growing = Mapping[str, Sequence[int]]  # by input, the axes that grow from one step of a stream to the next
 Imported = tuple[Any, list[str]]  # a Relax module, and notes for the result
 _SHAPES_AS_DATA = "TVM cannot import this model's use of shapes as data, so it got them as constants"
 
@@ -33,8 +34,7 @@ class Source:
     gives_a_sequence: bool = False  # as its first output
     has_weights: bool = False  # large ones
     weights: Weights = field(default_factory=dict)  # those of them that can be read again from the model's own files
-    # Gives the same model for any size of the inputs that grow. Its argument is that of `specialised`.
-    for_any_size: Callable[[Growing, bool], "Source"] | None = None
+    for_any_size: Callable[[Growing], "Source"] | None = None  # gives the same model with symbolic dims on those axes
 
 
 def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool = True) -> Source:
@@ -59,14 +59,21 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
             raise Unsupported(f"TVM has no string tensors, and input {strings[0]!r} is one")
         return _specialised_import(graph, fixed) if specialise else (_import(graph), [])
 
-    def general(growing: Growing, as_operands: bool) -> Source:
-        any_size = for_any_size(graph, inputs, fixed, growing, as_operands)
-        notes = [_SHAPES_AS_DATA] if as_operands else []
-        return replace(source, to_relax=lambda: (_import(any_size), notes), digest=any_size.digest, for_any_size=None)
+    def digest(given: Graph) -> str:
+        return digest_of(given.digest(), specialise, {name: array.tobytes() for name, array in fixed.items()})
+
+    def general(growing: Growing) -> Source:
+        any_size = resized(graph, _with_growing_dims(inputs, growing))
+        return replace(
+            source,
+            to_relax=lambda: (_import(specialised(any_size, fixed)), []),
+            digest=partial(digest, any_size),
+            for_any_size=None,
+        )
 
     source = Source(
         to_relax,
-        lambda: digest_of(graph.digest(), specialise, {name: array.tobytes() for name, array in fixed.items()}),
+        partial(digest, graph),
         arguments,
         range(len(outputs)),
         len(graph.output_names),
@@ -108,6 +115,18 @@ def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorIn
                 is_shared = dim.isidentifier() and sizes.setdefault(dim, array.shape[axis]) == array.shape[axis]
                 dims[axis] = dim if is_shared else f"input{len(infos)}_axis{axis}"
         infos[name] = TensorInfo(array.dtype, tuple(dims))
+    return infos
+
+
+def _with_growing_dims(inputs: Tensors, growing: Growing) -> dict[str, TensorInfo]:
+    """The forms of the inputs that grow. Each such dim is the smallest of them, called `size`, plus a number."""
+    size = min(inputs[name].shape[axis] for name, axes in growing.items() for axis in axes)
+    infos = {}
+    for name, axes in growing.items():
+        dims: list[int | str] = list(inputs[name].shape)
+        for axis in axes:
+            dims[axis] = f"size+{more}" if (more := inputs[name].shape[axis] - size) else "size"
+        infos[name] = TensorInfo(inputs[name].dtype, tuple(dims))
     return infos
 
 

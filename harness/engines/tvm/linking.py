@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tvm.support import cc
+import tvm
 
 from harness.engines.tvm import TvmSettings
 from harness.errors import EngineError
@@ -17,7 +17,7 @@ _CRASH_GUARD = Path(__file__).with_name("crash_guard.c")
 
 def linker_for(settings: TvmSettings) -> list[str]:
     """A C compiler, with its options."""
-    command = list(settings.cross_compiler or (cc.get_cc() or "cc",))
+    command = list(settings.cross_compiler or (tvm.support.cc.get_cc() or "cc",))
     if settings.rpc:
         command += ["-fPIC", str(_CRASH_GUARD), *(["-Wl,-z,nodelete"] if sys.platform == "linux" else [])]
     return command

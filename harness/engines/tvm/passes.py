@@ -19,16 +19,11 @@ class PassWatch:
 
     def __init__(self, disabled: Collection[str], compares: bool) -> None:
         self._disabled, self._compares = disabled, compares
-        self._seen: set[str] = set()
         self._changed: dict[str, None] = {}
 
     @property
     def optimisations(self) -> list[str]:
         return [name for name in self._changed if not _LOWERING.fullmatch(name) and not _is_a_sequence(name)]
-
-    @property
-    def never_met(self) -> list[str]:
-        return [name for name in self._disabled if name not in self._seen]
 
     def instruments(self) -> list[Any]:
         """For one context."""
@@ -40,7 +35,6 @@ class PassWatch:
         @tvm.ir.instrument.pass_instrument
         class Instrument:
             def should_run(self, module: tvm.IRModule, info: Any) -> bool:
-                watch._seen.add(info.name)
                 return info.name not in watch._disabled
 
             def run_before_pass(self, module: tvm.IRModule, info: Any) -> None:

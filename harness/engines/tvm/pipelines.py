@@ -15,7 +15,7 @@ def pipeline_named(name: str, target: tvm.target.Target) -> tvm.transform.Pass:
     # For a GPU, `tvm.compile` reads "default" in the same way.
     if name == "target" or (name == "default" and "gpu" in target.keys):
         return relax.get_default_pipeline(target)
-    if name not in relax.pipeline.PIPELINE_MAP:
+    if name != "default" and name not in relax.pipeline.PIPELINE_MAP:
         known = [*relax.pipeline.PIPELINE_MAP, "target", "fast"]
         raise BadInput(f"unknown pipeline {name!r}; {suggestion(name, known)}")
     if name.startswith("default"):

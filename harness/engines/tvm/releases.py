@@ -49,14 +49,6 @@ def type_of(expression: Any) -> Any:
     return expression.struct_info if hasattr(relax, "TensorStructInfo") else expression.ty
 
 
-def is_a_number(value: Any) -> bool:
-    return isinstance(value, relax.PrimValue) if hasattr(relax, "TensorStructInfo") else tvm.ir.is_prim_expr(value)
-
-
-def symbolic_number(value: Any) -> Any:
-    return relax.PrimValue(value) if hasattr(relax, "TensorStructInfo") else value
-
-
 # 0.27 has one class for constants of every kind.
 VISIT_CONSTANT = "visit_constant_" if hasattr(relax.PyExprMutator, "visit_constant_") else "visit_generic_const_"
 

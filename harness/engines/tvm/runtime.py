@@ -51,7 +51,9 @@ class LocalModel:
         return self.bound(arguments, threads)()
 
     def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
-        _function("runtime.config_threadpool")(_BIG_CORES_FIRST, threads)
+        # Without this call, TVM_NUM_THREADS holds only up to the number of the machine's fastest cores.
+        if configure := _function("runtime.config_threadpool", allow_missing=True):
+            configure(_BIG_CORES_FIRST, threads)
         main, tensors = (
             self._machine["main"],
             [*(to_device(array, self._device) for array in arguments), *self._weights],
@@ -66,8 +68,17 @@ class LocalModel:
         return infer
 
 
+def _has_tensor_functions() -> bool:
+    names = ("AllocWithScope", "CopyFromBytes", "CopyToBytes")
+    return all(_function(f"runtime.TVMTensor{name}", allow_missing=True) for name in names)
+
+
 def to_device(array: Array, device: Any) -> Any:
-    """TVM's own conversion cannot pack 4-bit integers."""
+    """TVM's own conversion needs its Python package, and cannot pack 4-bit integers."""
+    if not _has_tensor_functions():
+        import tvm
+
+        return tvm.runtime.tensor(array, device)
     allocate = _function("runtime.TVMTensorAllocWithScope")
     tensor = allocate(tvm_ffi.Shape(array.shape), tvm_ffi.dtype(array.dtype.name), device, None)
     if array.size:
@@ -86,6 +97,8 @@ def to_array(name: str, value: Any) -> Array:
         return sequence_of([to_array(name, item) for item in value])
     if not isinstance(value, tvm_ffi.Tensor):
         raise Unsupported(f"{name} is not a tensor: TVM gave {type(value).__name__}")
+    if not _has_tensor_functions():
+        return value.numpy()  # `to_device` has imported the package that gives it this method
     shape, dtype = tuple(value.shape), np.dtype(str(value.dtype))
     data = np.empty(packed_size(shape, dtype), np.uint8)
     if data.size:

@@ -5,11 +5,13 @@
 | `model-` | the model with its weights and dims | the names of the entries below, and its small weights |
 | `program-` | the imported module without its weights | the VM's program, and the names of its libraries |
 | `kernels-` | each of its kernels, as lowered | their machine code; a label for each kernel points to it |
+| `refusal-` | a model with symbolic dims | TVM's error for it, so that it is not tried again |
 | `weight-` | its bytes | a weight that the importer made; the others are read from the model's own files |
 """
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,12 +26,16 @@ from harness.support.digests import digest_of
 from harness.tensors.signature import Array
 
 PROGRAM, KERNELS = "program.vm", "kernels.so"
+BESIDE_THE_PROGRAM = "."  # in place of a library's key
 _LIBRARIES, _SYMBOLS, _MANIFEST, _DATA = "libraries.txt", "symbols.txt", "model.json", "data"
 _OWN_ENTRY_FROM_BYTES = 1 << 16
 
 
 class Missing(Exception):
     """An entry that another one names has been evicted, or is damaged."""
+
+
+FILE_FAULTS = (RuntimeError, OSError, ValueError, Missing)  # as when another run evicts or clears an entry just now
 
 
 @dataclass
@@ -58,20 +64,23 @@ class Store:
 
     def keep_library(self, draft: Path, symbols: Sequence[str]) -> str:
         (draft / _SYMBOLS).write_text("\n".join(symbols))
-        self.cache.publish(draft, key := f"kernels-{digest_of(list(symbols))}")
+        self.cache.publish(draft, key := f"kernels-{digest_of(list(symbols))}", [KERNELS, _SYMBOLS])
         for symbol in symbols:
             self.cache.label(symbol, key)
         return key
 
     def program_files(self, key: str) -> tuple[Path, list[Path]]:
         folder = self._entry(f"program-{key}")
-        libraries = [self._entry(name) / KERNELS for name in (folder / _LIBRARIES).read_text().split()]
-        return folder / PROGRAM, libraries + list(folder.glob(KERNELS))
+        names = (folder / _LIBRARIES).read_text().split()
+        return folder / PROGRAM, [
+            (folder if name == BESIDE_THE_PROGRAM else self._entry(name)) / KERNELS for name in names
+        ]
 
     def keep_program(self, draft: Path, key: str, libraries: Sequence[str]) -> None:
         (draft / _LIBRARIES).write_text("\n".join(libraries))
         self.cache.discard(f"program-{key}")  # one whose libraries have been evicted
-        self.cache.publish(draft, f"program-{key}")
+        own = [KERNELS] if BESIDE_THE_PROGRAM in libraries else []
+        self.cache.publish(draft, f"program-{key}", [PROGRAM, _LIBRARIES, *own])
 
     def program(self, key: str) -> Parts:
         program, libraries = self.program_files(key)
@@ -112,6 +121,14 @@ class Store:
         manifest = json.dumps({"program": program, "weights": places, "notes": parts.notes}).encode()
         self.cache.discard(MODEL + key)
         self.cache.put(MODEL + key, {_MANIFEST: manifest} | ({_DATA: bytes(small)} if small else {}))
+
+    def keep_refusal(self, key: str, error: str) -> None:
+        self.cache.put(f"refusal-{key}", {_DATA: error.encode(errors="replace")})
+
+    def refusal(self, key: str) -> str | None:
+        with suppress(*FILE_FAULTS):
+            return (self._entry(f"refusal-{key}") / _DATA).read_text("utf-8")
+        return None
 
     def shared(self, weights: Sequence[Array]) -> list[Array]:
         """The same weights, in the memory of an earlier program of this job where that has them too."""

@@ -25,6 +25,7 @@ from harness.models.graphs.inference import Inference
 from harness.models.graphs.precision import precision_in
 from harness.models.graphs.rewrites import exposed, nodes_only_for, resized
 from harness.models.graphs.specialise import inlined
+from harness.models.graphs.validity import checkers_objection
 from harness.models.graphs.weights import StoredWeight, WeightFile
 from harness.models.model import GraphModel, ModelFiles
 from harness.models.onnx.wire import parse_leaving_weights
@@ -57,6 +58,10 @@ class OnnxModel(GraphModel):
 
     def precision_of(self, tensor: str) -> Precision:
         return precision_in(self._inlined, self._inferred, tensor)
+
+    def why_invalid(self) -> str | None:
+        objection = checkers_objection(self.as_written)
+        return objection and f"ONNX's checker rejects the model: {objection}"
 
     @cached_property
     def _inlined(self) -> Graph:

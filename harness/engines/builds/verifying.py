@@ -1,0 +1,68 @@
+"""Checks that a host has loaded the build that its target names.
+
+Python and the system's loader pass over a path that is wrong, and take whatever else they find.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.engines.builds.build import Build, BuildFailed
+from harness.engines.builds.environments import store_in
+from harness.engines.builds.messages import Loaded
+from harness.engines.targets import Target
+from harness.support.machine import folders_in
+
+_MODULES = ("*.py", "*.so", "*/__init__.py", "*.dist-info")  # some model may need them, though the start did not
+
+
+def check_what_was_loaded(target: Target, loaded: Loaded) -> None:
+    """Raises BuildFailed."""
+    if target.build and (fault := next(_faults(target.build, target.kind.module, loaded), None)):
+        raise BuildFailed(f"{target.name} loaded {loaded.engine} from {loaded.path}, but {fault}")
+
+
+def _faults(build: Build, module: str | None, loaded: Loaded) -> Iterator[str]:
+    place = loaded.path.resolve() if loaded.path else Path("/")
+    if build.version:
+        from packaging.version import Version
+
+        is_that_release = Version(Version(loaded.release or "0").public) == Version(Version(build.version).public)
+        if not is_that_release or not place.is_relative_to(store_in(build.home).resolve()):
+            yield f"that is not the release {build.version} that was installed for it"
+    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        missing = (entry for entry in _added_folders(build, variable) if not entry.exists())
+        yield from (f"its {variable} has {entry}, which does not exist" for entry in missing)
+    yield from _python_path_faults(build, module, place, {folder.resolve() for folder in loaded.import_folders})
+
+
+def _python_path_faults(build: Build, module: str | None, place: Path, used: set[Path]) -> Iterator[str]:
+    """Unless the engine came from its PYTHONPATH, each entry has to serve for something else."""
+    entries = folders_in(dict(build.env).get("PYTHONPATH"))
+    holders = [entry for entry in entries if module and (entry / module).is_dir()]
+    for entry in holders:
+        if place != (entry / (module or "")).resolve():
+            yield f"its PYTHONPATH has another in {entry}"
+    for entry in [] if holders else _added_folders(build, "PYTHONPATH"):
+        is_used = entry.resolve() in used
+        if module and (package := _package_near(entry, module, is_used)):
+            yield f"its PYTHONPATH has {entry}, and the package is {package}; name the folder that holds that"
+        elif not is_used and not any(any(entry.glob(pattern)) for pattern in _MODULES):
+            yield f"its PYTHONPATH has {entry}, which holds nothing to import"
+
+
+def _package_near(entry: Path, module: str, is_used: bool) -> Path | None:
+    """The engine's package, if the entry is too high for it, too deep, or another folder of its checkout."""
+    candidates = [*entry.glob(f"*/{module}"), *([entry] if entry.name == module else [])]
+    if not is_used:
+        candidates += [
+            *entry.glob(f"*/python/{module}"),
+            *(each / "python" / module for each in entry.resolve().parents),
+        ]
+    return next((folder for folder in candidates if (folder / "__init__.py").is_file()), None)
+
+
+def _added_folders(build: Build, variable: str) -> list[Path]:
+    """The folders that the target itself puts in a search path, and not those that it takes over, as by $PYTHONPATH."""
+    inherited = folders_in(os.environ.get(variable))
+    return [folder for folder in folders_in(dict(build.env).get(variable)) if folder not in inherited]

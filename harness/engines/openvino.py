@@ -1,0 +1,158 @@
+"""OpenVINO on the CPU, for ONNX graphs. It is all in this module, as an engine of another package could be."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from harness.engines.protocol import Compile, Context, Program, graph_for
+from harness.engines.targets import EngineKind, EngineSettings, Target
+from harness.errors import BadInput, Unavailable, Unsupported, suggestion
+from harness.models.model import Model
+from harness.support.settings import FREE_FORM, ONE_OR_MORE, setting
+from harness.tensors.signature import Array, Tensors
+
+# The parts of its optimiser that a release lets one turn off, each with the property that does so.
+_PASSES = {"LowPrecision": {"LP_TRANSFORMS_MODE": "NO"}, "Snippets": {"SNIPPETS_MODE": "DISABLE"}}
+# Its element types that numpy lacks, with their names in ml_dtypes.
+_OTHER_DTYPES = {
+    **{"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2", "f8e8m0": "float8_e8m0fnu"},
+    **{"f4e2m1": "float4_e2m1fn", "i4": "int4", "u4": "uint4", "u2": "uint2"},
+}
+_SET_ELSEWHERE = {"INFERENCE_PRECISION_HINT": "`precision`", "INFERENCE_NUM_THREADS": "--threads"}
+
+
+@dataclass(frozen=True)
+class OpenVinoSettings(EngineSettings):
+    """How precisely it computes, and the properties of its CPU plugin."""
+
+    precision: Literal["f32", "bf16", "f16"] = "f32"  # OpenVINO's own default depends on the CPU
+    options: dict[str, Any] = setting({}, FREE_FORM)
+    disabled_passes: tuple[str, ...] = setting((), ONE_OR_MORE)
+
+    def as_written(self) -> Self:
+        return replace(self, disabled_passes=tuple(_PASSES))
+
+    def without_passes(self, names: Sequence[str]) -> Self:
+        return replace(self, disabled_passes=(*self.disabled_passes, *names))
+
+    @property
+    def summary(self) -> str:
+        return f"device CPU, `INFERENCE_PRECISION_HINT` {self.precision}"
+
+    def properties(self, threads: int) -> dict[str, Any]:
+        """What a model is compiled with. Workers share the cores, so no thread is pinned to one."""
+        own = {
+            "INFERENCE_PRECISION_HINT": self.precision,
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,
+        }
+        return (
+            own | {key: value for name in self.disabled_passes for key, value in _PASSES[name].items()} | self.options
+        )
+
+
+class OpenVinoEngine:
+    """Reads a graph with OpenVINO's ONNX frontend, and compiles it for the CPU."""
+
+    def __init__(self, target: Target) -> None:
+        # `import openvino` imports this converter if it can, which sends a telemetry event.
+        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+        import openvino
+
+        self._target, self._settings = target, target.settings_as(OpenVinoSettings)
+        self._core = openvino.Core()
+        self._refuse_idle_settings()
+        self.version = f"openvino {openvino.__version__.partition('-')[0]}"
+
+    def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
+        if containers := [name for name, info in model.signature.inputs.items() if info.container]:
+            raise Unsupported(f"OpenVINO takes no sequences or optionals, and input {containers[0]!r} is one")
+        graph = graph_for(model, inputs, outputs)
+        network = self._core.read_model(graph.whole().SerializeToString())
+        # Its ports keep the order of the graph's, and not always their names.
+        names = graph.input_names
+
+        def compile_it() -> Program:
+            request = self._core.compile_model(
+                network, "CPU", self._settings.properties(context.cores())
+            ).create_infer_request()
+
+            def run(given: Tensors) -> list[Array]:
+                for position, name in enumerate(names):
+                    _write(request.get_input_tensor(position), given[name])
+                request.infer()
+                return [_read(request.get_output_tensor(position)) for position in range(len(outputs))]
+
+            notes = [f"OpenVINO's INFERENCE_PRECISION_HINT was {self._settings.precision}"]
+            return Program(
+                run, notes=notes, passes=[name for name in _PASSES if name not in self._settings.disabled_passes]
+            )
+
+        return compile_it
+
+    def _refuse_idle_settings(self) -> None:
+        name, settings = self._target.name, self._settings
+        for each in (each for each in settings.disabled_passes if each not in _PASSES):
+            raise BadInput(f"target {name}: OpenVINO cannot turn off {each}; {suggestion(each, _PASSES)}")
+        known = [key for key, access in self._core.get_property("CPU", "SUPPORTED_PROPERTIES").items() if "W" in access]
+        for key in settings.options:
+            if key in _SET_ELSEWHERE or key not in known:
+                remedy = f"use {_SET_ELSEWHERE[key]}" if key in _SET_ELSEWHERE else suggestion(key, known)
+                raise BadInput(f"target {name}: `options` cannot set {key}; {remedy}")
+        # On a CPU that lacks the precision, OpenVINO computes in f32 without a word.
+        capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if {"f32": "FP32", "bf16": "BF16", "f16": "FP16"}[settings.precision] not in capabilities:
+            raise Unavailable(f"OpenVINO cannot compute in {settings.precision} on this CPU")
+
+
+def _write(tensor: Any, array: Array) -> None:
+    """Goes through bytes, since OpenVINO's numpy interface has no dtype such as bfloat16 or int4."""
+    from harness.tensors.packing import packed
+
+    if array.dtype == object:
+        tensor.str_data = array.astype(str)
+    elif array.size:
+        tensor.data.reshape(-1).view("uint8")[:] = packed(array)
+
+
+def _read(tensor: Any) -> Array:
+    import ml_dtypes
+    import numpy as np
+
+    from harness.tensors.packing import unpacked
+
+    kind = tensor.element_type.get_type_name()
+    if kind == "string":
+        return tensor.str_data.astype(object)
+    if kind not in _OTHER_DTYPES:
+        return tensor.data
+    return unpacked(
+        tensor.data.reshape(-1).view(np.uint8), tuple(tensor.shape), np.dtype(getattr(ml_dtypes, _OTHER_DTYPES[kind]))
+    )
+
+
+_REPRODUCER = """sys.modules["openvino.tools.ovc"] = None  # importing it would send a telemetry event
+import openvino
+
+compiled = openvino.Core().compile_model(MODEL, "CPU", {{ target.properties(threads) | python }})
+
+
+def run():
+    results = compiled(list(inputs.values()))
+    return [results[position] for position in range(len(OUTPUTS))]
+"""
+
+ENGINE = EngineKind(
+    "openvino",
+    OpenVinoEngine,
+    settings=OpenVinoSettings,
+    extra="openvino",
+    package="openvino",
+    module="openvino",
+    reproducer=_REPRODUCER,
+    # The source files that an error passed through. The log keeps them.
+    noise=r"Exception from src/\S+ |Check '.*?' failed at src/\S+ ",
+    missing_operators=r"No conversion rule found for operations: ((?:[\w.]+-\d+(?:, )?)+)",
+    failing_operator=r"Conversion is failed for: (\w+)",
+)
