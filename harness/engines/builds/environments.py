@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.engines.builds.build import BuildFailed
-from harness.engines.builds.installer import uv
+from harness.engines.builds.installer import Installer
 from harness.engines.cache import make_private
 from harness.engines.targets import Target
 from harness.support.files import scratch_folder
@@ -37,15 +37,17 @@ def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: No
     if problem := make_private(store := store_in(build.home)):
         raise BuildFailed(f"the build of {target.name} cannot be had: {problem}")
     requirements = [f"{package}=={build.version}", *_ALWAYS, *_pins(target), *build.packages]
-    digest = hashlib.sha256(repr([requirements, base.resolve()]).encode()).hexdigest()
-    folder = store / f"{package}-{build.version}-{digest[:8]}"
-    if not (folder / "bin/python").exists():
-        say(f"installing {package} {build.version} for {target.name}, once")
-        try:
-            _make(folder, base, requirements)
-        except (BuildFailed, OSError) as error:
-            raise BuildFailed(f"the build of {target.name} cannot be had: {error}") from None
-        say(f"installed {package} {build.version}")
+    try:
+        installer = Installer()
+        # The same version may be another build on another index.
+        digest = hashlib.sha256(repr([requirements, base.resolve(), installer.sources]).encode()).hexdigest()
+        folder = store / f"{package}-{build.version}-{digest[:8]}"
+        if not (folder / "bin/python").exists():
+            say(f"installing {package} {build.version} for {target.name}, once")
+            _make(folder, base, requirements, installer)
+            say(f"installed {package} {build.version}")
+    except (BuildFailed, OSError) as error:
+        raise BuildFailed(f"the build of {target.name} cannot be had: {error}") from None
     return folder / "bin/python"
 
 
@@ -61,11 +63,11 @@ def _pins(target: Target) -> list[str]:
     return [pin for pin in needed if canonicalize_name(Requirement(pin).name) not in own]
 
 
-def _make(folder: Path, base: Path, requirements: list[str]) -> None:
+def _make(folder: Path, base: Path, requirements: list[str], installer: Installer) -> None:
     with scratch_folder(folder.parent, ".draft-") as scratch:
         draft = scratch / "environment"
-        uv("venv", "--no-project", "--relocatable", "--python", base, draft)
-        uv("pip", "install", "--python", draft / "bin/python", "--", *requirements)
+        installer.venv("--no-project", "--relocatable", "--python", base, draft)
+        installer.pip("install", "--python", draft / "bin/python", "--", *requirements)
         if folder.exists() and not (folder / "bin/python").exists():  # its Python has been removed
             folder.rename(scratch / "broken")
         try:

@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,32 +10,63 @@ from pathlib import Path
 
 from harness.engines.builds.build import BuildFailed
 
-_UV_FOR_PIP = {
+_UV_FOR_PIP_INDEXES = {
     "index-url": "UV_INDEX_URL",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
     "find-links": "UV_FIND_LINKS",
-    "trusted-host": "UV_INSECURE_HOST",
-    "cert": "SSL_CERT_FILE",
 }
+_UV_FOR_PIP_CONNECTIONS = {"trusted-host": "UV_INSECURE_HOST", "cert": "SSL_CERT_FILE"}
+_PIP_TRUE, _PIP_FALSE = ("y", "yes", "t", "true", "on", "1"), ("n", "no", "f", "false", "off", "0")
+# What `uv --show-settings` prints, on one line. The credentials of a URL come before its host, or in its query.
+_SHOWN_INDEXES = re.compile(r"IndexLocations \{ (.*?) no_index: (true|false),")
+_SHOWN_INDEX = re.compile(r"(host: .*?) query: .*? explicit: (true|false), default: (true|false),")
+_SHOWN_DEFAULT_STRATEGY = "index_strategy: FirstIndex"
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _MESSAGE_CHARACTERS = 700
 
 
-def uv(*arguments: str | Path, given: str = "") -> str:
-    """Its output. Raises BuildFailed, in its words."""
-    from uv import find_uv_bin
+class Installer:
+    """uv with its own settings or, where those name no index, with pip's. Raises BuildFailed, in uv's words.
 
-    environment = _settings_of_pip() | os.environ | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
-    done = subprocess.run(
-        [find_uv_bin(), "--quiet", *arguments],
-        input=given,
-        env=environment,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        raise BuildFailed(" ".join(done.stderr.split())[:_MESSAGE_CHARACTERS])
-    return done.stdout
+    `sources` tells one choice of indexes from another, whatever their user names and passwords. It is not for messages.
+    """
+
+    def __init__(self) -> None:
+        self._variables = os.environ | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        self._index_options: list[str] = []
+        shown = self._shown_settings()
+        if not _sources_in(shown):
+            self._follow_pip(_settings_of_pip(), may_set_strategy=_SHOWN_DEFAULT_STRATEGY in shown)
+            shown = self._shown_settings()
+        self.sources = _sources_in(shown)
+
+    def venv(self, *arguments: str | Path) -> None:
+        _uv(["--quiet", "venv", *arguments], self._variables)
+
+    def pip(self, command: str, *arguments: str | Path, given: str = "") -> None:
+        _uv(["--quiet", "pip", command, *self._index_options, *arguments], self._variables, given)
+
+    def _shown_settings(self) -> str:
+        """What uv makes of all its files and variables. It connects to nothing, and so needs no certificates."""
+        variables = {name: value for name, value in self._variables.items() if not name.startswith("SSL_CERT_")}
+        shown = _uv(["pip", "install", *self._index_options, "--show-settings", "anything"], variables)
+        return " ".join(shown.split())
+
+    def _follow_pip(self, settings: dict[str, str], may_set_strategy: bool) -> None:
+        """Passes URLs in variables, since any user can read a command line."""
+        if _means_yes(settings.get("no-index", "no")):
+            self._index_options = ["--no-index"]
+            settings = {key: value for key, value in settings.items() if not key.endswith("index-url")}
+        for key, variable in _UV_FOR_PIP_INDEXES.items():
+            if key in settings:
+                places = [os.path.expanduser(place) for place in settings[key].split()]  # noqa: PTH111
+                self._variables[variable] = ("," if key == "find-links" else " ").join(places)
+        for key, variable in _UV_FOR_PIP_CONNECTIONS.items():
+            if key in settings:
+                self._variables.setdefault(variable, " ".join(settings[key].split()))
+        if may_set_strategy:
+            # pip takes the best version from any index, where uv would keep to the first that has the package.
+            self._variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
 
 
 def releases_between(package: str, earliest: str, latest: str) -> list[str]:
@@ -44,44 +76,77 @@ def releases_between(package: str, earliest: str, latest: str) -> list[str]:
     """
     from packaging.version import Version
 
-    options = ("--no-deps", "--no-header", "--no-annotate", "--only-binary", package, "--python", sys.executable)
+    options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", package, "--python", sys.executable]
+    # The user's settings could add hashes to the answer, and the URLs of indexes with their credentials.
+    options += ["--no-emit-index-url", "--no-emit-find-links", "--no-generate-hashes"]
+    installer = Installer()
     releases: list[str] = []
     while True:
         # `<1.0.post1` admits 1.0, and the lower bound always leaves uv an answer, so that a failure is a real one.
         wanted = f"{package}>={earliest},<{releases[0] if releases else latest}"
         with tempfile.NamedTemporaryFile("r") as answer:
-            uv("pip", "compile", *options, "--upgrade", "--output-file", answer.name, "-", given=wanted)
+            installer.pip("compile", *options, "--upgrade", "--output-file", answer.name, "-", given=wanted)
             version = Path(answer.name).read_text().partition("==")[2].strip()
         if Version(version) == Version(earliest):
             return releases
         releases.insert(0, version)
 
 
-def _settings_of_pip() -> dict[str, str]:
-    """pip's settings as uv's variables, unless uv has an index of its own."""
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
-    uv_files = [Path("uv.toml"), config_home / "uv/uv.toml", Path("/etc/uv/uv.toml")]
-    has_variable = any(
-        name in os.environ for name in ("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_CONFIG_FILE")
+def _uv(arguments: list[str | Path], variables: dict[str, str], given: str = "") -> str:
+    from uv import find_uv_bin
+
+    done = subprocess.run(
+        [find_uv_bin(), *arguments], input=given, env=variables, capture_output=True, text=True, errors="replace"
     )
-    if has_variable or any(path.is_file() and b"index" in path.read_bytes() for path in uv_files):
-        return {}
-    files = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf"), Path("~/.pip/pip.conf").expanduser()]
-    files += [config_home / "pip/pip.conf", Path(sys.prefix, "pip.conf"), Path(os.environ.get("PIP_CONFIG_FILE", ""))]
-    config = configparser.ConfigParser(interpolation=None, strict=False)
-    try:
-        config.read([] if os.environ.get("PIP_CONFIG_FILE") == os.devnull else files, "utf-8")
-    except (configparser.Error, UnicodeError) as error:
-        raise BuildFailed(f"pip's configuration cannot be read: {error}") from None
-    given = {
-        key.replace("_", "-"): value
-        for name in ("global", "install")
-        if name in config
-        for key, value in config[name].items()
-    }
-    # pip takes the best version from any index, where uv would keep to the first that has the package.
-    settings = {"UV_INDEX_STRATEGY": "unsafe-best-match"}
-    for key, variable in _UV_FOR_PIP.items():
-        if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}") or given.get(key):
-            settings[variable] = ("," if key == "find-links" else " ").join(value.split())
-    return settings
+    if done.returncode:
+        raise BuildFailed(_CREDENTIALS.sub("", " ".join(done.stderr.split()))[:_MESSAGE_CHARACTERS])
+    return done.stdout
+
+
+def _sources_in(shown: str) -> list[str]:
+    """Where uv would look for a release, in order. Empty if nothing is set."""
+    block = _SHOWN_INDEXES.search(shown)
+    if not block or len(indexes := _SHOWN_INDEX.findall(block[1])) != block[1].count(" scheme: "):
+        raise BuildFailed("model-harness cannot tell which index this release of uv is set to; install an earlier uv")
+    # An explicit index serves only the packages that a project assigns to it.
+    places = [place for place, explicit, default in indexes if explicit == "false" or default == "true"]
+    return [*places, "no index"] if block[2] == "true" else places
+
+
+def _settings_of_pip() -> dict[str, str]:
+    """What `pip install` would go by: its variables, then [install], then [global]. An empty value sets nothing."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in _files_of_pip():
+        config = configparser.RawConfigParser(strict=False)
+        try:
+            config.read(path, "utf-8")
+        except (configparser.Error, UnicodeError):  # the error would quote a line, which may hold a password
+            raise BuildFailed(f"pip's configuration cannot be read: {path} is no INI file in UTF-8") from None
+        for name in sections.keys() & config.sections():
+            sections[name] |= {_pip_key(key): value for key, value in config.items(name)}
+    variables = {_pip_key(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_")}
+    return {key: value for each in (*sections.values(), variables) for key, value in each.items() if value}
+
+
+def _files_of_pip() -> list[Path]:
+    """The system's, the user's, this environment's and the named one. A later file wins."""
+    from platformdirs import site_config_dir, user_config_path
+
+    named = os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    folders = [*map(Path, site_config_dir("pip", multipath=True).split(os.pathsep)), Path("/etc")]
+    if not (named and Path(named).exists()):
+        folders += [Path("~/.pip").expanduser(), user_config_path("pip")]
+    return [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))] + ([Path(named)] if named else [])
+
+
+def _pip_key(spelled: str) -> str:
+    key = spelled.lower().replace("_", "-").removeprefix("--")
+    return "index-url" if key == "pypi-url" else key
+
+
+def _means_yes(no_index: str) -> bool:
+    if no_index.lower() not in (*_PIP_TRUE, *_PIP_FALSE):
+        raise BuildFailed(f"pip's no-index is set to {no_index!r}, which is neither yes nor no")
+    return no_index.lower() in _PIP_TRUE

@@ -1,0 +1,125 @@
+"""Which index a release comes from."""
+
+import pytest
+from helpers.folders import write_files
+from helpers.indexes import make_index, release, without_settings
+
+from harness.engines.builds.build import BuildFailed
+from harness.engines.builds.environments import interpreter_for
+from harness.engines.builds.installer import Installer, releases_between
+
+NAMES = ("first", "second")
+
+
+@pytest.fixture
+def configure(tmp_path, monkeypatch):
+    """Takes variables and files, in which {first} and {second} stand for the URLs of two indexes."""
+    without_settings(tmp_path, monkeypatch)
+    urls = {name: (tmp_path / name).as_uri() for name in NAMES}
+
+    def apply(settings):
+        for name, value in settings.items():
+            if value is None:
+                monkeypatch.delenv(name)
+            elif name.isupper():
+                monkeypatch.setenv(name, value.format(root=tmp_path, **urls))
+            else:
+                write_files(tmp_path, {name: value.format(**urls)})
+
+    return apply
+
+
+def indexes_in_use(root):
+    sources = " ".join(Installer().sources)
+    return [name for name in NAMES if str(root / name) in sources] + ["no index"] * ("no index" in sources)
+
+
+def origin(version="1.20.0"):
+    return next(interpreter_for(release(version)).parents[1].rglob("onnxruntime.origin")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"project/pyproject.toml": '[tool.uv]\nindex-url = "{first}"'}, "first"),
+        ({"project/inner/pyproject.toml": '[tool.uv.pip]\nextra-index-url = ["{first}"]'}, "first"),
+        ({"project/uv.toml": '[[index]]\nurl = "{first}"\ndefault = true'}, "first"),
+        ({"user/uv/uv.toml": 'find-links = ["{first}"]'}, "first"),
+        ({"system/uv/uv.toml": "no-index = true"}, "no index"),
+        ({"UV_EXTRA_INDEX_URL": "{first}"}, "first"),
+        ({"UV_CONFIG_FILE": "{root}/named.toml", "named.toml": 'index-url = "{first}"'}, "first"),
+        ({"UV_CONFIG_FILE": "{root}/named.toml", "named.toml": ""}, "second"),
+        ({"UV_NO_CONFIG": "1", "project/uv.toml": 'index-url = "{first}"'}, "second"),
+        ({"UV_INDEX_URL": ""}, "second"),
+        ({"project/inner/uv.toml": '# no index\nindex-strategy = "unsafe-first-match"'}, "second"),
+        ({"project/uv.toml": '[[index]]\nname = "own"\nurl = "{first}"\nexplicit = true'}, "second"),
+    ],
+)
+def test_pips_index_applies_only_where_uv_names_none(tmp_path, configure, settings, expected):
+    configure({"PIP_INDEX_URL": "{second}"} | settings)
+    assert indexes_in_use(tmp_path) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, ["first"]),
+        ({"PIP_INDEX_URL": ""}, ["first"]),
+        ({"PIP_PYPI_URL": "{second}"}, ["second"]),
+        ({"user/pip/pip.conf": "[global]\nindex_url = {second}"}, ["second"]),
+        ({"user/pip/pip.conf": "[download]\nindex-url = {second}"}, ["first"]),
+        ({"system/pip/pip.conf": "[install]\nindex-url = {second}"}, ["second"]),
+        ({"PIP_CONFIG_FILE": "{root}/named", "named": "[global]\nfind-links = {second}"}, ["second"]),
+        ({"user/pip/pip.conf": "[install]\nno-index = On"}, ["no index"]),
+        ({"user/pip/pip.conf": "[install]\nno-index = y", "PIP_NO_INDEX": "off"}, ["first"]),
+    ],
+)
+def test_pips_settings_count_in_pips_order(tmp_path, configure, settings, expected):
+    configure({"PIP_CONFIG_FILE": None, "home/.pip/pip.conf": "[global]\nindex-url = {first}"} | settings)
+    assert indexes_in_use(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"PIP_NO_INDEX": "perhaps"},
+        {"PIP_CONFIG_FILE": "{root}/named", "named": "index-url = http://me:secret@localhost/simple"},
+        {"project/uv.toml": "index-url = http://me:secret@localhost/simple"},
+    ],
+)
+def test_settings_that_cannot_be_read_block_and_show_no_password(configure, settings):
+    configure(settings)
+    with pytest.raises(BuildFailed) as raised:
+        interpreter_for(release())
+    assert "secret" not in str(raised.value)
+
+
+def test_a_new_password_is_no_new_index(configure):
+    def sources(url):
+        configure({"PIP_INDEX_URL": url})
+        return Installer().sources
+
+    assert sources("http://a:b@localhost/one") == sources("http://c:d@localhost/one") != sources("http://localhost/two")
+
+
+@pytest.mark.slow
+def test_an_environment_stands_only_for_the_index_that_it_came_from(tmp_path, configure):
+    for name in NAMES:
+        make_index(tmp_path / name)
+    configure({"PIP_INDEX_URL": "{second}"})
+    assert origin() == "second"
+    configure({"project/pyproject.toml": '[tool.uv]\nindex-url = "{first}"'})
+    assert origin() == "first"
+
+
+@pytest.mark.slow
+def test_pips_no_index_holds_for_installing_and_for_bisect(tmp_path, configure):
+    make_index(tmp_path / "first", ["1.20.0", "1.22.0", "1.23.0"])
+    make_index(tmp_path / "second", ["1.20.0", "1.21.0", "1.23.0"])
+    configure({"PIP_INDEX_URL": "{second}", "PIP_FIND_LINKS": "{root}/first/links"})
+    configure({"project/uv.toml": "[pip]\ngenerate-hashes = true\nemit-index-url = true"})
+    assert releases_between("onnxruntime", "1.20.0", "1.23.0") == ["1.21.0", "1.22.0"]
+    configure({"PIP_NO_INDEX": "1"})
+    assert (releases_between("onnxruntime", "1.20.0", "1.23.0"), origin()) == (["1.22.0"], "first")
+    with pytest.raises(BuildFailed):
+        origin("1.21.0")
