@@ -82,13 +82,17 @@ def show_cache(arguments: argparse.Namespace) -> int:
     entries = cache.entries()
     models = sum(entry.path.name.startswith(MODEL) for entry in entries)
     content = f"{counted(models, 'compiled model')}, {sum(entry.size for entry in entries) / 1e6:,.1f} MB"
-    if environments:
-        content += f"; {counted(len(environments), 'environment')}"
+    in_use: list[str] = []
     if arguments.clear or arguments.action == "clear":
         cache.clear()
-        clear_environments(cache.folder)
+        in_use = clear_environments(cache.folder)
+        environments = {name: size for name, size in environments.items() if name not in in_use}
         content = f"removed {content}"
+    if environments:
+        content += f"; {counted(len(environments), 'environment')}"
     terminal.show(one_line(f"{cache.folder}: {content}"))
     for name, size in environments.items():
         terminal.show(one_line(f"  {name}: {size / 1e6:,.0f} MB"))
+    for name in in_use:
+        terminal.show(one_line(f"left {name} in place, as it is in use by a run"))
     return Exit.OK

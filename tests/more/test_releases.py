@@ -56,7 +56,8 @@ def test_a_release_that_does_not_exist_blocks_in_the_installers_words(tmp_path):
 def test_two_runs_make_one_environment_which_cache_lists_and_clears(tmp_path):
     case, cache = make_case(tmp_path / "case"), tmp_path / "cache"
     with ThreadPoolExecutor() as threads:
-        assert all(threads.map(lambda _: report_of(case, ["onnxruntime@1.20.1"], cache_dir=cache).ok, range(2)))
+        runs = threads.map(lambda _: cli("run", case, "--target=onnxruntime@1.20.1", "--cache-dir", cache), range(2))
+        assert [run.returncode for run in runs] == [0, 0]
     assert "1 environment\n  onnxruntime-1.20.1-" in cli("cache", "--cache-dir", cache).stdout
     cli("cache", "clear", "--cache-dir", cache)
     assert list((cache / "environments").iterdir()) == []

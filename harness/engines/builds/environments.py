@@ -1,9 +1,11 @@
 """The environments of published releases, kept beside the compile cache.
 
 One is made under a hidden name and appears by one rename, so neither a second run nor `kill -9` can leave half of one.
+A process that uses one holds a shared lock on its folder until it ends, and `clear_environments` leaves that one alone.
 """
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
@@ -15,10 +17,13 @@ from harness.engines.builds.build import BuildFailed
 from harness.engines.builds.installer import Installer
 from harness.engines.cache import make_private
 from harness.engines.targets import Target
-from harness.support.files import scratch_folder
+from harness.support.files import locked, scratch_folder
 
 # 0.7.0 is slow to import.
 _ALWAYS = ("numpy", "onnx", "ml_dtypes!=0.7.0", "xxhash")
+_DRAFT = ".draft-"
+# The descriptors that hold this process's locks, by device and inode.
+_held: dict[tuple[int, int], int] = {}
 
 
 def store_in(home: Path) -> Path:
@@ -26,7 +31,10 @@ def store_in(home: Path) -> Path:
 
 
 def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: None) -> Path:
-    """Makes the environment of a release if it is not there yet. Raises BuildFailed."""
+    """Makes a release's environment if it is not there yet, and holds it until this process ends.
+
+    Raises BuildFailed.
+    """
     build, package = target.build, target.package
     assert build
     base = build.interpreter or Path(sys.executable)
@@ -42,7 +50,7 @@ def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: No
         # The same version may be another build on another index.
         digest = hashlib.sha256(repr([requirements, base.resolve(), installer.sources]).encode()).hexdigest()
         folder = store / f"{package}-{build.version}-{digest[:8]}"
-        if not (folder / "bin/python").exists():
+        if not _hold(folder):
             say(f"installing {package} {build.version} for {target.name}, once")
             _make(folder, base, requirements, installer)
             say(f"installed {package} {build.version}")
@@ -63,18 +71,37 @@ def _pins(target: Target) -> list[str]:
     return [pin for pin in needed if canonicalize_name(Requirement(pin).name) not in own]
 
 
+def _hold(folder: Path) -> bool:
+    """Keeps an environment from being cleared. False if it is not there, or if its Python has been removed."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    status = os.fstat(descriptor)
+    if _held.setdefault((status.st_dev, status.st_ino), descriptor) != descriptor:
+        os.close(descriptor)
+    try:
+        is_in_place = os.path.samestat(status, folder.stat())
+    except FileNotFoundError:
+        return False
+    # Otherwise it was cleared before the lock was had, and another run has made it anew.
+    return (folder / "bin/python").exists() if is_in_place else _hold(folder)
+
+
 def _make(folder: Path, base: Path, requirements: list[str], installer: Installer) -> None:
-    with scratch_folder(folder.parent, ".draft-") as scratch:
-        draft = scratch / "environment"
+    """Makes an environment, which is held from before it appears."""
+    with scratch_folder(folder.parent, _DRAFT) as scratch:
+        draft = scratch / folder.name
         installer.venv("--no-project", "--relocatable", "--python", base, draft)
         installer.pip("install", "--python", draft / "bin/python", "--", *requirements)
-        if folder.exists() and not (folder / "bin/python").exists():  # its Python has been removed
-            folder.rename(scratch / "broken")
-        try:
+        _hold(draft)
+        with locked(folder.parent):
+            if _hold(folder):  # another run was first
+                return
+            if folder.exists():  # its Python has been removed
+                folder.rename(scratch / ".broken")
             draft.rename(folder)
-        except OSError:
-            if not folder.exists():  # else another run was first
-                raise
 
 
 def environments_in(home: Path) -> dict[str, int]:
@@ -88,9 +115,27 @@ def environments_in(home: Path) -> dict[str, int]:
     return sizes
 
 
-def clear_environments(home: Path) -> None:
-    if (store := store_in(home)).is_dir():
-        with scratch_folder(store, ".draft-") as scratch:
-            for folder in store.glob("[!.]*/"):
-                folder.rename(scratch / folder.name)
+def clear_environments(home: Path) -> list[str]:
+    """Removes those that no process is using or making, and names the others."""
+    if not (store := store_in(home)).is_dir():
+        return []
+    with scratch_folder(store, _DRAFT) as scratch, locked(store):
+        left = {folder.name for folder in store.glob("[!.]*/") if not _take_away(folder, scratch / f".{folder.name}")}
+        with contextlib.suppress(FileNotFoundError):  # a draft may go at any moment
+            left |= {draft.name for draft in store.glob(f"{_DRAFT}*/[!.]*/")}
+    if not left:  # Python can lose its bytecode at any time, but a run would have to wait for it again
         shutil.rmtree(store / ".bytecode", ignore_errors=True)
+    return sorted(left)
+
+
+def _take_away(folder: Path, destination: Path) -> bool:
+    """Moves an environment, unless a process holds it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder.rename(destination)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
