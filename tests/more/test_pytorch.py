@@ -7,6 +7,8 @@ import pytest
 import torch
 from helpers.folders import RESOURCES, cli, report_of, write_files
 
+from harness.models.formats import model_files, open_model
+
 
 class Net(torch.nn.Module):
     def __init__(self):
@@ -88,3 +90,81 @@ def test_an_index_past_an_embedding_blocks_and_float16_inside_widens_the_toleran
     assert "tolerance: 0.005" in (tmp_path / "case/config.yaml").read_text()
     (result,) = report_of(write_files(tmp_path / "case", {"ids.txt": "0 4"}), ["torch"], allow_code=True).results
     assert (result.status, "takes indices from 0 to 3" in result.message) == ("blocked", True), result.message
+
+
+def saved(path, forward, *examples, dynamic_shapes=None):
+    """Exports a function of a module that has two buffers, a parameter and a constant."""
+    module = type("Module", (torch.nn.Module,), {"forward": forward})()
+    module.register_buffer("cache", torch.arange(4.0))
+    module.register_buffer("other", torch.ones(4), persistent=False)
+    module.weight, module.constant = torch.nn.Parameter(torch.ones(4), requires_grad=False), torch.ones(2, 2)
+    path.parent.mkdir(exist_ok=True)
+    with torch.enable_grad():
+        torch.export.save(torch.export.export(module, examples, dynamic_shapes=dynamic_shapes), path)
+    return path
+
+
+def without_grad(self, x):
+    with torch.no_grad():
+        return self.cache[:2].add_(1).sum() * x
+
+
+def with_autocast(self, x):
+    with torch.autocast("cpu"):
+        return self.cache[:2].add_(1).sum() * x
+
+
+def in_a_branch(self, x):
+    with torch.no_grad():
+        return torch.cond(x.sum() > 0, lambda c: c[:2].add_(1).sum(), lambda c: c.sum(), (self.cache,)) * x
+
+
+WRITES = {
+    "a view of a view": lambda m, x: m.cache.view(2, 2).t()[0].add_(x.sum()),
+    "a piece": lambda m, x: m.weight.chunk(2)[1].mul_(3),
+    "a constant": lambda m, x: m.constant[0].add_(1) * 2,
+    "an undeclared view": lambda m, x: torch.nn.functional.dropout(m.cache, training=False).add_(1),
+    "out": lambda m, x: torch.add(m.other, x[0], out=m.other),
+    "foreach": lambda m, x: torch._foreach_add_([m.cache, m.other[:2]], 1) and m.cache + m.other,
+    "dims": lambda m, x: m.cache.unsqueeze_(0) * 2,
+    "batch norm": lambda m, x: torch.nn.functional.batch_norm(x, m.cache, m.other, training=True) + m.cache,
+    "instance norm": lambda m, x: torch.nn.functional.instance_norm(x.t()[None], m.cache, m.other).sum() + m.cache,
+    "no_grad": without_grad,
+    "autocast": with_autocast,
+    "cond": in_a_branch,
+}
+
+
+@pytest.mark.parametrize("forward", WRITES.values(), ids=WRITES)
+def test_a_run_leaves_the_weights_as_it_found_them(tmp_path, forward):
+    x = torch.arange(8.0).reshape(2, 4)
+    model = open_model(model_files(saved(tmp_path / "m.pt2", forward, x)))
+    run = model.runner(list(model.signature.outputs))
+    with torch.no_grad():
+        expected = torch.export.load(tmp_path / "m.pt2").module()(x)
+        torch.testing.assert_close([run(x), run(x)], [[expected]] * 2)
+
+
+def test_only_a_weight_that_is_written_is_copied(tmp_path, monkeypatch):
+    def forward(self, x):
+        with torch.no_grad():
+            normal = torch.nn.functional.batch_norm(x, self.other, self.other)
+            return (normal * self.weight).relu_() + self.constant[0].add_(1).sum()
+
+    model = open_model(model_files(saved(tmp_path / "m.pt2", forward, x := torch.ones(2, 4))))
+    copied, clone = [], torch.UntypedStorage.clone
+    monkeypatch.setattr(torch.UntypedStorage, "clone", lambda storage: copied.append(storage) or clone(storage))
+    model.runner(list(model.signature.outputs))(x)
+    assert len(copied) == 1
+
+
+def test_a_buffer_starts_anew_in_each_data_set_of_a_resized_model(tmp_path):
+    def forward(self, x):
+        self.cache[:2] += x.sum(0)
+        return self.cache * 1
+
+    saved(tmp_path / "m.pt2", forward, torch.ones(2, 2), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    files = {"a/x.txt": "1 " * 6, "a/mul.txt": "3 4 2 3", "b/x.txt": "2 " * 6, "b/mul.txt": "6 7 2 3"}
+    write_files(tmp_path, files | {"config.yaml": "data_sets: {a: {}, b: {}}"})
+    results = report_of(tmp_path, ["torch", "llvm"], allow_code=True).results
+    assert [(result.status, result.message) for result in results] == [("passed", "")] * 2

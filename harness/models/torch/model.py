@@ -1,7 +1,7 @@
 """A program that `torch.export` saved."""
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from harness.models.graphs.graph import Graph
 from harness.models.input_faults import IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
 from harness.models.torch.cutting import Skeleton
-from harness.models.torch.running import NodeRunner, numpy_dtype, to_torch, weights_of
+from harness.models.torch.running import NodeRunner, exported, numpy_dtype, to_torch, weights_of
 from harness.results import Culprit
 from harness.support.files import opened
 from harness.tensors.dims import format_dims
@@ -103,8 +103,10 @@ class TorchModel(Model):
                     return IndexFault([name], Culprit(node.name, str(node.target)).title, index, allowed)
         return None
 
-    def runner(self, outputs: Sequence[str]) -> NodeRunner:
-        return NodeRunner(self.program.graph_module, self._weights, list(self.signature.inputs), outputs)
+    def runner(self, outputs: Sequence[str]) -> Callable[..., list[Any]]:
+        """A function that takes the input tensors in their order, and gives these outputs."""
+        run = NodeRunner(self.program.graph_module, self._weights, outputs)
+        return lambda *tensors: run(dict(zip(self.signature.inputs, tensors, strict=True)))
 
     def program_for(self, inputs: Tensors, outputs: Sequence[str]) -> Any:
         """An exported program with static dims, that takes the inputs in their order and gives just these outputs."""
@@ -117,9 +119,8 @@ class TorchModel(Model):
             and list(names.user_inputs) == list(self.signature.inputs)
         ):
             return self.program
-        return torch.export.export(
-            self.runner(outputs), tuple(to_torch(inputs[name]) for name in self.signature.inputs)
-        )
+        examples = {name: to_torch(inputs[name]) for name in self.signature.inputs}
+        return exported(self.program.graph_module, self._weights, examples, outputs)
 
     @cached_property
     def _weights(self) -> dict[str, Any]:
