@@ -65,6 +65,8 @@ class InputMaker:
         if wish.range:
             drawn = rng.uniform(*wish.range, dims)
             return np.asarray(np.floor(drawn) if dtype.kind in "iu" else drawn, dtype)
+        if (usual := self._signature.inputs.get(name, TensorInfo()).usual_value) is not None:
+            return np.full(dims, usual, dtype)
         if re.search("lengths?$", name) and is_integer(dtype) and len(dims) == 1:
             sequences = [info.static_dims for info in self.infos.values() if len(info.dims or ()) > 1]
             if sequences and sequences[0]:

@@ -25,6 +25,7 @@ class TensorInfo:
     dims: tuple[int | str, ...] | None = None
     container: str | None = None  # "sequence" or "optional", for what is no plain tensor
     usual_dims: tuple[int, ...] | None = None  # for open dims: those that the model was saved with
+    usual_value: float | None = None  # for an input that is a plain number: the one that the model was saved with
 
     @classmethod
     def of(cls, array: Array) -> "TensorInfo":

@@ -168,3 +168,53 @@ def test_a_buffer_starts_anew_in_each_data_set_of_a_resized_model(tmp_path):
     write_files(tmp_path, files | {"config.yaml": "data_sets: {a: {}, b: {}}"})
     results = report_of(tmp_path, ["torch", "llvm"], allow_code=True).results
     assert [(result.status, result.message) for result in results] == [("passed", "")] * 2
+
+
+DYNAMIC = torch.export.Dim.DYNAMIC
+
+
+def head(self, x, n, scale, flag, nothing):
+    torch._check(n >= 2)
+    torch._check(n <= 5)
+    return torch.tanh(x[:n]) * n * scale if n != 3 else x, n + 1, n / 2, x.sum().item(), n, 7, None
+
+
+def with_numbers(path):
+    return saved(path, head, torch.ones(6), 4, 0.5, True, None, dynamic_shapes=(None, DYNAMIC, None, None, None))
+
+
+def number_case(folder, *numbers):
+    """Has a data set for each value of n."""
+    with_numbers(folder / "m.pt2")
+    x = np.arange(6, dtype=np.float32)
+    for n in numbers:
+        tensors = {"x": x, "n": str(n), "mul_1": np.tanh(x[:n]) * n / 2, "add": str(n + 1), "truediv": str(n / 2)}
+        write_files(folder / f"n{n}", {f"{name}.txt": value for name, value in (tensors | {"item": "15"}).items()})
+    return write_files(folder, {"config.yaml": json.dumps({"data_sets": {f"n{n}": {} for n in numbers}})})
+
+
+def test_plain_numbers_are_scalars_that_are_checked_against_the_export_at_each_run(tmp_path):
+    for name, numbers in {"sound": (2, 5), "high": (2, 6), "low": (-1,), "branch": (4, 3), "wrong": (2,)}.items():
+        number_case(tmp_path / name, *numbers)
+    write_files(tmp_path, {"wrong/n2/add.txt": "4"})
+    results = {result.case: result for result in report_of(tmp_path, ["torch"], allow_code=True).results}
+    assert (results["sound"].status, results["wrong"].status) == ("passed", "failed"), results["sound"].message
+    for case, cause in {
+        "high": "'n' is 6, but the export takes no more than 5",
+        "low": "-1",
+        "branch": "n != 3",
+    }.items():
+        assert (results[case].status, cause in results[case].message) == ("blocked", True), results[case].message
+
+
+def test_add_gives_a_number_and_the_dims_that_it_must_fit_their_example_values(tmp_path):
+    path = saved(
+        tmp_path / "m.pt2",
+        lambda m, x, n: x + torch.arange(n),
+        torch.ones(6),
+        6,
+        dynamic_shapes=({0: DYNAMIC}, DYNAMIC),
+    )
+    done = cli("add", path, tmp_path / "case", "--allow-code", "--target=torch")
+    assert (done.returncode, (tmp_path / "case/n.txt").read_text().strip()) == (0, "6"), done.stdout + done.stderr
+    assert "the export needs 3" in cli("add", path, tmp_path / "other", "--allow-code", "--dims=x=3").stderr

@@ -1,7 +1,7 @@
 """An exported program as a graph that can be cut, and a part of that graph as a program again."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -11,19 +11,21 @@ from onnx import helper, numpy_helper
 from harness.errors import Unsupported
 from harness.models.graphs.cutting import Part
 from harness.models.graphs.graph import Graph
-from harness.models.torch.running import to_torch, weights_of
+from harness.models.torch.running import as_tensor, to_torch, weights_of
 from harness.tensors.signature import Tensors
 
 
 class Skeleton:
     """The program without its in-place operators. Sizes and other plain numbers are fixed to what these inputs give."""
 
-    def __init__(self, program: Any, inputs: Tensors, outputs: Sequence[str]) -> None:
+    def __init__(self, program: Any, inputs: Tensors, numbers: Mapping[str, Any], outputs: Sequence[str]) -> None:
+        """`numbers` are those of the inputs that the program takes as plain numbers."""
         functional = program.run_decompositions({})
         renamed = dict(zip(program.graph_signature.user_outputs, functional.graph_signature.user_outputs, strict=True))
-        self._weights = weights_of(functional)
+        held = weights_of(functional)
+        self._weights = {name: value for name, value in held.items() if torch.is_tensor(value)}
         self._nodes = list(functional.graph.nodes)
-        given = self._weights | {name: to_torch(array) for name, array in inputs.items()}
+        given = held | {name: to_torch(array) for name, array in inputs.items()} | dict(numbers)
         interpreter = torch.fx.Interpreter(functional.graph_module, garbage_collect_values=False)
         with torch.no_grad():
             interpreter.run(
@@ -35,7 +37,8 @@ class Skeleton:
     def _graph(self, inputs: list[str], outputs: list[str]) -> Graph:
         nodes, modules = [], {}
         for position, node in enumerate(self._nodes):
-            if node.op == "call_function" and node not in self._plain and node.target is not operator.getitem:
+            computes = node.name in outputs if node in self._plain else node.target is not operator.getitem
+            if node.op == "call_function" and computes:
                 reads = [each.name for each in node.all_input_nodes if each not in self._plain]
                 nodes.append(
                     helper.make_node(str(node.target), reads, list(_results(node)), node.name, position=position)
@@ -64,6 +67,8 @@ class Skeleton:
             (original.args, original.kwargs), lambda n: self._plain[n] if n in self._plain else values[n.name]
         )
         result = original.target(*arguments, **keywords)
+        if original in self._plain:
+            result = as_tensor(result)
         indices = _results(original).values()
         return {
             name: result if index is None else result[index] for name, index in zip(node.output, indices, strict=True)

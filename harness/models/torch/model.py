@@ -1,12 +1,13 @@
 """A program that `torch.export` saved."""
 
 import io
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from harness.errors import BadInput
 from harness.models.graphs.cutting import Part, RunPart
@@ -14,10 +15,10 @@ from harness.models.graphs.graph import Graph
 from harness.models.input_faults import IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
 from harness.models.torch.cutting import Skeleton
-from harness.models.torch.running import NodeRunner, exported, numpy_dtype, to_torch, weights_of
+from harness.models.torch.limits import Limits, dims_of
+from harness.models.torch.running import NodeRunner, exported, numpy_dtype, to_torch, torch_dtype_of, weights_of
 from harness.results import Culprit
 from harness.support.files import opened
-from harness.tensors.dims import format_dims
 from harness.tensors.precision import Precision
 from harness.tensors.signature import DType, Signature, TensorInfo, Tensors
 
@@ -25,7 +26,10 @@ _VIEWS = ("contiguous", "flatten", "reshape", "squeeze", "to", "unsqueeze", "vie
 
 
 class TorchModel(Model):
-    """Its tensors have the names of its nodes, and its inputs and outputs those of its signature."""
+    """Its tensors have the names of its nodes, and its inputs and outputs those of its signature.
+
+    `number_inputs` are the inputs that it takes as plain numbers. A case has those, and such outputs, as scalars.
+    """
 
     def __init__(self, files: ModelFiles, data: bytes | None = None) -> None:
         """`data` stands in for the file, for a part that was cut from a model."""
@@ -37,20 +41,23 @@ class TorchModel(Model):
                 raise BadInput(
                     f"torch {torch.__version__} cannot load it: {' '.join(str(error).split())[:200]}", files.path
                 ) from None
-        self._forms = {
-            node.name: node.meta["val"]
-            for node in self.program.graph.nodes
-            if isinstance(node.meta.get("val"), torch.Tensor)
-        }
-        names = self.program.graph_signature
-        inputs, outputs = (
-            {n: _info(self._forms[n]) for n in side if n in self._forms}
-            for side in (names.user_inputs, names.user_outputs)
-        )
-        computed = [
-            node.name for node in self.program.graph.nodes if node.op == "call_function" and node.name in self._forms
-        ]
+        nodes, specs = self.program.graph.nodes, self.program.graph_signature
+        self._forms = {n.name: n.meta["val"] for n in nodes if torch_dtype_of(n.meta.get("val")) is not None}
+        self._tensors = {name for name, form in self._forms.items() if torch.is_tensor(form)}
+        taken = self._names_in(specs.input_specs, InputKind.USER_INPUT)
+        self.number_inputs = [name for name in taken if name not in self._tensors]
+        self._limits = Limits(self.program, {name: self._forms[name] for name in taken})
+        # A number has no other default, and the dims of the other inputs may have to fit it.
+        inputs = {name: _info(self._forms[name], with_example=bool(self.number_inputs)) for name in taken}
+        given = self._names_in(specs.output_specs, OutputKind.USER_OUTPUT)
+        outputs = {name: _info(self._forms[name]) for name in given if name not in self.number_inputs}
+        computed = [node.name for node in nodes if node.op == "call_function" and node.name in self._tensors]
         super().__init__(files, Signature(inputs, outputs, intermediates=dict.fromkeys(computed)))
+
+    def _names_in(self, specs: Sequence[Any], kind: Any) -> list[str]:
+        """Leaves out the constants, which the export has built in."""
+        arguments = (spec.arg for spec in specs if spec.kind is kind and not isinstance(spec.arg, ConstantArgument))
+        return [argument.name for argument in arguments if argument.name in self._forms]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchModel, (self.files, self.data)
@@ -60,7 +67,7 @@ class TorchModel(Model):
         return {_operator(node) for node in self.program.graph.nodes if node.name in self.signature.intermediates}
 
     def dtype_of(self, tensor: str) -> DType | None:
-        return numpy_dtype(self._forms[tensor].dtype) if tensor in self._forms else None
+        return numpy_dtype(torch_dtype_of(self._forms[tensor])) if tensor in self._forms else None
 
     def precision_of(self, tensor: str) -> Precision:
         """That of the whole program."""
@@ -69,26 +76,8 @@ class TorchModel(Model):
         return Precision.of(map(self.dtype_of, self.signature.intermediates), weights, has_quantizers)
 
     def check_dims(self, inputs: Tensors) -> None:
-        """An export is only sound for the dims that it was made for. Raises BadInput."""
-        symbols: dict[Any, int] = {}
-        for name, info in self.signature.inputs.items():
-            for declared, size in zip(self._forms[name].shape, inputs[name].shape, strict=True):
-                if fault := self._fault_of(declared, size, symbols):
-                    dims = f"{format_dims(inputs[name].shape)}, but the export has {format_dims(info.dims or ())}"
-                    raise BadInput(f"input {name!r} has dims {dims}, {fault}")
-
-    def _fault_of(self, declared: Any, size: int, symbols: dict[Any, int]) -> str | None:
-        symbol = declared.node.expr if isinstance(declared, torch.SymInt) else None
-        if symbol is None or symbol.is_number:
-            return None if size == int(declared) else f"and only a dynamic dim can change from {declared}"
-        known = symbols.setdefault(symbol, size) if symbol.is_symbol else symbol.subs(symbols)
-        if getattr(known, "is_number", True) and known != size:
-            return f"and {symbol} is {known} in another place"
-        bounds = self.program.range_constraints.get(symbol)
-        # torch raises a lower bound of 0 or 1 to 2, and still allows those sizes.
-        if bounds and (size > bounds.upper or (size < bounds.lower and bounds.lower > 2)):
-            return f"with {symbol} from {bounds.lower} to {bounds.upper}"
-        return None
+        """An export is only sound for the dims and the numbers that it was made for. Raises BadInput."""
+        self._limits.check(inputs)
 
     def fault_in(self, inputs: Tensors, unknown: Collection[str], run: RunPart) -> InputFault | None:
         """Looks at the embeddings that an input reaches unchanged. `check_dims` has seen to the dims."""
@@ -105,11 +94,21 @@ class TorchModel(Model):
 
     def runner(self, outputs: Sequence[str]) -> Callable[..., list[Any]]:
         """A function that takes the input tensors in their order, and gives these outputs."""
-        run = NodeRunner(self.program.graph_module, self._weights, outputs)
-        return lambda *tensors: run(dict(zip(self.signature.inputs, tensors, strict=True)))
+        runner = NodeRunner(self.program.graph_module, self._weights, outputs)
+
+        def run(*tensors: Any) -> list[Any]:
+            inputs = dict(zip(self.signature.inputs, tensors, strict=True))
+            if self.number_inputs:  # unlike dims, they can change from run to run
+                self._limits.check(inputs)
+            return runner(inputs | self._numbers_in(inputs))
+
+        return run
 
     def program_for(self, inputs: Tensors, outputs: Sequence[str]) -> Any:
-        """An exported program with static dims, that takes the inputs in their order and gives just these outputs."""
+        """An exported program with static dims, that takes the inputs in their order and gives just these outputs.
+
+        It does not take the `number_inputs`, but has their values built in.
+        """
         self.check_dims(inputs)
         names = self.program.graph_signature
         is_static = all(info.static_dims is not None for info in self.signature.inputs.values())
@@ -117,17 +116,21 @@ class TorchModel(Model):
             is_static
             and list(names.user_outputs) == list(outputs)
             and list(names.user_inputs) == list(self.signature.inputs)
+            and self._tensors.issuperset([*self.signature.inputs, *outputs])
         ):
             return self.program
-        examples = {name: to_torch(inputs[name]) for name in self.signature.inputs}
-        return exported(self.program.graph_module, self._weights, examples, outputs)
+        examples = {name: to_torch(inputs[name]) for name in self.signature.inputs if name in self._tensors}
+        return exported(self.program.graph_module, self._weights | self._numbers_in(inputs), examples, outputs)
+
+    def _numbers_in(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: inputs[name].item() for name in self.number_inputs}
 
     @cached_property
     def _weights(self) -> dict[str, Any]:
         return weights_of(self.program)
 
     def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
-        self._skeleton = Skeleton(self.program, inputs, outputs)
+        self._skeleton = Skeleton(self.program, inputs, self._numbers_in(inputs), outputs)
         return self._skeleton.graph
 
     def of_part(self, part: Part) -> Model:
@@ -158,7 +161,14 @@ def _operator(node: Any) -> str:
     return str(node.target).split(".")[-2:][0] if node.op == "call_function" else ""
 
 
-def _info(form: Any) -> TensorInfo:
-    return TensorInfo(
-        numpy_dtype(form.dtype), tuple(int(str(dim)) if str(dim).isdecimal() else str(dim) for dim in form.shape)
-    )
+def _info(form: Any, with_example: bool = False) -> TensorInfo:
+    dtype = numpy_dtype(torch_dtype_of(form))
+    if not torch.is_tensor(form):
+        return TensorInfo(dtype, (), usual_value=_example(form) if with_example else None)
+    usual = tuple(map(_example, form.shape))
+    return TensorInfo(dtype, dims_of(form), usual_dims=usual if with_example and None not in usual else None)
+
+
+def _example(number: Any) -> Any:
+    """The value that a dim or a number had when the model was exported, if that is known."""
+    return number.node.hint if hasattr(number, "node") else number

@@ -12,6 +12,13 @@ from torch.export.graph_signature import ConstantArgument
 from harness.models.torch.writes import Backup, writes_in
 from harness.tensors.signature import Array, DType
 
+# An export can take and give plain numbers. A case has each as a scalar of this dtype.
+_NUMBERS = {
+    torch.bool: (bool, torch.SymBool),
+    torch.int64: (int, torch.SymInt),
+    torch.float64: (float, torch.SymFloat),
+}
+
 
 def numpy_dtype(dtype: Any) -> DType:
     name = str(dtype).removeprefix("torch.")
@@ -35,8 +42,19 @@ def to_numpy(tensor: Any) -> Array:
     )
 
 
+def torch_dtype_of(value: Any) -> Any:
+    """That of a tensor or a plain number. None for anything else."""
+    if torch.is_tensor(value):
+        return value.dtype
+    return next((dtype for dtype, kinds in _NUMBERS.items() if isinstance(value, kinds)), None)
+
+
+def as_tensor(value: Any) -> Any:
+    return value if torch.is_tensor(value) else torch.full((), value, dtype=torch_dtype_of(value))
+
+
 def weights_of(program: Any) -> dict[str, Any]:
-    """What the program holds for each of its placeholders that is no input tensor."""
+    """What the program holds for each of its placeholders that a case does not feed."""
     stored = {**program.state_dict, **program.constants}
     specs = program.graph_signature.input_specs
     constants = {spec.arg.name: spec.arg.value for spec in specs if isinstance(spec.arg, ConstantArgument)}
@@ -96,7 +114,7 @@ class _Keeping(torch.fx.Interpreter):
     def results(self, given: Mapping[str, Any]) -> list[Any]:
         """Takes the value of each placeholder by its name."""
         self.run(*(given[node.name] for node in self.graph.find_nodes(op="placeholder")), enable_io_processing=False)
-        return [self._kept[name] for name in self._names]
+        return [as_tensor(self._kept[name]) for name in self._names]
 
     def run_node(self, node: Any) -> Any:
         value = super().run_node(node)
