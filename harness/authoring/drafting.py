@@ -17,18 +17,20 @@ from harness.authoring.recipe import Drafted, InputRecipe, Recipe
 from harness.authoring.running import DoesNotRun, OtherModel, Runner
 from harness.authoring.seeding import SECOND_SET, CannotFail, Seeder, Trial, seeded_beside_given
 from harness.authoring.values import SPREADS, Spread
+from harness.cases.aliases import without_aliases
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, Stream, TensorSpec
 from harness.cases.inputs import Feed
 from harness.cases.patterns import expanded_state, matching
 from harness.engines.failures import failure_of
-from harness.errors import BadInput, UsageError
+from harness.errors import BadInput, UsageError, listing
 from harness.jobs.started import engine_for
 from harness.models import kernel
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Stage
 from harness.tensors.precision import FLOAT32_TOLERANCE
+from harness.tensors.signature import Signature
 from harness.workers.link import Link
 
 
@@ -54,6 +56,7 @@ class _Draft:
         self._engine = engine_for(recipe.reference, link).version
         link.enter(Stage.LOAD)
         self._model = open_model(recipe.model)
+        recipe = _by_own_names(recipe, self._model.signature)
         self._own = Runner(self._model, recipe.reference, recipe, link)
         self._other = OtherModel(self._model, recipe, link) if recipe.against else None
         self._has_given_inputs = any(wish.file for wish in recipe.inputs.values())
@@ -194,6 +197,18 @@ class _Draft:
                 inputs[key := patterns[0] if is_alike else name] = []
                 extras["inputs", key] = {"dims": empty[name]} | extras.get(("inputs", name), {})
         writer.tensors(inputs, outputs, extras)
+
+
+def _by_own_names(recipe: Recipe, signature: Signature) -> Recipe:
+    """The flags, and the case that a data set joins, may call a tensor by an alias."""
+    inputs = {signature.input_aliases.get(name, name): wish for name, wish in recipe.inputs.items()}
+    if len(inputs) < len(recipe.inputs):
+        raise UsageError(f"two of these are names of one input, so use only one: {listing(recipe.inputs)}")
+    outputs = [signature.output_aliases.get(name, name) for name in recipe.extra_outputs]
+    joins = recipe.joins and replace(
+        recipe.joins, data_sets=[without_aliases(data_set, signature) for data_set in recipe.joins.data_sets]
+    )
+    return replace(recipe, inputs=inputs, extra_outputs=outputs, joins=joins)
 
 
 def _as_its_case_has_it(recipe: Recipe, model: Model) -> Recipe:

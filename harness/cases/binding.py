@@ -2,13 +2,14 @@
 
 import difflib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from harness.cases.aliases import files_by_alias, without_aliases
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import NUMBERED_TENSOR
-from harness.cases.patterns import expanded_state, matching
+from harness.cases.patterns import expanded_state, matching_tensors
 from harness.errors import BadInput, listing, suggestion
 from harness.tensors.signature import FORMS_RECORDED, Signature, TextStore
 
@@ -48,8 +49,9 @@ class Binding:
 
 
 def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore | None = None) -> Binding:
-    inputs = _by_own_names(data_set.inputs, signature, signature.inputs)
-    outputs = _by_own_names(data_set.outputs, signature, signature.outputs)
+    data_set = without_aliases(data_set, signature)
+    inputs = _without_patterns(data_set.inputs, signature.inputs, signature.input_aliases)
+    outputs = _without_patterns(data_set.outputs, signature.outputs, signature.output_aliases)
     data_set = replace(data_set, inputs=inputs, outputs=outputs)
     check_names(case, data_set, signature)
     if data_set.match_files:
@@ -63,14 +65,13 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
     outputs = outputs | {n: TensorSpec() for n in states if n not in outputs and has_file(case, data_set, n, signature)}
     notes = list(data_set.notes)
     binding = Binding(data_set, {}, {}, notes)
-    for bound, specs in ((binding.inputs, inputs), (binding.outputs, outputs)):
-        bound |= {
-            n: replace(_locate(case, data_set.folder, n, spec, signature), store=store) for n, spec in specs.items()
-        }
+    for bound, specs, is_input in ((binding.inputs, inputs, True), (binding.outputs, outputs, False)):
+        for name, spec in specs.items():
+            bound[name] = replace(_locate(case, data_set, name, spec, signature, is_input), store=store)
     _give_each_file_to_one_tensor(binding, signature)
     _name_missing_files_like_the_others(binding)
     for name, spec in outputs.items():
-        if (mask := spec.mask or case.mask) and signature.aliases.get(mask, mask) not in inputs:
+        if (mask := spec.mask or case.mask) and signature.input_aliases.get(mask, mask) not in inputs:
             raise spec.origin.fault(f"the mask of {name}, {mask!r}, is no input; {suggestion(mask, inputs)}")
         if name in inputs and name in signature.intermediates:
             raise spec.origin.fault(f"{name!r} is fed, so as an output it would check nothing")
@@ -90,7 +91,8 @@ def _give_each_file_to_one_tensor(binding: Binding, signature: Signature) -> Non
     for name, bound in tensors:
         if not bound.spec.file and (other := owners.setdefault(bound.path, name)) != name:
             raise BadInput(f"would be read for both {other!r} and {name!r}; give each a `file:`", bound.path)
-    groups = (signature.inputs, signature.outputs, signature.weights, signature.intermediates, signature.aliases)
+    groups = [signature.inputs, signature.outputs, signature.weights, signature.intermediates]
+    groups += [signature.input_aliases, signature.output_aliases]
     for name, bound in binding.outputs.items():
         if bound.exists or bound.spec.file or not (file := bound.spec.fallback_file):
             continue
@@ -110,7 +112,7 @@ def _refuse_dropped_outputs(case: Case, data_set: DataSet, unchecked: list[str],
     if case.reference or not (has_a_rule or any(not other.outputs for other in case.data_sets)):
         return
     for name in unchecked:
-        if (bound := _locate(case, data_set.folder, name, TensorSpec(), signature)).exists:
+        if (bound := _locate(case, data_set, name, TensorSpec(), signature, is_input=False)).exists:
             remedy = f"add {name!r} to `outputs` in config.yaml, or remove the file"
             raise BadInput(f"would never be compared; {remedy}", bound.path)
 
@@ -123,14 +125,14 @@ def state_of(case: Case, signature: Signature) -> dict[str, str]:
     return state
 
 
-def _by_own_names(specs: Specs, signature: Signature, names: Collection[str]) -> Specs:
+def _without_patterns(specs: Specs, names: Collection[str], aliases: Mapping[str, str]) -> Specs:
     """A tensor's own entry wins over a pattern."""
     own: Specs = {}
     for key, spec in specs.items():
-        if key not in names and (found := matching(key, names)):
+        if key not in names and (found := matching_tensors(key, names, aliases)):
             own |= {name: spec for name in found if name not in specs}
         else:
-            own[signature.aliases.get(key, key)] = spec
+            own[key] = spec
     return own
 
 
@@ -179,12 +181,20 @@ def all_outputs(case: Case, data_set: DataSet, signature: Signature) -> Specs:
 
 
 def has_file(case: Case, data_set: DataSet, name: str, signature: Signature) -> bool:
-    return _locate(case, data_set.folder, name, TensorSpec(), signature).exists
+    return _locate(
+        case,
+        data_set,
+        name,
+        TensorSpec(),
+        signature,
+        is_input=name in signature.inputs and name not in signature.outputs,
+    ).exists
 
 
-def _locate(case: Case, folder: Path, name: str, spec: TensorSpec, signature: Signature) -> Bound:
-    names = [name, *(alias for alias, own in signature.aliases.items() if own == name)]
-    candidates = list(dict.fromkeys(file for each in names for file in spec.candidates(each)))
+def _locate(case: Case, data_set: DataSet, name: str, spec: TensorSpec, signature: Signature, is_input: bool) -> Bound:
+    folder, candidates = data_set.folder, spec.candidates(name)
+    if not spec.file:
+        candidates = list(dict.fromkeys(candidates + files_by_alias(case, data_set, name, is_input, signature)))
     if spec.usual_file and not spec.file:  # in ONNX's layout, output_1.pb is no file of a tensor called output_1
         candidates = [file for file in candidates if not NUMBERED_TENSOR.fullmatch(file)]
     paths = [Path(os.path.normpath(folder / file)) for file in candidates]

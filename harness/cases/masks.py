@@ -24,7 +24,7 @@ def masks_for(case: Case, binding: Binding, model: Model, feed: Feed) -> dict[st
     An output's own mask always holds. The case's holds for the outputs whose first axes are, in the model, the mask's
     own. Equal sizes do not show that: a pooled output may be as wide as the sequence is long.
     """
-    aliases = model.signature.aliases
+    aliases = model.signature.input_aliases
     own = {name: bound.spec.mask for name, bound in binding.outputs.items() if bound.spec.mask}
     masks = {name: Mask(aliases.get(mask, mask), must_fit=True) for name, mask in own.items()}
     if case.mask and (others := [name for name in binding.outputs if name not in own]):

@@ -46,7 +46,9 @@ class Signature:
     outputs: dict[str, TensorInfo]
     weights: dict[str, TensorInfo] = field(default_factory=dict)  # a case may feed these too
     intermediates: Collection[str] = ()
-    aliases: Mapping[str, str] = field(default_factory=dict)  # other names by which a case may call a tensor
+    # Other names by which a case may call a tensor. An input and an output can have the same one.
+    input_aliases: Mapping[str, str] = field(default_factory=dict)
+    output_aliases: Mapping[str, str] = field(default_factory=dict)
     feeds_intermediates: bool = False  # a case may feed one, and the node that computes it is then not run
     binding_ranks: bool = True  # not so in MNN, which resizes an input to any rank
     binding_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel

@@ -55,6 +55,12 @@ class TfliteModel(Model):
         main = model.subgraphs[0]
         self.has_state = any(map(_is_state, (tensor for graph in model.subgraphs for tensor in graph.tensors or ())))
         self._names = [(tensor.name or b"").decode() or f"tensor_{n}" for n, tensor in enumerate(main.tensors)]
+        input_names, output_names = names_in_signature(model)
+        fed = {self._names[n] for n in main.inputs}
+        for n in set(main.outputs) - set(main.inputs):
+            if (name := self._names[n]) in fed:  # two tensors, which a case must be able to tell apart
+                self._names[n] = f"{name}_output"
+                output_names.setdefault(name, n)
         self._saved_dims = {self._names[n]: _saved_dims(main.tensors[n]) for n in main.inputs}
         inputs, outputs = (
             {self._names[n]: _info(main.tensors[n]) for n in side} for side in (main.inputs, main.outputs)
@@ -62,19 +68,20 @@ class TfliteModel(Model):
         if len(inputs) < len(main.inputs) or len(outputs) < len(main.outputs):
             raise BadInput("two of its inputs or outputs have the same name", files.path)
         computed = dict.fromkeys(self._names[n] for operator in main.operators or () for n in operator.outputs)
-        # A signature's name wins over that of a tensor inside the graph, and never over that of an input or output.
-        aliases = {
-            alias: self._names[index]
-            for index, alias in names_in_signature(model).items()
-            if alias not in inputs and alias not in outputs
-        }
+        # A signature's name wins over that of a tensor inside the graph, and never over one on its own side.
+        input_aliases, output_aliases = (
+            {alias: self._names[index] for alias, index in names.items() if alias not in own}
+            for names, own in ((input_names, inputs), (output_names, outputs))
+        )
         others = signature_names(model)
         self._several = (
             f"the model has the signatures {listing(others)}, and the first subgraph ran; `signature:` chooses"
             if len(others) > 1
             else None
         )
-        return Signature(inputs, outputs, intermediates=computed, aliases=aliases)
+        return Signature(
+            inputs, outputs, intermediates=computed, input_aliases=input_aliases, output_aliases=output_aliases
+        )
 
     @property
     def notes(self) -> list[str]:

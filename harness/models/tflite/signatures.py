@@ -29,11 +29,13 @@ def choose_signature(model: Any, name: str, path: Path) -> None:
                 setattr(options, field, moved)
 
 
-def names_in_signature(model: Any) -> dict[int, str]:
-    """What the signature of the first subgraph calls its tensors, by their index."""
+def names_in_signature(model: Any) -> tuple[dict[str, int], dict[str, int]]:
+    """What the signature of the first subgraph calls its inputs, and its outputs, with the index of each tensor."""
     for signature in model.signatureDefs or ():
         if signature.subgraphIndex == 0:
-            return {
-                each.tensorIndex: each.name.decode() for each in [*(signature.inputs or ()), *(signature.outputs or ())]
-            }
-    return {}
+            return _indices(signature.inputs), _indices(signature.outputs)
+    return {}, {}
+
+
+def _indices(tensors: Any) -> dict[str, int]:
+    return {each.name.decode(): each.tensorIndex for each in tensors or ()}

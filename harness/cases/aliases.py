@@ -1,0 +1,82 @@
+"""The other names that a model has for its inputs and outputs. An input and an output may have the same one."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from harness.cases.case import Case, DataSet, Specs, TensorSpec
+from harness.cases.patterns import expanded_state, matching
+from harness.errors import BadInput
+from harness.tensors.signature import Signature
+
+
+def without_aliases(data_set: DataSet, signature: Signature) -> DataSet:
+    """The data set with its settings under the tensors' own names."""
+    inputs = _renamed(data_set.inputs, signature.input_aliases)
+    return replace(data_set, inputs=inputs, outputs=_renamed(data_set.outputs, signature.output_aliases))
+
+
+def _renamed(specs: Specs, aliases: Mapping[str, str]) -> Specs:
+    own: Specs = {}
+    for key, spec in specs.items():
+        name = aliases.get(key, key)
+        own[name] = own[name].overridden_by(spec) if name in own else spec
+    return own
+
+
+def files_by_alias(case: Case, data_set: DataSet, name: str, is_input: bool, signature: Signature) -> list[str]:
+    """The files that may hold a tensor under its aliases, without those that belong to a tensor on the other side.
+
+    Raises BadInput for a file that could be either's.
+    """
+    sides = [(signature.input_aliases, signature.inputs), (signature.output_aliases, signature.outputs)]
+    (ours, _), (theirs, their_names) = sides if is_input else reversed(sides)
+    files: list[str] = []
+    for alias in (alias for alias, own in ours.items() if own == name):
+        other = alias if alias in their_names else theirs.get(alias, name)
+        if other == name:
+            files += TensorSpec().candidates(alias)
+        else:
+            pair = (name, other) if is_input else (other, name)
+            files += _SharedName(case, data_set, signature, alias, *pair).files_of(name)
+    return files
+
+
+class _SharedName:
+    """A name of both an input and an output. A file of that name is for the one that has no other."""
+
+    def __init__(self, case: Case, data_set: DataSet, signature: Signature, name: str, fed: str, output: str) -> None:
+        self._case, self._data_set, self._signature = case, data_set, signature
+        self._name, self._input, self._output = name, fed, output
+        self._specs = {fed: data_set.inputs.get(fed, TensorSpec()), output: data_set.outputs.get(output, TensorSpec())}
+
+    def files_of(self, tensor: str) -> list[str]:
+        other = self._output if tensor == self._input else self._input
+        taken = [os.path.normpath(file) for file in self._specs[other].candidates(other)]
+        files = [file for file in self._present(self._name) if file not in taken]
+        if not files or not self._lacks_a_file(tensor):
+            return []
+        if not self._lacks_a_file(other):
+            return files
+        if self._is_state_by_its_own_name():  # it starts from zeros, and the config uses the name for the output alone
+            return files if tensor == self._output else []
+        cause = f"the model has both an input and an output called {self._name!r}, and this could be for either"
+        raise BadInput(f"{cause}; give each its own `file:` in config.yaml", self._data_set.folder / files[0])
+
+    def _lacks_a_file(self, tensor: str) -> bool:
+        spec = self._specs[tensor]
+        if spec.file or spec.fill is not None or self._present(tensor):
+            return False
+        return tensor == self._input or self._checks_the_output()
+
+    def _checks_the_output(self) -> bool:
+        listed, stream = self._data_set.outputs, self._case.stream
+        states = expanded_state(stream.state, self._signature) if stream else {}
+        return not self._case.reference and (not listed or self._output in (*listed, *states))
+
+    def _is_state_by_its_own_name(self) -> bool:
+        fed = self._case.stream.state.values() if self._case.stream else ()
+        return any(each == self._input or matching(each, [self._input]) for each in fed)
+
+    def _present(self, name: str) -> list[str]:
+        return [file for file in TensorSpec().candidates(name) if os.path.lexists(self._data_set.folder / file)]
