@@ -218,3 +218,21 @@ def test_add_gives_a_number_and_the_dims_that_it_must_fit_their_example_values(t
     done = cli("add", path, tmp_path / "case", "--allow-code", "--target=torch")
     assert (done.returncode, (tmp_path / "case/n.txt").read_text().strip()) == (0, "6"), done.stdout + done.stderr
     assert "the export needs 3" in cli("add", path, tmp_path / "other", "--allow-code", "--dims=x=3").stderr
+
+
+def test_tvm_gets_a_number_as_a_constant_and_compiles_anew_for_each_value(tmp_path):
+    (result,) = report_of(number_case(tmp_path, 2, 5), ["llvm"], allow_code=True).results
+    assert result.status == "passed", result.message
+    assert "input n was fixed" in " ".join(result.notes)
+
+
+def test_explain_cuts_a_program_that_takes_and_gives_numbers(tmp_path):
+    number_case(tmp_path / "case", 4)
+    suite = f"targets: {{mine: {{engine: tvm, env: {{PYTHONPATH: {tmp_path}/planted}}}}}}"
+    for fault in ("tvm.relax.op.sinh", "None"):
+        planted = f"import tvm.relax; tvm.relax.op.tanh = {fault}"
+        write_files(tmp_path, {"planted/sitecustomize.py": planted, "s.yaml": suite})
+        options = [f"--config={tmp_path}/s.yaml", f"--json={tmp_path}/f.json", f"--out={tmp_path}/{fault}"]
+        done = cli("explain", tmp_path / "case", "--allow-code", "--no-cache", *options)
+        culprit = json.loads((tmp_path / "f.json").read_text())["culprit"]
+        assert (culprit or {}).get("op_type") == "aten.tanh.default", done.stdout + done.stderr

@@ -160,6 +160,7 @@ def _from_torch(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source
 
     assert isinstance(model, TorchModel)
     model.check_dims(inputs)
+    fixed = model.number_inputs
 
     def to_relax() -> Imported:
         from tvm.relax.frontend.torch import from_exported_program
@@ -169,11 +170,11 @@ def _from_torch(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source
 
     def digest() -> str:
         content = model.data or file_digest(model.files.path)
-        return digest_of(
-            content, str(torch.__version__), [(n, array.shape) for n, array in inputs.items()], list(outputs)
-        )
+        forms = [(name, array.item() if name in fixed else array.shape) for name, array in inputs.items()]
+        return digest_of(content, str(torch.__version__), forms, list(outputs))
 
-    return Source(to_relax, digest, list(model.signature.inputs), range(len(outputs)), len(outputs), has_weights=True)
+    arguments = [name for name in model.signature.inputs if name not in fixed]
+    return Source(to_relax, digest, arguments, range(len(outputs)), len(outputs), fixed, has_weights=True)
 
 
 def _from_kernel(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
