@@ -1,8 +1,12 @@
 """OpenVINO on the CPU, for ONNX graphs. It is all in this module, as an engine of another package could be."""
 
+import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from harness.engines.protocol import Compile, Context, Program, graph_for
@@ -66,10 +70,13 @@ class OpenVinoEngine:
         self.version = f"openvino {openvino.__version__.partition('-')[0]}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
-        if containers := [name for name, info in model.signature.inputs.items() if info.container]:
-            raise Unsupported(f"OpenVINO takes no sequences or optionals, and input {containers[0]!r} is one")
         graph = graph_for(model, inputs, outputs)
-        network = self._core.read_model(graph.whole().SerializeToString())
+        context.at_end(partial(shutil.rmtree, folder := Path(tempfile.mkdtemp()), ignore_errors=True))
+        # Large weights go into files beside the graph, which keeps it under protobuf's limit of 2 GB.
+        for _, file in graph.stubs():
+            (folder / file).write_bytes(bytes(graph.weights[file]()))
+        (folder / "model.onnx").write_bytes(graph.proto.SerializeToString())
+        network = self._core.read_model(folder / "model.onnx")
         # Its ports keep the order of the graph's, and not always their names.
         names = graph.input_names
 
@@ -110,6 +117,8 @@ def _write(tensor: Any, array: Array) -> None:
     """Goes through bytes, since OpenVINO's numpy interface has no dtype such as bfloat16 or int4."""
     from harness.tensors.packing import packed
 
+    if array.dtype.names:
+        raise Unsupported("OpenVINO takes no sequence, and no empty optional, as an input")
     if array.dtype == object:
         tensor.str_data = array.astype(str)
     elif array.size:
@@ -151,8 +160,9 @@ ENGINE = EngineKind(
     package="openvino",
     module="openvino",
     reproducer=_REPRODUCER,
-    # The source files that an error passed through. The log keeps them.
-    noise=r"Exception from src/\S+ |Check '.*?' failed at src/\S+ ",
+    # The source files that an error passed through, and its headings. The log keeps them.
+    noise=r"Exception from src/\S+ |Check '.*?' failed at src/\S+ |FrontEnd API failed with \w+: "
+    r"|Model wasn't fully converted\. |Failed operations detailed log: |Summary: ",
     missing_operators=r"No conversion rule found for operations: ((?:[\w.]+-\d+(?:, )?)+)",
     failing_operator=r"Conversion is failed for: (\w+)",
 )

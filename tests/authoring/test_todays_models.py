@@ -8,8 +8,6 @@ import pytest
 from helpers.folders import RESOURCES, cli, make_case, onnx_model, report_of, verdict, write_files
 from helpers.nets import normal
 
-from harness.engines.cache import Cache
-
 DECODER = RESOURCES / "models/decoder/tiny.onnx"
 ORT = "--target=onnxruntime"
 
@@ -21,16 +19,16 @@ def added(*arguments):
 
 
 @pytest.mark.slow
-def test_a_decoder_compiles_twice_whatever_its_steps_and_takes_more_data(tmp_path):
+def test_a_decoder_needs_no_compiler_on_a_warm_cache_and_takes_more_data(tmp_path):
     added(DECODER, tmp_path / "case", "--decode=6", ORT)
     assert len(list((tmp_path / "case").glob("*.txt"))) == 4
     tokens, logits = (
         np.array((tmp_path / f"case/{name}.txt").read_text().split(), float) for name in ("input_ids", "logits")
     )
     np.testing.assert_array_equal(tokens[5:], logits.reshape(-1, 40)[4:-1].argmax(-1))
-    result = verdict(tmp_path / "case", "llvm", cache_dir=tmp_path / "cache")
-    assert (result.status, result.notes) == ("passed", [])
-    assert sum(entry.path.name.startswith("program") for entry in Cache(tmp_path / "cache").entries()) == 2
+    cold, warm = (verdict(tmp_path / "case", "llvm", cache_dir=tmp_path / "cache", verbose=True) for _ in range(2))
+    assert (cold.status, warm.status, warm.cache_hit, warm.notes) == ("passed", "passed", True, cold.notes)
+    assert ("onnx_frontend.py" in cold.log, warm.log) == (True, "")
     added(DECODER, tmp_path / "case", "--data-set=long", "--dims=input_ids=2x9", ORT)
     logits = (tmp_path / "case/long/logits.txt").read_text().split()
     (tmp_path / "case/long/logits.txt").write_text(" ".join([*logits[:-1], "99"]))

@@ -4,6 +4,7 @@ import resource
 
 import pytest
 from helpers.folders import NEG, counts, make_case, report_of, run_script, verdicts, write_files
+from helpers.indexes import make_index, without_settings
 
 from harness.engines.onnxruntime import OnnxRuntimeSettings
 from harness.engines.onnxruntime.checks import placement_notes
@@ -15,22 +16,59 @@ SUITE = """targets:
   idle_device: {engine: onnxruntime, device: 1}
   misspelt_entry: {session: {session.disable_prepackin: 1}}
   misspelt_optimizer: {disabled_optimizers: [ConstantFoldin]}
-  sound: {session: {session.disable_prepacking: true}, disabled_optimizers: [ConstantFolding, GeluFusionL2]}
+  no_prefix: {session: {disable_prepacking: 1}}
+  attribute: {session: {session.intra_op_num_threads: 4}}
+  of_a_run: {session: {memory.enable_memory_arena_shrinkage: "cpu:0"}}
+  of_another_provider: {session: {ep.cuda.fpa_intb_gemm: 1}}
+  class_name: {disabled_optimizers: [PadFusion]}
+  not_optional: {disabled_optimizers: [MemcpyTransformer]}
+  not_at_that_level: {opt_level: 1, disabled_optimizers: [GeluFusionL2]}
+  in_an_entry: {session: {optimization.disable_specified_optimizers: "ConstantFolding,GeluFusionL2"}}
+  sound: {session: {session.disable_prepacking: true}, disabled_optimizers: [GeluFusionL2, Pad_Fusion]}
   no_cpu: {session: {session.disable_cpu_ep_fallback: 1}}
 """
 
 
+@pytest.mark.slow
 def test_onnxruntime_settings(tmp_path):
     write_files(tmp_path, {"suite.yaml": SUITE})
     results = {r.target: r for r in report_of(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml").results}
     assert {name: result.status for name, result in results.items()} == {
         "idle_provider": "skipped",
         **dict.fromkeys(["idle_option", "idle_device", "misspelt_entry", "misspelt_optimizer"], "blocked"),
+        **dict.fromkeys(["no_prefix", "attribute", "of_a_run", "of_another_provider"], "blocked"),
+        **dict.fromkeys(["class_name", "not_optional", "not_at_that_level", "in_an_entry"], "blocked"),
         "sound": "passed",
         "no_cpu": "failed",
     }
     assert "took none of the model's 1 nodes" in results["idle_provider"].message
     assert "arena" in results["idle_option"].message
+    assert results["no_prefix"].message.endswith("did you mean session.disable_prepacking?")
+    assert results["class_name"].message.endswith("did you mean 'Pad_Fusion'?")
+
+
+@pytest.mark.slow
+def test_tvm_settings_that_do_nothing_block_their_target_on_a_warm_cache_too(tmp_path):
+    suite = """targets:
+      misspelt: {pipeline: zero, disabled_passes: [FuzeOps]}
+      not_in_the_pipeline: {disabled_passes: [FuseOps]}
+      idle_level: {target: c, opt_level: 3}
+      idle_device: {engine: tvm, device: 1}
+      sound: {pipeline: zero, disabled_passes: [FuseOps, tirx.UnrollLoop]}
+    """
+    config = write_files(tmp_path, {"suite.yaml": suite}) / "suite.yaml"
+    for _ in ("cold", "warm"):
+        results = report_of(make_case(tmp_path / "case"), config=config).results
+        assert [result.status for result in results] == ["blocked"] * 4 + ["passed"]
+    assert results[0].message.endswith("did you mean 'FuseOps'?")
+
+
+def test_a_cuda_provider_asks_for_the_gpu_package(tmp_path, monkeypatch):
+    without_settings(tmp_path, monkeypatch)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", make_index(tmp_path / "index"))
+    write_files(tmp_path, {"s.yaml": "targets: {gpu: {provider: CUDAExecutionProvider, version: 1.20.0}}"})
+    (result,) = report_of(make_case(tmp_path / "case"), config=tmp_path / "s.yaml").results
+    assert (result.status, "onnxruntime-gpu" in result.message) == ("blocked", True)
 
 
 def test_a_provider_that_takes_part_of_a_model_says_how_much():

@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from helpers.folders import RESOURCES, cli, make_case, report_of, snapshot
+from helpers.folders import NEG, RESOURCES, cli, make_case, onnx_text, report_of, snapshot
 
 QUANTIZED, GATHER = (
     Path(__file__).parent / "upgrades" / name for name in ("float_weights_between_qdq", "negative_indices")
@@ -74,3 +74,13 @@ def test_an_environment_of_the_users_own_is_never_changed(tmp_path):
     report = report_of(RESOURCES / "formats", [f"onnxruntime@{tmp_path}/own", "llvm"], allow_code=True)
     assert (report.ok, "numpy 1." in report.results[0].build) == (True, True)
     assert snapshot(tmp_path / "own") == before
+
+
+def test_an_old_onnxruntime_takes_bfloat16_and_refuses_a_later_ir_version_itself(tmp_path):
+    graph = "g (bfloat16[2] x) => (float[2] y, bfloat16[2] z) { y = Cast <to = 1> (x) z = Cast <to = 16> (y) }"
+    make_case(tmp_path / "bfloat16", graph, x="1 2", y="1 2", z="1 2")
+    make_case(tmp_path / "later", files={"model.onnxtxt": onnx_text(NEG).replace("ir_version: 8", "ir_version: 11")})
+    results = report_of(tmp_path, ["onnxruntime@1.18.1", "onnxruntime@1.19.2", "onnxruntime@1.20.1"]).results
+    assert [result.status for result in results] == ["passed"] * 3 + ["failed"] * 3
+    done = cli("explain", tmp_path / "later", "--target=onnxruntime@1.19.2")
+    assert "no culprit: onnxruntime@1.19.2 fails so on any model" in done.stdout

@@ -21,6 +21,8 @@ from harness.support.files import locked, scratch_folder
 
 # 0.7.0 is slow to import.
 _ALWAYS = ("numpy", "onnx", "ml_dtypes!=0.7.0", "xxhash")
+# A plug-in may depend on this package, which its host imports from here. The marker never holds.
+_WITHOUT_THE_HARNESS = 'model-harness; python_version < "0"'
 _DRAFT = ".draft-"
 # The descriptors that hold this process's locks, by device and inode.
 _held: dict[tuple[int, int], int] = {}
@@ -94,7 +96,10 @@ def _make(folder: Path, base: Path, requirements: list[str], installer: Installe
     with scratch_folder(folder.parent, _DRAFT) as scratch:
         draft = scratch / folder.name
         installer.venv("--no-project", "--relocatable", "--python", base, draft)
-        installer.pip("install", "--python", draft / "bin/python", "--", *requirements)
+        (scratch / "overrides.txt").write_text(_WITHOUT_THE_HARNESS)
+        installer.pip(
+            "install", "--python", draft / "bin/python", "--override", scratch / "overrides.txt", "--", *requirements
+        )
         _hold(draft)
         with locked(folder.parent):
             if _hold(folder):  # another run was first

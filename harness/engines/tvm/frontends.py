@@ -18,6 +18,7 @@ from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 Growing = Mapping[str, Sequence[int]]  # by input, the axes that grow from one step of a stream to the next
 Imported = tuple[Any, list[str]]  # a Relax module, and notes for the result
+_ANY_SIZE = "TVM compiled the growing steps once, with symbolic dims"
 _SHAPES_AS_DATA = "TVM cannot import this model's use of shapes as data, so it got them as constants"
 
 
@@ -66,7 +67,7 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
         any_size = resized(graph, _with_growing_dims(inputs, growing))
         return replace(
             source,
-            to_relax=lambda: (_import(specialised(any_size, fixed)), []),
+            to_relax=lambda: (_import(specialised(any_size, fixed)), [_ANY_SIZE]),
             digest=partial(digest, any_size),
             for_any_size=None,
         )

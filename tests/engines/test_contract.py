@@ -1,0 +1,69 @@
+"""One test over all engines, and what their caller does for an engine that takes no care."""
+
+import numpy as np
+import pytest
+from helpers.contract import ROWS, check_contract
+from helpers.folders import cli, install_engine, make_case, report_of, write_files
+
+from harness.engines.registry import ENGINES
+
+CARELESS = """
+import numpy as np
+from harness.engines.protocol import Program
+
+class Engine:
+    version = "careless 1"
+
+    def __init__(self, target):
+        self.fails_at = target.options.get("fails_at")
+
+    def prepare(self, model, inputs, outputs, context):
+        self.may_fail("import")
+        inputs["x"][...] = 0
+        buffer = np.empty_like(inputs["x"])
+
+        def run(inputs):
+            self.may_fail("run")
+            np.negative(inputs["x"], out=buffer)
+            inputs["x"][...] = 0
+            return [buffer] * (len(outputs) + (self.fails_at == "count"))
+
+        return lambda: (self.may_fail("compile"), Program(run))[1]
+
+    def may_fail(self, stage):
+        if stage == self.fails_at:
+            raise RuntimeError("planted")
+"""
+STREAM = "g (float[1] x, float[1] s) => (float[1] y, float[1] n) { y = Neg (x) n = Neg (x) }"
+
+
+def test_every_engine_has_a_row():
+    assert set(ROWS) == {kind.name for kind in ENGINES}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", sorted(set(ROWS) - {"torch"}))  # torch's turn is in tests/more
+def test_the_contract(engine, tmp_path):
+    check_contract(engine, tmp_path)
+
+
+def test_an_engine_may_overwrite_its_inputs_and_reuse_its_buffers(tmp_path, monkeypatch):
+    install_engine(tmp_path / "site", monkeypatch, "careless", CARELESS)
+    case = make_case(tmp_path / "case", STREAM, "outputs: [y]\nstream: {steps: 3, state: {n: s}}", x="1 2 3", y="7 7 7")
+    assert cli("record", case, "--reference=careless").returncode == 0
+    np.testing.assert_array_equal(np.loadtxt(case / "y.txt"), [-1, -2, -3])
+    assert report_of(case, ["careless"], repeat=2).ok
+
+
+@pytest.mark.slow
+def test_the_caller_enters_each_stage_in_a_worker_and_in_a_host(tmp_path, monkeypatch):
+    install_engine(tmp_path / "site", monkeypatch, "careless", CARELESS)
+    lines = [
+        f"  {stage}{number}: {{engine: careless, options: {{fails_at: {stage}}}{more}}}"
+        for number, more in enumerate(["", ", env: {HOSTED: yes}"])
+        for stage in ("import", "compile", "run", "count")
+    ]
+    write_files(tmp_path, {"suite.yaml": "\n".join(["targets:", *lines])})
+    results = report_of(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml").results
+    assert [result.stage for result in results] == ["import", "compile", "run", "run"] * 2
+    assert results[3].message == "the engine gave 2 outputs where 1 were asked for"
