@@ -112,15 +112,43 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from all_graphs(subgraph)
 
 
+def given_names(graph: onnx.GraphProto) -> set[str]:
+    """The names of a graph's inputs and initializers."""
+    names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    return names | {tensor.values.name for tensor in graph.sparse_initializer}
+
+
+def names_captured(graph: onnx.GraphProto) -> list[str]:
+    """What a subgraph takes from the graphs around it."""
+    own, names = given_names(graph), []
+    for node in graph.node:
+        names += [name for name in names_read(node) if name not in own]
+        own.update(node.output)
+    return names + [value.name for value in graph.output if value.name not in own]
+
+
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and what its subgraphs take from outside."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        own = {name for inner in graph.node for name in inner.output}
-        own |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-        read = [name for inner in graph.node for name in names_read(inner)] + [value.name for value in graph.output]
-        names += [name for name in read if name not in own]
+    names = [*node.input, *(name for graph in subgraphs(node) for name in names_captured(graph))]
     return [name for name in dict.fromkeys(names) if name]
+
+
+def domain_of(item: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
+    """The domain, with "" for both spellings of the standard one."""
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(opset): opset.version for opset in proto.opset_import}
+
+
+def forget_shape(value_type: onnx.TypeProto) -> None:
+    """Clears the shape of a tensor, or of the tensors in a sequence or an optional."""
+    kind = value_type.WhichOneof("value")
+    if kind == "tensor_type":
+        value_type.tensor_type.ClearField("shape")
+    elif kind in ("sequence_type", "optional_type"):
+        forget_shape(getattr(value_type, kind).elem_type)
 
 
 def numpy_dtype(element_type: int) -> DType | None:

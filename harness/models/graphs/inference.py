@@ -1,14 +1,32 @@
-"""ONNX's shape inference, one node at a time, for passes that learn values as they go."""
+"""ONNX's shape inference, one node at a time, for passes that learn values as they go.
+
+A dim that it gives is one that engines compute: `real_dims.py` corrects it, and no shape that a subgraph declares is
+believed, since an exporter writes down the one that it happened to trace.
+"""
 
 import contextlib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import onnx
 from onnx import helper, numpy_helper
 
-from harness.models.graphs.graph import INLINE_ELEMENTS, names_read, tensor_info
+from harness.models.graphs.graph import (
+    INLINE_ELEMENTS,
+    all_graphs,
+    forget_shape,
+    names_captured,
+    names_read,
+    opsets_of,
+    subgraphs,
+    tensor_info,
+    value_info,
+)
+from harness.models.graphs.real_dims import CORRECTIONS, Operands
 from harness.tensors.signature import Array, TensorInfo
+
+_Types = dict[str, onnx.TypeProto]
 
 
 class Inference:
@@ -16,12 +34,12 @@ class Inference:
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self.opsets = dict(opsets)
-        self.types: dict[str, onnx.TypeProto] = {}
+        self.types: _Types = {}
         self.constants: dict[str, onnx.TensorProto] = {}
 
     @classmethod
     def for_model(cls, proto: onnx.ModelProto) -> "Inference":
-        inference = cls({"" if o.domain == "ai.onnx" else o.domain: o.version for o in proto.opset_import})
+        inference = cls(opsets_of(proto))
         inference.types |= {value.name: value.type for value in proto.graph.input}
         for tensor in proto.graph.initializer:
             inference.add_constant(tensor.name, tensor)
@@ -52,15 +70,78 @@ class Inference:
     def add_node(self, node: onnx.NodeProto) -> None:
         """Raises ValueError where the node's outputs cannot be inferred."""
         try:
-            schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
-            self.types |= onnx.shape_inference.infer_node_outputs(
-                schema,
-                node,
-                {"": onnx.TypeProto()} | {name: self.types[name] for name in names_read(node)},
-                {name: self.constants[name] for name in node.input if name in self.constants},
-                opset_imports=[helper.make_opsetid(*opset) for opset in self.opsets.items()],
-            )
+            types = self._of_control_flow(node) if any(subgraphs(node)) else self._corrected(node, self._by_onnx(node))
         except Exception as error:  # its C++ errors have no common base
             raise ValueError(str(error)) from None
+        self.types |= types
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             self.add_constant(node.output[0], node.attribute[0].t)
+
+    def _by_onnx(self, node: onnx.NodeProto) -> _Types:
+        return onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain),
+            node,
+            {"": onnx.TypeProto()} | {name: self.types[name] for name in names_read(node) if name in self.types},
+            {name: self.constants[name] for name in node.input if name in self.constants},
+            opset_imports=[helper.make_opsetid(*opset) for opset in self.opsets.items()],
+        )
+
+    def _corrected(self, node: onnx.NodeProto, types: _Types) -> _Types:
+        if node.domain or node.op_type not in CORRECTIONS:
+            return types
+        inputs = dict(enumerate(node.input))
+        operands = Operands(
+            {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
+            lambda position: self.info(inputs.get(position, "")).dims,
+            lambda position: self.value(inputs[position]) if inputs.get(position) in self.constants else None,
+            self.opsets[""],
+        )
+        for name, value_type in types.items():
+            info = tensor_info(value_type)
+            if info.dims is not None and (dims := CORRECTIONS[node.op_type](operands, info.dims)) != info.dims:
+                types[name] = _tensor_type(replace(info, dims=dims))
+        return types
+
+    def _of_control_flow(self, node: onnx.NodeProto) -> _Types:
+        """An If has the dims that its branches share. A loop's dims may change as it runs, so they are unknown."""
+        outlined = onnx.NodeProto()
+        outlined.CopyFrom(node)
+        for body in subgraphs(outlined):
+            if node.op_type == "If":
+                body.CopyFrom(onnx.GraphProto(name=body.name, output=self._outputs_of(body)))
+            else:
+                for graph in all_graphs(body):
+                    for value in (*graph.input, *graph.output, *graph.value_info):
+                        forget_shape(value.type)
+        types = self._by_onnx(outlined)
+        if node.op_type != "If":
+            for value_type in types.values():
+                forget_shape(value_type)
+        return types
+
+    def _outputs_of(self, branch: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+        """Infers a branch in a scope of its own, and gives its outputs, named by position."""
+        inner, captured = Inference(self.opsets), names_captured(branch)
+        inner.types = {name: self.types[name] for name in captured if name in self.types}
+        inner.constants = {name: self.constants[name] for name in captured if name in self.constants}
+        for tensor in branch.initializer:
+            inner.add_constant(tensor.name, tensor)
+        for node in branch.node:
+            with contextlib.suppress(ValueError):
+                inner.add_node(node)
+        outputs = []
+        for position, declared in enumerate(branch.output):
+            outputs.append(output := onnx.ValueInfoProto(name=f"branch output {position}", type=declared.type))
+            forget_shape(output.type)
+            if declared.name in inner.types:
+                output.type.CopyFrom(inner.types[declared.name])
+        return outputs
+
+
+def _tensor_type(info: TensorInfo) -> onnx.TypeProto:
+    """An unknown dim gets no symbol, or inference would take any two of them to be equal."""
+    value_type = value_info("", info).type
+    for dim in value_type.tensor_type.shape.dim:
+        if dim.dim_param == "?":
+            dim.Clear()
+    return value_type
