@@ -5,7 +5,8 @@ from typing import Any
 
 import onnx
 
-from harness.models.graphs.graph import Graph, all_graphs, names_read, tensor_info, value_info
+from harness.models.graphs.graph import Graph, all_graphs, forget_shape, names_read, subgraphs, tensor_info, value_info
+from harness.models.graphs.names import all_names, fresh_name, make_way_for
 from harness.tensors.signature import TensorInfo
 
 
@@ -20,23 +21,29 @@ def resized(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Graph:
     """Gives the inputs their dims. A weight or an intermediate tensor that is named becomes an input."""
     graph = graph.copy()
     body = graph.proto.graph
+    declared = {value.name: tensor_info(value.type).dims for value in (*body.output, *body.value_info, *body.input)}
+    declared |= {tensor.name: tuple(tensor.dims) for tensor in body.initializer}
+    intermediates = [name for node in body.node for name in node.output if name in inputs]
     if replaced := [node for node in body.node if not inputs.keys().isdisjoint(node.output)]:
         unneeded = nodes_only_for(body, inputs)
+        taken = all_names(body)
         for node in replaced:
-            node.output[:] = [f"{name} (not used)" if name in inputs else name for name in node.output]
+            node.output[:] = [
+                fresh_name(f"{name} (not used)", taken) if name in inputs else name for name in node.output
+            ]
         for position in reversed(unneeded):
             del body.node[position]
         keep_only(body.value_info, lambda value: value.name not in inputs)
+        make_way_for(body, intermediates)  # no node may write to the name of an input
     containers = {value.name for value in body.input if tensor_info(value.type).container}
     inputs = {name: info for name, info in inputs.items() if name not in containers}
-    declared = {value.name: tensor_info(value.type).dims for value in body.input}
-    declared |= {tensor.name: tuple(tensor.dims) for tensor in body.initializer}
     keep_only(body.initializer, lambda tensor: tensor.name not in inputs)
     listed = {value.name: value for value in body.input}
     for name, info in inputs.items():
         (listed.get(name) or body.input.add()).CopyFrom(value_info(name, info))
-    if any(_contradicts(declared.get(name), info) for name, info in inputs.items()):
-        _forget_shapes(body)
+    is_unforeseen = any(declared.get(name) != inputs[name].dims for name in intermediates)
+    if is_unforeseen or any(_contradicts(declared.get(name), info) for name, info in inputs.items()):
+        _forget_shapes(graph.proto)
     return graph
 
 
@@ -68,11 +75,24 @@ def _contradicts(declared: tuple[int | str, ...] | None, info: TensorInfo) -> bo
     return any(isinstance(old, int) and old != new for old, new in zip(declared or (), info.dims or (), strict=False))
 
 
-def _forget_shapes(body: onnx.GraphProto) -> None:
+def _forget_shapes(proto: onnx.ModelProto) -> None:
     """Shapes recorded for the old dims would mislead an engine."""
-    for graph in all_graphs(body):
-        del graph.value_info[:]
-        for value in graph.output if graph is body else [*graph.input, *graph.output]:
-            if value.type.HasField("tensor_type"):
-                for dim in value.type.tensor_type.shape.dim:
-                    dim.Clear()
+    owners: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    for owner in owners:
+        inner = [graph for node in owner.node for body in subgraphs(node) for graph in all_graphs(body)]
+        del owner.value_info[:]
+        for graph in inner:
+            del graph.value_info[:]
+            for value in (*graph.input, *graph.output):
+                _forget_dims(value.type)
+    for value in proto.graph.output:
+        _forget_dims(value.type)
+
+
+def _forget_dims(value_type: onnx.TypeProto) -> None:
+    """A tensor keeps its rank, which ONNX's checker wants of an output."""
+    if value_type.HasField("tensor_type"):
+        for dim in value_type.tensor_type.shape.dim:
+            dim.Clear()
+    else:
+        forget_shape(value_type)
