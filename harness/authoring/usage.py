@@ -12,7 +12,8 @@ import onnx
 from harness.models.graphs.graph import MOVERS, Graph, all_graphs, subgraphs
 from harness.models.graphs.indexing import INDEXING, indexed_dims
 from harness.models.graphs.inference import Inference
-from harness.models.graphs.specialise import SHAPE_SLOTS, inlined, specialised
+from harness.models.graphs.inlining import inlined
+from harness.models.graphs.specialise import SHAPE_SLOTS, specialised
 from harness.models.model import GraphModel, Model
 from harness.tensors.signature import TensorInfo, is_integer
 

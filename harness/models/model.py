@@ -164,7 +164,7 @@ class GraphModel(Model, ABC):
         return ReadyGraph(self.files, graph, Signature(self.signature.inputs, self.signature.outputs))
 
     def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
-        from harness.models.graphs.specialise import inlined
+        from harness.models.graphs.inlining import inlined
 
         return inlined(self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs))
 

@@ -8,8 +8,9 @@ from typing import Any
 from harness.engines.protocol import graph_for
 from harness.errors import Unavailable, Unsupported
 from harness.models.graphs.graph import Graph, Weights
+from harness.models.graphs.inlining import inlined
 from harness.models.graphs.rewrites import resized
-from harness.models.graphs.specialise import inlined, shape_inputs, specialised
+from harness.models.graphs.specialise import shape_inputs, specialised
 from harness.models.model import GraphModel, Model
 from harness.models.tflite.ready import ReadyTflite
 from harness.support.digests import digest_of, file_digest

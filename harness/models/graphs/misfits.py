@@ -16,7 +16,8 @@ from harness.models.graphs.cutting import Cutter, RunPart
 from harness.models.graphs.graph import MOVERS, Graph, attribute_int, first_output, subgraphs
 from harness.models.graphs.indexing import INDEXING, LOSSES, indexed_dims
 from harness.models.graphs.inference import Inference
-from harness.models.graphs.specialise import SHAPE_BUILDERS, inlined, shape_inputs, specialised
+from harness.models.graphs.inlining import inlined
+from harness.models.graphs.specialise import SHAPE_BUILDERS, shape_inputs, specialised
 from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
 from harness.tensors.dims import format_dims
 from harness.tensors.signature import Array, TensorInfo, Tensors
@@ -71,7 +72,8 @@ def input_faults(
                 cause = _past_the_table(*outside)
         if not (cause or fault):
             continue
-        if _has_inferred_dims(node, known, values_of(node.input)) and values_of([output]) is None:
+        as_written = whole.part(whole.ancestors([output]), inputs, [output])  # so that no rewrite is what fails
+        if _has_inferred_dims(node, known, values_of(node.input)) and run(as_written) is None:
             sources = _inputs_behind(output, whole, inputs)
             shapes = [name for name in sources if name in fixed]
             yield output, fault or DimsFault(sources, graph.describe(node).title, cause or "", shapes)

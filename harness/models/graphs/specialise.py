@@ -5,16 +5,16 @@ output which follows from shapes alone, is left for the engine, right or wrong.
 """
 
 import contextlib
-import itertools
 import math
-from dataclasses import replace
+from collections.abc import Set
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from harness.models.graphs.graph import Graph, all_graphs, names_read
+from harness.models.graphs.graph import Graph, domain_of, given_names, names_captured, names_read, subgraphs
 from harness.models.graphs.inference import Inference
+from harness.models.graphs.names import all_names, fresh_name, make_way_for, outer_reads
 from harness.models.graphs.rewrites import keep_only
 from harness.tensors.signature import Array, Tensors
 
@@ -43,14 +43,6 @@ _ARITHMETIC = {
 # These count as arithmetic only on the way to a shape slot.
 SHAPE_BUILDERS = _ARITHMETIC | {"ConstantOfShape", "Expand", "Pad", "Range", "ScatterND", "Tile", "Transpose"}
 _MOST_ELEMENTS = 64
-
-
-def inlined(graph: Graph) -> Graph:
-    if not graph.proto.functions:
-        return graph
-    from onnx import inliner
-
-    return replace(graph, proto=inliner.inline_local_functions(graph.proto))
 
 
 def shape_inputs(graph: Graph, inputs: Tensors) -> list[str]:
@@ -91,15 +83,16 @@ def _behind_outputs_of_shapes(body: onnx.GraphProto) -> set[str]:
 def _put_in(body: onnx.GraphProto, values: Tensors, as_operands: bool) -> None:
     """Gives the nodes these values as constants, and drops the nodes that are then not needed."""
     engines_own = _behind_outputs_of_shapes(body)
-    readers = [node for graph in all_graphs(body) for node in graph.node]
-    taken = {name for node in readers for name in (*node.input, *node.output)}
+    taken = all_names(body)
     constants: dict[str, str] = {}
-    for node in filter(_is_standard, readers):
-        for index, name in enumerate(node.input):
-            is_operand = as_operands and engines_own.isdisjoint(node.output)
-            if name in values and (is_operand or index in SHAPE_SLOTS.get(node.op_type, ())):
-                free_names = (f"{name}_value{number}" for number in itertools.count())
-                node.input[index] = constants.setdefault(name, next(n for n in free_names if n not in taken))
+    for outer in body.node:
+        takes_operands = as_operands and engines_own.isdisjoint(outer.output)
+        for node, index in outer_reads(outer):
+            name = node.input[index]
+            if name in values and _is_standard(node) and (takes_operands or index in SHAPE_SLOTS.get(node.op_type, ())):
+                if name not in constants:
+                    constants[name] = fresh_name(f"{name}_value", taken)
+                node.input[index] = constants[name]
     needed = {value.name for value in body.output}
     for index in reversed(range(len(body.node))):
         node = body.node[index]
@@ -110,26 +103,31 @@ def _put_in(body: onnx.GraphProto, values: Tensors, as_operands: bool) -> None:
     body.initializer.extend(
         numpy_helper.from_array(values[old], new) for old, new in constants.items() if new in needed
     )
+    if constants:  # a node that no longer depends on a branch may be sorted ahead of it
+        make_way_for(body, {name for node in body.node for name in node.output})
 
 
 def _is_standard(node: onnx.NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx")
+    return not domain_of(node)
 
 
 def _is_candidate(node: onnx.NodeProto, sources: set[str]) -> bool:
     return node.op_type in _MEASURES or (node.op_type in SHAPE_BUILDERS and not sources.isdisjoint(node.output))
 
 
-def _shape_sources(body: onnx.GraphProto) -> set[str]:
+def _shape_sources(body: onnx.GraphProto, computed_outside: Set[str] = frozenset()) -> set[str]:
     """The tensors that end in a shape slot, and that follow from inputs, constants and shapes by arithmetic alone."""
-    nodes = [node for graph in all_graphs(body) for node in graph.node]
-    computed: set[str] = set()
-    for node in nodes:
-        is_arithmetic = node.op_type in SHAPE_BUILDERS and computed.isdisjoint(node.input)
-        if not (_is_standard(node) and (is_arithmetic or node.op_type in (*_MEASURES, "Constant"))):
-            computed.update(filter(None, node.output))
+    computed = set(computed_outside) - given_names(body)
     sources: set[str] = set()
-    for node in reversed(nodes):
+    for node in body.node:
+        for graph in subgraphs(node):
+            sources |= _shape_sources(graph, computed).intersection(names_captured(graph))
+        is_arithmetic = node.op_type in SHAPE_BUILDERS and computed.isdisjoint(node.input)
+        if _is_standard(node) and (is_arithmetic or node.op_type in (*_MEASURES, "Constant")):
+            computed.difference_update(node.output)
+        else:
+            computed.update(filter(None, node.output))
+    for node in reversed(body.node):
         slots = SHAPE_SLOTS.get(node.op_type, ()) if _is_standard(node) else ()
         sources.update(name for index, name in enumerate(node.input) if index in slots and name not in computed)
         if node.op_type in SHAPE_BUILDERS and not sources.isdisjoint(filter(None, node.output)):
@@ -203,4 +201,7 @@ class _Resolver:
             results = evaluator.run(None, feeds)
         except Exception as error:
             raise ValueError(str(error)) from None
-        return [np.asarray(array, self._known.info(n).dtype) for n, array in zip(node.output, results, strict=True)]
+        infos = [self._known.info(name) for name in node.output]
+        if [np.shape(array) for array in results] != [info.static_dims for info in infos]:
+            raise ValueError("ONNX's evaluator and its shape inference disagree")
+        return [np.asarray(array, info.dtype) for info, array in zip(infos, results, strict=True)]

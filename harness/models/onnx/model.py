@@ -22,9 +22,9 @@ from harness.models.graphs.graph import (
     tensor_info,
 )
 from harness.models.graphs.inference import Inference
+from harness.models.graphs.inlining import inlined
 from harness.models.graphs.precision import precision_in
 from harness.models.graphs.rewrites import exposed, nodes_only_for, resized
-from harness.models.graphs.specialise import inlined
 from harness.models.graphs.validity import checkers_objection
 from harness.models.graphs.weights import StoredWeight, WeightFile
 from harness.models.model import GraphModel, ModelFiles
