@@ -54,11 +54,13 @@ def task_for(job: Job) -> Task[Job, Measurement]:
 
 
 def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurement:
-    measured, progress = finished.value, finished.progress
+    job, measured, progress = finished.task.argument, finished.value, finished.progress
     if isinstance(measured, Failure):
-        failure = unless_a_disk_is_full(measured, pool.scratch, finished.log)
-        measured = finished.task.argument.ended_by(failure, progress.stage, finished.partial)
-        measured = replace(measured, seconds=progress.seconds)
+        measured = replace(job.ended_by(measured, progress.stage, finished.partial), seconds=progress.seconds)
+    # A process that crashes on a full disk says so only in its log.
+    for crash in (failure for failure in measured.failures[:1] if failure.kind is FailureKind.CRASH):
+        if (failure := unless_a_disk_is_full(crash, pool.scratch, finished.log)) is not crash:
+            measured = job.ended_by(failure, progress.stage, replace(measured, failures=measured.failures[1:]))
     return replace(measured, log=finished.log)
 
 

@@ -77,15 +77,14 @@ def test_an_invalid_model_is_called_that_and_gets_no_bug_report(tmp_path):
 
 @pytest.mark.slow
 def test_a_name_that_c_cannot_have_is_given_as_the_cause(tmp_path):
-    for number, name in enumerate(["gpu_0/data_0", "x:0", "default", "1.x"]):
+    for number, name in enumerate(["gpu_0/data_0", "/x.0", "x:0"]):
         model = onnx_model(NEG)
         model.graph.input[0].name = model.graph.node[0].input[0] = name
         config = f"inputs: {{'{name}': {{file: x.txt}}}}"
         make_case(tmp_path / str(number), None, config, {"model.onnx": model}, x="1 2 3 4", y="-1 -2 -3 -4")
-    messages = [result.message for result in verdicts(tmp_path, "c").values()]
-    assert [message.partition(" into C")[0].partition("input ")[2] for message in messages] == [
-        *("'gpu_0/data_0'", "'x:0'", "'default'", "")
-    ]
+    slash, leading, legal = verdicts(tmp_path, "c").values()
+    assert (slash.stage, "input 'gpu_0/data_0' into C source" in slash.message) == ("compile", True)
+    assert ("input '/x.0' into C source" in leading.message, legal.status) == (True, "passed")
 
 
 def hiding(name, user):

@@ -87,7 +87,7 @@ def test_threads_are_the_same_for_every_job_and_one_for_timing_and_references(me
 def test_flushing_denormals_holds_for_the_engine_and_for_nothing_else(tmp_path):
     graph, config = "g (float[2] x, float[2] s) => (float[2] y) { y = Mul (x, s) }", "tolerance: 1e-3"
     make_case(tmp_path / "models/read_as_zero", graph, config, x="1e-39 2e-39", s="1e38 1e38", y="0.1 0.2")
-    make_case(tmp_path / "models/made_zero", graph, "rtol: 1e-3", x="1e-20 1", s="1e-19 1", y="1e-39 1")
+    make_case(tmp_path / "models/made_zero", graph, "rtol: 1e-3\natol: 0", x="1e-20 1", s="1e-19 1", y="1e-39 1")
     make_case(tmp_path / "models/live", graph, config + "\nreference: {target: onnxruntime}", x="1e-39 0", s="1e38 1")
     write_files(tmp_path, {"s.yaml": "targets: {ftz: {session: {session.set_denormal_as_zero: yes}}}"})
     results = report_of(tmp_path / "models", config=tmp_path / "s.yaml").results

@@ -10,7 +10,7 @@ from harness.engines.mnn import MnnSettings
 from harness.engines.protocol import Compile, Context, Program
 from harness.engines.targets import Target
 from harness.errors import EngineError
-from harness.models.mnn.model import DTYPES, MnnModel
+from harness.models.mnn.model import DTYPES, MnnModel, load_module
 from harness.models.model import Model
 from harness.tensors.signature import Array, Tensors
 
@@ -110,10 +110,7 @@ class _Module:
         self._layouts = model.layouts
         # The order of a tensor's values in a file, where MNN holds it in its padded layout.
         self._plain = MNN.expr.NHWC if model.facts.is_from_tensorflow and model.needs_module_api else MNN.expr.NCHW
-        mode = getattr(MNN.expr.PrecisionMode, precision.title())
-        self._module = MNN.nn.load_module_from_file(
-            str(model.files.path), inputs, list(outputs), precision_mode=mode, thread_num=threads
-        )
+        self._module = load_module(model.files.path, inputs, list(outputs), precision, threads)
 
     def run(self, inputs: Tensors) -> list[Array]:
         results = self._module.forward([self._variable(name, array) for name, array in inputs.items()])

@@ -6,22 +6,21 @@ from contextlib import contextmanager
 
 from harness.errors import EngineError
 
-# TVM itself replaces a dot, and puts a letter before a leading digit.
-_NOT_IN_A_NAME = re.compile(r"[^\w.]")
-# The words of C++ that might serve as the name of an input.
-_KEYWORDS = ("bool", "case", "char", "class", "const", "default", "double", "float", "int", "new", "template", "this")
+_LEGAL = re.compile(r"[\w$]*")
+_REPLACED_BY_TVM = str.maketrans(".:-", "___")
 
 
 @contextmanager
 def blaming_input_names(names: Sequence[str]) -> Iterator[None]:
-    """Turns a C compiler's error into one that names the input, if it quotes the declaration of an illegal name."""
+    """Turns a C compiler's error into one that names the input, if it quotes a name that C cannot have."""
     try:
         yield
     except RuntimeError as error:
-        illegal = (name for name in names if _NOT_IN_A_NAME.search(name) or name in _KEYWORDS)
-        if not (name := next((name for name in illegal if f"* {name.replace('.', '_')}" in str(error)), None)):
+        in_c = {name: name.translate(_REPLACED_BY_TVM) for name in names}
+        illegal = [name for name in names if not _LEGAL.fullmatch(in_c[name]) and in_c[name] in str(error)]
+        if not illegal or "Compilation error" not in str(error):
             raise
         print(error)
         raise EngineError(
-            f"TVM writes the name of input {name!r} into C source, where it is no legal name; rename the input"
+            f"TVM writes the name of input {illegal[0]!r} into C source, where it is no legal name; rename the input"
         ) from None

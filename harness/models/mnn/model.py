@@ -1,6 +1,7 @@
 """MNN models, which only MNN itself can read."""
 
 from pathlib import Path
+from typing import Any
 
 import MNN
 import numpy as np
@@ -31,7 +32,7 @@ class MnnModel(Model):
             MNN.Interpreter(path)
             self.facts = read_facts(data)
             weights = _check_weights(files.path, self.facts.external_bytes)
-            module = MNN.nn.load_module_from_file(path, [], [])
+            module = load_module(files.path, [], [], "normal", threads=1)
         except BadInput:
             raise
         except Exception:
@@ -53,6 +54,15 @@ class MnnModel(Model):
         )
         super().__init__(files, signature)
         self.data_files = weights
+
+
+def load_module(path: Path, inputs: list[str], outputs: list[str], precision: str, threads: int) -> Any:
+    """Loads a model in MNN's Module API.
+
+    Without a runtime manager MNN takes four threads, whatever it is told, and a process never gets more after that.
+    """
+    runtime = MNN.nn.create_runtime_manager(({"numThread": threads, "precision": precision},))
+    return MNN.nn.load_module_from_file(str(path), inputs, outputs, runtime_manager=runtime)
 
 
 def _check_weights(model: Path, size: int) -> list[str]:
