@@ -9,6 +9,7 @@ from harness.support.machine import describe_machine
 NAMES = [
     "changed",
     "speed",
+    "release",
     "today",
     "scale",
     "conformance",

@@ -5,7 +5,7 @@ from collections import Counter
 
 from benchmarks.measure import Bench, show
 
-TARGETS = ("llvm", "llvm-fast", "onnxruntime", "mnn-convert")
+TARGETS = ("llvm", "llvm-fast", "onnxruntime", "openvino", "mnn-convert")
 TVM_BUGS = ("test_isinf_negative", "test_isinf_positive", "test_roialign_mode_max")
 
 

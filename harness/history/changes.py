@@ -142,6 +142,7 @@ def _slowdowns(past: list[Sample], now: Sample) -> _Found:
         if not now.works or seconds < SMALLEST_SLOWDOWN_SECONDS:
             continue
         alike = [s for s in past if s.works and (stage is Stage.RUN or bool(s.cache_hit) == bool(now.cache_hit))]
+        alike = [s for s in alike if stage is not Stage.RUN or s.run_threads == now.run_threads]
         times = [sample.seconds_in(stage) for sample in alike if sample.repeat == now.repeat]
         if len(times) >= TIMED_RUNS and is_slower(seconds, times, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS):
             yield ChangeKind.SLOWER, f"{stage} took {seconds:.2f} s; usually {statistics.median(times):.2f} s"

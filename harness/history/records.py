@@ -21,11 +21,12 @@ class Sample(NamedTuple):
     symptoms: str = ""  # its failures in words, which is all that 0.1.0 kept of them
     repeat: int = 1
     latency: float | None = None  # its median
-    threads: int | None = None
+    threads: int | None = None  # of that latency
     kind: str | None = None  # of its first failure
     figure: Accuracy | None = None  # where a rule has its own
     failures: Sequence[Failure] = ()  # with only what tells one from another
     built_only: bool = False
+    run_threads: int = 2  # of the stage `run`; the usual number takes no room in the database
 
     @classmethod
     def of(cls, result: Result, repeat: int) -> "Sample":
@@ -43,6 +44,7 @@ class Sample(NamedTuple):
             figure=figure,
             failures=tuple(replace(each, detail=telling_words(each), error_type=None) for each in result.failures),
             built_only=result.built_only,
+            run_threads=result.threads or cls._field_defaults["run_threads"],
         )
         return (
             sample._replace(latency=result.latency.median, threads=result.latency.threads) if result.latency else sample

@@ -37,6 +37,10 @@ def an_exception(outputs):
     raise RuntimeError("a planted error")
 
 
+def no_memory(outputs):
+    raise MemoryError
+
+
 def a_crash(outputs):
     os.abort()
 
@@ -54,7 +58,7 @@ def in_another_element(outputs):
     outputs["y"][0, 0, 0] = 50.001 if os.environ["BUILD"] == "pr" else 50
 
 
-FAULTS = [None, one_element, a_sign, a_nan, a_shape, a_dtype, the_other_output, an_exception, a_crash]
+FAULTS = [None, one_element, a_sign, a_nan, a_shape, a_dtype, the_other_output, an_exception, no_memory, a_crash]
 OLDER_FAULTS = [None, in_the_third_output, stray_memory_in_the_third_output, in_another_element]
 
 

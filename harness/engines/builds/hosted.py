@@ -112,7 +112,7 @@ class _HostProcess:
         self.unused: list[int] = []
         self.is_lost = False
         python = interpreter_for(target) if target.build else sys.executable
-        packages = dict(filter(None, [("harness", _PACKAGE_FILE), target.kind.adapter]))
+        packages = dict(filter(None, [("harness", _PACKAGE_FILE), target.build and target.kind.adapter]))
         imports = json.dumps([None if target.build else sys.path, packages], default=str)
         ours, theirs = socket.socketpair()
         command = [str(python), "-u", "-c", _BOOT, imports, str(theirs.fileno()), str(os.getpid())]

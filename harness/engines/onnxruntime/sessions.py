@@ -45,7 +45,8 @@ def captured_log() -> Iterator[list[str]]:
     """Collects the lines that native code writes to standard error. Warnings and errors still go on to it."""
     lines: list[str] = []
     original = os.dup(2)
-    with tempfile.TemporaryFile() as file:
+    # In memory, since a full disk would cut the log short without a word.
+    with os.fdopen(os.memfd_create("log"), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile() as file:
         os.dup2(file.fileno(), 2)
         try:
             yield lines

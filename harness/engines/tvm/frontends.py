@@ -36,7 +36,8 @@ class Source:
     gives_a_sequence: bool = False  # as its first output
     has_weights: bool = False  # large ones
     weights: Weights = field(default_factory=dict)  # those of them that can be read again from the model's own files
-    for_any_size: Callable[[Growing], "Source"] | None = None  # gives the same model with symbolic dims on those axes
+    # Gives the same model with symbolic dims on those axes, if it leaves them open.
+    for_any_size: Callable[[Growing], "Source | None"] = lambda growing: None
 
 
 def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool = True) -> Source:
@@ -64,13 +65,17 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
     def digest(given: Graph) -> str:
         return digest_of(given.digest(), specialise, {name: array.tobytes() for name, array in fixed.items()})
 
-    def general(growing: Growing) -> Source:
+    def general(growing: Growing) -> Source | None:
+        declared = (
+            (model.declared_dims(name) or ())[axis : axis + 1] for name, axes in growing.items() for axis in axes
+        )
+        if not specialise or any(isinstance(dim, int) for dims in declared for dim in dims):
+            return None
         any_size = resized(graph, _with_growing_dims(inputs, growing))
         return replace(
             source,
             to_relax=lambda: (_import(specialised(any_size, fixed)), [_ANY_SIZE]),
             digest=partial(digest, any_size),
-            for_any_size=None,
         )
 
     source = Source(
@@ -83,7 +88,7 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
         gives_a_sequence=graph.proto.graph.output[0].type.HasField("sequence_type"),
         has_weights=bool(graph.weights),
         weights={key: graph.weights[key] for _, key in graph.stubs()},
-        for_any_size=general if specialise else None,
+        for_any_size=general,
     )
     return source
 

@@ -16,7 +16,7 @@ from harness.engines.tvm.frontends import Source
 from harness.engines.tvm.runtime import LocalModel
 from harness.engines.tvm.starting import StartedTvm
 from harness.engines.tvm.store import FILE_FAULTS, Missing, Parts, Store
-from harness.errors import BadInput
+from harness.errors import BadInput, HarnessError
 from harness.support.digests import digest_of
 from harness.support.imports import hidden
 from harness.tensors.signature import Array
@@ -85,9 +85,9 @@ class Loader:
     def for_any_size(self, source: Source) -> Callable[[], Ready]:
         """For a step of a stream that grows: one program with symbolic dims for all, unless TVM refuses that."""
         job = self._job
-        if job.refusal or not source.for_any_size:
+        general = None if job.refusal else source.for_any_size(self._context.growing)
+        if not general:
             return self.for_these_dims(source)
-        general = source.for_any_size(self._context.growing)
         if (key := self._key(general)) in job.any_size:
             return lambda: job.any_size[key]
         if job.cache and (refusal := job.cache.refusal(key)):
@@ -108,9 +108,9 @@ class Loader:
         return self.for_these_dims(source)
 
     def _note_refusal(self, key: str, error: Exception) -> None:
-        """The cache keeps it, so that a warm run needs no compiler. A lack of room may be over by then."""
+        """The cache keeps it, so that a warm run needs no compiler. An error that is not TVM's may be over by then."""
         self._job.refusal = " ".join(str(error).split())[:150] or type(error).__name__
-        if self._job.cache and not isinstance(error, OSError) and not is_out_of_memory(error):
+        if self._job.cache and not isinstance(error, OSError | HarnessError) and not is_out_of_memory(error):
             self._job.cache.keep_refusal(key, self._job.refusal)
 
     def _key(self, source: Source) -> str:
