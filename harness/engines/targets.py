@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -152,7 +153,12 @@ class Target:
         """What a suite file gives an engine from another package."""
         return getattr(self.settings, "options", {})
 
-    @property
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal targets. A target itself has no hash, since its settings may hold dicts."""
+        return repr(self)
+
+    @cached_property
     def process_key(self) -> str:
         """Equal for the targets that may share a process: one target, with the settings that `explain` tries on it."""
         return repr((self.name, self.engine, self.build, self.threads, self.is_reference))

@@ -46,6 +46,7 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
         if examination := _examination_of(job, measured):
             queue.put_first(examination)
         else:
+            pool.dispatch(queue)  # so that no worker waits while this result is judged and shown
             yield job, measured
 
 

@@ -44,7 +44,7 @@ def engine_for(target: Target, link: Link) -> Engine:
 
 def identity_of(target: Target, link: Link) -> Identity:
     """Starts the target's engine, and says what code that is. Raises a HarnessError."""
-    if (key := repr(target)) not in _identities:
+    if (key := target.key) not in _identities:
         engine = engine_for(target, link)
         code = getattr(engine, "code", []) if _is_hosted(target, link) else loaded_code(target, engine)
         _identities[key] = Identity.of(target, engine.version, code)
@@ -56,7 +56,7 @@ def _is_hosted(target: Target, link: Link) -> bool:
 
 
 def _start(target: Target, link: Link) -> Engine | HarnessError:
-    key = repr(target)
+    key = target.key
     if key not in _started:
         try:
             if _is_hosted(target, link):

@@ -71,20 +71,19 @@ class Pool:
     ) -> Iterator[Finished[Argument, Value]]:
         """Yields each task as it ends. A caller that passes a queue may add to it meanwhile."""
         queue = tasks if isinstance(tasks, TaskQueue) else TaskQueue(tasks)
-        served: set[Owner] = set()
-        self._dispatch(queue, served)
+        self.dispatch(queue)
         while self._busy:
             for finished in self._wait():
                 queue.finish(finished.task)
-                served.add(finished.task.owner)
                 yield finished
-            self._dispatch(queue, served)
+                self.dispatch(queue)
 
-    def _dispatch(self, queue: TaskQueue[Any, Any], served: set[Owner]) -> None:
+    def dispatch(self, queue: TaskQueue[Any, Any]) -> None:
+        """Gives waiting tasks to the free workers. `run` does so too, but only once its caller is done with a task."""
         self._keep_idle([worker for worker in self._idle if worker.alive])
         starting = []
         while len(self._busy) < self._size and (task := queue.take(_owners(self._idle), _owners(self._busy))):
-            worker = self._worker_for(task.owner, served)
+            worker = self._worker_for(task.owner, queue.served)
             self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))
@@ -97,7 +96,7 @@ class Pool:
             running.cores = share
 
     def _worker_for(self, owner: Owner, served: set[Owner]) -> WorkerProcess:
-        """An idle worker of that owner's, or a new one. `served` has the owners of this call's finished tasks."""
+        """Gives an idle worker of that owner's, or a new one."""
         if worker := next((worker for worker in reversed(self._idle) if worker.owner == owner), None):
             self._idle.remove(worker)
             return worker

@@ -40,6 +40,7 @@ class TaskQueue(Generic[Argument, Value]):
     def __init__(self, tasks: Iterable[Task[Argument, Value]]) -> None:
         self._waiting: defaultdict[Owner, deque[Task[Argument, Value]]] = defaultdict(deque)
         self._on_device: Counter[str] = Counter()
+        self.served: set[Owner] = set()  # the owners of the tasks that have finished
         for task in tasks:
             self._waiting[task.owner].append(task)
 
@@ -61,5 +62,6 @@ class TaskQueue(Generic[Argument, Value]):
         return task
 
     def finish(self, task: Task[Argument, Value]) -> None:
+        self.served.add(task.owner)
         if task.device:
             self._on_device[task.device[0]] -= 1

@@ -73,7 +73,7 @@ class HostedEngine:
         number, program = host.call(
             context,
             "prepare",
-            repr(self._target),
+            self._target.key,
             ready,
             inputs,
             list(outputs),
@@ -112,7 +112,7 @@ class _HostProcess:
         self.unused: list[int] = []
         self.is_lost = False
         python = interpreter_for(target) if target.build else sys.executable
-        packages = dict(filter(None, [("harness", _PACKAGE_FILE), target.build and target.kind.adapter]))
+        packages = dict(filter(None, [("harness", _PACKAGE_FILE), target.kind.adapter if target.build else None]))
         imports = json.dumps([None if target.build else sys.path, packages], default=str)
         ours, theirs = socket.socketpair()
         command = [str(python), "-u", "-c", _BOOT, imports, str(theirs.fileno()), str(os.getpid())]
@@ -122,17 +122,17 @@ class _HostProcess:
         except OSError as error:
             raise BuildFailed(f"the build of {target.name} does not start: {python}: {error.strerror}") from None
         self._connection = Connection(ours.detach())
-        self._send("start", repr(target), target)
+        self._send("start", target.key, target)
 
     def loaded(self, target: Target) -> Loaded:
         """Starts the target's engine there, once. Raises a HarnessError."""
         if self._starting:
             first, self._starting = self._starting, None
-            self._started[repr(first)] = self._start_of(first)
-        if repr(target) not in self._started:
-            self._send("start", repr(target), target)
-            self._started[repr(target)] = self._start_of(target)
-        if isinstance(started := self._started[repr(target)], Exception):
+            self._started[first.key] = self._start_of(first)
+        if target.key not in self._started:
+            self._send("start", target.key, target)
+            self._started[target.key] = self._start_of(target)
+        if isinstance(started := self._started[target.key], Exception):
             raise started.with_traceback(None)
         return started
 
