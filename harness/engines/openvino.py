@@ -1,11 +1,9 @@
 """OpenVINO on the CPU, for ONNX graphs. It is all in this module, as an engine of another package could be."""
 
-import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -71,12 +69,12 @@ class OpenVinoEngine:
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
         graph = graph_for(model, inputs, outputs)
-        context.at_end(partial(shutil.rmtree, folder := Path(tempfile.mkdtemp()), ignore_errors=True))
         # Large weights go into files beside the graph, which keeps it under protobuf's limit of 2 GB.
-        for _, file in graph.stubs():
-            (folder / file).write_bytes(bytes(graph.weights[file]()))
-        (folder / "model.onnx").write_bytes(graph.proto.SerializeToString())
-        network = self._core.read_model(folder / "model.onnx")
+        with tempfile.TemporaryDirectory() as folder:
+            for _, file in graph.stubs():
+                Path(folder, file).write_bytes(bytes(graph.weights[file]()))
+            Path(folder, "model.onnx").write_bytes(graph.proto.SerializeToString())
+            network = self._core.read_model(Path(folder, "model.onnx"))
         # Its ports keep the order of the graph's, and not always their names.
         names = graph.input_names
 

@@ -20,7 +20,8 @@ from harness.tensors.containers import from_python
 from harness.tensors.signature import Array, Tensors
 from harness.workers.link import Link
 
-_PROGRAMS_KEPT = 8
+# A session keeps this many programs for dims that may come again, or fewer, since each may hold its own weights.
+_MOST_PROGRAMS, _MOST_BYTES = 8, 256 << 20
 
 
 class Session:
@@ -55,15 +56,16 @@ class Session:
         self._link.cleanup.callback(callback)
 
     def prepare(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
-        for key, program in self._programs:
-            if key == _key(inputs, outputs, program):
-                return program
+        if kept := next((program for key, program in self._programs if key == _key(inputs, outputs, program)), None):
+            return kept
         if any(program.has_state for _, program in self._programs):
             raise Unsupported(
                 "the model keeps state of its own, which would be lost where its inputs change their dims"
             )
+        if self._programs:
+            del self._programs[min(_MOST_PROGRAMS - 1, _MOST_BYTES // max(self._model.file_bytes, 1)) :]
         program = self._new_program(inputs, outputs)
-        self._programs[:] = [(_key(inputs, outputs, program), program), *self._programs[: _PROGRAMS_KEPT - 1]]
+        self._programs.insert(0, (_key(inputs, outputs, program), program))
         self.notes += [f"input {name} was fixed to the case's value, as a constant" for name in program.fixed]
         self.notes += program.notes
         if program.cache_hit is not None:

@@ -87,6 +87,12 @@ class Model:
         return []
 
     @property
+    def file_bytes(self) -> int:
+        """The size of all its files."""
+        paths = [self.files.path, self.files.weights, *(self.files.path.parent / name for name in self.data_files)]
+        return sum(path.stat().st_size for path in paths if path and path.exists())
+
+    @property
     def operators(self) -> Collection[str]:
         """The plain names of its operators, in lower case, if it shows them."""
         return ()

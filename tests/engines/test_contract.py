@@ -1,9 +1,10 @@
 """One test over all engines, and what their caller does for an engine that takes no care."""
 
 import numpy as np
+import onnx
 import pytest
 from helpers.contract import ROWS, check_contract
-from helpers.folders import cli, install_engine, make_case, report_of, write_files
+from helpers.folders import NEG, cli, install_engine, make_case, onnx_model, report_of, write_files
 
 from harness.engines.registry import ENGINES
 
@@ -67,3 +68,38 @@ def test_the_caller_enters_each_stage_in_a_worker_and_in_a_host(tmp_path, monkey
     results = report_of(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml").results
     assert [result.stage for result in results] == ["import", "compile", "run", "run"] * 2
     assert results[3].message == "the engine gave 2 outputs where 1 were asked for"
+
+
+COUNTING = """
+import weakref
+from harness.engines.protocol import Program
+
+alive = weakref.WeakSet()
+
+class Engine:
+    version = "counting 1"
+
+    def __init__(self, target):
+        pass
+
+    def prepare(self, model, inputs, outputs, context):
+        context.warn(f"{len(alive)} alive")
+        alive.add(run := lambda inputs: [-inputs["x"]])
+        return Program(run)
+"""
+
+
+def test_the_programs_of_a_large_model_are_not_kept_side_by_side(tmp_path, monkeypatch):
+    install_engine(tmp_path / "site", monkeypatch, "counting", COUNTING)
+    weights = onnx.TensorProto(name="w", data_type=onnx.TensorProto.UINT8, dims=[300 << 20])
+    weights.data_location = onnx.TensorProto.EXTERNAL
+    weights.external_data.add(key="location", value="w.bin")
+    files = {f"{n}/{name}.txt": f"{value} " * n for n in (1, 2, 3) for name, value in (("x", 1), ("y", -1))}
+    model = onnx_model(NEG.replace("[4]", "[N]"))
+    make_case(tmp_path / "models/small", None, "data_sets: ['1', '2', '3']", files | {"m.onnx": model})
+    model.graph.initializer.append(weights)
+    large = make_case(tmp_path / "models/large", None, "data_sets: ['1', '2', '3']", files | {"m.onnx": model})
+    with (large / "w.bin").open("wb") as sparse:
+        sparse.truncate(300 << 20)
+    results = report_of(tmp_path / "models", ["counting"]).results
+    assert [result.warnings for result in results] == [["0 alive"], ["0 alive", "1 alive", "2 alive"]]
