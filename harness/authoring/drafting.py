@@ -22,8 +22,8 @@ from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, Stream, TensorSpec
 from harness.cases.inputs import Feed
 from harness.cases.patterns import expanded_state, matching
-from harness.engines.failures import failure_of
 from harness.errors import BadInput, UsageError, listing
+from harness.jobs.session import failure_in_worker
 from harness.jobs.started import engine_for
 from harness.models import kernel
 from harness.models.formats import open_model
@@ -43,9 +43,8 @@ def draft_case(argument: tuple[Recipe, Path], link: Link) -> Drafted:
     except (DoesNotRun, CannotFail) as error:
         return Drafted(error=str(error))
     except (Exception, SystemExit) as error:
-        return Drafted(
-            error=f"{recipe.reference.name} gave no expected tensors: {failure_of(error, recipe.reference.kind).text}"
-        )
+        cause = failure_in_worker(error, recipe.reference, link).text
+        return Drafted(error=f"{recipe.reference.name} gave no expected tensors: {cause}")
 
 
 class _Draft:

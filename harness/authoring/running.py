@@ -6,12 +6,11 @@ from contextlib import contextmanager, suppress
 from harness.authoring.case_files import Steps
 from harness.authoring.recipe import Drafted, Recipe
 from harness.cases.inputs import Feed
-from harness.engines.failures import failure_of
 from harness.engines.targets import Target
 from harness.errors import BadInput, EngineError, UsageError, listing
 from harness.jobs.folder_faults import input_fault
 from harness.jobs.reference import counterpart, feed_for
-from harness.jobs.session import Session
+from harness.jobs.session import Session, failure_in_worker
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Place
@@ -50,7 +49,7 @@ class Runner:
         except (UsageError, BadInput):
             raise
         except (Exception, SystemExit) as error:
-            cause = failure_of(error, self._target.kind).text
+            cause = failure_in_worker(error, self._target, self._link).text
             raise self._fault_in(feed) or DoesNotRun(f"{self._failing}: {cause}") from None
 
     def _fault_in(self, feed: Feed) -> BadInput | None:

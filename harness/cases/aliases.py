@@ -58,7 +58,7 @@ class _SharedName:
             return []
         if not self._lacks_a_file(other):
             return files
-        if self._is_state_by_its_own_name():  # it starts from zeros, and the config uses the name for the output alone
+        if self._names_the_output_alone():  # the input is then a state that starts from zeros
             return files if tensor == self._output else []
         cause = f"the model has both an input and an output called {self._name!r}, and this could be for either"
         raise BadInput(f"{cause}; give each its own `file:` in config.yaml", self._data_set.folder / files[0])
@@ -74,9 +74,12 @@ class _SharedName:
         states = expanded_state(stream.state, self._signature) if stream else {}
         return not self._case.reference and (not listed or self._output in (*listed, *states))
 
-    def _is_state_by_its_own_name(self) -> bool:
-        fed = self._case.stream.state.values() if self._case.stream else ()
-        return any(each == self._input or matching(each, [self._input]) for each in fed)
+    def _names_the_output_alone(self) -> bool:
+        """Whether the config calls the output by the shared name, and feeds it to the input by that one's own."""
+        state, data_sets = self._case.stream.state if self._case.stream else {}, self._case.data_sets
+        is_fed = any(each == self._input or matching(each, [self._input]) for each in state.values())
+        as_output = self._name in state or any(self._name in each.outputs for each in data_sets)
+        return is_fed and as_output and not any(self._name in each.inputs for each in data_sets)
 
     def _present(self, name: str) -> list[str]:
         return [file for file in TensorSpec().candidates(name) if os.path.lexists(self._data_set.folder / file)]

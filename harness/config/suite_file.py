@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from harness.comparison.schema import ToleranceSettings
 from harness.config.options import SETTABLE, Options
-from harness.engines import openvino
 from harness.engines.builds.build import Build, python_path
 from harness.engines.plug_ins import plug_ins
 from harness.engines.registry import BUILT_IN, ENGINES, engine_named, installed_target
@@ -110,13 +109,13 @@ def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: li
             hint = suggestion(str(engine), [*(known.name for known in ENGINES), *plug_ins()])
             raise document.fault((*location, "engine"), f"unknown engine {engine!r}; {hint}")
         return kind
-    telling = {key for key in keys if any(key in _keys_of(kind) for kind in ENGINES)}
-    if like := installed_target(name.partition("@")[0]):
-        # A name such as `openvino` also suits a target on onnxruntime's provider for that engine.
-        may_be_another = like.kind is openvino.ENGINE or like.name not in BUILT_IN
-        if telling <= _keys_of(like.kind) or not may_be_another:
-            return like.kind
-    fitting = [kind for kind in ENGINES if telling and telling <= _keys_of(kind)]
+    like = installed_target(name.partition("@")[0])
+    # `openvino: {provider: OpenVINOExecutionProvider}` is named after onnxruntime's provider, and not after the engine.
+    if like and not (like.name == like.engine and str(keys.get("provider")).lower() == f"{like.name}executionprovider"):
+        return like.kind
+    inferred = [kind for kind in ENGINES if not kind.must_be_named]
+    telling = {key for key in keys if any(key in _keys_of(kind) for kind in inferred)}
+    fitting = [kind for kind in inferred if telling and telling <= _keys_of(kind)]
     if not fitting:
         cause = f"target {name!r} is not built in, so it needs an `engine`; {suggestion(name, BUILT_IN)}"
         raise document.fault(location, cause)

@@ -38,6 +38,7 @@ ENGINE = EngineKind(
     "numpy",
     NumpyEngine,
     formats=("kernel",),
-    variables={"OPENBLAS_THREAD_TIMEOUT": "4"},  # the least that its idle threads can spin
+    stays_with_the_model=True,
+    variables={"OPENBLAS_THREAD_TIMEOUT": "4"},
     thread_variables=("OPENBLAS_NUM_THREADS",),
 )

@@ -43,6 +43,7 @@ ENGINE = EngineKind(
     OnnxReferenceEngine,
     package="onnx",
     module="onnx",
+    variables={"OPENBLAS_THREAD_TIMEOUT": "4"},  # the least that numpy's idle threads can spin
     thread_variables=("OPENBLAS_NUM_THREADS",),
     reproducer=_REPRODUCER,
 )

@@ -98,13 +98,17 @@ class OpenVinoEngine:
 
     def _refuse_idle_settings(self) -> None:
         name, settings = self._target.name, self._settings
-        for each in (each for each in settings.disabled_passes if each not in _PASSES):
-            raise BadInput(f"target {name}: OpenVINO cannot turn off {each}; {suggestion(each, _PASSES)}")
+        if unknown := next((each for each in settings.disabled_passes if each not in _PASSES), None):
+            raise BadInput(f"target {name}: OpenVINO cannot turn off {unknown}; {suggestion(unknown, _PASSES)}")
         known = [key for key, access in self._core.get_property("CPU", "SUPPORTED_PROPERTIES").items() if "W" in access]
         for key in settings.options:
             if key in _SET_ELSEWHERE or key not in known:
                 remedy = f"use {_SET_ELSEWHERE[key]}" if key in _SET_ELSEWHERE else suggestion(key, known)
                 raise BadInput(f"target {name}: `options` cannot set {key}; {remedy}")
+            try:
+                self._core.set_property("CPU", {key: settings.options[key]})
+            except (RuntimeError, TypeError):
+                raise BadInput(f"target {name}: OpenVINO does not take {settings.options[key]!r} for {key}") from None
         # On a CPU that lacks the precision, OpenVINO computes in f32 without a word.
         capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if {"f32": "FP32", "bf16": "BF16", "f16": "FP16"}[settings.precision] not in capabilities:
@@ -155,6 +159,7 @@ ENGINE = EngineKind(
     OpenVinoEngine,
     settings=OpenVinoSettings,
     extra="openvino",
+    must_be_named=True,  # other engines have its keys too
     package="openvino",
     module="openvino",
     reproducer=_REPRODUCER,

@@ -4,10 +4,12 @@ An entry point names an engine's class, which only a worker imports. Or it names
 the parent imports too.
 """
 
+import pickle
 import sys
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 from harness.engines.builds.build import BuildFailed
@@ -42,21 +44,30 @@ def _entry_points() -> list[Any]:
 
 
 def _kind_of(entry: Any) -> EngineKind:
-    """Unless it names another package, its releases are those of the package that provides it."""
     plain = EngineKind(entry.name, _start_class, settings=PlugInSettings, package=entry.dist.name)
-    if entry.attr != _DESCRIPTION:
-        return plain
     try:
-        kind = entry.load()
-        if not isinstance(kind, EngineKind):
-            raise TypeError(f"{entry.value} is no EngineKind")
-    except Exception as error:  # one broken package must not end the runs that do not use it
-        return replace(plain, start=partial(_refuse, f"{type(error).__name__}: {error}"))
-    kind = replace(kind, name=entry.name, settings=PlugInSettings if kind.settings is EngineSettings else kind.settings)
+        return _described_by(entry) if entry.attr == _DESCRIPTION else plain
+    except (Exception, SystemExit) as error:  # one broken package must not end the runs that do not use it
+        return replace(plain, start=partial(_refuse, f"{entry.value}: {type(error).__name__}: {error}"))
+
+
+def _described_by(entry: Any) -> EngineKind:
+    """Imports a description, and fills in what it leaves out. Raises whatever is wrong with it."""
+    kind = entry.load()
+    if not isinstance(kind, EngineKind):
+        raise TypeError("it is no EngineKind")
+    settings = PlugInSettings if kind.settings is EngineSettings else kind.settings
     own = entry.module.partition(".")[0]
-    if kind.package and kind.module != own and (file := sys.modules[own].__file__):
-        return replace(kind, adapter=(own, Path(file)))
-    return replace(kind, package=kind.package or entry.dist.name)
+    # A release of another package does not bring this one with it, so its environment has to import it from here.
+    wraps_another = kind.package not in (None, entry.dist.name) and kind.module != own
+    adapter = (own, _folder_that_holds(sys.modules[own])) if wraps_another else None
+    kind = replace(kind, name=entry.name, settings=settings, package=kind.package or entry.dist.name, adapter=adapter)
+    pickle.dumps(kind.built_in_targets())  # as they will be for a worker; a lambda cannot be
+    return kind
+
+
+def _folder_that_holds(module: ModuleType) -> Path:
+    return Path(next(iter(getattr(module, "__path__", ())), None) or module.__file__ or "").parent
 
 
 def _start_class(target: Target) -> Engine:

@@ -51,7 +51,7 @@ class Program:
     notes: Sequence[str] = ()  # for the result
     has_state: bool = False  # a run leaves something behind for the next, so each data set needs a new program
     passes: Sequence[str] = ()  # those of the optimiser that changed the model, in their order, if the target asks
-    # For timing. Takes the inputs, and gives a function that runs the model on them and converts nothing.
+    # For timing: takes the inputs, and gives a function that runs the model on them and converts nothing.
     bind: Callable[[Tensors], Callable[[], object]] | None = None
     # For a program in another process, which is timed there.
     timer: Callable[[Tensors], Timer] | None = None
@@ -59,8 +59,13 @@ class Program:
     def timer_for(self, inputs: Tensors) -> Timer:
         if self.timer:
             return self.timer(inputs)
-        infer = self.bind(inputs) if self.bind else partial(self.run, inputs)
-        return lambda runs: timeit.repeat(infer, number=1, repeat=runs)
+        if self.bind:
+            infer = self.bind(inputs)
+            return lambda runs: timeit.repeat(infer, number=1, repeat=runs)
+        from harness.tensors.containers import copies_of
+
+        # A run may overwrite its inputs, so each gets copies, which are made before the clock starts.
+        return lambda runs: [timeit.timeit(partial(self.run, copies_of(inputs)), number=1) for _ in range(runs)]
 
 
 Compile = Callable[[], Program]

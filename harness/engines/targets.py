@@ -75,12 +75,15 @@ class EngineKind:
     targets: Mapping[str, EngineSettings] = field(default_factory=dict, repr=False, compare=False)
     extra: str | None = None  # installs it
     converter: str | None = field(default=None, repr=False)  # the target that converts other formats for this engine
+    must_be_named: bool = field(default=False, repr=False)  # a suite file's keys alone never choose it
+    # As a reference it calls the code that the target's worker has loaded, and so has to stay in that process.
+    stays_with_the_model: bool = field(default=False, repr=False)
     # For other builds: its name on the package index and in Python, and what its releases need beside it.
     package: str | None = field(default=None, repr=False)
     module: str | None = field(default=None, repr=False)
     pins: tuple[tuple[str, str | None], ...] = field(default=(), repr=False)  # each for the releases before a version
     path_variables: tuple[str, ...] = field(default=(), repr=False)  # lead to a build, so another does not inherit them
-    # For a description from another package: that package's name and file. Other builds import it from there.
+    # For a description from another package: its name, and the folder that holds it. Other builds import it from there.
     adapter: tuple[str, Path] | None = field(default=None, repr=False)
     # Set in the environment before the engine is imported: fixed ones, and those that take the number of threads.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)

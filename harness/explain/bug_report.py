@@ -44,22 +44,27 @@ class Evidence:
 
 def write_for_the_tracker(folder: Path, failing: FailingGraph, finding: Finding, evidence: Evidence) -> None:
     facts, script = _facts(folder, failing, finding, evidence), folder / "reproduce.py"
-    target = failing.job.target
-    (folder / "suite.yaml").write_text(suite_file_for(target), "utf-8")
-    why_not_alone: str | None = f"the engine {target.engine} has no template for a script of its own"
-    if template := target.kind.reproducer:
-        lines = _TEMPLATES.from_string(template.read_text("utf-8") if isinstance(template, Path) else template).render(
-            facts
-        )
-        script.write_text(
-            _TEMPLATES.get_template("reproduce.py.jinja").render(facts, lines_of_the_engine=lines.strip()), "utf-8"
-        )
-        is_shown = _shows_the_fault(script, failing, evidence.wrong)
-        why_not_alone = None if is_shown else "a script with the engine alone did not show the fault"
-    if why_not_alone:
+    (folder / "suite.yaml").write_text(suite_file_for(failing.job.target), "utf-8")
+    if why_not_alone := _write_for_the_engine_alone(script, failing, facts, evidence.wrong):
         script.write_text(_TEMPLATES.get_template("reproduce_with_harness.py.jinja").render(facts), "utf-8")
         finding.notes.append(f"{why_not_alone}, so reproduce.py runs it through model-harness")
     (folder / "bug_report.md").write_text(_TEMPLATES.get_template("bug_report.md.jinja").render(facts), "utf-8")
+
+
+def _write_for_the_engine_alone(
+    script: Path, failing: FailingGraph, facts: dict[str, Any], wrong: Result
+) -> str | None:
+    """Writes a script that needs only the engine, and runs it. Says why it will not do, if it will not."""
+    kind = failing.job.target.kind
+    if not kind.reproducer:
+        return f"the engine {kind.name} has no template for a script of its own"
+    try:
+        template = kind.reproducer.read_text("utf-8") if isinstance(kind.reproducer, Path) else kind.reproducer
+        lines = _TEMPLATES.from_string(template).render(facts).strip()
+    except (jinja2.TemplateError, OSError) as error:
+        return f"the template of the engine {kind.name} is faulty ({error})"
+    script.write_text(_TEMPLATES.get_template("reproduce.py.jinja").render(facts, lines_of_the_engine=lines), "utf-8")
+    return None if _shows_the_fault(script, failing, wrong) else "a script with the engine alone did not show the fault"
 
 
 def _shows_the_fault(script: Path, failing: FailingGraph, wrong: Result) -> bool:

@@ -51,7 +51,8 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
         if not doubtful:
             return
         if rerun > 1:
-            pool.replace_workers()  # stray memory may hold the same values for as long as a process lives
+            # Stray memory may hold the same values for as long as a process lives.
+            pool.replace_workers({owner_for(each.baseline.target) for each in doubtful.values()})
         _compare_with_another_run(pool, doubtful)
         for folder, each in list(doubtful.items()):
             if each.measured.new_error is None or rerun == _MOST_RERUNS:

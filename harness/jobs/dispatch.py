@@ -59,9 +59,10 @@ def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurem
     if isinstance(measured, Failure):
         measured = replace(job.ended_by(measured, progress.stage, finished.partial), seconds=progress.seconds)
     # A process that crashes on a full disk says so only in its log.
-    for crash in (failure for failure in measured.failures[:1] if failure.kind is FailureKind.CRASH):
+    if measured.failures and measured.failures[0].kind is FailureKind.CRASH:
+        crash, *earlier = measured.failures
         if (failure := unless_a_disk_is_full(crash, pool.scratch, finished.log)) is not crash:
-            measured = job.ended_by(failure, progress.stage, replace(measured, failures=measured.failures[1:]))
+            measured = job.ended_by(failure, progress.stage, replace(measured, failures=earlier))
     return replace(measured, log=finished.log)
 
 

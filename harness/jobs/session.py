@@ -1,6 +1,5 @@
 """A model on an engine, inside a worker. This is the caller's side of the contract in `engines/protocol.py`."""
 
-import copy
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +15,8 @@ from harness.jobs.started import engine_for
 from harness.models.model import Model
 from harness.results import Failure, Place, Stage
 from harness.support.processes import engines_float_mode, scrambled_memory
-from harness.tensors.containers import from_python
-from harness.tensors.signature import Array, Tensors
+from harness.tensors.containers import copies_of, from_python
+from harness.tensors.signature import Tensors
 from harness.workers.link import Link
 
 # A session keeps this many programs for dims that may come again, or fewer, since each may hold its own weights.
@@ -75,22 +74,22 @@ class Session:
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
         program = self.prepare(inputs, outputs)
         self._enter(Stage.RUN)
-        given = _copies(inputs)
+        given = copies_of(inputs)
         with engines_float_mode(), scrambled_memory():
             values = list(program.run(given))
         if len(values) != len(outputs):
             raise EngineError(f"the engine gave {len(values)} outputs where {len(outputs)} were asked for")
-        return _copies(dict(zip(outputs, map(from_python, values), strict=True)))
+        return copies_of(dict(zip(outputs, map(from_python, values), strict=True)))
 
     def timer(self, inputs: Tensors, outputs: Sequence[str]) -> Timer:
         program = self.prepare(inputs, outputs)
         with engines_float_mode():
-            return engines_float_mode()(program.timer_for(_copies(inputs)))
+            return engines_float_mode()(program.timer_for(copies_of(inputs)))
 
     def _new_program(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
         self._enter(Stage.IMPORT)
         with engines_float_mode():
-            imported = self._engine.prepare(self._model, _copies(inputs), list(outputs), self)
+            imported = self._engine.prepare(self._model, copies_of(inputs), list(outputs), self)
         if isinstance(imported, Program):
             return imported
         self._enter(Stage.COMPILE)
@@ -123,11 +122,6 @@ def failure_in_worker(error: BaseException, target: Target, link: Link) -> Failu
     failure = failure_of(error, target.kind)
     # The error is given whole, since a compiler names the cause at the end of a long text.
     return unless_a_disk_is_full(failure, Path(os.environ["TMPDIR"]), str(error))
-
-
-def _copies(tensors: Mapping[str, Array]) -> Tensors:
-    """A sequence holds further arrays, so the copy is deep."""
-    return {name: copy.deepcopy(array) if array.dtype.names else array.copy() for name, array in tensors.items()}
 
 
 def _growing(feed: Feed, step: int, before: Tensors, inputs: Tensors) -> dict[str, list[int]]:

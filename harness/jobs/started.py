@@ -51,8 +51,12 @@ def identity_of(target: Target, link: Link) -> Identity:
     return _identities[key]
 
 
+def _is_own(target: Target, link: Link) -> bool:
+    return link.owner.name == target.process_key
+
+
 def _is_hosted(target: Target, link: Link) -> bool:
-    return bool(target.build) or link.owner.name != target.process_key
+    return bool(target.build) or not (_is_own(target, link) or target.kind.stays_with_the_model)
 
 
 def _start(target: Target, link: Link) -> Engine | HarnessError:
@@ -62,7 +66,7 @@ def _start(target: Target, link: Link) -> Engine | HarnessError:
             if _is_hosted(target, link):
                 from harness.engines.builds.hosted import HostedEngine
 
-                _started[key] = HostedEngine(target)
+                _started[key] = HostedEngine(target, is_under_test=_is_own(target, link) and not target.is_reference)
             else:
                 with engines_float_mode():
                     _started[key] = start_engine(target)

@@ -3,13 +3,14 @@
 A sequence is an array of one axis whose items are arrays. An optional is its value, or NOTHING.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from harness.errors import Unsupported
-from harness.tensors.signature import Array
+from harness.tensors.signature import Array, Tensors
 
 _SEQUENCE = np.dtype([("sequence", object)])
 NOTHING = np.empty(0, [("nothing", object)])
@@ -28,6 +29,11 @@ def sequence_of(items: Sequence[Array]) -> Array:
 
 def items_of(container: Array) -> list[Array]:
     return list(container["sequence"]) if container.dtype == _SEQUENCE else []
+
+
+def copies_of(tensors: Tensors) -> Tensors:
+    """Copies each tensor, and the items of a sequence too."""
+    return {name: copy.deepcopy(array) if is_container(array) else array.copy() for name, array in tensors.items()}
 
 
 def kind_of(array: Array) -> str:

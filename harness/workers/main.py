@@ -1,5 +1,6 @@
 """The main loop of a worker process."""
 
+from harness.errors import Failed
 from harness.support.processes import set_up_child
 from harness.workers.link import Call, Done, Link
 
@@ -13,6 +14,9 @@ def main(descriptor: int, parent: int) -> None:
             return
         if isinstance(call, Call):  # else more cores, for a job that has just ended
             link = Link(connection, call)
-            with link.cleanup:
-                value = call.function(call.argument, link)
+            try:
+                with link.cleanup:
+                    value = call.function(call.argument, link)
+            except Failed as error:  # as from a child process that dies in the cleanup
+                value = error.failure
             connection.send(Done(value, link.retire))

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
@@ -58,9 +58,9 @@ class Pool:
             worker.close()
         self._cleanup.close()
 
-    def replace_workers(self) -> None:
-        """Ends the idle workers, so that the next tasks run in new processes."""
-        self._keep_idle([])
+    def replace_workers(self, owners: Collection[Owner]) -> None:
+        """Ends their idle workers, so that their next tasks run in new processes."""
+        self._keep_idle([worker for worker in self._idle if worker.owner not in owners])
 
     def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
         (finished,) = self.run([task])
@@ -142,7 +142,7 @@ class Pool:
                 running.deadline = time.monotonic() + running.task.timeout
             running.progress, running.stage_started = message, time.monotonic()
             return None
-        finished = Finished(running.task, message.value, progress=running.progress, log=worker.take_log())
+        finished = Finished(running.task, message.value, running.progress, worker.take_log(), running.partial)
         del self._busy[worker]
         if message.retire:
             worker.close()

@@ -41,6 +41,7 @@ SOUND = {
 SHARED = {
     "one_file": ("{}", {"x": "0 0", "cache": "1 2"}, ()),
     "one_file_in_a_stream": ("stream: {steps: 1, state: {cache: cache}}", {"x": "0 0", "cache": "1 2"}, ()),
+    "by_own_names": ("stream: {steps: 1, state: {'Call:0': 'decode_cache:0'}}", {"x": "1 2", "cache": "1 2"}, ()),
     "given_to_the_input": ("inputs: {cache: {file: ./cache.txt}}", {"x": "0 0", "cache": "1 2"}, ()),
     "given_to_the_output": ("outputs: {cache: {file: cache.txt}}", {"x": "0 0", "cache": "1 2"}, ()),
     "one_own_name": ("{}", {"x": "0 0", "cache": "1 2"}, ("cache", "cache")),

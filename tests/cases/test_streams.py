@@ -137,6 +137,13 @@ def test_kernels_run_on_every_tvm_target(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_a_kernel_and_its_reference_share_what_their_file_draws_at_random(tmp_path):
+    code = (
+        KERNELS["te"].replace("* factor", "* DRAWN") + "\nimport random\nDRAWN = random.SystemRandom().uniform(1, 1e6)"
+    )
+    assert verdict(kernel_case(tmp_path, code, reference="x * DRAWN"), "llvm", allow_code=True).status == "passed"
+
+
 def test_faulty_kernels(tmp_path):
     kernel_case(tmp_path / "exits", "raise SystemExit(0)")
     kernel_case(tmp_path / "syntax", "\ndef (")

@@ -9,6 +9,7 @@ from helpers.folders import NEG, cli, install_engine, make_case, onnx_model, rep
 from harness.engines.registry import ENGINES
 
 CARELESS = """
+import os, weakref
 import numpy as np
 from harness.engines.protocol import Program
 
@@ -25,10 +26,13 @@ class Engine:
 
         def run(inputs):
             self.may_fail("run")
+            assert inputs["x"].all()
             np.negative(inputs["x"], out=buffer)
             inputs["x"][...] = 0
-            return [buffer] * (len(outputs) + (self.fails_at == "count"))
+            return [buffer.data] * (len(outputs) + (self.fails_at == "count"))
 
+        if self.fails_at == "freeing":
+            weakref.finalize(run, os.abort)
         return lambda: (self.may_fail("compile"), Program(run))[1]
 
     def may_fail(self, stage):
@@ -53,7 +57,7 @@ def test_an_engine_may_overwrite_its_inputs_and_reuse_its_buffers(tmp_path, monk
     case = make_case(tmp_path / "case", STREAM, "outputs: [y]\nstream: {steps: 3, state: {n: s}}", x="1 2 3", y="7 7 7")
     assert cli("record", case, "--reference=careless").returncode == 0
     np.testing.assert_array_equal(np.loadtxt(case / "y.txt"), [-1, -2, -3])
-    assert report_of(case, ["careless"], repeat=2).ok
+    assert report_of(case, ["careless"], repeat=2, benchmark=True).ok
 
 
 @pytest.mark.slow
@@ -62,12 +66,13 @@ def test_the_caller_enters_each_stage_in_a_worker_and_in_a_host(tmp_path, monkey
     lines = [
         f"  {stage}{number}: {{engine: careless, options: {{fails_at: {stage}}}{more}}}"
         for number, more in enumerate(["", ", env: {HOSTED: yes}"])
-        for stage in ("import", "compile", "run", "count")
+        for stage in ("import", "compile", "run", "count", "freeing")
     ]
     write_files(tmp_path, {"suite.yaml": "\n".join(["targets:", *lines])})
     results = report_of(make_case(tmp_path / "case"), config=tmp_path / "suite.yaml").results
-    assert [result.stage for result in results] == ["import", "compile", "run", "run"] * 2
+    assert [result.stage for result in results] == ["import", "compile", "run", "run", "compare"] * 2
     assert results[3].message == "the engine gave 2 outputs where 1 were asked for"
+    assert {results[4].message, results[9].message} == {"crashed with SIGABRT (Aborted) at compare"}
 
 
 COUNTING = """

@@ -44,7 +44,6 @@ def origin(version="1.20.0"):
         ({"project/pyproject.toml": '[tool.uv]\nindex-url = "{first}"'}, "first"),
         ({"project/inner/pyproject.toml": '[tool.uv.pip]\nextra-index-url = ["{first}"]'}, "first"),
         ({"project/uv.toml": '[[index]]\nurl = "{first}"\ndefault = true'}, "first"),
-        ({"user/uv/uv.toml": 'find-links = ["{first}"]'}, "first"),
         ({"system/uv/uv.toml": "no-index = true"}, "no index"),
         ({"UV_EXTRA_INDEX_URL": "{first}"}, "first"),
         ({"UV_CONFIG_FILE": "{root}/named.toml", "named.toml": 'index-url = "{first}"'}, "first"),
@@ -58,6 +57,14 @@ def origin(version="1.20.0"):
 def test_pips_index_applies_only_where_uv_names_none(tmp_path, configure, settings, expected):
     configure({"PIP_INDEX_URL": "{second}"} | settings)
     assert indexes_in_use(tmp_path) == [expected]
+
+
+@pytest.mark.parametrize("links", [{"UV_FIND_LINKS": "{first}"}, {"user/uv/uv.toml": 'find-links = ["{first}"]'}])
+def test_uvs_find_links_is_no_index_and_leaves_pips_settings_in_force(tmp_path, configure, links):
+    configure(links | {"PIP_INDEX_URL": "{second}"})
+    assert indexes_in_use(tmp_path) == ["first", "second"]
+    configure({"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "{second}"})
+    assert indexes_in_use(tmp_path) == ["first", "second", "no index"]
 
 
 @pytest.mark.parametrize(

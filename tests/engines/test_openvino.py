@@ -4,8 +4,9 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers.folders import UNKNOWN_TO_TVM, cli, make_case, verdicts, write_files
+from helpers.folders import UNKNOWN_TO_TVM, cli, make_case, report_of, verdicts, write_files
 
+import harness
 from harness.config.overrides import suite_options
 
 # Ends any process that looks for the converter, or for the package through which it sends telemetry.
@@ -56,3 +57,22 @@ def test_a_suite_file_may_still_call_onnxruntimes_provider_by_that_name(tmp_path
     write_files(tmp_path, {"s.yaml": "targets: {openvino: {provider: OpenVINOExecutionProvider, version: 1.20.0}}"})
     (target,) = suite_options(tmp_path / "s.yaml").targets
     assert (target.engine, target.package) == ("onnxruntime", "onnxruntime-openvino")
+
+
+def test_it_is_chosen_by_its_name_and_never_by_keys_that_other_engines_have(tmp_path):
+    write_files(tmp_path, {"s.yaml": "targets: {low: {precision: low}, b: {options: {}}, openvino: {precision: f32}}"})
+    options = suite_options(tmp_path / "s.yaml")
+    assert ([target.engine for target in options.targets], options.warnings) == (["mnn", "onnxruntime", "openvino"], [])
+    write_files(tmp_path, {"s.yaml": "targets: {openvino: {cpu_fallback: false}}"})
+    with pytest.raises(harness.UsageError, match="no setting of the engine openvino"):
+        suite_options(tmp_path / "s.yaml")
+
+
+@pytest.mark.slow
+def test_a_wrong_value_of_a_property_blocks_the_target(tmp_path):
+    lines = [
+        f"  {mode}: {{engine: openvino, options: {{EXECUTION_MODE_HINT: {mode}}}}}" for mode in ("ACCURATE", "ACCURACY")
+    ]
+    write_files(tmp_path, {"s.yaml": "\n".join(["targets:", *lines])})
+    results = report_of(make_case(tmp_path / "case"), config=tmp_path / "s.yaml").results
+    assert [result.status for result in results] == ["blocked", "passed"]

@@ -61,19 +61,25 @@ def run():
 """
 ENGINE = EngineKind("described", Engine, settings=Settings, package="onnx", module="onnx", reproducer=REPRODUCER)
 '''
+ENTRY = "[model_harness.engines]\n{} = {}:ENGINE"
 RELU = "g (float[2] x) => (float[2] y) { a = Sin (x) b = Relu (a) y = Neg (b) }"
 
 
 def install_description(folder, monkeypatch, name, code):
     install_engine(folder, monkeypatch, name, code)
-    entry = f"[model_harness.engines]\n{name} = {name}_engine:ENGINE"
-    write_files(folder / f"{name}-1.dist-info", {"entry_points.txt": entry})
+    write_files(folder / f"{name}-1.dist-info", {"entry_points.txt": ENTRY.format(name, f"{name}_engine")})
 
 
 def test_it_is_a_target_and_a_reference_with_no_suite_file(tmp_path, monkeypatch):
     install_engine(tmp_path / "site", monkeypatch, "plain", PLAIN.format(release=1))
     install_description(tmp_path / "site", monkeypatch, "broken", "import no_such_package")
-    plain, broken = report_of(make_case(tmp_path / "case"), ["plain", "broken"]).results
+    install_description(tmp_path / "site", monkeypatch, "exiting", "raise SystemExit('no licence')")
+    anonymous = "from harness.engines.targets import EngineKind\nENGINE = EngineKind('anonymous', lambda target: None)"
+    install_description(tmp_path / "site", monkeypatch, "anonymous", anonymous)
+    plain, broken, *others = report_of(
+        make_case(tmp_path / "case"), ["plain", "broken", "exiting", "anonymous"]
+    ).results
+    assert [result.status for result in others] == ["blocked", "blocked"]
     assert (plain.status, plain.engine) == ("passed", "plain 1")
     assert (broken.status, "no_such_package" in broken.message) == ("blocked", True)
     assert report_of(make_case(tmp_path / "live", config="reference: {target: plain}", y=None), ["onnxruntime"]).ok
@@ -115,6 +121,11 @@ def test_a_description_gives_the_pass_at_fault_a_reproducer_and_another_packages
     assert (finding["culprit"]["op_type"], finding["passes"], finding["notes"]) == ("Relu", ["Sloppy"], [])
     assert "harness" not in (tmp_path / "out/reproduce.py").read_text()
     assert subprocess.run([sys.executable, tmp_path / "out/reproduce.py"], capture_output=True).returncode == 3
+    # From here on it is in a package with no __init__.py.
+    write_files(tmp_path / "site", {"loose/module.py": DESCRIBED})
+    write_files(
+        tmp_path / "site/described-1.dist-info", {"entry_points.txt": ENTRY.format("described", "loose.module")}
+    )
     write_files(tmp_path, {"cured.yaml": finding["workaround"]})
     (result,) = report_of(case, ["described@1.19.0"], config=tmp_path / "cured.yaml").results
     assert (result.status, result.engine) == ("passed", "described 1.19.0")
@@ -126,3 +137,16 @@ def test_without_a_template_the_report_does_not_say_that_the_engine_was_tried_al
     cli("explain", make_case(tmp_path / "case"), "--target=plain", "--out", tmp_path / "out")
     assert "the engine plain has no template" in (tmp_path / "out/bug_report.md").read_text()
     assert subprocess.run([sys.executable, tmp_path / "out/reproduce.py"], capture_output=True).returncode == 1
+
+
+@pytest.mark.slow
+def test_a_faulty_template_costs_no_finding(tmp_path, monkeypatch):
+    install_description(tmp_path / "site", monkeypatch, "described", DESCRIBED.replace("def run():", "{% if %}"))
+    done = cli(
+        "explain",
+        make_case(tmp_path / "case", RELU, x="-1 0", y="0 0"),
+        "--target=described",
+        "--out",
+        tmp_path / "out",
+    )
+    assert (done.returncode, "the template of the engine described is faulty" in done.stdout) == (0, True)

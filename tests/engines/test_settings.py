@@ -24,6 +24,8 @@ SUITE = """targets:
   not_optional: {disabled_optimizers: [MemcpyTransformer]}
   not_at_that_level: {opt_level: 1, disabled_optimizers: [GeluFusionL2]}
   in_an_entry: {session: {optimization.disable_specified_optimizers: "ConstantFolding,GeluFusionL2"}}
+  no_switch: {session: {session.set_denormal_as_zero: 1.0}}
+  no_optimizer: {opt_level: 0, session: {optimization.enable_gelu_approximation: 1}}
   sound: {session: {session.disable_prepacking: true}, disabled_optimizers: [GeluFusionL2, Pad_Fusion]}
   no_cpu: {session: {session.disable_cpu_ep_fallback: 1}}
 """
@@ -37,6 +39,7 @@ def test_onnxruntime_settings(tmp_path):
         "idle_provider": "skipped",
         **dict.fromkeys(["idle_option", "idle_device", "misspelt_entry", "misspelt_optimizer"], "blocked"),
         **dict.fromkeys(["no_prefix", "attribute", "of_a_run", "of_another_provider"], "blocked"),
+        **dict.fromkeys(["no_switch", "no_optimizer"], "blocked"),
         **dict.fromkeys(["class_name", "not_optional", "not_at_that_level", "in_an_entry"], "blocked"),
         "sound": "passed",
         "no_cpu": "failed",
@@ -61,6 +64,17 @@ def test_tvm_settings_that_do_nothing_block_their_target_on_a_warm_cache_too(tmp
         results = report_of(make_case(tmp_path / "case"), config=config).results
         assert [result.status for result in results] == ["blocked"] * 4 + ["passed"]
     assert results[0].message.endswith("did you mean 'FuseOps'?")
+
+
+def test_both_ways_to_turn_an_optimizer_off_hold_together(tmp_path):
+    """DivMulFusion makes x / y of (1 / y) * x, which does not overflow."""
+    graph = "g (float[1] x, float[1] d) => (float[1] y) <float one = {1}> { r = Div (one, d) y = Mul (r, x) }"
+    make_case(tmp_path / "case", graph, x="1e-39", d="1e-39", y="1")
+    entry = "session: {optimization.disable_specified_optimizers: DivMulFusion}"
+    write_files(
+        tmp_path, {"s.yaml": f"targets: {{onnxruntime: , off: {{{entry}, disabled_optimizers: ConstantFolding}}}}"}
+    )
+    assert [r.status for r in report_of(tmp_path / "case", config=tmp_path / "s.yaml").results] == ["passed", "failed"]
 
 
 def test_a_cuda_provider_asks_for_the_gpu_package(tmp_path, monkeypatch):

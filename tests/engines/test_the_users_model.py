@@ -68,6 +68,8 @@ def test_an_invalid_model_is_called_that_and_gets_no_bug_report(tmp_path):
     )
     make_case(tmp_path / "models/shapeless", "g (float[2] x) => (float[] y) { y = Neg (x) }", x="1 2", y="0 1")
     results = verdicts(tmp_path / "models", "llvm")
+    flipped = "g (float[1,2] x) => (float[2,1] y) { y = Transpose <perm = [-1, 0]> (x) }"
+    assert "checker rejects" in verdict(make_case(tmp_path / "perm", flipped, x="1 2", y="1 2")).message
     assert {result.status for result in results.values()} == {"failed"}
     assert ["ONNX's checker rejects" in result.message for result in results.values()] == [True, False, True]
     assert verdict(tmp_path / "models/unsorted").message == ""

@@ -33,6 +33,7 @@ def checkout(tmp_path):
     shutil.copy(WHEEL / "lib/libtvm_runtime.so", tmp_path / "half")
     write_files(tmp_path, {"src/tvm/version.py": "", "src/tvm/tests/conftest.py": "", "helpers/helper.py": ""})
     (tmp_path / "empty").mkdir()
+    write_files(tmp_path / "build", {"libother.so": "", "lib/libtvm_runtime.so": "another build"})
     return tmp_path
 
 
@@ -48,6 +49,8 @@ def test_a_target_whose_paths_lead_to_another_build_is_blocked(checkout):
         f"{package}, LD_LIBRARY_PATH: '{checkout}/half:{checkout}/sound'": "libtvm_compiler.so, which is not in",
         f"LD_LIBRARY_PATH: {checkout}/half": "on its LD_LIBRARY_PATH",
         f"LD_LIBRARY_PATH: {checkout}/hafl": "which does not exist",
+        f"LD_LIBRARY_PATH: {checkout}/empty": "holds no library",
+        f"LD_LIBRARY_PATH: {checkout}/build": "below a folder on its LD_LIBRARY_PATH",
         f"PYTHONPATH: {checkout}/src": "has another in",
         f"PYTHONPATH: {checkout}/src/tvm": "name the folder that holds that",
         f"PYTHONPATH: {checkout}/src/tvm/tests": "name the folder that holds that",
@@ -59,6 +62,12 @@ def test_a_target_whose_paths_lead_to_another_build_is_blocked(checkout):
     results = report_of(make_case(checkout / "case"), config=checkout / "suite.yaml").results
     for cause, result in zip(causes.values(), results, strict=True):
         assert (result.status, cause in result.message) == ("blocked" if cause else "passed", True), result.message
+
+
+def test_a_wrong_path_is_no_better_for_being_the_shells_too(checkout, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(checkout / "src/tvm"))
+    write_files(checkout, {"suite.yaml": "targets: {mine: {engine: tvm, env: {PYTHONPATH: $PYTHONPATH}}}"})
+    assert verdict(make_case(checkout / "case"), "mine", config=checkout / "suite.yaml").status == "blocked"
 
 
 def test_a_switch_of_libraries_is_seen_on_a_warm_cache(checkout, monkeypatch):

@@ -38,15 +38,14 @@ def main(descriptor: int, parent: int) -> None:
             try:
                 request = receive(connection)
                 assert isinstance(request, Request)
-                reply = Reply(getattr(host, request.method)(*request.arguments))
+                send(connection, Reply(getattr(host, request.method)(*request.arguments)))
             except EOFError:
                 raise
             except (Exception, SystemExit) as error:
                 if not host.target:  # the target itself could not be read, as when its package is missing here
                     raise
                 failure = _missing_package(error, host.target) or failure_of(error, host.target.kind)
-                reply = Reply(failure=failure, retire=is_out_of_memory(error))
-            send(connection, reply)
+                send(connection, Reply(failure=failure, retire=is_out_of_memory(error)))
 
 
 def _missing_package(error: BaseException, target: Target) -> Failure | None:
@@ -84,11 +83,11 @@ class Host:
         release = None
         if target.build and target.build.version:
             # Its record's folder is `name-version.dist-info`. importlib.metadata takes long to import.
-            name = re.sub(r"[-.]", "_", target.package or "").lower()
+            wanted = re.sub(r"[-.]", "_", target.package or "").lower()
             records = [
                 path.stem.lower().partition("-") for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
             ]
-            release = next((version for package, _, version in records if package == name), None)
+            release = next((version for package, _, version in records if package == wanted), None)
         spec = find_spec(target.kind.module or type(engine).__module__)
         file = spec and spec.origin
         others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
@@ -123,8 +122,11 @@ class Host:
         return replace(program, run=_runs_in_the_host, bind=None, timer=None)
 
     def run(self, number: int, inputs: Tensors) -> list[Array]:
+        # Not at the top: a build that lacks numpy has to get as far as saying so.
+        from harness.tensors.containers import from_python
+
         with scrambled_memory():
-            return list(self._programs[number].run(inputs))
+            return list(map(from_python, self._programs[number].run(inputs)))
 
     def make_timer(self, number: int, inputs: Tensors) -> None:
         self._timers[number] = self._programs[number].timer_for(inputs)
@@ -140,7 +142,8 @@ class Host:
     def end_job(self) -> None:
         self.forget(list(self._programs))
         self._imported.clear()
-        self._cleanup.close()
+        ended, self._cleanup = self._cleanup, ExitStack()
+        ended.close()
 
 
 def _import_folders() -> list[Path]:

@@ -29,17 +29,18 @@ from harness.support.processes import cause_of_death
 from harness.tensors.signature import Tensors
 
 # Imports our package, and a plug-in's, by their paths, since the folder that they are in may also hold our own engines.
-_BOOT = """import importlib.util, json, sys
+_BOOT = """import importlib.machinery, importlib.util, json, sys
 if sys.version_info < (3, 11): sys.exit("it has Python %d.%d, and 3.11 or later is needed" % sys.version_info[:2])
 search_path, packages = json.loads(sys.argv[1])
 sys.path[:] = search_path or sys.path
-for name, file in packages.items():
-    spec = importlib.util.spec_from_file_location(name, file)
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
+for name, folder in packages.items():
+    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    if spec.has_location: spec.loader.exec_module(module)
+    else: module.__path__ = list(module.__path__)  # a namespace package would look for itself again, and elsewhere
 from harness.engines.builds.host import main
 main(int(sys.argv[2]), int(sys.argv[3]))"""
-_PACKAGE_FILE = Path(__file__).parents[2] / "__init__.py"
+_OUR_FOLDER = Path(__file__).parents[3]
 # These would lead another Python to the engine that is installed here.
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME")
 
@@ -47,8 +48,8 @@ _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME")
 class HostedEngine:
     """Starts the host at once, and waits for it only when its answer is needed. After a crash it starts another."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, is_under_test: bool) -> None:
+        self._target, self._is_under_test = target, is_under_test
         self._host()
 
     @property
@@ -67,7 +68,7 @@ class HostedEngine:
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program | Compile:
         host = self._host()
         host.loaded(self._target)
-        context.at_end(host.end_job)
+        context.at_end(partial(self._end_job, host))
         host.forget_unused()
         ready = model.ready_for(inputs, outputs)
         number, program = host.call(
@@ -93,6 +94,15 @@ class HostedEngine:
 
         return stand_in(program) if program else lambda: stand_in(host.call(context, "compile", number))
 
+    def _end_job(self, host: "_HostProcess") -> None:
+        """A crash while the programs are freed fails the job, as it does in a worker. A reference has done its part."""
+        try:
+            if not host.is_lost:
+                host.call(None, "end_job")
+        except Failed:
+            if self._is_under_test:
+                raise
+
     def _host(self) -> "_HostProcess":
         key = self._target.process_key
         if key not in _hosts or _hosts[key].is_lost:
@@ -112,7 +122,7 @@ class _HostProcess:
         self.unused: list[int] = []
         self.is_lost = False
         python = interpreter_for(target) if target.build else sys.executable
-        packages = dict(filter(None, [("harness", _PACKAGE_FILE), target.kind.adapter if target.build else None]))
+        packages = dict(filter(None, [("harness", _OUR_FOLDER), target.kind.adapter if target.build else None]))
         imports = json.dumps([None if target.build else sys.path, packages], default=str)
         ours, theirs = socket.socketpair()
         command = [str(python), "-u", "-c", _BOOT, imports, str(theirs.fileno()), str(os.getpid())]
@@ -160,11 +170,6 @@ class _HostProcess:
     def forget_unused(self) -> None:
         if self.unused:
             self.call(None, "forget", [self.unused.pop() for _ in list(self.unused)])
-
-    def end_job(self) -> None:
-        if not self.is_lost:
-            with contextlib.suppress(Failed):
-                self.call(None, "end_job")
 
     def _answer(self, context: Context | None) -> Any:
         """Until its answer comes, the host may call the job's context."""

@@ -18,9 +18,12 @@ _UV_FOR_PIP_INDEXES = {
 _UV_FOR_PIP_CONNECTIONS = {"trusted-host": "UV_INSECURE_HOST", "cert": "SSL_CERT_FILE"}
 _PIP_TRUE, _PIP_FALSE = ("y", "yes", "t", "true", "on", "1"), ("n", "no", "f", "false", "off", "0")
 # What `uv --show-settings` prints, on one line. The credentials of a URL come before its host, or in its query.
-_SHOWN_INDEXES = re.compile(r"IndexLocations \{ (.*?) no_index: (true|false),")
+_SHOWN_INDEXES = re.compile(
+    r"IndexLocations \{ (?P<indexes>.*?) flat_index: (?P<links>.*?) no_index: (?P<none>true|false),"
+)
 _SHOWN_INDEX = re.compile(r"(host: .*?) query: .*? explicit: (true|false), default: (true|false),")
 _SHOWN_DEFAULT_STRATEGY = "index_strategy: FirstIndex"
+_UNKNOWN_FORM = "model-harness cannot tell which index this release of uv is set to; install an earlier uv"
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _MESSAGE_CHARACTERS = 700
 
@@ -35,10 +38,10 @@ class Installer:
         self._variables = os.environ | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
         self._index_options: list[str] = []
         shown = self._shown_settings()
-        if not _sources_in(shown):
+        if not _indexes_in(shown):
             self._follow_pip(_settings_of_pip(), may_set_strategy=_SHOWN_DEFAULT_STRATEGY in shown)
             shown = self._shown_settings()
-        self.sources = _sources_in(shown)
+        self.sources = _indexes_in(shown) + _places_in(shown, "links")
 
     def venv(self, *arguments: str | Path) -> None:
         _uv(["--quiet", "venv", *arguments], self._variables)
@@ -60,7 +63,8 @@ class Installer:
         for key, variable in _UV_FOR_PIP_INDEXES.items():
             if key in settings:
                 places = [os.path.expanduser(place) for place in settings[key].split()]  # noqa: PTH111
-                self._variables[variable] = ("," if key == "find-links" else " ").join(places)
+                given = filter(None, [self._variables.get(variable), *places])  # uv may have find-links of its own
+                self._variables[variable] = ("," if key == "find-links" else " ").join(given)
         for key, variable in _UV_FOR_PIP_CONNECTIONS.items():
             if key in settings:
                 self._variables.setdefault(variable, " ".join(settings[key].split()))
@@ -103,14 +107,23 @@ def _uv(arguments: list[str | Path], variables: dict[str, str], given: str = "")
     return done.stdout
 
 
-def _sources_in(shown: str) -> list[str]:
-    """Where uv would look for a release, in order. Empty if nothing is set."""
-    block = _SHOWN_INDEXES.search(shown)
-    if not block or len(indexes := _SHOWN_INDEX.findall(block[1])) != block[1].count(" scheme: "):
-        raise BuildFailed("model-harness cannot tell which index this release of uv is set to; install an earlier uv")
+def _indexes_in(shown: str) -> list[str]:
+    """The indexes that uv is set to, in order. A folder of find-links is none."""
+    return _places_in(shown, "indexes") + (["no index"] if _locations_in(shown)["none"] == "true" else [])
+
+
+def _places_in(shown: str, kind: str) -> list[str]:
+    listed = _locations_in(shown)[kind]
+    if len(places := _SHOWN_INDEX.findall(listed)) != listed.count(" scheme: "):
+        raise BuildFailed(_UNKNOWN_FORM)
     # An explicit index serves only the packages that a project assigns to it.
-    places = [place for place, explicit, default in indexes if explicit == "false" or default == "true"]
-    return [*places, "no index"] if block[2] == "true" else places
+    return [place for place, explicit, default in places if explicit == "false" or default == "true"]
+
+
+def _locations_in(shown: str) -> re.Match[str]:
+    if not (locations := _SHOWN_INDEXES.search(shown)):
+        raise BuildFailed(_UNKNOWN_FORM)
+    return locations
 
 
 def _settings_of_pip() -> dict[str, str]:

@@ -30,20 +30,29 @@ def _faults(build: Build, module: str | None, loaded: Loaded) -> Iterator[str]:
         is_that_release = Version(Version(loaded.release or "0").public) == Version(Version(build.version).public)
         if not is_that_release or not place.is_relative_to(store_in(build.home).resolve()):
             yield f"that is not the release {build.version} that was installed for it"
-    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
-        missing = (entry for entry in _added_folders(build, variable) if not entry.exists())
-        yield from (f"its {variable} has {entry}, which does not exist" for entry in missing)
     yield from _python_path_faults(build, module, place, {folder.resolve() for folder in loaded.import_folders})
+    yield from _library_path_faults(folders_in(dict(build.env).get("LD_LIBRARY_PATH")))
+
+
+def _library_path_faults(folders: list[Path]) -> Iterator[str]:
+    """A folder that the target only takes over from the shell may well be stale, unless it has no other."""
+    inherited = folders_in(os.environ.get("LD_LIBRARY_PATH"))
+    empty = [folder for folder in folders if not any(folder.glob("*.so*"))]
+    for folder in empty:
+        if folder not in inherited or empty == folders:
+            fault = "holds no library" if folder.exists() else "does not exist"
+            yield f"its LD_LIBRARY_PATH has {folder}, which {fault}"
 
 
 def _python_path_faults(build: Build, module: str | None, place: Path, used: set[Path]) -> Iterator[str]:
     """Unless the engine came from its PYTHONPATH, each entry has to serve for something else."""
     entries = folders_in(dict(build.env).get("PYTHONPATH"))
+    yield from (f"its PYTHONPATH has {entry}, which does not exist" for entry in entries if not entry.exists())
     holders = [entry for entry in entries if module and (entry / module).is_dir()]
     for entry in holders:
         if place != (entry / (module or "")).resolve():
             yield f"its PYTHONPATH has another in {entry}"
-    for entry in [] if holders else _added_folders(build, "PYTHONPATH"):
+    for entry in [] if holders else entries:
         is_used = entry.resolve() in used
         if module and (package := _package_near(entry, module, is_used)):
             yield f"its PYTHONPATH has {entry}, and the package is {package}; name the folder that holds that"
@@ -60,9 +69,3 @@ def _package_near(entry: Path, module: str, is_used: bool) -> Path | None:
             *(each / "python" / module for each in entry.resolve().parents),
         ]
     return next((folder for folder in candidates if (folder / "__init__.py").is_file()), None)
-
-
-def _added_folders(build: Build, variable: str) -> list[Path]:
-    """The folders that the target itself puts in a search path, and not those that it takes over, as by $PYTHONPATH."""
-    inherited = folders_in(os.environ.get(variable))
-    return [folder for folder in folders_in(dict(build.env).get(variable)) if folder not in inherited]

@@ -69,7 +69,6 @@ def _convert(graph: Graph, folder: Path) -> MnnModel:
     command = [sys.executable, "-c", CONVERT, source.name, result.name]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as converter:
         log = converter.communicate()[0].decode(errors="replace")
-    source.unlink()
     if converter.returncode or not result.exists():
         print(log)
         if converter.returncode < 0:
@@ -82,9 +81,11 @@ def _convert(graph: Graph, folder: Path) -> MnnModel:
         errors = [line for line in log.splitlines() if re.search("error|fail|support", line, re.IGNORECASE)]
         raise EngineError(f"MNN's converter failed: {' '.join(errors[1:3] or errors)[:300]}")
     try:
-        return MnnModel(ModelFiles(mnn.FORMAT, result, control_flow=True))
+        converted = MnnModel(ModelFiles(mnn.FORMAT, result, control_flow=True))
     except BadInput:
         raise EngineError("MNN cannot load the model that its converter wrote") from None
+    source.unlink()  # not sooner: after a failure, a disk that was full has to be seen so
+    return converted
 
 
 def _as_mnn_holds(name: str, array: Array, dtype: DType | None) -> Array:

@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
-from harness.engines.onnxruntime import CPU, DISABLED_OPTIMIZERS_ENTRY, OnnxRuntimeSettings
+from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
 from harness.engines.onnxruntime.sessions import VERBOSE, captured_log, new_session, session_options
 from harness.errors import BadInput, Unavailable, Unsupported, listing, suggestion
 
@@ -29,7 +29,8 @@ _RULES = {
     "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
 }
 # The keys of a session's configuration. Those of a single run, such as `memory.*`, have other first words.
-_ENTRY = re.compile(r"(session|optimization|mlas|ep(\.(?P<provider>\w+)(?=\.))?)\.(?P<rest>.+)")
+_ENTRY = re.compile(r"(session|optimization|mlas|ep(\.(?P<provider>\w+)(?=\.))?)\..+")
+_SWITCH = re.compile(r"(?!ep\.).*\.(disable|enable|allow|use|set|force|strict)_(?!specified_)\w+")
 _PROBE = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu (x) }'
 
 
@@ -45,21 +46,17 @@ def refuse_idle_settings(name: str, settings: OnnxRuntimeSettings) -> None:
     if unknown := [key for key in settings.options if not _is_in_the_library(f"{key}\0")]:
         raise BadInput(f"target {name}: `options` has {listing(unknown)}, which {release} does not know")
     for key in settings.session:
-        if why := _why_idle(key, settings.provider):
+        if why := _why_idle(key, settings):
             raise BadInput(f"target {name}: `session` has {key}, which {release} would ignore: {why}")
-    disabled = [
-        *settings.disabled_optimizers,
-        *filter(None, settings.session.get(DISABLED_OPTIMIZERS_ENTRY, "").split(";")),
-    ]
-    known = optional_optimizers(settings) if disabled else None
-    if known is not None and (idle := next((each for each in disabled if each not in known), None)):
+    known = optional_optimizers(settings) if settings.optimizers_off else None
+    if known is not None and (idle := next((each for each in settings.optimizers_off if each not in known), None)):
         cause = f"{release} has no optimizer {idle} that it would run with these settings and that can be turned off"
         raise BadInput(f"target {name}: {cause}; {suggestion(idle, known)}")
 
 
-def _why_idle(key: str, provider: str) -> str | None:
+def _why_idle(key: str, settings: OnnxRuntimeSettings) -> str | None:
     """Says why onnxruntime would pass over this entry of a session's configuration."""
-    entry = _ENTRY.fullmatch(key)
+    entry, provider = _ENTRY.fullmatch(key), settings.provider
     if hasattr(onnxruntime.SessionOptions, key.removeprefix("session.")):
         return "that is an attribute of SessionOptions, and no entry; see `opt_level` and --threads"
     if not entry or not _is_in_the_library(f"\0{key}\0"):
@@ -67,6 +64,10 @@ def _why_idle(key: str, provider: str) -> str | None:
         return f"did you mean {whole}?" if _is_in_the_library(f"\0{whole}\0") else "it has no such entry"
     if entry["provider"] not in (None, "dynamic") and not provider.lower().startswith(entry["provider"]):
         return f"that entry is not for {provider}"
+    if key.startswith("optimization.") and settings.opt_level == 0:
+        return "no optimizer runs at `opt_level` 0"
+    if _SWITCH.fullmatch(key) and settings.session_entries[key] not in ("0", "1"):
+        return f"it takes 0 or 1, and not {settings.session[key]!r}"
     return None
 
 

@@ -36,7 +36,7 @@ def new_session(
         [settings.provider],
         [settings.provider_options],
         enable_fallback=False,
-        disabled_optimizers=set(settings.disabled_optimizers),
+        disabled_optimizers=set(settings.optimizers_off),
     )
 
 

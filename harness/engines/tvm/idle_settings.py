@@ -18,10 +18,10 @@ def refuse_idle_settings(name: str, settings: TvmSettings, resolved: tvm.target.
     if settings.device and "cpu" in resolved.keys:
         raise BadInput(f"target {name}: `device` does nothing for a CPU")
     passes_at = functools.partial(_passes_that_run, str(resolved), settings.pipeline)
-    if settings.disabled_passes and (known := passes_at(settings.opt_level)):
-        for idle in (each for each in settings.disabled_passes if each not in known):
-            cause = f"`disabled_passes` has {idle}, which TVM does not run in the pipeline {settings.pipeline}"
-            raise BadInput(f"target {name}: {cause}; {suggestion(idle, known)}")
+    known = passes_at(settings.opt_level) if settings.disabled_passes else []
+    if known and (idle := next((each for each in settings.disabled_passes if each not in known), None)):
+        cause = f"`disabled_passes` has {idle}, which TVM does not run in the pipeline {settings.pipeline}"
+        raise BadInput(f"target {name}: {cause}; {suggestion(idle, known)}")
     # For LLVM it is also that compiler's own level.
     has_level = settings.opt_level is not None and resolved.kind.name != "llvm"
     if has_level and passes_at(_OPT_LEVELS[0]) and passes_at(_OPT_LEVELS[0]) == passes_at(_OPT_LEVELS[-1]):

@@ -46,9 +46,11 @@ def libraries_in(folder: Path) -> list[Path]:
 
 def libraries_in_use() -> list[Path]:
     """TVM's and LLVM's in this process. A checkout keeps them outside the Python package."""
-    paths = {path for path in loaded_libraries() if path.name.startswith(("libtvm", "libLLVM"))}
-    # For a system that does not say what a process has loaded.
-    paths |= {Path(library._name) for library in getattr(sys.modules.get("tvm.base"), "_LOADED_LIBS", {}).values()}
+    # Where the system does not say what a process has loaded, TVM's own private record has to do.
+    loaded = loaded_libraries() or [
+        Path(each._name) for each in getattr(sys.modules.get("tvm.base"), "_LOADED_LIBS", {}).values()
+    ]
+    paths = {path for path in loaded if path.name.startswith(("libtvm", "libLLVM"))}
     return sorted({path.resolve() for path in paths if path.exists()}, key=lambda path: path.name)
 
 
@@ -79,7 +81,10 @@ def _folder_of_the_build(target: Target) -> tuple[Path | None, str]:
     if named := os.environ.get("TVM_LIBRARY_PATH"):
         return Path(named), "its TVM_LIBRARY_PATH"
     own_variables = dict(target.build.env) if target.build else {}
-    candidates = [(folder, f"on its {name}") for name in LOADER_PATHS for folder in folders_in(own_variables.get(name))]
+    # With the folders just below, so that `build` for `build/lib` is seen to mean that build.
+    named_folders = [(folder, name) for name in LOADER_PATHS for folder in folders_in(own_variables.get(name))]
+    candidates = [(folder, f"on its {name}") for folder, name in named_folders]
+    candidates += [(folder / "lib", f"below a folder on its {name}") for folder, name in named_folders]
     candidates += [(folder, "the first folder with TVM's libraries") for folder in search_folders()]
     holding = (each for each in candidates if any(_CORE.fullmatch(path.name) for path in libraries_in(each[0])))
     return next(holding, (None, ""))

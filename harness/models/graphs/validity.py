@@ -2,7 +2,7 @@
 
 import onnx
 
-from harness.models.graphs.graph import Graph, all_graphs
+from harness.models.graphs.graph import Graph, all_graphs, forget_shape
 
 _MOST_CHARACTERS = 300
 
@@ -10,8 +10,8 @@ _MOST_CHARACTERS = 300
 def checkers_objection(graph: Graph) -> str | None:
     """Says why ONNX's checker rejects the graph, if it does.
 
-    A missing name or shape is not held against it, nor a declared shape that is wrong. Many exporters write those, and
-    each engine is given the case's own dims.
+    A missing name or shape is not held against it, nor a wrong shape on a tensor that it computes. Many exporters write
+    those, and engines work such shapes out for themselves.
     """
     graph = graph.copy()
     body = graph.proto.graph
@@ -19,20 +19,21 @@ def checkers_objection(graph: Graph) -> str | None:
         tensor.external_data[0].value = f"#{key}"  # the checker looks for no file of such a name
     body.name = body.name or "model"
     ends = [value.type.tensor_type for value in (*body.input, *body.output) if value.type.HasField("tensor_type")]
-    for tensor_type in ends:
-        tensor_type.shape.SetInParent()
+    shapeless = [tensor_type for tensor_type in ends if not tensor_type.HasField("shape")]
     try:
+        for tensor_type in shapeless:
+            tensor_type.shape.SetInParent()
         onnx.checker.check_model(graph.proto)
-        _forget_all_shapes(body)
-        onnx.shape_inference.infer_shapes(graph.proto, check_type=True)
+        for tensor_type in shapeless:
+            tensor_type.ClearField("shape")
+        _forget_computed_shapes(body)
+        onnx.shape_inference.infer_shapes(graph.proto, check_type=True, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return " ".join(str(error).partition("==> Context")[0].split())[:_MOST_CHARACTERS]
     return None
 
 
-def _forget_all_shapes(body: onnx.GraphProto) -> None:
+def _forget_computed_shapes(body: onnx.GraphProto) -> None:
     for graph in all_graphs(body):
-        del graph.value_info[:]
-        for value in (*graph.input, *graph.output):
-            if value.type.HasField("tensor_type"):
-                value.type.tensor_type.ClearField("shape")
+        for value in (*graph.value_info, *graph.output, *(() if graph is body else graph.input)):
+            forget_shape(value.type)
