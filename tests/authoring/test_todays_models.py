@@ -78,6 +78,7 @@ def test_random_nodes_are_fed_and_named(tmp_path):
     assert "would check nothing" in verdict(tmp_path / "cheat").message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "example", ["features/data_sets", "layouts/onnx_model_zoo", "layouts/mnn_described", "features/weights_as_input"]
 )

@@ -49,6 +49,7 @@ def assert_put_back(work):
     assert not (work / "engine/.git/BISECT_START").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "ends", "answer"),
     [

@@ -111,6 +111,7 @@ def test_what_an_engine_prints_shows_only_when_asked(tmp_path):
     assert "a planted remark" in verbose.stdout
 
 
+@pytest.mark.slow
 def test_a_suite_file_defines_tvm_targets(tmp_path):
     targets = """targets:
       fused: {target: {kind: llvm, opt-level: 1}, pipeline: zero, opt_level: 3}
@@ -129,6 +130,7 @@ def test_the_run_says_which_engine_it_chose_for_settings_that_fit_several(tmp_pa
     assert "suite.yaml:2: target 'plain' runs on tvm; its settings also fit onnxruntime" in report.warnings[0]
 
 
+@pytest.mark.slow
 def test_list_and_targets(suite):
     write_files(suite, {"typo/config.yaml": "x: 1", "suite.yaml": "targets: {npu: {provider: NoSuchProvider}}"})
     listed = cli("list", suite).stdout

@@ -23,6 +23,7 @@ def test_each_case_is_in_one_shard_whatever_the_order(ids, parts, random):
     assert sorted(case.id for shard in shards for case in shard) == sorted(ids)
 
 
+@pytest.mark.slow
 def test_merged_shards_equal_the_whole_run(tmp_path):
     def run(name, *options):
         return run_script("suite", "--target=onnxruntime", "--suite-id=X", f"--json={name}", *options, cwd=tmp_path)
@@ -54,6 +55,7 @@ def scheduler():
         yield address
 
 
+@pytest.mark.slow
 def test_crashes_and_hangs_cost_one_result_and_no_worker(tmp_path, scheduler):
     crashing_case(tmp_path / "tvm/crash")
     make_case(tmp_path / "tvm/good")

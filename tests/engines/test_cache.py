@@ -71,6 +71,7 @@ def test_every_change_to_the_model_misses_and_no_verdict_is_remembered(tmp_path)
     assert set(changed.values()) == {("passed", False)}
 
 
+@pytest.mark.slow
 def test_target_pipeline_and_opt_level_are_in_the_key(tmp_path):
     targets = """{llvm: , c: , a: {target: {kind: llvm, opt-level: 1}}, b: {pipeline: zero}, d: {opt_level: 0},
         same: {engine: tvm}}"""
@@ -128,6 +129,7 @@ def test_our_own_lowering_code_is_in_the_key(tmp_path, warm, monkeypatch):
     assert warm().cache_hit is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["kernels.so", "program.vm", "model.json"])
 def test_a_corrupt_entry_is_rebuilt(tmp_path, warm, file):
     (path,) = (tmp_path / "cache").rglob(file)

@@ -135,6 +135,7 @@ def test_an_unreachable_device(tmp_path, required, status):
     assert "no TVM RPC server answers" in result.message
 
 
+@pytest.mark.slow
 def test_build_only_targets_never_pass(tmp_path):
     shutil.copytree(RESOURCES / "models/cnn", tmp_path / "cnn")
     report = report_of(tmp_path, config=PROJECT / "configs/build_only.yaml")

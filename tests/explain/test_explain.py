@@ -154,6 +154,7 @@ def test_a_fault_that_exposing_hides_is_found_by_cutting(tmp_path, faulty):
     assert finding["reproducer"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "config", "kind", "said"),
     [
@@ -174,6 +175,7 @@ def test_rounding_is_not_blamed_on_a_node(tmp_path, faulty, body, config, kind, 
     assert said in finding["summary"]
 
 
+@pytest.mark.slow
 def test_a_fault_that_comes_and_goes(tmp_path, faulty):
     recorded(tmp_path, "g (float[4] x) => (float[4] y) { a = Abs (x) b = Cos (a) y = Exp (b) }", x=X)
     assert explain(tmp_path, *faulty)["kind"] == "passes"
@@ -192,6 +194,7 @@ def test_a_caffe_culprit_is_named_by_its_layer(tmp_path, faulty):
     assert explain(tmp_path, *faulty)["culprit"]["layer"] == "L"
 
 
+@pytest.mark.slow
 def test_a_failure_of_llvm_fast_alone_is_called_one(tmp_path):
     """A fused multiply-add keeps the rounding error of the product, which cancels without one."""
     from harness.support.machine import cpu_features

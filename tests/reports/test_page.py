@@ -107,6 +107,7 @@ def cell(page, case, column=0):
     return page.locator(f"#matrix tr:has(th:text-is('{case}')) td").nth(column)
 
 
+@pytest.mark.slow
 def test_after_back_and_reload_each_result_stands_under_its_own_target(open_page, report):
     page = open_page(report)
     page.select_option("#target", "llvm")

@@ -95,6 +95,7 @@ def test_a_target_is_not_its_own_baseline_or_reference(tmp_path, suite, targets,
         harness.run(make_case(tmp_path / "case"), targets, config=tmp_path / "suite.yaml", **options)
 
 
+@pytest.mark.slow
 def test_the_same_code_under_another_name_excuses_nothing_and_is_no_reference(tmp_path):
     write_files(tmp_path, {"more/helper.py": ""})
     suite = f"""targets:
