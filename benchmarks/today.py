@@ -43,11 +43,13 @@ def main(bench: Bench) -> None:
             bench.run(case, "--target", target, "--cache-dir", bench.new_folder())
             for case in (short, root / "distilgpt2")
         )
+        warm = bench.run(root / "distilgpt2", "--target", target, *options[:3])
         memory = f"{sixteen.peak_bytes / 1e9:.2f} GB, {sixteen.peak_bytes / decoder.stat().st_size:.1f}x"
-        rows.append(
-            [target, f"{two.seconds:.1f} s", f"{sixteen.seconds:.1f} s, {sixteen.seconds / two.seconds:.1f}x", memory]
-        )
-    show(["distilgpt2, cold", "2 steps", "16 steps", "peak memory with the engine, over the weights"], rows)
+        cold = [f"{two.seconds:.1f} s", f"{sixteen.seconds:.1f} s, {sixteen.seconds / two.seconds:.1f}x"]
+        rows.append([target, *cold, f"{warm.seconds:.1f} s", memory])
+    show(
+        ["distilgpt2", "2 steps, cold", "16 steps, cold", "warm", "peak memory with the engine, over the weights"], rows
+    )
 
 
 def _add(model: Path, case: Path, *words: str) -> None:

@@ -18,8 +18,14 @@ from harness.tensors.signature import Array, Tensors
 _PASSES = {"LowPrecision": {"LP_TRANSFORMS_MODE": "NO"}, "Snippets": {"SNIPPETS_MODE": "DISABLE"}}
 # Its element types that numpy lacks, with their names in ml_dtypes.
 _OTHER_DTYPES = {
-    **{"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2", "f8e8m0": "float8_e8m0fnu"},
-    **{"f4e2m1": "float4_e2m1fn", "i4": "int4", "u4": "uint4", "u2": "uint2"},
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "i4": "int4",
+    "u4": "uint4",
+    "u2": "uint2",
 }
 _SET_ELSEWHERE = {"INFERENCE_PRECISION_HINT": "`precision`", "INFERENCE_NUM_THREADS": "--threads"}
 
@@ -49,9 +55,8 @@ class OpenVinoSettings(EngineSettings):
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,
         }
-        return (
-            own | {key: value for name in self.disabled_passes for key, value in _PASSES[name].items()} | self.options
-        )
+        passes_off = {key: value for name in self.disabled_passes for key, value in _PASSES[name].items()}
+        return own | passes_off | self.options
 
 
 class OpenVinoEngine:
@@ -79,9 +84,8 @@ class OpenVinoEngine:
         names = graph.input_names
 
         def compile_it() -> Program:
-            request = self._core.compile_model(
-                network, "CPU", self._settings.properties(context.cores())
-            ).create_infer_request()
+            compiled = self._core.compile_model(network, "CPU", self._settings.properties(context.cores()))
+            request = compiled.create_infer_request()
 
             def run(given: Tensors) -> list[Array]:
                 for position, name in enumerate(names):
@@ -90,9 +94,8 @@ class OpenVinoEngine:
                 return [_read(request.get_output_tensor(position)) for position in range(len(outputs))]
 
             notes = [f"OpenVINO's INFERENCE_PRECISION_HINT was {self._settings.precision}"]
-            return Program(
-                run, notes=notes, passes=[name for name in _PASSES if name not in self._settings.disabled_passes]
-            )
+            passes = [name for name in _PASSES if name not in self._settings.disabled_passes]
+            return Program(run, notes=notes, passes=passes)
 
         return compile_it
 
@@ -138,9 +141,8 @@ def _read(tensor: Any) -> Array:
         return tensor.str_data.astype(object)
     if kind not in _OTHER_DTYPES:
         return tensor.data
-    return unpacked(
-        tensor.data.reshape(-1).view(np.uint8), tuple(tensor.shape), np.dtype(getattr(ml_dtypes, _OTHER_DTYPES[kind]))
-    )
+    dtype = np.dtype(getattr(ml_dtypes, _OTHER_DTYPES[kind]))
+    return unpacked(tensor.data.reshape(-1).view(np.uint8), tuple(tensor.shape), dtype)
 
 
 _REPRODUCER = """sys.modules["openvino.tools.ovc"] = None  # importing it would send a telemetry event

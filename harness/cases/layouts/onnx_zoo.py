@@ -1,6 +1,7 @@
 """The data sets of ONNX, onnxruntime and the model zoo: folders of `input_N.pb` and `output_N.pb`, or `.npz` files."""
 
 import contextlib
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -125,20 +126,21 @@ def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
     infos = signature.inputs if kind == "input" else signature.outputs
     by_position = list(infos)
     by_name = (signature.inputs, signature.weights) if kind == "input" else (by_position, signature.intermediates)
-    matches = (re.fullmatch(rf"{kind}_([0-9]+)\.pb", path.name) for path in folder.iterdir())
+    matches = (re.fullmatch(rf"{kind}_([0-9]+)\.pb", name) for name in os.listdir(folder))  # noqa: PTH208
     specs: Specs = {}
     for position, file in sorted((int(match[1]), match[0]) for match in matches if match):
+        path = folder / file
         is_container = position < len(by_position) and infos[by_position[position]].container
-        name = by_position[position] if is_container else embedded_name(folder / file)
+        name = by_position[position] if is_container else embedded_name(path)
         if not any(name in names for names in by_name):
             if kind == "output" and name in signature.inputs:
-                raise BadInput(f"holds the input {name!r}, by the name inside it, and not an output", folder / file)
+                raise BadInput(f"holds the input {name!r}, by the name inside it, and not an output", path)
             if position >= len(by_position):
-                raise BadInput(f"the model has no such {kind}; it has: {listing(by_position)}", folder / file)
+                raise BadInput(f"the model has no such {kind}; it has: {listing(by_position)}", path)
             name = by_position[position]
         if name in specs:
-            raise BadInput(f"is for {name!r}, and so is {specs[name].file}", folder / file)
-        specs[name] = TensorSpec(Origin(folder / file), file=file)
+            raise BadInput(f"is for {name!r}, and so is {specs[name].file}", path)
+        specs[name] = TensorSpec(Origin(path), file=file)
     return specs
 
 

@@ -110,7 +110,7 @@ class Builder:
     ) -> Parts | None:
         """None if the files cannot be written or loaded. A fault of the compiler is raised."""
         try:
-            return self._kept(compiler, lowered, store, key, context)
+            return self._into_the_store(compiler, lowered, store, key, context)
         except (OSError, Missing) as error:
             if self._settings.rpc:
                 raise
@@ -118,7 +118,7 @@ class Builder:
             context.warn(f"the compiled model was not cached: {' '.join(str(error).split())[:200]}")
             return None
 
-    def _kept(self, compiler: Compiler, lowered: Lowered, store: Store, key: str, context: Context) -> Parts:
+    def _into_the_store(self, compiler: Compiler, lowered: Lowered, store: Store, key: str, context: Context) -> Parts:
         """Compiles the kernels that the store lacks, and puts the program there."""
         shares = lowered.stand_alone and not self._settings.rpc
         libraries = store.libraries_with(list(lowered.kernels)) if shares else {}
