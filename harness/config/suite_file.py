@@ -111,7 +111,7 @@ def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: li
         return kind
     like = installed_target(name.partition("@")[0])
     # `openvino: {provider: OpenVINOExecutionProvider}` is named after onnxruntime's provider, and not after the engine.
-    if like and not (like.name == like.engine and str(keys.get("provider")).lower() == f"{like.name}executionprovider"):
+    if like and not (like.kind.must_be_named and "provider" in keys.keys() - _keys_of(like.kind)):
         return like.kind
     inferred = [kind for kind in ENGINES if not kind.must_be_named]
     telling = {key for key in keys if any(key in _keys_of(kind) for kind in inferred)}

@@ -44,7 +44,7 @@ def _entry_points() -> list[Any]:
 
 
 def _kind_of(entry: Any) -> EngineKind:
-    plain = EngineKind(entry.name, _start_class, settings=PlugInSettings, package=entry.dist.name)
+    plain = EngineKind(entry.name, _start_class, settings=PlugInSettings, must_be_named=True, package=entry.dist.name)
     try:
         return _described_by(entry) if entry.attr == _DESCRIPTION else plain
     except (Exception, SystemExit) as error:  # one broken package must not end the runs that do not use it
@@ -61,7 +61,8 @@ def _described_by(entry: Any) -> EngineKind:
     # A release of another package does not bring this one with it, so its environment has to import it from here.
     wraps_another = kind.package not in (None, entry.dist.name) and kind.module != own
     adapter = (own, _folder_that_holds(sys.modules[own])) if wraps_another else None
-    kind = replace(kind, name=entry.name, settings=settings, package=kind.package or entry.dist.name, adapter=adapter)
+    package = kind.package or entry.dist.name
+    kind = replace(kind, name=entry.name, settings=settings, must_be_named=True, package=package, adapter=adapter)
     pickle.dumps(kind.built_in_targets())  # as they will be for a worker; a lambda cannot be
     return kind
 

@@ -122,9 +122,6 @@ class RunRecord:
     def is_partial(self) -> bool:
         return bool(self.patterns or self.shard)
 
-    def is_baseline_for(self, later: "RunRecord") -> bool:
-        return self.complete and self.is_alike(later)
-
     def is_alike(self, later: "RunRecord") -> bool:
         """Whether it was over at least the same part of the same suite."""
         covers = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)

@@ -96,7 +96,10 @@ def _measure(job: Job, link: Link) -> Measurement:
     # Imported by the worker alone, which spares the parent numpy and onnx.
     from harness.jobs.measuring import measure_job
 
-    return measure_job(job, link)
+    measured = measure_job(job, link)
+    if measured.failures:
+        link.report(measured)  # the engine may yet crash as its programs are freed
+    return measured
 
 
 def _examine(failed: _Failed, link: Link) -> Measurement:

@@ -94,7 +94,9 @@ class Job:
             message = failure.text
         elif failure.kind in (FailureKind.CRASH, FailureKind.TIMEOUT) and not failure.reference:
             message += f" at {stage}"
-        if first := next((output for output in measured.outputs if not output.passed), None):
+        if any(earlier.tensor is None for earlier in measured.failures):
+            message += f" | before that: {measured.message}"
+        elif first := next((output for output in measured.outputs if not output.passed), None):
             message += f" | before that: {first.message}"
         return replace(
             measured,

@@ -30,7 +30,9 @@ def _flags(options: Options, names: list[str]) -> Iterator[str]:
     for name in ("config", *names):
         value = getattr(options, name)
         # A flag that gives the default may still override the suite file.
-        if value != getattr(Options, name) or (options.config and name in options.given and value is not False):
+        if value != getattr(Options, name) or (
+            options.config and name in options.given and value is not False and value is not None
+        ):
             yield flag_for(name)
             if value is not True:
                 yield _path(value) if isinstance(value, Path) else str(value)

@@ -18,5 +18,5 @@ def main(descriptor: int, parent: int) -> None:
                 with link.cleanup:
                     value = call.function(call.argument, link)
             except Failed as error:  # as from a child process that dies in the cleanup
-                value = error.failure
+                value = error.failure.at(link.progress.place)
             connection.send(Done(value, link.retire))

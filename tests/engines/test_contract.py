@@ -31,12 +31,12 @@ class Engine:
             inputs["x"][...] = 0
             return [buffer.data] * (len(outputs) + (self.fails_at == "count"))
 
-        if self.fails_at == "freeing":
+        if self.fails_at in ("freeing", "both"):
             weakref.finalize(run, os.abort)
         return lambda: (self.may_fail("compile"), Program(run))[1]
 
     def may_fail(self, stage):
-        if stage == self.fails_at:
+        if stage == self.fails_at or (stage, self.fails_at) == ("run", "both"):
             raise RuntimeError("planted")
 """
 STREAM = "g (float[1] x, float[1] s) => (float[1] y, float[1] n) { y = Neg (x) n = Neg (x) }"
@@ -73,6 +73,29 @@ def test_the_caller_enters_each_stage_in_a_worker_and_in_a_host(tmp_path, monkey
     assert [result.stage for result in results] == ["import", "compile", "run", "run", "compare"] * 2
     assert results[3].message == "the engine gave 2 outputs where 1 were asked for"
     assert {results[4].message, results[9].message} == {"crashed with SIGABRT (Aborted) at compare"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", ["", ", env: {HOSTED: yes}"])
+def test_a_known_crash_as_a_program_is_freed_excuses_no_error_before_it(tmp_path, monkeypatch, more):
+    install_engine(
+        tmp_path / "site",
+        monkeypatch,
+        "careless",
+        CARELESS.replace("weakref.finalize(run, os.abort)", "context.at_end(os.abort)"),
+    )
+    lines = [f"  {name}: {{engine: careless, options: {{fails_at: {name}}}{more}}}" for name in ("freeing", "both")]
+    known = "{freeing: {case: {stage: compare, kind: crash}}, both: {case: {stage: run, kind: crash}}}"
+    write_files(tmp_path, {"suite.yaml": "\n".join(["targets:", *lines]), "known.yaml": known})
+    case = make_case(
+        tmp_path / "case", NEG, "data_sets: [a]", {"a/x.txt": "1 1 1 1", "a/y.txt": "-1 -1 -1 -1"}, x=None, y=None
+    )
+    freeing, both = report_of(case, config=tmp_path / "suite.yaml", known_failures=tmp_path / "known.yaml").results
+    assert (freeing.status, both.status, "before that: RuntimeError: planted" in both.message) == (
+        "xfailed",
+        "failed",
+        True,
+    )
 
 
 COUNTING = """

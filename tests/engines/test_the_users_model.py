@@ -66,7 +66,12 @@ def test_an_invalid_model_is_called_that_and_gets_no_bug_report(tmp_path):
     make_case(
         tmp_path / "models/mixed", "g (float[1] x, int64[1] k) => (float[1] y) { y = Add (x, k) }", x="1", k="1", y="2"
     )
-    make_case(tmp_path / "models/shapeless", "g (float[2] x) => (float[] y) { y = Neg (x) }", x="1 2", y="0 1")
+    make_case(
+        tmp_path / "models/shapeless",
+        "g (float[-1] x) => (float[] y) <float[2] b = {1, 1}> { y = Add (x, b) }",
+        x="1 2",
+        y="0 1",
+    )
     results = verdicts(tmp_path / "models", "llvm")
     flipped = "g (float[1,2] x) => (float[2,1] y) { y = Transpose <perm = [-1, 0]> (x) }"
     assert "checker rejects" in verdict(make_case(tmp_path / "perm", flipped, x="1 2", y="1 2")).message

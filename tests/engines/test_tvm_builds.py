@@ -43,6 +43,7 @@ def test_a_target_whose_paths_lead_to_another_build_is_blocked(checkout):
         f"{package}, TVM_LIBRARY_PATH: {checkout}/sound": "",
         f"{package}, LD_LIBRARY_PATH: {checkout}/sound": "",
         f"PYTHONPATH: {checkout}/helpers": "",
+        f"{package}, LD_LIBRARY_PATH: '{checkout}/empty:{checkout}/sound'": "",
         f"TVM_LIBRARY_PATH: {checkout}/half": "libtvm_compiler.so, which is not in",
         f"TVM_LIBRARY_PATH: {checkout}/empty": "which is not in",
         f"TVM_LIBRARY_PATH: {checkout}/unlinked": "libtvm_compiler.so could not be loaded",

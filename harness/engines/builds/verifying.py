@@ -35,13 +35,12 @@ def _faults(build: Build, module: str | None, loaded: Loaded) -> Iterator[str]:
 
 
 def _library_path_faults(folders: list[Path]) -> Iterator[str]:
-    """A folder that the target only takes over from the shell may well be stale, unless it has no other."""
+    """Only the folders that the target adds count. Those that it takes over from the shell may well be stale."""
     inherited = folders_in(os.environ.get("LD_LIBRARY_PATH"))
-    empty = [folder for folder in folders if not any(folder.glob("*.so*"))]
-    for folder in empty:
-        if folder not in inherited or empty == folders:
-            fault = "holds no library" if folder.exists() else "does not exist"
-            yield f"its LD_LIBRARY_PATH has {folder}, which {fault}"
+    added = [folder for folder in folders if folder not in inherited]
+    yield from (f"its LD_LIBRARY_PATH has {folder}, which does not exist" for folder in added if not folder.exists())
+    if added and not any(any(folder.glob("*.so*")) for folder in added):
+        yield f"its LD_LIBRARY_PATH has {added[0]}, which holds no library"
 
 
 def _python_path_faults(build: Build, module: str | None, place: Path, used: set[Path]) -> Iterator[str]:

@@ -27,6 +27,8 @@ def checkers_objection(graph: Graph) -> str | None:
         for tensor_type in shapeless:
             tensor_type.ClearField("shape")
         _forget_computed_shapes(body)
+        for dim in (dim for tensor_type in ends for dim in tensor_type.shape.dim if dim.dim_value < 0):
+            dim.Clear()  # some exporters write -1 for an open dim
         onnx.shape_inference.infer_shapes(graph.proto, check_type=True, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return " ".join(str(error).partition("==> Context")[0].split())[:_MOST_CHARACTERS]
