@@ -144,6 +144,7 @@ def test_add_refuses_to_overwrite(tmp_path):
     assert snapshot(tmp_path / "suite/case") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [[], ["--npy"]])
 def test_a_growing_stream_is_added_and_recorded(tmp_path, form):
     write_files(tmp_path, {"mine.txt": "1 2 3"})

@@ -126,6 +126,7 @@ def kernel_case(folder, code, factor=2, reference="x * factor"):
     return make_case(folder, None, config, {"model.py": code}, x="1 2 3")
 
 
+@pytest.mark.slow
 def test_kernels_run_on_every_tvm_target(tmp_path):
     for name, code in KERNELS.items():
         kernel_case(tmp_path / name, code)

@@ -104,6 +104,7 @@ def test_a_folder_may_be_called_like_a_verb(tmp_path):
     assert run_script("add", *ORT, cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 def test_what_an_engine_prints_shows_only_when_asked(tmp_path):
     make_case(tmp_path, PRINTS_ON_TVM, x="1 -2", y="1 -1")
     quiet, verbose = (run_script(tmp_path, "--no-cache", *flags) for flags in ([], ["-v"]))

@@ -73,6 +73,7 @@ def test_crashes_and_hangs_cost_one_result_and_no_worker(tmp_path, scheduler):
     assert "timed out" in hang.message
 
 
+@pytest.mark.slow
 def test_killing_a_worker_loses_no_result_and_doubles_none(tmp_path, scheduler):
     """The first case to run kills the Dask worker above it."""
     code = f"""
@@ -96,6 +97,7 @@ def reference(x): return -x
     assert done.stderr.count("] passed") == 31
 
 
+@pytest.mark.slow
 def test_jobs_go_where_the_target_is_and_versions_are_compared(tmp_path, scheduler):
     older = "import onnxruntime; onnxruntime.__version__ = '0.1'; import sys; sys.modules['tvm'] = None"
     write_files(

@@ -102,6 +102,7 @@ def test_a_damaged_or_evicted_part_costs_no_verdict(judged, tmp_path, kind):
     assert [judged(tmp_path / "case", cache_dir=tmp_path).cache_hit for _ in range(2)] == [kind == "text", True]
 
 
+@pytest.mark.slow
 def test_a_warm_case_imports_no_compiler_unless_it_calls_into_it(tmp_path):
     make_case(tmp_path / "plain")
     make_case(tmp_path / "nonzero", "g (float[2] x) => (int64[1,1] y) { y = NonZero (x) }", x="0 3", y="1")

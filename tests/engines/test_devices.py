@@ -58,6 +58,7 @@ def test_one_worker_outlasts_tvms_limit_of_sessions(tmp_path, server):
     assert harness.run(tmp_path / "suite", config=suite_file(tmp_path, server), jobs=1).summary["passed"] == 40
 
 
+@pytest.mark.slow
 def test_a_crash_on_the_device_fails_one_case_and_a_wrong_number_is_not_retried(tmp_path, server):
     crashing_case(tmp_path / "suite/crash")
     make_case(tmp_path / "suite/shape", "g (float[2] x) => (int64[1] y) { y = Shape (x) }", x="1 2", y="2")

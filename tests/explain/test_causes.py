@@ -111,6 +111,7 @@ def test_a_wrong_node_that_does_not_reach_the_output_is_not_the_culprit(tmp_path
     assert explained(tmp_path, "llvm", out=False).culprit.node == "fault"
 
 
+@pytest.mark.slow
 def test_tflite_on_tvm(tmp_path):
     operators = [
         (schema.BuiltinOperator.NEG, [0], 1, None),

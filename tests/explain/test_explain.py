@@ -207,6 +207,7 @@ def test_a_failure_of_llvm_fast_alone_is_called_one(tmp_path):
     assert "fails on llvm-fast but not on llvm" in explain(tmp_path, "--target=llvm-fast")["notes"][-1]
 
 
+@pytest.mark.slow
 def test_a_run_explains_its_failures_or_suggests_the_command(tmp_path):
     recorded(tmp_path, WRONG, x=X)
     assert "explain: python -m harness explain case --target llvm" in run_script("case", cwd=tmp_path).stdout

@@ -56,6 +56,7 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_run(tmp_path, flag)
     assert "cannot write" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_pytest_plugin_gives_the_same_verdicts_and_is_inert_unless_asked(tmp_path):
     def run_pytest(*options):
         return subprocess.run(

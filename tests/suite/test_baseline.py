@@ -150,6 +150,7 @@ def test_a_package_that_both_builds_lack_blocks_the_case(tmp_path):
     assert "`packages: [no_such_package]`" in result.message
 
 
+@pytest.mark.slow
 def test_pytest_fails_a_slowdown_and_a_missing_baseline(work):
     def output_with(settings):
         write_files(work, {"gate.yaml": (work / "suite.yaml").read_text() + f"\ntarget: slow\n{settings}"})
