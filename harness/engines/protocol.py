@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from harness.models.graphs.graph import Graph
 
 
+Growing = Mapping[str, Sequence[int]]  # in a stream: by input, the axes that grow from step to step
 Timer = Callable[[int], list[float]]  # runs a model this many times, and gives the seconds of each
 
 
@@ -26,7 +27,7 @@ class Context(Protocol):
     cache: Cache | None
     timeout: float
     job: object  # equal in every call that belongs to one job
-    growing: Mapping[str, Sequence[int]]  # in a stream: by input, the axes that grow from step to step
+    growing: Growing
 
     def cores(self) -> int:
         """How many threads an inference is to use. It is the same in every job of a target."""

@@ -12,7 +12,7 @@ from harness.explain.probe_worker import Answer
 from harness.explain.shrinking import shrink
 from harness.explain.wrong_numbers import first_wrong_alone
 from harness.models.graphs.cutting import Part
-from harness.models.graphs.graph import Graph
+from harness.models.graphs.graph import Graph, opsets_of
 from harness.results import FailureKind, Stage
 from harness.tensors.signature import TensorInfo
 
@@ -107,8 +107,6 @@ def _fails_on_anything(failing: FailingGraph, failure: Answer, stage: Stage) -> 
     # An older release refuses every node of a model with a later IR version or opset.
     own = failing.whole.graph.proto
     model.ir_version = max(own.ir_version, 4)
-    model.opset_import[0].version = max(
-        [7, *(opset.version for opset in own.opset_import if opset.domain in ("", "ai.onnx"))]
-    )
+    model.opset_import[0].version = max(opsets_of(own).get("", 0), 7)
     part = Part(Graph(model), {"x": np.ones(2, np.float32)}, ["y"])
     return failing.on_target("a trivial model", part, last_stage=stage)[0].fails_like(failure)

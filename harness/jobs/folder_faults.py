@@ -35,8 +35,9 @@ def examine(job: Job, measured: Measurement, link: Link) -> Measurement:
     # Whatever cannot be worked out here leaves the failure as it is.
     with contextlib.suppress(Exception):
         model = open_model(job.case.files)
-        if why := model.why_invalid():
-            link.report(measured := replace(measured, message=f"{measured.message} ({why})"))
+        with contextlib.suppress(Exception):  # a checker that fails must not end the search below
+            if why := model.why_invalid():
+                link.report(measured := replace(measured, message=f"{measured.message} ({why})"))
         if fault := _folder_fault(job, measured, model, link):
             return replace(
                 measured, stage=Stage.LOAD, message=fault.text, failures=[fault], outputs=[], sketches={}, log=""

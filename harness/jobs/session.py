@@ -1,14 +1,14 @@
 """A model on an engine, inside a worker. This is the caller's side of the contract in `engines/protocol.py`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from harness.cases.inputs import Feed
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of, is_out_of_memory, unless_a_disk_is_full
-from harness.engines.protocol import Program, Timer
+from harness.engines.protocol import Growing, Program, Timer
 from harness.engines.targets import Target
 from harness.errors import EngineError, Unsupported
 from harness.jobs.started import engine_for
@@ -32,7 +32,7 @@ class Session:
     def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
         self.cache, self.timeout = cache, link.timeout
         self.job: object = link
-        self.growing: Mapping[str, Sequence[int]] = {}
+        self.growing: Growing = {}
         self.notes = list(model.notes)
         self.warnings: list[str] = []
         self.cache_hit: bool | None = None

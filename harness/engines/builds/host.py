@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -18,7 +18,7 @@ from harness.engines.builds.messages import Loaded, Reply, Request, receive, sen
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of, is_a_moved_api, is_out_of_memory
 from harness.engines.identity import loaded_code
-from harness.engines.protocol import Compile, Engine, Program, Timer
+from harness.engines.protocol import Compile, Engine, Growing, Program, Timer
 from harness.engines.registry import start_engine
 from harness.engines.targets import Target
 from harness.errors import Unavailable
@@ -26,8 +26,6 @@ from harness.models.model import Model
 from harness.results import Failure
 from harness.support.processes import scrambled_memory, set_up_child
 from harness.tensors.signature import Array, Tensors
-
-Growing = Mapping[str, Sequence[int]]
 
 
 def main(descriptor: int, parent: int) -> None:

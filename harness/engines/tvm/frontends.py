@@ -1,11 +1,11 @@
 """Models to Relax modules. TVM is imported only once a module is needed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from harness.engines.protocol import graph_for
+from harness.engines.protocol import Growing, graph_for
 from harness.errors import Unavailable, Unsupported
 from harness.models.graphs.graph import Graph, Weights
 from harness.models.graphs.inlining import inlined
@@ -17,7 +17,6 @@ from harness.support.digests import digest_of, file_digest
 from harness.support.imports import hidden
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
-Growing = Mapping[str, Sequence[int]]  # by input, the axes that grow from one step of a stream to the next
 Imported = tuple[Any, list[str]]  # a Relax module, and notes for the result
 _ANY_SIZE = "TVM compiled the growing steps once, with symbolic dims"
 _SHAPES_AS_DATA = "TVM cannot import this model's use of shapes as data, so it got them as constants"
