@@ -17,7 +17,8 @@ from harness.errors import UsageError
 from harness.jobs.started import task_on
 from harness.suite.known_failures import KnownFailures
 from harness.suite.planning import Planner
-from harness.support.files import locked, read_text, signals_held, write_text
+from harness.support.files import locked, read_text, write_text
+from harness.support.signals import signals_held
 from harness.support.yaml_writing import EditableYaml, as_text, on_one_line
 from harness.workers.pool import Pool
 

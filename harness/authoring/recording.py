@@ -15,7 +15,8 @@ from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
 from harness.suite.planning import Planner
-from harness.support.files import replacing, signals_held
+from harness.support.files import replacing
+from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
 

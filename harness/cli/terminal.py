@@ -10,22 +10,21 @@ from harness.reports import console
 from harness.reports.summary import summary_lines
 from harness.reports.text import defused, one_line
 from harness.results import Report
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from harness.support.signals import STOP_SIGNALS
 
 
 def set_up() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
             signal.signal(number, _interrupt)
 
 
 def finish_undisturbed() -> None:
     """From here on only the reports are left to write, and a signal must not cut them short."""
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

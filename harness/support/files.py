@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import shutil
-import signal
 import stat
 import uuid
 from collections.abc import Iterator
@@ -83,16 +82,6 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", "backslashreplace")
-
-
-@contextmanager
-def signals_held() -> Iterator[None]:
-    """Ctrl-C waits until the block is over, so that files which belong together change together."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager
