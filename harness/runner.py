@@ -13,9 +13,10 @@ from harness.reports.progress import Observer
 from harness.results import Exit, Fault, Report, Status
 from harness.suite.conclusion import Evidence, conclude, unfinished
 from harness.suite.execution import Executor
-from harness.suite.heading import new_report
+from harness.suite.heading import new_report, with_selection
+from harness.suite.last_failed import LastFailed
 from harness.suite.planning import Planner
-from harness.suite.publishing import check_destinations, publish, write_reports
+from harness.suite.publishing import publish, start_publishing, write_reports
 from harness.suite.selection import Selection, select_cases
 from harness.suite.verdict import decide
 
@@ -35,11 +36,15 @@ def run_suite(
     for each, and may keep one `executor` with its workers. Raises UsageError.
     """
     started, observer = time.perf_counter(), observer or Observer()
-    check_destinations(options)
+    report = new_report(roots, options)
+    start_publishing(report, options)
+    last_failed = None if selection else LastFailed(roots, options)
     selection = selection or select_cases(roots, options)
-    report = new_report(roots, options, selection)
+    report = with_selection(report, selection, options)
 
     planner = Planner(options)
+    if last_failed and options.last_failed:
+        selection, report = _only_what_failed(last_failed, selection, planner, report, observer)
     plan = [item for case in selection.cases for item in planner.plan(case) if selection.has(item.key)]
     jobs = [item for item in plan if isinstance(item, Job)]
     measurements = {item.key: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
@@ -67,7 +72,22 @@ def run_suite(
 
     report = conclude(report, evidence, roots, options, program)
     report.seconds = round(time.perf_counter() - started, 3)
+    if last_failed:
+        last_failed.update(report.results, evidence.cases)
     return publish(report, options, selection.found)
+
+
+def _only_what_failed(
+    last_failed: LastFailed, selection: Selection, planner: Planner, report: Report, observer: Observer
+) -> tuple[Selection, Report]:
+    """Narrows the run for `--last-failed`, and says how."""
+    failed, remark = last_failed.among(selection.cases, planner.targets_of)
+    observer.say(remark)
+    report = replace(report, warnings=[remark])
+    if not failed:
+        return selection, report
+    # Named as its selection, so that neither the history nor `merge` takes it for a whole run.
+    return replace(selection, only=failed), replace(report, patterns=sorted({case for case, _ in failed}), shard=None)
 
 
 def _run_baseline(

@@ -12,7 +12,8 @@ from harness.errors import BadInput, UsageError
 from harness.reports.json_report import read_report
 from harness.reports.merging import merge_reports
 from harness.results import Report
-from harness.suite.publishing import check_destinations, publish
+from harness.suite.heading import new_report
+from harness.suite.publishing import publish, start_publishing
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def command(arguments: argparse.Namespace) -> int:
     def merge(options: Options) -> Report:
         if clashes:
             raise UsageError(f"--{clashes[0]} names one of the parts, which would be overwritten")
-        check_destinations(options)
+        start_publishing(new_report([], options), options)
         with contextlib.suppress(BadInput):  # a refusal, too, belongs on the suite's own dashboard
             first = read_report(arguments.parts[0])
             options.suite_id = arguments.suite_id or first.suite_id

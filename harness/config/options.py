@@ -100,6 +100,10 @@ class Options:
         Flag(WHAT, "I/N", "only part I of N, counted from 1; `merge` joins the parts"),
         Declared(check=parse_shard),
     )
+    last_failed: bool = option(False, Flag(WHAT, None, "only what was red when it last ran; implies --rerun"))
+    rerun: bool = option(
+        False, Flag(WHAT, None, "ignore the suite file's reports, history, shard and update of known failures")
+    )
 
     tolerance: float | None = option(
         None, Flag(VERDICTS, "X", "relative max diff, over every other setting"), decides=MEASUREMENT
@@ -242,6 +246,7 @@ SETTABLE: dict[str, Field[Any]] = {each.name: each for each in fields(Options) i
 MEASUREMENT_OPTIONS = [name for name, each in SETTABLE.items() if each.metadata.get("decides") is MEASUREMENT]
 VERDICT_OPTIONS = [name for name, each in SETTABLE.items() if each.metadata.get("decides") in (MEASUREMENT, STATUS)]
 RENDERERS: dict[str, Renderer] = {name: f.metadata["render"] for name, f in SETTABLE.items() if "render" in f.metadata}
+RERUN_OPTIONS = ("last_failed", "rerun")  # these are for one call, so no suite file has them
 
 
 def flag_for(name: str) -> str:

@@ -6,8 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.config.options import SETTABLE, Options
+from harness.config.options import RENDERERS, SETTABLE, Options
 from harness.errors import BadInput, UsageError, suggestion
+
+# What a suite file sets for the night's run, and a rerun of a few results must leave alone.
+_OF_THE_NIGHT = {*RENDERERS, "history", "update_known_failures", "shard"}
 
 
 def suite_options(config: str | os.PathLike[str] | None) -> Options:
@@ -29,6 +32,9 @@ def override(options: Options, targets: Sequence[str] | None = None, **given: An
         if value is not None:
             setattr(options, name, Path(value) if SETTABLE[name].type == Path | None else value)
             options.given.add(name)
+    if options.rerun or options.last_failed:
+        for name in _OF_THE_NIGHT - options.given:
+            setattr(options, name, getattr(Options, name))
     if isinstance(options.patterns, str):
         options.patterns = [options.patterns]
     if targets:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from harness.comparison.schema import ToleranceSettings
-from harness.config.options import SETTABLE, Options
+from harness.config.options import RERUN_OPTIONS, SETTABLE, Options
 from harness.engines.builds.build import Build, python_path
 from harness.engines.plug_ins import plug_ins
 from harness.engines.registry import BUILT_IN, ENGINES, engine_named, installed_target
@@ -62,9 +62,8 @@ def read_suite_file(path: Path) -> Options:
     document = read_yaml(path)
     if document.data is None:
         raise empty_file_fault(path, "write `{}` in it, or leave --config out")
-    suite = document.parse(
-        schema_of([each for name, each in SETTABLE.items() if name not in _Suite.model_fields], _Suite)
-    )
+    declared = [each for name, each in SETTABLE.items() if name not in (*_Suite.model_fields, *RERUN_OPTIONS)]
+    suite = document.parse(schema_of(declared, _Suite))
     assert isinstance(suite, _Suite)
     given: dict[str, Any] = {
         key: value.expanduser() if isinstance(value, Path) else value for key, value in given_values(suite).items()

@@ -41,10 +41,10 @@ class ModelSuite(pytest.Collector):
         self._executor = Executor(self._options)
         self._cases = {case.id: case for case in self._selection.cases}
         self._reports: dict[Key, Report] = {}
-        self._selected: dict[str, list[str]] = {}
+        self._selected: dict[str, list[Key]] = {}
         for item in self.session.items:
             if isinstance(item, ModelTest):
-                self._selected.setdefault(item.key[0], []).append(item.key[1])
+                self._selected.setdefault(item.key[0], []).append(item.key)
 
     def teardown(self) -> None:
         self._executor.close()
@@ -53,8 +53,8 @@ class ModelSuite(pytest.Collector):
         """Runs a case on all of its targets at once, so that a message can say whether they agree."""
         if key not in self._reports:
             # Under pytest-xdist, the case's other tests may belong to other processes.
-            targets = [key[1]] if hasattr(self.config, "workerinput") else self._selected[key[0]]
-            selection = replace(self._selection, cases=[self._cases[key[0]]], before_sharding=(), only_on=targets)
+            keys = [key] if hasattr(self.config, "workerinput") else self._selected[key[0]]
+            selection = replace(self._selection, cases=[self._cases[key[0]]], before_sharding=(), only=keys)
             roots = self.config.option.model_root
             report = run_suite(roots, self._options, selection=selection, executor=self._executor)
             if report.exit_status == Exit.INTERRUPTED:

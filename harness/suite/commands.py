@@ -13,7 +13,7 @@ from harness.results import Result
 def rerun_command(program: str, roots: Sequence[Path], result: Result, options: Options) -> str:
     pattern = _printable_pattern(result.case)
     words = [*map(_path, roots), *([f"-k={pattern}"] if pattern.startswith("-") else ["-k", pattern])]
-    words += ["--target", result.target, *_flags(options, VERDICT_OPTIONS)]
+    words += ["--target", result.target, *_flags(options, VERDICT_OPTIONS), *(["--rerun"] if options.config else [])]
     return f"{program} {shlex.join(words)}"
 
 

@@ -3,6 +3,7 @@
 import platform
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,10 +16,10 @@ from harness.support.machine import describe_machine, place_in_git
 from harness.version import VERSION
 
 
-def new_report(roots: Sequence[Path], options: Options, selection: Selection | None = None) -> Report:
-    """Starts a report, with no results yet. There is no selection where the run could not start."""
+def new_report(roots: Sequence[Path], options: Options) -> Report:
+    """Starts a report, with what is known before any case has been found."""
     places = [place_in_git(root) for root in roots]
-    report = Report(
+    return Report(
         suite_id=options.suite_id,
         suite_name=options.suite_name,
         roots=list(map(str, roots)),
@@ -31,11 +32,18 @@ def new_report(roots: Sequence[Path], options: Options, selection: Selection | N
         directory=str(Path.cwd()),
         python=sys.executable,
     )
-    if selection:
-        report.faults, report.shard, report.repeat = list(selection.faults), options.shard_numbers(), options.repeat
-        report.suite_digest = digest_of([selection.before_sharding, sorted(target.name for target in options.targets)])
-        report.settings = _verdict_settings(options, selection.known)
-    return report
+
+
+def with_selection(report: Report, selection: Selection, options: Options) -> Report:
+    """Adds what the run is to cover, and the settings that it is judged by."""
+    return replace(
+        report,
+        faults=list(selection.faults),
+        shard=options.shard_numbers(),
+        repeat=options.repeat,
+        suite_digest=digest_of([selection.before_sharding, sorted(target.name for target in options.targets)]),
+        settings=_verdict_settings(options, selection.known),
+    )
 
 
 def _verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:

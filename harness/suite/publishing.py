@@ -1,4 +1,4 @@
-"""Sends a finished report to the history and the files that the options name."""
+"""Sends a report to the history and the files that the options name."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -8,18 +8,24 @@ from pathlib import Path
 
 from harness.config.options import Options, Renderer
 from harness.errors import UsageError
-from harness.results import Fault, Report
+from harness.results import Exit, Fault, Report
 from harness.support.files import check_writable, write_text
 
+_NOT_FINISHED = Fault("this run has not finished: it is still going, or it was killed", Exit.INTERRUPTED)
 
-def check_destinations(options: Options) -> None:
-    """Raises UsageError, so that no night is spent on a run whose reports would be lost."""
+
+def start_publishing(report: Report, options: Options) -> None:
+    """Marks the report files as unfinished, so that a killed run cannot leave an earlier, green one in place.
+
+    Raises UsageError, so that no night is spent on a run whose reports would be lost.
+    """
     written = [*(path for path, _ in options.report_files()), options.history]
     for path in filter(None, [*written, options.known_failures if options.update_known_failures else None]):
         check_writable(path)
     named = [path.resolve() for path in (*written, options.known_failures, options.config) if path]
     if len(set(named)) < len(named):
         raise UsageError("one file is named for two purposes, and would be overwritten")
+    write_reports(replace(report, faults=[_NOT_FINISHED]), options.report_files())
     if options.history:
         from harness.history.database import DamagedHistory, open_history
 

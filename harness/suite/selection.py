@@ -22,10 +22,10 @@ class Selection:
     found: Collection[str] = ()  # the id of every case, selected or not
     before_sharding: Sequence[str] = ()  # the ids that all the shards together run
     faults: Sequence[Fault] = ()
-    only_on: Collection[str] | None = None  # the targets to run, where that is not all of them
+    only: Collection[Key] | None = None  # the results to get, where that is not each case on every target
 
     def has(self, key: Key) -> bool:
-        return self.only_on is None or key[1] in self.only_on
+        return self.only is None or key in self.only
 
 
 def select_cases(roots: Sequence[Path], options: Options) -> Selection:

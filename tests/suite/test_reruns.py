@@ -1,0 +1,130 @@
+"""A rerun leaves the night's files alone, and `--last-failed` runs what was red."""
+
+import json
+import shlex
+
+import pytest
+from helpers.folders import cli, counts, make_case, report_of, snapshot, write_files
+
+import harness
+from harness.cases.discovery import discover
+from harness.config.options import Options
+from harness.engines.registry import BUILT_IN
+from harness.results import UNFINISHED, Failure, FailureKind, Result, Status
+from harness.suite.last_failed import LastFailed
+
+WRONG = "0 0 0 0"
+NIGHT = """
+target: [onnxruntime]
+shard: 2/2
+json: night/r.json
+junit: night/r.xml
+html: night/r.html
+markdown: night/r.md
+history: night/h.db
+"""
+slow = pytest.mark.slow
+
+
+@slow
+def test_the_printed_command_and_last_failed_cost_nothing_of_the_night(tmp_path):
+    make_case(tmp_path / "m/a"), make_case(tmp_path / "m/b", y=WRONG), make_case(tmp_path / "m/d")
+    write_files(tmp_path, {"s.yaml": NIGHT})
+    cli("run", "m", "--config=s.yaml", cwd=tmp_path)
+    write_files(
+        tmp_path, {"s.yaml": f"{NIGHT}known_failures: night/k.yaml\nupdate_known_failures: true", "night/k.yaml": ""}
+    )
+    night = snapshot(tmp_path / "night")
+    printed = shlex.split(json.loads((tmp_path / "night/r.json").read_text())["results"][0]["rerun"])[1:]
+    for words in (printed, ["run", "m", "--config=s.yaml", "--last-failed"]):
+        done = cli(*words, "--junit=mine.xml", cwd=tmp_path)
+        assert counts(done.stdout) == {"blocked": 0, "failed": 1, "passed": 0, "skipped": 0}
+        (tmp_path / "mine.xml").unlink()
+    assert cli(*printed, "--target=misspelt", cwd=tmp_path).returncode == 2
+    assert snapshot(tmp_path / "night") == night
+
+
+@slow
+def test_the_edit_loop(tmp_path):
+    def ran(**options):
+        report = report_of(tmp_path / "m", ["onnxruntime"], **options)
+        return "".join(result.case for result in report.results), " ".join(report.warnings)
+
+    make_case(tmp_path / "m/a"), make_case(tmp_path / "m/b", y=WRONG), make_case(tmp_path / "m/c", x=None)
+    assert ran(last_failed=True) == (
+        "abc",
+        f"--last-failed has no earlier run of {tmp_path}/m to go by, so everything runs",
+    )
+    make_case(tmp_path / "m/b")
+    assert ran(last_failed=True) == ("bc", "--last-failed runs only the 2 red results of earlier runs")
+    ran(patterns="a")
+    make_case(tmp_path / "m/c")
+    assert ran(last_failed=True)[0] == "c"
+    assert ran(last_failed=True) == ("abc", "--last-failed runs everything, since none of it was red when it last ran")
+
+
+@slow
+def test_such_a_run_is_not_taken_for_a_whole_one(tmp_path):
+    root, history = tmp_path / "m", tmp_path / "h.db"
+    make_case(root / "a"), make_case(root / "b", y=WRONG)
+    report_of(root, ["onnxruntime"], history=history)
+    report_of(root, ["onnxruntime"], history=history, last_failed=True, shard="1/1", json=tmp_path / "part.json")
+    assert cli("merge", tmp_path / "part.json").returncode == 2
+    make_case(root / "a", y=WRONG)
+    changes = report_of(root, ["onnxruntime"], history=history).changes.items
+    assert [(change.case, change.title) for change in changes] == [("a", "newly failing")]
+
+
+def lists(roots, cache, results=None, targets=("llvm",), **options):
+    """Notes the results, each a status or failure by case and target, and says what `--last-failed` would run."""
+    cases = {case.id: case for found in discover(roots).values() for case in found}
+    last_failed = LastFailed(roots, Options(cache_dir=cache, **options))
+    noted = [Result(*key, status, failures=failures) for key, (status, *failures) in (results or {}).items()]
+    last_failed.update(noted, cases)
+    return last_failed.among(list(cases.values()), lambda _: [BUILT_IN[name] for name in targets])
+
+
+def test_the_list_goes_by_root_and_target(tmp_path):
+    one, two, cache = tmp_path / "one", tmp_path / "two", tmp_path / "cache"
+    make_case(one / "a"), make_case(two / "a")
+    (tmp_path / "link").symlink_to("one")
+    red, green = [Status.FAILED], [Status.PASSED]
+    lists([one, two], cache, {("one/a", "llvm"): red, ("one/a", "mnn"): green, ("two/a", "llvm"): green})
+    assert lists([tmp_path / "link"], cache, targets=["llvm", "mnn"])[0] == {("a", "llvm")}
+    assert lists([two], cache)[0] == set()
+    assert "leaves out what was red on llvm" in lists([one], cache, targets=["mnn"])[1]
+    for path in cache.glob("*/*"):
+        path.write_text("[1]")
+    assert "no earlier run" in lists([one], cache)[1]
+
+
+@pytest.mark.parametrize(
+    ("later", "stays"),
+    [
+        ([Status.BLOCKED, UNFINISHED], True),
+        ([Status.SKIPPED, Failure(FailureKind.UNAVAILABLE)], True),
+        ([Status.XPASSED], True),
+        ([Status.XFAILED], False),
+        ([Status.SKIPPED], False),
+    ],
+)
+def test_a_result_stays_listed_until_it_is_seen_not_to_be_red(tmp_path, later, stays):
+    root = make_case(tmp_path / "m/a").parent
+    make_case(root / "b")
+    lists([root], tmp_path, {("a", "llvm"): [Status.FAILED]})
+    failed, _ = lists([root], tmp_path, {("a", "llvm"): later, ("b", "llvm"): [Status.BLOCKED, UNFINISHED]})
+    assert failed == ({("a", "llvm")} if stays else set())
+
+
+def test_no_cache_starts_no_list_and_lets_none_go_stale(tmp_path):
+    root, cache = make_case(tmp_path / "a"), tmp_path / "cache"
+    lists([root], cache, {("a", "llvm"): [Status.FAILED]}, no_cache=True)
+    assert not cache.exists()
+    lists([root], cache, {("a", "llvm"): [Status.PASSED]})
+    assert lists([root], cache, {("a", "llvm"): [Status.FAILED]}, no_cache=True)[0] == {("a", "llvm")}
+
+
+def test_a_suite_file_cannot_make_every_run_a_rerun(tmp_path):
+    write_files(tmp_path, {"s.yaml": "last_failed: true"})
+    with pytest.raises(harness.UsageError, match="unknown key 'last_failed'"):
+        harness.run(tmp_path, config=tmp_path / "s.yaml")
