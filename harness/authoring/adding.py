@@ -14,6 +14,7 @@ from harness.jobs.started import task_on
 from harness.models.model import ModelFiles
 from harness.results import Failure
 from harness.support.files import scratch_folder
+from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 from harness.workers.tasks import Finished
 
@@ -59,7 +60,8 @@ def draft_folder(folder: Path) -> Iterator[Path]:
 def put_in_place(draft: Path, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
-        for path in draft.iterdir():
-            path.rename(folder / path.name)
+        with signals_held():
+            for path in list(draft.iterdir()):
+                path.rename(folder / path.name)
     else:
         draft.rename(folder)

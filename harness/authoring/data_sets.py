@@ -3,28 +3,31 @@
 import filecmp
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import xxhash
 
 from harness.authoring.adding import draft_folder, drafted_by, put_in_place, refuse_to_overwrite
 from harness.authoring.drafting import draft_case
+from harness.authoring.editing import objections, preview, replace_files
 from harness.authoring.names import legal_name
 from harness.authoring.recipe import Drafted, Recipe
 from harness.authoring.recording import refuse_a_distrusted_engine
+from harness.authoring.sharing import refuse_a_link
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import UsageError
 from harness.jobs.started import task_on
 from harness.suite.known_failures import KnownFailures
-from harness.suite.planning import Planner
-from harness.support.files import locked, read_text, write_text
+from harness.support.files import locked, read_text
 from harness.support.signals import signals_held
 from harness.support.yaml_writing import EditableYaml, as_text, on_one_line
 from harness.workers.pool import Pool
 
 
 def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
-    """The model, the stream and the outputs to check are the case's own. Raises UsageError."""
+    """The model, the stream and the outputs to check are the case's own. Raises a HarnessError."""
     case = case_at(recipe.folder)
     if case.problem:
         raise UsageError(f"{recipe.folder} is blocked: {case.problem}")
@@ -43,8 +46,9 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
     ):
         raise UsageError("a data set has the outputs, the bounds, the steps and the reference of its case")
     refuse_to_overwrite(folder := case.folder / name)
+    refuse_a_link(case.folder / "config.yaml", case.folder)
     if not case.reference:
-        refuse_a_distrusted_engine(Planner(options).job(case, recipe.reference), KnownFailures())
+        refuse_a_distrusted_engine(case, recipe.reference, KnownFailures())
     recipe = replace(
         recipe,
         model=case.files,
@@ -54,24 +58,31 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
         seed=recipe.seed or xxhash.xxh32_intdigest(name.encode()),
         npy=recipe.npy or any(case.data_sets[0].folder.glob("*.npy")),
     )
-    with draft_folder(folder) as draft, Pool(1) as pool:
-        drafted = drafted_by(pool.call(task_on(recipe.reference, draft_case, (recipe, draft), options.timeout)))
+    with draft_folder(folder) as draft:
+        with Pool(1) as pool:
+            drafted = drafted_by(pool.call(task_on(recipe.reference, draft_case, (recipe, draft), options.timeout)))
         if drafted.error:
             return drafted
-        with locked(case.folder), signals_held():
-            path = case.folder / "config.yaml"
-            config = EditableYaml(read_text(path) if path.exists() else "")
-            config.set(
-                ["data_sets", name],
-                {
-                    key: {as_text(n): on_one_line(s) for n, s in tensors.items()}
-                    for key, tensors in drafted.settings.items()
-                },
-            )
-            put_in_place(draft, folder)
-            try:
-                write_text(path, config.text())
-            except OSError:
-                shutil.rmtree(folder)
-                raise
+        with locked(case.folder):  # another data set may be added at the same time
+            config, new_config = case.folder / "config.yaml", draft.with_name("config.yaml")
+            new_config.write_text(_with_data_set(config, name, drafted.settings), "utf-8")
+            if not case.reference:
+                future = preview(case, {folder: draft, config: new_config}, draft.with_name("preview"))
+                if refused := objections([(future, recipe.reference)], options):
+                    return Drafted(error=refused[case.id])
+            with signals_held():
+                put_in_place(draft, folder)
+                try:
+                    replace_files({config: new_config})
+                except OSError:
+                    shutil.rmtree(folder)
+                    raise
     return drafted
+
+
+def _with_data_set(path: Path, name: str, settings: dict[str, Any]) -> str:
+    """Gives the text of the config with one more entry under `data_sets`."""
+    config = EditableYaml(read_text(path) if path.exists() else "")
+    entry = {key: {as_text(n): on_one_line(s) for n, s in tensors.items()} for key, tensors in settings.items()}
+    config.set(["data_sets", name], entry)
+    return config.text()

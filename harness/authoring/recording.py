@@ -1,71 +1,114 @@
 """Refreshes the expected tensors of existing cases."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from harness.authoring.adding import reference_for
+from harness.authoring.editing import objections, plan_on, preview, replace_files
 from harness.authoring.refreshing import Recorded, refresh_case
+from harness.authoring.sharing import SharedFiles
 from harness.cases.case import Case
 from harness.config.options import Options
-from harness.errors import UsageError
+from harness.engines.targets import Target
+from harness.errors import BadInput, UsageError
 from harness.jobs.job import Job
 from harness.jobs.started import task_on
 from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
-from harness.suite.planning import Planner
-from harness.support.files import replacing
+from harness.support.files import locked, scratch_folder, version_of
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
+_Done = Callable[[Recorded], None]
 
-def record_cases(cases: list[Case], options: Options, dry_run: bool) -> Iterator[Recorded]:
-    planner = Planner(options)
-    known = read_known_failures(options.known_failures) if options.known_failures else KnownFailures()
-    tasks = []
-    for case in cases:
-        if case.problem:
-            yield Recorded(case.id, error=case.problem)
-        elif case.reference:
-            yield Recorded(case.id, warnings=["has a live reference, so there is nothing to record"])
-        else:
-            try:
-                job = planner.job(case, reference_for(case.files, options))
-                refuse_a_distrusted_engine(job, known)
-            except UsageError as error:
-                yield Recorded(case.id, error=str(error))
+
+def record_cases(cases: Sequence[Case], shared: SharedFiles, options: Options, dry_run: bool, done: _Done) -> None:
+    """Drafts each case's new files, tries the case with them, and puts them in place if it passes.
+
+    `done` hears of each case once. A signal cannot come between that and the writing of its files.
+    """
+    jobs = list(_jobs(cases, options, done))
+    with scratch_folder(Path(tempfile.gettempdir()), "model-harness-") as scratch:
+        drafted: list[tuple[Job, Recorded]] = []
+        for job, recorded in _draft(jobs, scratch, options):
+            if error := recorded.error or _shared_file(job.case, recorded, shared):
+                done(Recorded(job.case.id, error=error))
             else:
-                tasks.append(task_on(job.target, refresh_case, (job, dry_run), job.timeout))
-    with Pool(options.jobs) as pool:
-        for finished in pool.run(tasks):
-            if isinstance(finished.value, Failure):
-                yield Recorded(finished.task.argument[0].case.id, error=f"the reference {finished.value.text}")
-            else:
-                yield _put_in_place(finished.value)
+                drafted.append((job, recorded))
+        previews = [
+            (preview(job.case, recorded.drafts, scratch / f"preview-{n}") if recorded.drafts else job.case, job.target)
+            for n, (job, recorded) in enumerate(drafted)
+        ]
+        refused = objections(previews, options)
+        for job, recorded in drafted:
+            with locked(job.case.folder), signals_held():
+                error = refused.get(job.case.id) or (None if dry_run else _put_in_place(job.case, recorded))
+                done(Recorded(job.case.id, error=error) if error else recorded)
 
 
-def refuse_a_distrusted_engine(job: Job, known: KnownFailures) -> None:
-    name = job.target.name
-    own = job.case.settings_for(name, job.target.base_name)
+def refuse_a_distrusted_engine(case: Case, reference: Target, known: KnownFailures) -> None:
+    name = reference.name
+    own = case.settings_for(name, reference.base_name)
     if own.skip:
         why = f"the case skips {name} ({own.skip})"
-    elif own.known_failure or known.find(job.key):
+    elif own.known_failure or known.find((case.id, name)):
         why = f"the case is known to fail on {name}"
     else:
         return
     raise UsageError(f"{why}, so nothing is recorded from it; name another engine with --reference")
 
 
-def _put_in_place(recorded: Recorded) -> Recorded:
-    """Every file is written before any takes its place, and a signal waits until they all have."""
+def _jobs(cases: Sequence[Case], options: Options, done: _Done) -> Iterator[Job]:
+    """Gives the job of each case that can be recorded. The others are done."""
+    known = read_known_failures(options.known_failures) if options.known_failures else KnownFailures()
+    by_folder: dict[Path, Case] = {}
+    for case in cases:
+        if case.problem:
+            done(Recorded(case.id, error=case.problem))
+        elif case.reference:
+            done(Recorded(case.id, warnings=["has a live reference, so there is nothing to record"]))
+        elif (first := by_folder.setdefault(case.folder.resolve(), case)) is not case:
+            done(Recorded(case.id, warnings=[f"is the same folder as {first.id}"]))
+        else:
+            try:
+                reference = reference_for(case.files, options)
+                refuse_a_distrusted_engine(case, reference, known)
+                if not isinstance(job := plan_on(reference, case, options), Job):
+                    raise UsageError(job.message)
+            except UsageError as error:
+                done(Recorded(case.id, error=str(error)))
+            else:
+                yield job
+
+
+def _draft(jobs: list[Job], scratch: Path, options: Options) -> Iterator[tuple[Job, Recorded]]:
+    tasks = [task_on(job.target, refresh_case, (job, scratch / str(n)), job.timeout) for n, job in enumerate(jobs)]
+    with Pool(options.jobs) as pool:
+        for finished in pool.run(tasks):
+            (job, _), value = finished.task.argument, finished.value
+            yield (
+                job,
+                Recorded(job.case.id, error=f"the reference {value.text}") if isinstance(value, Failure) else value,
+            )
+
+
+def _shared_file(case: Case, recorded: Recorded, shared: SharedFiles) -> str | None:
     try:
-        with signals_held(), ExitStack() as files:
-            for path, draft in recorded.drafts.items():
-                shutil.copyfile(draft, files.enter_context(replacing(path)))
+        for path in recorded.drafts:
+            shared.refuse_to_change(path, case)
+    except BadInput as error:
+        return case.shorten(str(error))
+    return None
+
+
+def _put_in_place(case: Case, recorded: Recorded) -> str | None:
+    """Says why the files were not written, if they were not."""
+    try:
+        if changed := [path for path in recorded.drafts if version_of(path) != recorded.versions[path]]:
+            return case.shorten(f"{changed[0]} has changed since it was compared; record again")
+        replace_files(recorded.drafts)
     except OSError as error:
-        return Recorded(recorded.case, error=f"cannot write its files: {error.strerror}")
-    finally:
-        for draft in recorded.drafts.values():
-            draft.unlink(missing_ok=True)
-    return recorded
+        return f"cannot write its files: {error.strerror}"
+    return None

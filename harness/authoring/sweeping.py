@@ -1,7 +1,6 @@
 """Writes a sweep's cases, and leaves alone those that it has written before."""
 
-import json
-import shutil
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,19 +8,20 @@ from pathlib import Path
 import xxhash
 
 from harness.authoring.adding import draft_folder, drafted_by, put_in_place, reference_for
+from harness.authoring.editing import Drafts, objections, preview, replace_files
 from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.stamps import STAMP, Stamp
 from harness.authoring.sweep_models import draft_sweep_case
 from harness.authoring.sweep_spec import Definition, expand
+from harness.cases.case import Case
 from harness.config.options import Options
-from harness.errors import UsageError
+from harness.errors import UsageError, listing
 from harness.jobs.started import task_on
 from harness.models import kernel, onnx
 from harness.models.model import KernelInterface, ModelFiles
 from harness.support.files import read_bytes
+from harness.support.signals import signals_held
 from harness.workers.pool import Pool
-
-# Marks a folder as a sweep's own, and records what it was made from.
-STAMP = ".sweep"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
     recipes = {name: _recipe(spec, out / name, definition, options) for name, definition in definitions.items()}
     digests = {name: _digest(definitions[name], recipe) for name, recipe in recipes.items()}
     for name in definitions:
-        if (out / name).exists() and not (out / name / STAMP).exists():
+        if (out / name).is_symlink() or ((out / name).exists() and not (out / name / STAMP).exists()):
             raise UsageError(f"{out / name} was not made by a sweep, and is not overwritten")
     due = {name: recipe for name, recipe in recipes.items() if not _is_current(recipe.folder, digests[name])}
     yield from (Swept(name, "unchanged") for name in recipes if name not in due)
@@ -47,22 +47,53 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
     if not due:
         return
 
-    with draft_folder(out / "case") as drafts, Pool(options.jobs) as pool:
+    with draft_folder(out / "case") as drafts:
         tasks = {
             task_on(due[n].reference, draft_sweep_case, (definitions[n], due[n], drafts / n), options.timeout): n
             for n in due
         }
-        for finished in pool.run(tasks):
-            name, drafted = tasks[finished.task], drafted_by(finished)
-            if drafted.error:
-                yield Swept(name, "failed", drafted.error)
-                continue
-            files = sorted(path.name for path in (drafts / name).iterdir())
-            (drafts / name / STAMP).write_text(json.dumps({"digest": digests[name], "files": files}) + "\n")
-            if (out / name).exists():
-                shutil.move(out / name, drafts / f".old-{name}")
-            put_in_place(drafts / name, out / name)
-            yield Swept(name, "written", "; ".join(drafted.warnings))
+        with Pool(options.jobs) as pool:
+            drafted = {tasks[finished.task]: drafted_by(finished) for finished in pool.run(tasks)}
+        errors = {name: drafted[name].error for name in due if drafted[name].error}
+        previews = [
+            (
+                preview(Case(n, out / n), _changes(drafts / n, out / n), drafts.with_name("previews") / n),
+                due[n].reference,
+            )
+            for n in due
+            if n not in errors
+        ]
+        errors |= objections(previews, options)
+        for name in due:
+            if error := errors.get(name) or _put_in_place(drafts / name, out / name, digests[name]):
+                yield Swept(name, "failed", error)
+            else:
+                yield Swept(name, "written", "; ".join(drafted[name].warnings))
+
+
+def _changes(draft: Path, folder: Path) -> Drafts:
+    """The draft's files take the place of those that the last sweep wrote. Any others in the folder stay."""
+    written = Stamp.read(folder).files
+    old = [path for path in folder.glob("*") if path.name in written]
+    return dict.fromkeys(old) | {folder / path.name: path for path in draft.iterdir()}
+
+
+def _put_in_place(draft: Path, folder: Path, digest: str) -> str | None:
+    """Says why the case was not written, if it was not."""
+    changes, old = _changes(draft, folder), Stamp.read(folder)
+    Stamp.write(draft, digest)
+    # A file that is new already was left by a sweep that was killed.
+    new = Stamp.read(draft)
+    edited = sorted(p.name for p in changes if os.path.lexists(p) and not (old.covers(p) or new.covers(p)))
+    if edited:
+        return f"changes to {listing(edited)} would be lost; remove what is not needed, and sweep again"
+    if not folder.exists():
+        put_in_place(draft, folder)
+        return None
+    with signals_held():
+        replace_files(changes)
+        replace_files({folder / STAMP: draft / STAMP})
+    return None
 
 
 def _recipe(spec: Path, folder: Path, definition: Definition, options: Options) -> Recipe:
@@ -93,8 +124,5 @@ def _digest(definition: Definition, recipe: Recipe) -> str:
 
 
 def _is_current(folder: Path, digest: str) -> bool:
-    try:
-        stamp = json.loads((folder / STAMP).read_bytes())
-        return stamp["digest"] == digest and all((folder / name).exists() for name in stamp["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    stamp = Stamp.read(folder)
+    return stamp.digest == digest and all((folder / name).exists() for name in stamp.files)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -48,6 +48,10 @@ class _Output(CriteriaSettings):
     step_dims: StepDims | None = None
     file: Text | None = None
     mask: Text | None = None
+
+    @property
+    def dims_key(self) -> Literal["dims", "step_dims"] | None:
+        return "step_dims" if self.step_dims else None if self.dims is None else "dims"
 
 
 class _Tensors(Settings):
@@ -183,6 +187,7 @@ class ConfigYaml:
                 dims=given.dims,
                 file=given.file,
                 step_dims=given.step_dims,
+                dims_keys=given.dims_key and (*location, "outputs", name, given.dims_key),
                 mask=given.mask,
                 criteria=given.criteria("config.yaml, for this output"),
             )

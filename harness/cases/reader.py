@@ -28,18 +28,18 @@ def _misnamed_configs(folder: Folder) -> list[str]:
     return [name for name in folder.files if name not in _CONFIGS and name.lower() in _MISNAMED_CONFIGS + _CONFIGS]
 
 
-def read_case(case_id: str, folder: Folder) -> Case:
-    """Never raises: what is wrong with the folder becomes the case's problem."""
+def read_case(case_id: str, folder: Folder, model: ModelFiles | None = None) -> Case:
+    """Reads a folder, and looks for its model unless that is given. What is wrong becomes the case's problem."""
     case = Case(case_id, folder.path)
     try:
-        _read(case, folder)
+        _read(case, folder, model)
     except (BadInput, OSError) as error:
         case.problem = case.shorten(str(error))
     case.warnings = [case.shorten(warning) for warning in case.warnings]
     return case
 
 
-def _read(case: Case, folder: Folder) -> None:
+def _read(case: Case, folder: Folder, model: ModelFiles | None) -> None:
     config = None
     if len(folder.models) == 1 and (format := format_of(folder.models[0])):
         # Even a case with a broken config should be blocked on the default target for its format.
@@ -52,7 +52,7 @@ def _read(case: Case, folder: Folder) -> None:
 
         config = ConfigYaml(case.folder / "config.yaml")
         case.reference = config.reference()
-    case.model = (config and config.model()) or _only_model(case, folder, config)
+    case.model = model or (config and config.model()) or _only_model(case, folder, config)
     if not (layout := layout_of(folder)):
         signs = [layout.sign for layout in reversed(LAYOUTS)]
         raise BadInput(f"a model, but no {', '.join(signs[:-1])} or {signs[-1]} to say how to test it")

@@ -175,16 +175,18 @@ def define_record(parser: argparse.ArgumentParser) -> None:
 
 def record(arguments: argparse.Namespace) -> int:
     from harness.authoring.recording import record_cases
+    from harness.authoring.refreshing import Recorded
+    from harness.authoring.sharing import SharedFiles
 
     options = shared.options_from(arguments)
-    cases = matching([case for found in discover(arguments.roots).values() for case in found], options.patterns)
+    everything = [case for found in discover(arguments.roots).values() for case in found]
+    cases = matching(everything, options.patterns)
     if not cases:
         terminal.complain("no case found")
         return Exit.NOTHING_RAN
-    recorded, interrupted = [], False
+    recorded, interrupted = list[Recorded](), False
     try:
-        for each in record_cases(cases, options, arguments.dry_run):
-            recorded.append(each)
+        record_cases(cases, SharedFiles(everything), options, arguments.dry_run, recorded.append)
     except KeyboardInterrupt:
         interrupted = True
     recorded.sort(key=lambda each: each.case)

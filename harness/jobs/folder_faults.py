@@ -52,7 +52,7 @@ def _folder_fault(job: Job, measured: Measurement, model: Model, link: Link) -> 
             continue
         loaded = own_inputs(job, data_set, model, reference_model(job.case, model))
         steps = sorted({failure.step or 0 for failure in failures})
-        faults = (_fault_of_inputs(loaded, step, model, link) for step in steps)
+        faults = (fault_at_step(loaded, step, model, link) for step in steps)
         if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
             text = job.opening(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
             return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name, stage=Stage.LOAD)
@@ -103,7 +103,8 @@ def _dims_error(fault: DimsFault, model: Model, inputs: Tensors) -> BadInput | N
     return BadInput(f"{listing(said, 3)}, and {fault.node} cannot follow: {fault.cause}") if said else None
 
 
-def _fault_of_inputs(loaded: LoadedSet, step: int, model: Model, link: Link) -> BadInput | None:
+def fault_at_step(loaded: LoadedSet, step: int, model: Model, link: Link) -> BadInput | None:
+    """Says what the model cannot take of a data set's inputs at that step."""
     files = {name: bound.path for name, bound in loaded.binding.inputs.items() if bound.exists}
     # After the first step, a stream's state is whatever the engine made of it.
     state = tuple(loaded.feed.state.values()) if step else ()
@@ -119,7 +120,7 @@ def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: M
     for name, bound in loaded.binding.outputs.items():
         failure = results[name].failure if name in results else None
         is_misshapen = failure is not None and failure.kind is FailureKind.WRONG_SHAPE
-        is_empty = _is_empty(name, bound, model)
+        is_empty = is_empty_file(name, bound, model)
         if bound.spec.all_dims or not (is_misshapen or (is_empty and name not in results)):
             continue
         dims = model.dims_of(name, loaded.feed.given_at(0))
@@ -134,7 +135,8 @@ def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: M
     return None
 
 
-def _is_empty(name: str, bound: Bound, model: Model) -> bool:
+def is_empty_file(name: str, bound: Bound, model: Model) -> bool:
+    """Whether an output's file holds no value. Raises BadInput."""
     if model.signature.outputs.get(name, TensorInfo()).container or bound.path.stat().st_size > _LARGEST_EMPTY_FILE:
         return False
     return not read_bound(bound, "output", model.dtype_of(name)).values.size

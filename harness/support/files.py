@@ -13,9 +13,12 @@ from typing import Any, BinaryIO
 
 from harness.errors import BadInput, UsageError
 from harness.support import limits
+from harness.support.signals import signals_held
 
 LFS_POINTER = b"version https://git-lfs"
 _SCRATCH, _CLAIMED = ".scratch", ".claimed"
+
+FileVersion = tuple[int, int, int] | None
 
 
 @contextmanager
@@ -107,7 +110,8 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
             (folder / _CLAIMED).touch()
             yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        with signals_held():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_if_abandoned(folder: Path) -> None:
@@ -119,6 +123,14 @@ def _remove_if_abandoned(folder: Path) -> None:
                 shutil.rmtree(folder, ignore_errors=True)
         finally:
             os.close(descriptor)
+
+
+def version_of(path: Path) -> FileVersion:
+    """Gives what changes whenever the file is written or replaced; None if there is no file."""
+    with suppress(FileNotFoundError):
+        status = path.lstat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 def check_writable(path: Path) -> None:

@@ -163,7 +163,7 @@ def test_record_rewrites_only_what_moved_in_the_folders_own_layout(tmp_path):
     make_case(tmp_path / "by_index", y=None, files={"config.txt": "output_names = y", "0.txt": "-1 2 -3 -8"})
     make_case(tmp_path / "new", y=None)
     make_case(tmp_path / "reshaped", config="outputs:\n  y: {dims: [2]}  # mine\n", y="1 2")
-    write_files(tmp_path, {"mnn_plain/output.txt": "oops", "onnx_model_zoo/test_data_set_0/output_0.pb": np.ones(1)})
+    write_files(tmp_path, {"mnn_plain/output.txt": "7", "onnx_model_zoo/test_data_set_0/output_0.pb": np.ones(1)})
     before = snapshot(tmp_path)
 
     dry = cli("record", tmp_path, "--dry-run")

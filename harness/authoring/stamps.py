@@ -1,0 +1,39 @@
+"""The hidden file that marks a case as a sweep's own, and records what the sweep wrote there."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from harness.support.digests import file_digest
+
+STAMP = ".sweep"
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """A damaged stamp reads as one that knows no file."""
+
+    digest: str = ""  # of what the case was made from
+    files: list[str] = field(default_factory=list)
+    contents: dict[str, str] = field(default_factory=dict)  # the digest of each file; 0.1.0 recorded none
+
+    @classmethod
+    def read(cls, folder: Path) -> "Stamp":
+        try:
+            stored = json.loads((folder / STAMP).read_bytes())
+            return cls(stored["digest"], list(map(str, stored["files"])), dict(stored.get("contents", {})))
+        except (OSError, ValueError, KeyError, TypeError):
+            return cls()
+
+    @classmethod
+    def write(cls, folder: Path, digest: str) -> None:
+        contents = {path.name: file_digest(path) for path in sorted(folder.iterdir())}
+        (folder / STAMP).write_text(json.dumps(asdict(cls(digest, list(contents), contents))) + "\n")
+
+    def covers(self, path: Path) -> bool:
+        """Whether the sweep wrote this file, and nobody has changed it since."""
+        if path.name not in self.files or path.is_symlink() or not path.is_file():
+            return False
+        if self.contents:
+            return self.contents.get(path.name) == file_digest(path)
+        return path.stat().st_mtime_ns <= path.with_name(STAMP).stat().st_mtime_ns
