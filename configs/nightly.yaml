@@ -1,5 +1,5 @@
 # python run_tests.py models --config configs/nightly.yaml
-# Any option of `run` may stand here, with underscores. Paths count from the working directory.
+# The options of `run` stand here, with underscores. Paths count from the working directory.
 targets:
   llvm: {required: true}        # TVM's default pipeline
   llvm-fast: {required: true}   # this CPU's instructions, and our loop schedules

@@ -11,7 +11,7 @@ from harness.errors import UsageError
 from harness.results import Exit, Fault, Report
 from harness.support.files import check_writable, write_text
 
-_NOT_FINISHED = Fault("this run has not finished: it is still going, or it was killed", Exit.INTERRUPTED)
+_NOT_FINISHED = Fault("this run has not finished: it is still going, or it was cut short", Exit.INTERRUPTED)
 
 
 def start_publishing(report: Report, options: Options) -> None:

@@ -11,7 +11,7 @@ import pytest
 from helpers.folders import report_of
 from helpers.servers import dask_scheduler, dask_workers
 from planted_faults.cells import BESIDE, CASES, CONTROL, FAULTS, Cell, write_suite
-from planted_faults.ways_in import REPORTS, WAYS_IN
+from planted_faults.ways_in import REPORTS, WAYS_IN, last_failed
 
 from harness import Report, Status
 from harness.reports.json_report import read_report
@@ -90,3 +90,11 @@ def test_every_cell(tmp_path, start, beside, way_in):
     prepare(tmp_path, cells)
     check(start(tmp_path, "/"), cells, tmp_path)
     check(start(tmp_path, CONTROL), [cell for cell in cells if cell.fault == CONTROL], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("beside", BESIDE)
+def test_every_cell_is_red_again_with_last_failed(tmp_path, beside):
+    cells = [Cell(fault, case, beside) for fault in (*FAULTS, CONTROL) for case in CASES]
+    prepare(tmp_path, cells)
+    check(last_failed(tmp_path, "/"), cells, tmp_path)

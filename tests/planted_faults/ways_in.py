@@ -28,6 +28,15 @@ def the_command(folder, pattern, *flags):
     return _told_by(done, folder)
 
 
+def last_failed(folder, pattern):
+    """Whatever was red in a first run must be red again in a second, which runs nothing else."""
+    first = the_command(folder, pattern)
+    again = run_script(*SUITE, "-k", pattern, "--last-failed", "--junit=again.xml", cwd=folder)
+    red = {case: status for case, status in first.by_source["junit"].items() if status == "failed"}
+    assert _junit(folder / "again.xml") == (red or first.by_source["junit"])
+    return first._replace(exit_status=again.returncode)
+
+
 def harness_run(folder, pattern):
     files = {kind: folder / name for kind, name in REPORTS.items()}
     report = harness.run(folder / "models", config=folder / "suite.yaml", patterns=pattern, **files)
