@@ -11,7 +11,7 @@ from harness.errors import UsageError
 
 def bisect_releases(trials: Trials, target: Target, good: str, bad: str, options: Options) -> Answer:
     try:
-        earliest, latest = sorted([good, bad], key=Version)
+        good, bad = str(Version(good)), str(Version(bad))  # after `@`, `v1.20` would be a path
     except InvalidVersion as error:
         raise UsageError(f"{error}; for commits, give --repo") from None
     if Version(good) == Version(bad):
@@ -22,7 +22,9 @@ def bisect_releases(trials: Trials, target: Target, good: str, bad: str, options
 
     trials.check_good(good, build(good), stays=True)
     trials.check_bad(bad, build(bad))
-    between = releases_between(target.package or "", earliest, latest)
+    earliest, latest = sorted([good, bad], key=Version)
+    release = build(good).build
+    between = releases_between(target.package or "", earliest, latest, release.interpreter if release else None)
     releases = [good, *(between if good == earliest else reversed(between)), bad]
     last_good, first_bad, passed_over = 0, len(releases) - 1, set()
     while open_ones := [n for n in range(last_good + 1, first_bad) if n not in passed_over]:

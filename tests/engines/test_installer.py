@@ -130,3 +130,71 @@ def test_pips_no_index_holds_for_installing_and_for_bisect(tmp_path, configure):
     assert (releases_between("onnxruntime", "1.20.0", "1.23.0"), origin()) == (["1.22.0"], "first")
     with pytest.raises(BuildFailed):
         origin("1.21.0")
+
+
+def test_the_indexes_of_all_of_uvs_files_count_in_uvs_order(tmp_path, configure):
+    configure({"project/uv.toml": '[[index]]\nurl = "../second"', "user/uv/uv.toml": 'index = [{{url = "{first}"}}]'})
+    second, first = Installer().sources
+    assert (f'"{tmp_path}/second"' in second, f'"{tmp_path}/first"' in first) == (True, True)
+
+
+def test_an_index_is_never_dropped_if_uvs_log_changes(configure, monkeypatch):
+    configure({"project/uv.toml": 'index-url = "{first}"'})
+    monkeypatch.setattr("harness.engines.builds.installer.index_settings", lambda log: "")
+    with pytest.raises(BuildFailed, match="cannot tell which index"):
+        Installer()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("earliest", "latest", "expected"),
+    [
+        ("1.20.0rc0", "1.22", "1.20.0rc1 1.20.0 1.20.0.post1 1.21.0"),
+        ("1.20", "1.21.0rc2", "1.20.0.post1 1.21.0.dev1 1.21.0rc1"),
+        ("1.20.0.post1", "1.21.0", ""),
+        ("1.19.0", "1.21.1", "1.20.0 1.20.0.post1 1.21.0"),
+        ("1.21.1", "1.22.0", ""),
+    ],
+)
+def test_any_release_may_be_an_end(tmp_path, configure, earliest, latest, expected):
+    versions = "1.19.0 1.20.0rc0 1.20.0rc1 1.20.0 1.20.0.post1 1.21.0.dev1 1.21.0rc1 1.21.0rc2 1.21.0 1.21.1 1.22.0"
+    configure({"UV_DEFAULT_INDEX": make_index(tmp_path / "first", versions.split(), yanked=["1.19.0", "1.21.1"])})
+    assert releases_between("onnxruntime", earliest, latest) == expected.split()
+
+
+def test_an_index_without_the_package_is_an_error_and_no_empty_list(tmp_path, configure):
+    configure({"UV_DEFAULT_INDEX": make_index(tmp_path / "first", [])})
+    with pytest.raises(BuildFailed):
+        releases_between("onnxruntime", "1.20.0", "1.23.0")
+
+
+RESOLVER = """resolution = "lowest"
+prerelease = "disallow"
+exclude-newer = "2001-01-01"
+constraint-dependencies = ["onnxruntime<1.21"]
+override-dependencies = ["onnxruntime==1.20.0"]
+exclude-dependencies = ["onnxruntime"]
+no-build = true
+index = [{{url = "{first}", default = true}}]
+pip = {{python-version = "3.8", no-emit-package = ["onnxruntime"], require-hashes = true, target = "elsewhere"}}
+"""
+PROJECT = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=4"\n[tool.uv]\n'
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"project/pyproject.toml": PROJECT + RESOLVER + 'sources.onnxruntime.path = "fork"'},
+        {"user/uv/uv.toml": RESOLVER},
+        {"UV_CONFIG_FILE": "{root}/named.toml", "named.toml": RESOLVER},
+        {"UV_DEFAULT_INDEX": "{first}", "UV_RESOLUTION": "lowest", "UV_EXCLUDE_NEWER": "2001-01-01"}
+        | {"UV_OVERRIDE": "{root}/pins", "UV_CONSTRAINT": "{root}/pins", "pins": "onnxruntime==1.20.0"}
+        | {"UV_REQUIRE_HASHES": "1", "UV_PYTHON": "3.8", "UV_NO_BUILD": "1", "UV_NO_BINARY": "1"},
+    ],
+)
+def test_resolver_settings_change_neither_the_list_nor_what_is_installed(tmp_path, configure, settings):
+    make_index(tmp_path / "first", ["1.20.0", "1.21.0", "1.22.0", "1.23.0"])
+    configure(settings)
+    assert releases_between("onnxruntime", "1.20.0", "1.23.0") == ["1.21.0", "1.22.0"]
+    assert any(interpreter_for(release("1.22.0")).parents[1].rglob("onnxruntime-1.22.0.dist-info"))

@@ -8,7 +8,7 @@ from helpers.folders import write_files
 from harness.config.overrides import override, suite_options
 
 
-def make_index(folder, versions=("1.20.0",)):
+def make_index(folder, versions=("1.20.0",), yanked=()):
     """Gives the URL of the index. The folder `links` in it has the same wheels, for find-links."""
     releases = [(name, "9.0") for name in ("numpy", "onnx", "ml_dtypes", "xxhash")]
     (folder / "links").mkdir(parents=True)
@@ -21,7 +21,7 @@ def make_index(folder, versions=("1.20.0",)):
             wheel.writestr(f"{info}/RECORD", "")
         (pages := folder / package.replace("_", "-")).mkdir(exist_ok=True)
         with (pages / "index.html").open("a") as page:
-            page.write(f'<a href="../links/{file}">{file}</a>\n')
+            page.write(f'<a href="../links/{file}"{" data-yanked" * (version in yanked)}>{file}</a>\n')
     return folder.as_uri()
 
 

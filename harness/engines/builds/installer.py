@@ -1,6 +1,7 @@
 """Calls uv, with the package index that the user's uv or pip is set to."""
 
 import configparser
+import contextlib
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from harness.engines.builds.build import BuildFailed
+from harness.engines.builds.uv_settings import index_settings, without_resolver_variables
 
 _UV_FOR_PIP_INDEXES = {
     "index-url": "UV_INDEX_URL",
@@ -28,32 +30,67 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _MESSAGE_CHARACTERS = 700
 
 
+class NoSuchRelease(BuildFailed):
+    """The index has nothing that meets the requirements."""
+
+
 class Installer:
-    """uv with its own settings or, where those name no index, with pip's. Raises BuildFailed, in uv's words.
+    """uv with its own index settings or, where those name no index, with pip's. Raises BuildFailed, in uv's words.
 
     `sources` tells one choice of indexes from another, whatever their user names and passwords. It is not for messages.
     """
 
     def __init__(self) -> None:
-        self._variables = os.environ | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        self._variables = without_resolver_variables(os.environ) | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
         self._index_options: list[str] = []
+        self._settings: str | None = None  # takes the place of the user's files
+        users_own = _sources_in(self._shown_settings())
+        self._settings = index_settings(self._show_settings("--verbose").stderr)
         shown = self._shown_settings()
+        if _sources_in(shown) != users_own:
+            raise BuildFailed(_UNKNOWN_FORM)
         if not _indexes_in(shown):
             self._follow_pip(_settings_of_pip(), may_set_strategy=_SHOWN_DEFAULT_STRATEGY in shown)
             shown = self._shown_settings()
-        self.sources = _indexes_in(shown) + _places_in(shown, "links")
+        self.sources = _sources_in(shown)
 
     def venv(self, *arguments: str | Path) -> None:
-        _uv(["--quiet", "venv", *arguments], self._variables)
+        self._uv(["--quiet", "venv", *arguments], self._variables)
 
     def pip(self, command: str, *arguments: str | Path, given: str = "") -> None:
-        _uv(["--quiet", "pip", command, *self._index_options, *arguments], self._variables, given)
+        self._uv(["--quiet", "pip", command, *self._index_options, *arguments], self._variables, given)
 
     def _shown_settings(self) -> str:
+        return " ".join(self._show_settings().stdout.split())
+
+    def _show_settings(self, *options: str) -> subprocess.CompletedProcess[str]:
         """What uv makes of all its files and variables. It connects to nothing, and so needs no certificates."""
-        variables = {name: value for name, value in self._variables.items() if not name.startswith("SSL_CERT_")}
-        shown = _uv(["pip", "install", *self._index_options, "--show-settings", "anything"], variables)
-        return " ".join(shown.split())
+        variables = {n: v for n, v in self._variables.items() if not n.startswith(("SSL_CERT_", "RUST_LOG"))}
+        return self._uv([*options, "pip", "install", *self._index_options, "--show-settings", "anything"], variables)
+
+    def _uv(
+        self, arguments: list[str | Path], variables: dict[str, str], given: str = ""
+    ) -> subprocess.CompletedProcess[str]:
+        from uv import find_uv_bin
+
+        # The settings may hold passwords, so their file has no name under which it could be left behind.
+        with tempfile.TemporaryFile(buffering=0) as settings:
+            if self._settings is not None:
+                os.pwrite(settings.fileno(), self._settings.encode(), 0)
+                variables = variables | {"UV_CONFIG_FILE": f"/dev/fd/{settings.fileno()}"}
+            done = subprocess.run(
+                [find_uv_bin(), *arguments],
+                input=given,
+                env=variables,
+                pass_fds=[settings.fileno()],
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        if done.returncode:
+            message = _CREDENTIALS.sub("", " ".join(done.stderr.split()))[:_MESSAGE_CHARACTERS]
+            raise (NoSuchRelease if done.returncode == 1 else BuildFailed)(message)
+        return done
 
     def _follow_pip(self, settings: dict[str, str], may_set_strategy: bool) -> None:
         """Passes URLs in variables, since any user can read a command line."""
@@ -73,38 +110,39 @@ class Installer:
             self._variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
 
 
-def releases_between(package: str, earliest: str, latest: str) -> list[str]:
+def releases_between(package: str, earliest: str, latest: str, python: Path | None = None) -> list[str]:
     """Those strictly between the two that this Python can install, oldest first.
 
+    Yanked releases are left out. So are pre-releases, except those of the same release as an end that is one.
     uv lists no versions, so it is asked for the latest one under a bound, again and again.
     """
     from packaging.version import Version
 
-    options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", package, "--python", sys.executable]
-    # The user's settings could add hashes to the answer, and the URLs of indexes with their credentials.
-    options += ["--no-emit-index-url", "--no-emit-find-links", "--no-generate-hashes"]
-    installer = Installer()
-    releases: list[str] = []
-    while True:
-        # `<1.0.post1` admits 1.0, and the lower bound always leaves uv an answer, so that a failure is a real one.
-        wanted = f"{package}>={earliest},<{releases[0] if releases else latest}"
+    installer, ends = Installer(), [Version(earliest), Version(latest)]
+    options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", package, "--prerelease", "allow"]
+
+    def newest(bounds: str) -> Version:
         with tempfile.NamedTemporaryFile("r") as answer:
-            installer.pip("compile", *options, "--upgrade", "--output-file", answer.name, "-", given=wanted)
-            version = Path(answer.name).read_text().partition("==")[2].strip()
-        if Version(version) == Version(earliest):
-            return releases
-        releases.insert(0, version)
+            files = ["--python", str(python or sys.executable), "--output-file", answer.name, "-"]
+            installer.pip("compile", *options, "--upgrade", *files, given=package + bounds)
+            return Version(Path(answer.name).read_text().partition("==")[2].strip())
+
+    # An index that refuses the password looks like one without releases. This fails on it.
+    newest(f"=={latest}")
+    releases: list[str] = []
+    lower, version = ends[0].public, ends[1]
+    with contextlib.suppress(NoSuchRelease):
+        while True:
+            # Not `<` and `>`, which leave out the pre-releases and post-releases of their bound.
+            version = newest(f">={lower},!={lower},<={version.public},!={version.public}")
+            base = Version(version.base_version)
+            if not version.is_prerelease or any(e.is_prerelease and Version(e.base_version) == base for e in ends):
+                releases.insert(0, str(version))
+    return releases
 
 
-def _uv(arguments: list[str | Path], variables: dict[str, str], given: str = "") -> str:
-    from uv import find_uv_bin
-
-    done = subprocess.run(
-        [find_uv_bin(), *arguments], input=given, env=variables, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        raise BuildFailed(_CREDENTIALS.sub("", " ".join(done.stderr.split()))[:_MESSAGE_CHARACTERS])
-    return done.stdout
+def _sources_in(shown: str) -> list[str]:
+    return _indexes_in(shown) + _places_in(shown, "links")
 
 
 def _indexes_in(shown: str) -> list[str]:
