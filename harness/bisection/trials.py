@@ -11,7 +11,7 @@ from harness.config.options import MEASUREMENT_OPTIONS, Options
 from harness.engines.targets import Target
 from harness.errors import HarnessError
 from harness.reports.progress import Observer
-from harness.reports.text import duration
+from harness.reports.text import duration, shortened
 from harness.results import Exit, Latency, Result, Status
 from harness.runner import run_suite
 from harness.suite.selection import Selection
@@ -38,6 +38,7 @@ class Trial:
     message: str = ""
     engine: str = ""
     latency: Latency | None = None
+    subject: str | None = None  # of a commit
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Trials:
 
     def __init__(self, case: Case, options: Options, max_slowdown: float | None, say: Callable[[str], None]) -> None:
         self.tried: list[Trial] = []
+        self.subject_of: Callable[[str], str | None] = lambda build: None
         # It is the failure itself that is looked for, so nothing may excuse it.
         self._case = replace(case, targets={n: replace(each, known_failure=None) for n, each in case.targets.items()})
         self._options = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), benchmark=bool(max_slowdown))
@@ -61,12 +63,16 @@ class Trials:
         self._good_latency: Latency | None = None
         self._fault: KnownFailure | None = None
 
+    def label(self, build: str) -> str:
+        """A release, or a commit with its subject."""
+        return f"{build} ({shortened(subject, 200)})" if (subject := self.subject_of(build)) else build
+
     def check_good(self, build: str, target: Target, stays: bool) -> None:
         """`stays` says that this build can still be run when others are, so that they can be timed against it."""
         result = self._run(target)
         if result.status is not Status.PASSED and not result.built_only:
             self._keep(build, Verdict.BAD if result.status is Status.FAILED else Verdict.PASSED_OVER, result)
-            raise NothingToFind(f"the good end, {build}, is {result.status}: {result.message}")
+            raise NothingToFind(f"the good end, {self.label(build)}, is {result.status}: {result.message}")
         if stays and self._max_slowdown:
             self._options = replace(self._options, baseline=target.name, max_slowdown=self._max_slowdown)
         self._good_latency = result.latency
@@ -80,7 +86,7 @@ class Trials:
             how = f"is {result.status}: {result.message}"
             if verdict is Verdict.GOOD:
                 how = f"is not over {self._max_slowdown:g} times as slow" if self._max_slowdown else "passes"
-            raise NothingToFind(f"the bad end, {build}, {how}")
+            raise NothingToFind(f"the bad end, {self.label(build)}, {how}")
 
     def judge(self, build: str, target: Target) -> Verdict:
         result = self._run(target)
@@ -121,10 +127,9 @@ class Trials:
         return self._note(Trial(build, verdict, message, result.engine, result.latency))
 
     def _note(self, trial: Trial) -> Verdict:
-        self.tried.append(trial)
-        self._say(
-            f"[{len(self.tried)}] {trial.build}: {trial.verdict}" + (f": {trial.message}" if trial.message else "")
-        )
+        self.tried.append(replace(trial, subject=self.subject_of(trial.build)))
+        message = f": {trial.message}" if trial.message else ""
+        self._say(f"[{len(self.tried)}] {self.label(trial.build)}: {trial.verdict}{message}")
         return trial.verdict
 
 

@@ -2,9 +2,9 @@
 
 import argparse
 import json
-import shlex
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.cases.discovery import case_at
 from harness.cli import arguments as shared
@@ -16,6 +16,9 @@ from harness.results import Exit
 from harness.suite.commands import explain_command
 from harness.suite.planning import Planner
 from harness.support.files import check_writable, write_text
+
+if TYPE_CHECKING:
+    from harness.bisection.trials import Answer, Trials
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +43,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def command(arguments: argparse.Namespace) -> int:
-    from harness.bisection.commits import Repository, bisect_commits
+    from harness.bisection.commits import Commits
     from harness.bisection.releases import bisect_releases
+    from harness.bisection.repository import Repository
     from harness.bisection.trials import Answer, NothingToFind, Trials
 
     options = shared.options_from(arguments)
@@ -52,29 +56,38 @@ def command(arguments: argparse.Namespace) -> int:
         raise UsageError("name one target with --target")
     trials, answer = Trials(case, options, arguments.slowdown, terminal.complain), Answer()
     try:
-        if arguments.repo:
-            if target.build and target.build.version:
-                raise UsageError(f"{target.name} is a published release, so no commit of --repo would change it")
-            repository = Repository(arguments.repo, arguments.build, terminal.complain)
-            answer = bisect_commits(trials, target, arguments.good, arguments.bad, repository)
-        else:
+        if not arguments.repo:
             answer = bisect_releases(trials, target, arguments.good, arguments.bad, options)
+            name = f"{target.name}@{answer.first_bad}"
+            _show(answer, trials, explain_command("model-harness run", case, name, options))
+            return Exit.OK
+        if target.build and target.build.version:
+            raise UsageError(f"{target.name} is a published release, so no commit of --repo would change it")
+        with Repository(arguments.repo, terminal.complain) as repository:
+            commits = Commits(repository, arguments.repo, arguments.build, terminal.complain)
+            answer = commits.bisect(trials, target, arguments.good, arguments.bad)
+            explain = explain_command("model-harness run", case, target.name, options)
+            # Before the repository is put back, which may fail.
+            _show(answer, trials, f"{commits.command_for(str(answer.first_bad))} && {explain}")
+        return Exit.OK
     except NothingToFind as error:
         terminal.complain(f"nothing to find: {error}")
         return Exit.RED
     finally:
         if arguments.answer_file and trials.tried:
             facts = {"schema": 1, "case": case.id, "target": target.name, **asdict(answer)}
+            subjects = {trial.build: trial.subject for trial in trials.tried}
+            facts |= {f"{end}_subject": subjects.get(getattr(answer, end)) for end in ("last_good", "first_bad")}
             facts["tried"] = [asdict(trial) for trial in trials.tried]
             write_text(arguments.answer_file, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
-    lines = [f"last good: {answer.last_good}", f"first bad: {answer.first_bad}"]
+
+
+def _show(answer: "Answer", trials: "Trials", next_command: str) -> None:
+    lines = [f"last good: {trials.label(str(answer.last_good))}", f"first bad: {trials.label(str(answer.first_bad))}"]
     if answer.between:
-        lines.append(f"the change lies in that range; these could not be judged: {listing(answer.between, 20)}")
-    name = target.name if arguments.repo else f"{target.name}@{answer.first_bad}"
-    explain = explain_command("model-harness run", case, name, options)
-    lines.append(f"next: {_on_that_commit(arguments, str(answer.first_bad))}{explain}")
-    terminal.show("\n".join(map(one_line, lines)))
-    return Exit.OK
+        unjudged = listing(map(trials.label, answer.between), 20)
+        lines.append(f"the change lies in that range; these could not be judged: {unjudged}")
+    terminal.show("\n".join(map(one_line, [*lines, f"next: {next_command}"])))
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -84,10 +97,3 @@ def _check(arguments: argparse.Namespace) -> None:
         raise UsageError("--max-slowdown is a ratio over 1, as in 1.2")
     if arguments.answer_file:
         check_writable(arguments.answer_file)
-
-
-def _on_that_commit(arguments: argparse.Namespace, commit: str) -> str:
-    if not arguments.repo:
-        return ""
-    build = f" && {arguments.build}" if arguments.build else ""
-    return f"(cd {shlex.quote(str(arguments.repo))} && git checkout {commit}{build}) && "

@@ -6,15 +6,11 @@ import sys
 import pytest
 from helpers.builds import patched
 from helpers.folders import cli, make_case, write_files
+from helpers.repositories import commit, files_in, git, pin, state
 from helpers.servers import wait_until
 
 RIGHT, WRONG, CRASHES, UNBUILDABLE = "y = y + 0", "y = y + 1", "os.abort()", "y = y + 0  # does not build"
 BUILD = "! grep -q 'does not build' sitecustomize.py"
-
-
-def git(folder, *arguments):
-    command = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 def history(work, *changes):
@@ -85,3 +81,34 @@ def test_a_wrong_end_a_dirty_tree_and_ctrl_c(tmp_path):
     assert_put_back(tmp_path)
     patched(tmp_path / "engine", RIGHT)
     assert "not committed" in cli(*arguments(first, last), cwd=tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_subjects_are_shown_safely_and_the_next_command_brings_the_submodules_along(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    history(tmp_path, "y = y + int(open(os.path.dirname(__file__) + '/ffi/value').read())")
+    repo, subject = tmp_path / "engine", "Bump \x1b[2J TEST_CASE: é"
+    commit(tmp_path / "ffi", {"value": "0"})
+    git(repo, "submodule", "add", "../ffi")
+    good = commit(repo)
+    pin(repo, "ffi", commit(repo / "ffi", {"value": "1"}))
+    git(repo, "commit", "--amend", "-m", subject)
+    bad = git(repo, "rev-parse", "HEAD")
+    git(repo, "mv", "ffi", "moved")
+    pin(repo, "moved", "@~")
+    before = state(repo)
+    done = cli(*arguments(good, bad, "echo '# built' >> sitecustomize.py"), cwd=tmp_path)
+    found = json.loads((tmp_path / "b.json").read_text())
+    assert (found["first_bad"], found["first_bad_subject"], found["tried"][1]["subject"]) == (bad, subject, subject)
+    assert f"first bad: {bad} (Bump \\x1b[2J TEST_''CASE: é)" in done.stdout
+    assert ("\x1b" in done.stderr, "TEST_CASE" in done.stderr, state(repo)) == (False, False, before)
+    subprocess.run(done.stdout.partition("next: ")[2].partition(" && model-harness")[0], shell=True, check=True)
+    assert files_in(repo)["ffi/value"] == "1"
+
+
+@pytest.mark.slow
+def test_a_failure_to_go_back_does_not_hide_the_answer(tmp_path):
+    good, bad = history(tmp_path, RIGHT, WRONG)
+    done = cli(*arguments(good, bad, "! grep -q '+ 1' sitecustomize.py || touch .git/index.lock"), cwd=tmp_path)
+    assert (done.returncode, f"first bad: {bad}" in done.stdout, "switch trunk" in done.stderr) == (2, True, True)
+    assert json.loads((tmp_path / "b.json").read_text())["first_bad"] == bad

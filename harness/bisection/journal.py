@@ -1,0 +1,44 @@
+"""Notes where each working tree was found, so that the next bisection can undo one that was killed."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from harness.bisection.checkout import Checkout, Home, is_checked_out
+from harness.errors import BadInput
+from harness.support.files import read_json, write_text
+
+
+def write(file: Path, top: Checkout) -> None:
+    write_text(file, json.dumps(_entry(top)))
+
+
+def read(file: Path, folder: Path) -> tuple[Checkout, Home]:
+    """The working trees, and the old home of the top one. Each keeps its old home unless the user has moved it."""
+    try:
+        entry = read_json(file, None)
+        return _checkout(entry, folder), Home(**entry["home"])
+    except (BadInput, LookupError, TypeError, AttributeError):
+        raise BadInput("a killed bisection left this, and it is damaged; check HEAD, and remove it", file) from None
+
+
+def _entry(checkout: Checkout) -> dict[str, Any]:
+    return {
+        "home": checkout.home and asdict(checkout.home),
+        "is_temporary": bool(checkout.lender),
+        "visited": checkout.visited,
+        "children": {path: _entry(child) for path, child in checkout.children.items()},
+    }
+
+
+def _checkout(entry: dict[str, Any], folder: Path) -> Checkout:
+    home, lender = entry["home"] and Home(**entry["home"]), folder if entry["is_temporary"] else None
+    checkout = Checkout(folder, home, lender, entry["visited"])
+    head = checkout.git.commit("HEAD")
+    if head and (checkout.branch() or head not in checkout.visited):
+        checkout = Checkout.found_at(folder)
+    for path, child in entry["children"].items():
+        if is_checked_out(folder / path):
+            checkout.children[path] = _checkout(child, folder / path)
+    return checkout
