@@ -159,6 +159,7 @@ class Mismatch:
     histogram_off: list[int] = field(default_factory=list)  # of those counts, the elements that are wrong
     map_axes: list[int] = field(default_factory=list)  # the map's rows and columns, or its columns alone
     region: str = ""  # the smallest box with every error in it, as in [0, 0:64, 31, 0:32]
+    vector: list[int] | None = None  # under a rule over vectors, the one that `worst` is from; `off` counts vectors
 
 
 @dataclass(slots=True)
@@ -169,6 +170,7 @@ class Figure:
     bound: float
     value: float | None
     error: float | None = None  # as the rule counts it: 0 at best
+    mismatch: Mismatch | None = None  # if this rule fails
 
 
 class Accuracy(NamedTuple):
@@ -204,7 +206,7 @@ class OutputResult:
     data_set: str | None = None
     step: int | None = None
     message: str = ""
-    mismatch: Mismatch | None = None
+    mismatch: Mismatch | None = None  # if the tolerance fails; each other rule has its own, in `figures`
     failure: Failure | None = None
     figures: list[Figure] = field(default_factory=list)
     more_failures: list[Failure] = field(default_factory=list)  # of a sequence's other items, or behind a dtype

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from harness.comparison.criteria import Criteria
-from harness.comparison.differences import Differences, widened
-from harness.comparison.mismatch import describe_mismatch, is_localised
+from harness.comparison.differences import Differences, comparable, widened
+from harness.comparison.mismatch import describe_mismatch, describe_rule_mismatch, is_localised
 from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
 from harness.tensors.containers import is_container, items_of, kind_of
@@ -52,10 +52,8 @@ class Aligned:
         return cls(np.where(kept, got, np.zeros((), got.dtype)), np.where(kept, want, np.zeros((), want.dtype)), kept)
 
     def for_rules(self) -> tuple[Array, Array, Array]:
-        """The arguments of a rule. A NaN or an infinity out of place is a fault by itself, and is put right here."""
-        got, want, kept = np.atleast_1d(widened(self.got), widened(self.want), self.kept)
-        np.copyto(got, want, where=~(np.isfinite(got) & np.isfinite(want)))
-        return got, want, kept
+        """The arguments of a rule."""
+        return *comparable(self.got, self.want), np.atleast_1d(self.kept)
 
 
 def compare(
@@ -187,7 +185,11 @@ def _value_failure(name: str, aligned: Aligned, criteria: Criteria, result: Outp
             if fault:
                 details.append(fault)
                 off_by[rule.key] = size
-                wrong = wrong | rule.wrong_elements(*arguments).reshape(-1)
+                blamed, errors = rule.blame(*arguments)
+                wrong = wrong | blamed.reshape(-1)
+                result.figures[-1].mismatch = describe_rule_mismatch(
+                    rule, errors, aligned.got, aligned.want, aligned.kept
+                )
     if not details:
         return None
     off_by = {key: _finite(size) for key, size in off_by.items()}

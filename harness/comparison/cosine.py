@@ -27,17 +27,30 @@ class Cosine(VectorRule):
         shown = f"{least:.6g}" if float(f"{least:.6g}") < self.bound else repr(least)
         return least, f"cosine {shown} under {self.bound:g} at {place}; {wrong.sum():,} of {wrong.size:,} vectors off"
 
-    def wrong_vectors(self, got: Array, expected: Array, kept: Array) -> Array:
-        return _cosines(got, expected, kept) < self.bound
+    def vector_errors(self, got: Array, expected: Array, kept: Array) -> Array:
+        import numpy as np
+
+        cosines = _cosines(got, expected, kept)
+        return np.where(cosines < self.bound, 1 - cosines, 0)
+
+    def element_errors(self, got: Array, expected: Array, kept: Array) -> Array:
+        ours, theirs = _directions(got, expected, kept)
+        return abs(ours - theirs)
 
 
 def _cosines(got: Array, expected: Array, kept: Array) -> Array:
     import numpy as np
 
+    ours, theirs = _directions(got, expected, kept)
+    return np.where((ours == theirs).all(-1), 1, np.minimum((ours * theirs.conj()).sum(-1).real, 1))
+
+
+def _directions(got: Array, expected: Array, kept: Array) -> list[Array]:
+    import numpy as np
+
     # NaN and infinities are checked before any rule.
     counted = kept & np.isfinite(expected)
-    ours, theirs = (_unit_vectors(np.where(counted, values, 0)) for values in (got, expected))
-    return np.where((ours == theirs).all(-1), 1, np.minimum((ours * theirs.conj()).sum(-1).real, 1))
+    return [_unit_vectors(np.where(counted, values, 0)) for values in (got, expected)]
 
 
 def _unit_vectors(values: Array) -> Array:

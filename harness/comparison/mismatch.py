@@ -1,8 +1,12 @@
 """Small summaries of large tensors: where one is wrong, and whether two are alike."""
 
+from dataclasses import replace
+
 import numpy as np
 import xxhash
 
+from harness.comparison.differences import comparable
+from harness.comparison.rule import Rule, VectorRule
 from harness.comparison.sketch import Sketch
 from harness.results import Element, Mismatch
 from harness.support.digests import digest_of
@@ -18,23 +22,57 @@ _HISTOGRAM_EDGES = np.array([np.finfo(float).smallest_subnormal, *(10.0**power f
 def describe_mismatch(actual: Array, expected: Array, error: Array, off: Array, scale: float) -> Mismatch:
     """`error` and `off` are flat."""
     places = np.flatnonzero(off)
-    worst = places[np.argsort(-error[places], kind="stable")[:WORST_ELEMENTS]]
-    elements = [Element(index_of(p, actual), value_text(actual.flat[p]), value_text(expected.flat[p])) for p in worst]
     with np.errstate(over="ignore"):
         bins = np.searchsorted(_HISTOGRAM_EDGES, error / (scale or 1), side="right")
     histogram = np.bincount(bins, minlength=len(_HISTOGRAM_EDGES) + 1).tolist()
-    wrong = off.reshape(actual.shape)
-    along = [np.flatnonzero(wrong.any(_other_axes(wrong, [axis]))) for axis in range(wrong.ndim)]
-    axes = _telling_axes(along, actual.shape)
-    return Mismatch(
-        len(places),
-        elements,
+    return replace(
+        _mapped(error, off, actual.shape),
+        worst=_elements(places[_largest(error[places])], actual, expected),
         histogram=histogram,
-        error_map=_error_map(error, off, actual.shape, axes),
         histogram_off=np.bincount(bins[off], minlength=len(histogram)).tolist(),
-        map_axes=axes,
-        region=f"[{', '.join(str(at[0]) if at[0] == at[-1] else f'{at[0]}:{at[-1] + 1}' for at in along)}]",
     )
+
+
+def describe_rule_mismatch(rule: Rule, errors: Array, actual: Array, expected: Array, kept: Array) -> Mismatch:
+    """Shows where a rule fails. `errors` are those of `Rule.blame`."""
+    flat = errors.reshape(-1)
+    if not isinstance(rule, VectorRule):
+        places = np.flatnonzero(kept)
+        worst = _elements(places[_largest(flat[places])], actual, expected)
+        return replace(_mapped(flat, flat > 0, actual.shape), worst=worst)
+    number, length = int(flat.argmax()), actual.size // flat.size
+    places = np.arange(number * length, (number + 1) * length)
+    counted = kept.flat[places]
+    got, want = comparable(actual.flat[places], expected.flat[places])
+    weights = np.where(counted, rule.element_errors(got, want, counted), 0)
+    # A short vector is shown whole.
+    is_whole = counted.sum() <= WORST_ELEMENTS or not weights.any()
+    shown = places[counted][:WORST_ELEMENTS] if is_whole else places[weights > 0][_largest(weights[weights > 0])]
+    # A map of one vector would be one cell, so it is drawn along that vector.
+    mismatch = _mapped(flat, flat > 0, errors.shape) if flat.size > 1 else _mapped(weights, weights > 0, actual.shape)
+    mismatch.worst, mismatch.vector = _elements(shown, actual, expected), index_of(number, errors)
+    return mismatch if flat.size > 1 else replace(mismatch, off=1, region="")
+
+
+def _largest(values: Array) -> Array:
+    """Gives the positions of the few largest values, the largest first, without sorting them all."""
+    count = min(WORST_ELEMENTS, values.size)
+    places = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return places[np.argsort(-values[places], kind="stable")[:count]]
+
+
+def _elements(places: Array, actual: Array, expected: Array) -> list[Element]:
+    return [Element(index_of(p, actual), value_text(actual.flat[p]), value_text(expected.flat[p])) for p in places]
+
+
+def _mapped(error: Array, off: Array, shape: tuple[int, ...]) -> Mismatch:
+    """Gives a mismatch with only its count, its map and its region."""
+    wrong = off.reshape(shape)
+    along = [np.flatnonzero(wrong.any(_other_axes(wrong, [axis]))) for axis in range(wrong.ndim)]
+    axes = _telling_axes(along, shape)
+    slices = (str(at[0]) if at[0] == at[-1] else f"{at[0]}:{at[-1] + 1}" for at in along)
+    region = f"[{', '.join(slices)}]" if off.any() else ""
+    return Mismatch(int(off.sum()), [], error_map=_error_map(error, off, shape, axes), map_axes=axes, region=region)
 
 
 def is_localised(mismatch: Mismatch, shape: list[int]) -> bool:

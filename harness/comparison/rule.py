@@ -35,6 +35,16 @@ class Rule(ABC):
         """Marks the elements that break the rule. A rule over the whole tensor blames them all."""
         return kept & (self.measure(got, expected, kept)[1] is not None)
 
+    def blame(self, got: Array, expected: Array, kept: Array) -> tuple[Array, Array]:
+        """For a rule that fails, gives its wrong elements, and the error of each element or of each vector."""
+        return self.wrong_elements(got, expected, kept), self.element_errors(got, expected, kept)
+
+    def element_errors(self, got: Array, expected: Array, kept: Array) -> Array:
+        """Weighs each element's part in a failure. Reports show the heaviest. A vector rule is given one vector."""
+        import numpy as np
+
+        return np.abs(np.subtract(got, expected, where=kept & np.isfinite(expected), out=np.zeros_like(got)))
+
     def error(self, figure: float) -> float:
         """Turns a figure into an error: 0 is perfect, and twice the error is twice as wrong."""
         if not self.higher_is_better:
@@ -53,16 +63,19 @@ class VectorRule(Rule):
         return self.measure_vectors(*self._as_vectors(got, expected, kept))
 
     def wrong_elements(self, got: Array, expected: Array, kept: Array) -> Array:
-        wrong = self.wrong_vectors(*self._as_vectors(got, expected, kept))
-        return kept & wrong.reshape(wrong.shape + (1,) * (kept.ndim - wrong.ndim))
+        return self.blame(got, expected, kept)[0]
+
+    def blame(self, got: Array, expected: Array, kept: Array) -> tuple[Array, Array]:
+        errors = self.vector_errors(*self._as_vectors(got, expected, kept))
+        return kept & (errors > 0).reshape(errors.shape + (1,) * (kept.ndim - errors.ndim)), errors
 
     @abstractmethod
     def measure_vectors(self, got: Array, expected: Array, kept: Array) -> tuple[float, str | None]:
         """The same as `measure`, with the vectors along the last axis."""
 
     @abstractmethod
-    def wrong_vectors(self, got: Array, expected: Array, kept: Array) -> Array:
-        """Marks the vectors that break the rule."""
+    def vector_errors(self, got: Array, expected: Array, kept: Array) -> Array:
+        """Gives 0 for a vector that keeps the rule, and for the others more, the worse they are."""
 
     def _as_vectors(self, *tensors: Array) -> list[Array]:
         """Drops the trailing axes of 1, so that [1, 1000, 1, 1] is one vector of 1,000."""

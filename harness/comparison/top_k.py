@@ -23,7 +23,7 @@ class TopK(VectorRule):
         ours, theirs = _scores(got, kept), _scores(expected, kept)
         if not (is_ranked & (theirs.max(-1) > np.where(kept, theirs, np.inf).min(-1))).any():
             raise BadInput(f"top_k {k} would check nothing, as the expected scores of each vector are all equal")
-        wrong = self.wrong_vectors(got, expected, kept)
+        wrong = self.vector_errors(got, expected, kept) > 0
         if not wrong.any():
             return 1.0, None
         place = tuple(int(index) for index in np.argwhere(wrong)[0])
@@ -32,7 +32,8 @@ class TopK(VectorRule):
         share = 1 - float(wrong.sum() / is_ranked.sum())
         return share, f"{detail}; {wrong.sum():,} of {is_ranked.sum():,} vectors off"
 
-    def wrong_vectors(self, got: Array, expected: Array, kept: Array) -> Array:
+    def vector_errors(self, got: Array, expected: Array, kept: Array) -> Array:
+        """The error is the gap in expected score between the best that is left out and the worst that is taken."""
         import numpy as np
 
         k = int(self.bound)
@@ -42,7 +43,18 @@ class TopK(VectorRule):
         taken = ours >= our_least
         sure = np.where(taken.sum(-1, keepdims=True) > k, ours > our_least, taken)
         wrong = (taken & (theirs < their_least)).any(-1) | ((theirs > their_least) & ~sure).any(-1)
-        return np.asarray((kept.sum(-1) > k) & (wrong | (got.any(-1) != expected.any(-1))))
+        wrong = (kept.sum(-1) > k) & (wrong | (got.any(-1) != expected.any(-1)))
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = theirs.max(-1, where=~sure, initial=-np.inf) - theirs.min(-1, where=taken, initial=np.inf)
+        return np.where(wrong, np.fmax(gaps, np.finfo(float).tiny), 0)
+
+    def element_errors(self, got: Array, expected: Array, kept: Array) -> Array:
+        """Weighs the top k of both sides by rank. Those that only one side has come first."""
+        import numpy as np
+
+        ours, theirs = (np.argsort(-_scores(values, kept), kind="stable").argsort() for values in (got, expected))
+        best = np.minimum(ours, theirs)
+        return np.where(best < self.bound, 1 / (2 + best) + (np.maximum(ours, theirs) >= self.bound), 0)
 
 
 def _scores(values: Array, kept: Array) -> Array:

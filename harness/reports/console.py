@@ -12,6 +12,7 @@ from harness.results import UNFINISHED, Changes, Report, Result, Status
 LARGE_SUITE = 50
 LOG_LINES = 12
 CHANGES_PER_KIND = 15
+_RULES_SHOWN, _ELEMENTS_SHOWN = 3, 3
 _COLOURS = {"passed": 32, "failed": 31, "blocked": 35, "skipped": 33}
 
 
@@ -122,13 +123,25 @@ def _details(results: list[Result], verbose: bool, colour: bool) -> str:
 
 def detail_lines(result: Result, log_lines: int | None) -> list[str]:
     """What went wrong and what to do next, with the end of the engine's log, or with all of it for None."""
-    lines = one_line(result.message).splitlines() + visible(result.explanation).splitlines()
+    lines = [*one_line(result.message).splitlines(), *map(one_line, worst_under_rules(result))]
+    lines += visible(result.explanation).splitlines()
     log = visible(result.log).splitlines()
     if log_lines is not None:
         log = [line for line in log if line.strip(" ^~")]  # the carets under a traceback's lines
         log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[max(len(log) - log_lines, 0) :]]
     commands = {"rerun": result.rerun, "explain": result.explain_command}
     return lines + [f"| {line}" for line in log] + [f"{label}: {one_line(c)}" for label, c in commands.items() if c]
+
+
+def worst_under_rules(result: Result) -> list[str]:
+    """Gives the values that break each rule, for the first few. The message has them only for the tolerance."""
+    failed = [(o, figure.rule, figure.mismatch) for o in result.outputs for figure in o.figures if figure.mismatch]
+    lines = []
+    for output, rule, mismatch in failed[:_RULES_SHOWN]:
+        place = [output.data_set, "" if output.step is None else f"step {output.step}", output.name]
+        values = (f"{e.index} got {e.got}, expected {e.expected}" for e in mismatch.worst[:_ELEMENTS_SHOWN])
+        lines.append(": ".join(filter(None, [*place, f"worst under {rule}", "; ".join(values)])))
+    return lines
 
 
 def _remarks(report: Report, verbose: bool) -> Iterator[str]:

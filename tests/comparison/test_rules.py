@@ -155,3 +155,56 @@ def test_a_tolerance_for_one_output_keeps_the_cases_rules_and_its_own_rule_wins(
     assert policy.criteria_for(Criteria(Tolerance(0.1))).rules == (TopK(1), Cosine(0.9))
     own = policy.criteria_for(Criteria(None, (Cosine(0.5),)))
     assert (own.tolerance, own.rules) == (None, (Cosine(0.5), TopK(1)))
+
+
+def mismatch_of(rule, actual, expected, mask=None):
+    return check(rule, actual, expected, mask).figures[0].mismatch
+
+
+def values_in(mismatch):
+    return [(element.index, element.got, element.expected) for element in mismatch.worst]
+
+
+@pytest.mark.parametrize("rule", [Cosine(0.999), TopK(1)])
+def test_a_failing_rule_shows_its_worst_vector_and_maps_the_others(rule):
+    expected = np.tile(np.float32([1, 8, 9]), (2, 4, 1))
+    expected[1, 2] = 1, 2, 9
+    actual = expected.copy()
+    actual[1, 1:] = [1, 9, 8], [1, 9, 2], [-90, 0, -90]
+    result = check(rule, actual, expected, np.array([[1, 1, 1, 1], [1, 1, 1, 0]]))
+    mismatch = result.figures[0].mismatch
+    assert (mismatch.off, mismatch.vector, mismatch.region, mismatch.map_axes) == (2, [1, 2], "[1, 1:3]", [0, 1])
+    assert values_in(mismatch) == [([1, 2, 0], "1.0", "1.0"), ([1, 2, 1], "9.0", "2.0"), ([1, 2, 2], "2.0", "9.0")]
+    assert mismatch.error_map in (["0000", "0190"], ["0000", "0290"])
+    assert (result.mismatch, result.accuracy.rule, result.failure.elements) == (None, rule.key, 6)
+    assert mismatch_of(rule, expected, expected) is None
+
+
+def test_in_a_long_vector_each_rule_shows_the_values_that_break_it():
+    expected = np.arange(20.0).reshape(1, 20, 1, 1)
+    actual = 100 * expected
+    actual[0, 3] = 1850
+    by_rank, by_angle = (mismatch_of(rule, actual, expected) for rule in (TopK(2), Cosine(0.999)))
+    assert [index[1] for index, *_ in values_in(by_rank)] == [3, 18, 19]
+    assert (by_rank.off, by_rank.map_axes, by_rank.error_map) == (1, [1], ["0009" + "0" * 14 + "94"])
+    assert values_in(by_angle)[0] == ([0, 3, 0, 0], "1850.0", "3.0")
+    actual[0, 3], actual[0, 5] = 300, 0
+    assert values_in(mismatch_of(Cosine(0.999), actual, expected))[0][0] == [0, 5, 0, 0]
+
+
+def test_a_rule_that_only_measures_shows_the_largest_differences():
+    mismatch = mismatch_of(Psnr(30), [[1, 5], [4, 4], [9, 9]], [[1, 2], [3, 4], [0, 0]], np.array([1, 1, 0]))
+    assert values_in(mismatch)[:2] == [([0, 1], "5.0", "2.0"), ([1, 0], "4.0", "3.0")]
+    assert (len(mismatch.worst), mismatch.error_map) == (4, ["09", "30", "00"])
+    assert values_in(mismatch_of(Psnr(30), 2, 1)) == [([], "2.0", "1.0")]
+
+
+@pytest.mark.filterwarnings("error")
+@given(*[arrays(np.float32, (2, 10), elements=st.sampled_from([0, 1, -2, 2.0**127, NAN, np.inf, -np.inf]))] * 2)
+def test_special_values_leave_a_table_and_a_map(actual, expected):
+    assume((np.isfinite(expected).sum(-1) > 1).all() and len(set(expected[0, np.isfinite(expected[0])])) > 1)
+    for rule in (Cosine(0.9), TopK(2)):
+        result = check(rule, actual, expected)
+        mismatch = result.figures[0].mismatch
+        assert bool(mismatch) == bool(result.failure and rule.key in result.failure.off_by)
+        assert not mismatch or (mismatch.worst and "".join(mismatch.error_map).strip("0"))

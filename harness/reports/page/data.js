@@ -23,6 +23,9 @@ const isRed = (result) => STATUSES.indexOf(result.status) < 3;
 const works = (result) => result.status === "passed" || result.status === "xpassed";
 const isWrong = (result) => result.status === "failed" || result.status === "xfailed";
 
+// That of the tolerance, and that of each other rule that fails.
+const mismatchesOf = ({ mismatch, figures = [] }) => [{ mismatch }, ...figures].filter((each) => each.mismatch);
+
 // Whether the case fails on one target and passes on another.
 function isDisputed(name) {
   const own = [...cases.get(name).values()];
@@ -50,7 +53,7 @@ function remarkOn(result) {
 // All that the page can show of a result, in lower case.
 function wordsOf(result) {
   if (result.words) return result.words;
-  const outputs = (result.outputs ?? []).map((output) => [output.name, output.data_set, output.mismatch?.region]);
+  const outputs = (result.outputs ?? []).map((output) => [output.name, output.data_set, ...mismatchesOf(output).map(({ mismatch }) => mismatch.region)]);
   const changes = (result.changes ?? []).map((change) => [change.title, change.detail]);
   const texts = ["case", "target", "status", "stage", "message", "cause", "explanation", "known_failure", "engine", "worker", "notes", "warnings", "log"];
   const known = result.status === "xfailed" && "known failure";

@@ -3,17 +3,24 @@
 const outputName = (output) => [output.data_set, output.step !== undefined && `step ${output.step}`, output.name].filter(Boolean).join(" · ");
 const part = (title, content) => content && [make("h3", {}, title), content];
 
-function mismatchDetail(output) {
-  const { mismatch, shape = [] } = output;
+// `rule` is that of a figure, and is left out for the tolerance.
+function mismatchDetail(output, { mismatch, rule }) {
+  const { shape = [] } = output;
+  const { off, region, vector, histogram: counts, map_axes: axes, worst } = mismatch;
   const size = shape.reduce((product, dim) => product * dim, 1);
-  const where = mismatch.map_axes ? "The worst error at each place, over all other axes" : "The last axis runs across, and the others down";
+  const ofVectors = vector && region;
+  const extent = !rule ? `${number(off)} of ${number(size)} elements off`
+    : `fails ${rule}${ofVectors ? ` in ${counted(off, "vector")}` : ""}`;
+  const where = ofVectors ? "Where the failing vectors lie; darker is worse"
+    : axes ? "The worst error at each place, over all other axes" : "The last axis runs across, and the others down";
+  const heading = ofVectors ? `in the worst vector, [${vector.join(", ")}]` : "worst elements";
   return [
-    make("h3", {}, `${outputName(output)} [${shape.join(", ")}] `, quiet(`${number(mismatch.off)} of ${number(size)} elements off`)),
-    mismatch.region && make("p", {}, `All errors lie in ${mismatch.region}.`),
+    make("h3", {}, `${outputName(output)} [${shape.join(", ")}] `, quiet(extent)),
+    region && make("p", {}, `All ${ofVectors ? "failing vectors" : "errors"} lie in ${region}.`),
     make("div", { class: "figures" },
-      figure(histogram(mismatch), "Elements by error over max|expected|, up to each bound; red ones are out of tolerance"),
+      counts && figure(histogram(mismatch), "Elements by error over max|expected|, up to each bound; red ones are out of tolerance"),
       size > 1 && figure(errorMap(mismatch, shape), where)),
-    table(["worst elements", "got", "expected"], mismatch.worst.map(({ index = [], got, expected }) => [`[${index.join(", ")}]`, got, expected])),
+    table([heading, "got", "expected"], worst.map(({ index = [], got, expected }) => [`[${index.join(", ")}]`, got, expected])),
   ];
 }
 
@@ -103,7 +110,7 @@ function detailOf(result) {
     result.error_curve?.some((point) => point.alone || point.in_model) && figure(errorCurve(result.error_curve, culprit), "Relative max diff along the graph: the line as the model runs, and the dots for each node alone"),
     part("Latency", result.latency && latencyLine(result.latency)),
     part("Outputs", outputs.length && outputsTable(outputs)),
-    outputs.filter((output) => output.mismatch).map(mismatchDetail),
+    outputs.flatMap((output) => mismatchesOf(output).map((each) => mismatchDetail(output, each))),
     part("Trend", result.trend?.statuses && nightsOf(result).length > 1 && trendCharts(result)),
     part("Elsewhere", comparisons(result)),
     part("Rerun", commandBox(result.rerun)),

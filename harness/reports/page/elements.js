@@ -42,6 +42,7 @@ function growingList(items, draw, first) {
 
 const NUMBERS = new Intl.NumberFormat("en");
 const number = (value) => NUMBERS.format(value);
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const short = (value) => (value === 0 || (value >= 0.01 && value < 1000) ? String(+value.toPrecision(2)) : value.toExponential(1));
 
 function duration(seconds) {
