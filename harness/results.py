@@ -82,7 +82,8 @@ class FailureKind(StrEnum):
     SLOWER = "slower"
 
 
-BLOCKING = (FailureKind.BAD_INPUT, FailureKind.UNAVAILABLE, FailureKind.UNFINISHED, FailureKind.HARNESS_FAULT)
+OUTSIDE_THE_CASE = (FailureKind.UNAVAILABLE, FailureKind.UNFINISHED, FailureKind.HARNESS_FAULT)
+BLOCKING = (FailureKind.BAD_INPUT, *OUTSIDE_THE_CASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,6 +113,7 @@ class Failure(Place):
     # For a wrong output, over all the steps: how many elements are wrong, and the largest error under each failed rule.
     elements: int | None = None
     off_by: dict[str, float] = field(default_factory=dict, hash=False)
+    in_setup: bool = False  # a build could not be had, or an engine could not be started
 
     def at(self, place: Place) -> "Failure":
         return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
@@ -120,6 +122,11 @@ class Failure(Place):
     def blocks(self) -> bool:
         """Whether it kept the target from being tested, and so says nothing about the target."""
         return bool(self.reference) or self.kind in BLOCKING
+
+    @property
+    def is_outside_the_case(self) -> bool:
+        """Whether it says nothing about the case either, unlike a fault of its folder."""
+        return self.in_setup or self.kind in OUTSIDE_THE_CASE
 
     @property
     def text(self) -> str:
@@ -284,7 +291,13 @@ class Latency:
 
     @property
     def comparison(self) -> str:
-        return f"{self.ratio:.2f}x the baseline's time ({self.ratio_low:.2f} to {self.ratio_high:.2f})"
+        ratio, low, high = (ratio_text(each or 1) for each in (self.ratio, self.ratio_low, self.ratio_high))
+        return f"{ratio}x the baseline's time ({low} to {high})"
+
+
+def ratio_text(ratio: float) -> str:
+    """Writes a ratio of two times, as in 0.016, 1.48, 62.0 or 130."""
+    return f"{ratio:.{sum(ratio < limit for limit in (100, 10, 0.1, 0.01, 0.001))}f}"
 
 
 @dataclass(slots=True)
@@ -346,6 +359,20 @@ class Result:
         return any(failure.kind is FailureKind.SLOWER for failure in self.failures)
 
     @property
+    def is_untested(self) -> bool:
+        """Whether it has no verdict because its build or engine could not be had, or the run ended first."""
+        return bool(self.failures) and all(failure.is_outside_the_case for failure in self.failures)
+
+    @property
+    def on_both_builds(self) -> str:
+        """Says so, if it is red on its baseline too."""
+        if not self.baseline or self.is_untested:
+            return ""
+        if self.status.is_wrong and self.baseline.status.is_wrong and not self.is_too_slow:
+            return "fails on the baseline too"
+        return "blocked on the baseline too" if self.status is self.baseline.status is Status.BLOCKED else ""
+
+    @property
     def total_seconds(self) -> float:
         return sum(self.seconds.values())
 
@@ -388,14 +415,17 @@ class Change:
     target: str
     detail: str = ""
     is_red: bool = False  # for a case that was added
+    ratio: float | None = None  # the time now over the time before, for one that is slower or faster
 
     @property
     def title(self) -> str:
         return "added and failing" if self.is_red else self.kind
 
     @property
-    def urgency(self) -> tuple[int, bool]:
-        return list(ChangeKind).index(ChangeKind.NEWLY_FAILING if self.is_red else self.kind), self.is_red
+    def urgency(self) -> tuple[int, bool, float]:
+        """Orders changes by kind, and then by how far the time has moved."""
+        rank = list(ChangeKind).index(ChangeKind.NEWLY_FAILING if self.is_red else self.kind)
+        return rank, self.is_red, min(self.ratio, 1 / self.ratio) if self.ratio else 1
 
 
 @dataclass(slots=True)
@@ -407,10 +437,19 @@ class Changes:
     versions: list[str] = field(default_factory=list)
     baseline: str | None = None  # the target that they are against, if they are not from the history
     not_compared: dict[str, list[str]] = field(default_factory=dict)  # the cases, by why the baseline has no say
+    compared: int | None = None  # the results that have a verdict on both sides; earlier releases did not count
+    is_partial: bool = False  # some results have no verdict on one side
 
     @property
     def heading(self) -> str:
         return f"against {self.baseline}" if self.baseline else f"since {self.since}"
+
+    @property
+    def if_empty(self) -> str:
+        """What to say where there are no items. Only a whole comparison may say a plain "none"."""
+        if self.compared == 0:
+            return "nothing was compared"
+        return "none among the results that could be compared" if self.is_partial or self.not_compared else "none"
 
     def sort(self) -> None:
         self.items.sort(key=lambda change: change.urgency)

@@ -46,8 +46,8 @@ def describe_rule_mismatch(rule: Rule, errors: Array, actual: Array, expected: A
     got, want = comparable(actual.flat[places], expected.flat[places])
     weights = np.where(counted, rule.element_errors(got, want, counted), 0)
     # A short vector is shown whole.
-    is_whole = counted.sum() <= WORST_ELEMENTS or not weights.any()
-    shown = places[counted][:WORST_ELEMENTS] if is_whole else places[weights > 0][_largest(weights[weights > 0])]
+    listed = counted if counted.sum() <= WORST_ELEMENTS or not weights.any() else weights > 0
+    shown = places[listed][_largest(weights[listed])]
     # A map of one vector would be one cell, so it is drawn along that vector.
     mismatch = _mapped(flat, flat > 0, errors.shape) if flat.size > 1 else _mapped(weights, weights > 0, actual.shape)
     mismatch.worst, mismatch.vector = _elements(shown, actual, expected), index_of(number, errors)

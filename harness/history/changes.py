@@ -2,57 +2,78 @@
 
 import itertools
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
-from harness.history.records import RunRecord, Sample
-from harness.reports.text import duration
-from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Result, Stage, Status
+from harness.history.records import Past, RunRecord, Sample
+from harness.reports.text import durations, rounded
+from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Key, Result, Stage, Status, ratio_text
 
 FLAKY_FLIPS = 3
 TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
+_SHORTEST_SECONDS = 1e-7
 _AGAINST_A_BASELINE = {ChangeKind.NEWLY_FAILING: ChangeKind.BROKEN, ChangeKind.ERROR_GROWING: ChangeKind.ERROR_GREW}
 
-_Found = Iterator[tuple[ChangeKind, str]]
+
+class _Found(NamedTuple):
+    kind: ChangeKind
+    detail: str
+    ratio: float | None = None
 
 
 def changes_against_baseline(before: Result, now: Result, difference: str | None) -> list[Change]:
     """Lists what differs in one result. `difference` says how its failure goes beyond the baseline's, if it does."""
-    sample = Sample.of(now, 1)
+    old, new = Sample.of(before, 1), Sample.of(now, 1)
     if now.is_too_slow:
-        sample = sample._replace(status=Status.PASSED)
-    found = list(_changes_in([Sample.of(before, 1)], sample, difference, "on the baseline"))
-    if (latency := now.latency) and latency.baseline_median:
-        detail = f"{duration(latency.baseline_median)} -> {duration(latency.median)}, {latency.comparison}"
+        new = new._replace(status=Status.PASSED)
+    found = [*_verdict_change(old, new, difference, "on the baseline"), *_skip(old, new), *_error_growth([old], new)]
+    if (latency := now.latency) and latency.ratio and latency.baseline_median:
+        detail = (
+            f"{' -> '.join(durations(latency.baseline_median, latency.median, latency.ratio))}, {latency.comparison}"
+        )
         if now.is_too_slow or is_over(latency, NOTICEABLE):
-            found.append((ChangeKind.SLOWER, detail))
+            found.append(_Found(ChangeKind.SLOWER, detail, latency.ratio))
         elif is_under(latency, NOTICEABLE):
-            found.append((ChangeKind.FASTER, detail))
-    return [Change(_AGAINST_A_BASELINE.get(kind, kind), *now.key, detail) for kind, detail in found]
+            found.append(_Found(ChangeKind.FASTER, detail, latency.ratio))
+    return [Change(_AGAINST_A_BASELINE.get(kind, kind), *now.key, text, ratio=ratio) for kind, text, ratio in found]
 
 
-def changes_between(earlier: Sequence[RunRecord], now: RunRecord, found: Collection[str] | None = None) -> Changes:
+def changes_between(
+    earlier: Sequence[RunRecord],
+    now: RunRecord,
+    found: Collection[str] | None = None,
+    older_verdicts: Mapping[Key, Past] | None = None,
+) -> Changes:
     """Lists what differs in a whole run.
 
     `earlier` is oldest first, and ends with the run to compare with. `found` has every case, selected or not.
+    `older_verdicts` has the last verdict from before `earlier`, for the results that have none in it.
     """
     last = earlier[-1]
-    changes = Changes(last.label, versions=list(_differences_in_setting(last, now)))
+    changes = Changes(last.label, versions=list(_differences_in_setting(earlier, now)))
     timed = [run for run in earlier if _hardware(run) == _hardware(now)]
     known_cases = {case for case, _ in last.samples}
+    has_every_case = bool(known_cases) and not last.shard and last.patterns in ([], now.patterns)
+    tested_targets = {target for run in earlier for (_, target), sample in run.samples.items() if sample.has_verdict}
+    compared = 0
     for key, sample in now.samples.items():
-        if key in last.samples:
-            past = [run.samples[key] for run in earlier if key in run.samples]
-            kinds = list(_changes_in(past, sample, _difference(past[-1], sample), "last time"))
+        past = [older_verdicts[key]] if older_verdicts and key in older_verdicts else []
+        past += [Past(run, run.samples[key]) for run in earlier if key in run.samples]
+        # With no verdict of its own, a failure is news only on a target that was tested.
+        is_comparable = bool(past) and (key[1] in tested_targets or not all(p.sample.is_untested for p in past))
+        kinds: list[_Found] = []
+        if sample.is_untested or (past and not is_comparable):
+            changes.is_partial = True
+        elif is_comparable:
+            compared += sample.has_verdict
+            kinds += _changes_in(past, sample, last)
             kinds += _slowdowns([run.samples[key] for run in timed if key in run.samples], sample)
-        elif key[0] not in known_cases and not last.shard and last.patterns in ([], now.patterns):
-            kinds = [(ChangeKind.ADDED, _outcome(sample))]
-        else:
-            kinds = []
-        changes.items += [
-            Change(kind, *key, detail, kind is ChangeKind.ADDED and sample.status.is_red) for kind, detail in kinds
-        ]
+        changes.items += [Change(kind, *key, detail, ratio=ratio) for kind, detail, ratio in kinds]
+        if not kinds and has_every_case and key[0] not in known_cases and not sample.is_untested:
+            changes.items.append(Change(ChangeKind.ADDED, *key, _outcome(sample), sample.status.is_red))
+    changes.compared = compared
 
     if found is None and now.complete and not now.is_partial:
         found = {case for case, _ in now.samples}
@@ -67,15 +88,18 @@ def _hardware(run: RunRecord) -> tuple[str | None, ...]:
     return run.machine.get("cpu"), run.machine.get("cores")
 
 
-def _differences_in_setting(last: RunRecord, now: RunRecord) -> Iterator[str]:
+def _differences_in_setting(earlier: Sequence[RunRecord], now: RunRecord) -> Iterator[str]:
+    last = earlier[-1]
     before, after = (
         run.versions | {"suite commit": (run.commit or "")[:10], "cpu": run.machine.get("cpu", "")}
         for run in (last, now)
     )
+    # An engine that the last run lacked has the version that it had before.
+    before = {name: version for run in earlier for name, version in run.versions.items()} | before
     for name in after:
         if before.get(name) and after[name] and before[name] != after[name]:
             yield f"{name}: {before[name]} -> {after[name]}"
-    if set(last.targets) != set(now.targets) and now.targets:
+    if set(last.targets) != set(now.targets) and last.targets and now.targets:
         yield f"targets: {', '.join(last.targets)} -> {', '.join(now.targets)}"
 
 
@@ -84,25 +108,46 @@ def _outcome(sample: Sample) -> str:
     return f"{status}: {sample.message}" if sample.message else status
 
 
-def _changes_in(past: list[Sample], now: Sample, difference: str | None, then: str) -> _Found:
-    """Compares one result with its past. `then` names the last of that past, in words."""
-    before = past[-1]
+def _changes_in(past: list[Past], now: Sample, last: RunRecord) -> Iterator[_Found]:
+    """Compares one result with its past, passing over the runs that say nothing about it."""
+    told = [each for each in past if not each.sample.is_untested] or past
+    verdicts = [each for each in told if each.sample.has_verdict]
+    run, before = next((each for each in reversed(told) if each.sample.has_verdict or each.sample.broken), told[-1])
+    # Once a blocked case runs again, what counts is how the engine did before. A plain recovery is still "fixed".
+    if verdicts and now.has_verdict and (now.broken or verdicts[-1].sample.broken):
+        run, before = verdicts[-1]
+    then = "last time" if run is last else f"in {run.label}"
+    for kind, detail, _ in _verdict_change(before, now, _difference(before, now), then):
+        is_after_a_gap = kind is ChangeKind.NEWLY_FAILING and not (run is last and before.has_verdict)
+        yield _Found(
+            kind,
+            f"{detail}; {then}: {'not tested' if before.is_untested else before.status}" if is_after_a_gap else detail,
+        )
+    yield from _skip(told[-1].sample, now)
+    samples = [each.sample for each in past]
+    works = [sample.works for sample in (*samples, now) if sample.works or sample.status.is_wrong]
+    flips = sum(first != second for first, second in itertools.pairwise(works))
+    if flips >= FLAKY_FLIPS:
+        yield _Found(ChangeKind.FLAKY, f"changed its verdict {flips} times in {len(works)} runs")
+    yield from _error_growth(samples, now)
+
+
+def _verdict_change(before: Sample, now: Sample, difference: str | None, then: str) -> Iterator[_Found]:
+    """`then` says in words when or where `before` was."""
     is_fixed = now.works or (now.built_only and before.stage in BUILD_STAGES)
     if now.broken and (not before.broken or (now.status.is_red and not before.status.is_red)):
-        yield ChangeKind.NEWLY_FAILING, _outcome(now)
+        yield _Found(ChangeKind.NEWLY_FAILING, _outcome(now))
     elif now.broken and difference:
-        yield ChangeKind.FAILS_DIFFERENTLY, f"{difference}; {then}: {_outcome(before)}"
+        yield _Found(ChangeKind.FAILS_DIFFERENTLY, f"{difference}; {then}: {_outcome(before)}")
     elif is_fixed and before.broken:
         listed = "; still listed as a known failure" if now.status is Status.XPASSED else ""
-        yield ChangeKind.FIXED, f"{then}: {_outcome(before)}{listed}"
-    elif now.status is Status.SKIPPED and before.status is not Status.SKIPPED:
-        yield ChangeKind.NO_LONGER_RUN, now.message
-    # A blocked run says nothing about the engine.
-    verdicts = [sample.works for sample in (*past, now) if sample.status not in (Status.SKIPPED, Status.BLOCKED)]
-    flips = sum(first != second for first, second in itertools.pairwise(verdicts))
-    if flips >= FLAKY_FLIPS:
-        yield ChangeKind.FLAKY, f"changed its verdict {flips} times in {len(verdicts)} runs"
-    yield from _error_growth(past, now)
+        yield _Found(ChangeKind.FIXED, f"{then}: {_outcome(before)}{listed}")
+
+
+def _skip(before: Sample, now: Sample) -> Iterator[_Found]:
+    now_builds = now.built_only and before.broken and before.stage in BUILD_STAGES
+    if now.status is Status.SKIPPED and before.status is not Status.SKIPPED and not now_builds:
+        yield _Found(ChangeKind.NO_LONGER_RUN, now.message)
 
 
 def _difference(before: Sample, now: Sample) -> str | None:
@@ -121,22 +166,22 @@ def _difference(before: Sample, now: Sample) -> str | None:
     return f"it went from {before.accuracy} to {now.accuracy}" if has_worsened(before.accuracy, now.accuracy) else None
 
 
-def _error_growth(past: list[Sample], now: Sample) -> _Found:
+def _error_growth(past: list[Sample], now: Sample) -> Iterator[_Found]:
     if not (now.works and now.accuracy):
         return
     earlier = [s.accuracy for s in past if s.works and s.accuracy and s.accuracy.rule == now.accuracy.rule]
     earlier.sort(key=lambda accuracy: accuracy.error)
     # Against the least, so that a slow creep shows; over the greatest, so that it is said only while it grows.
     if earlier and now.accuracy.error > earlier[-1].error and has_worsened(earlier[0], now.accuracy):
-        yield ChangeKind.ERROR_GROWING, f"{earlier[0]} -> {now.accuracy}, with a tolerance of {now.tolerance:g}"
+        detail = f"{earlier[0]} -> {now.accuracy}, with a tolerance of {now.tolerance:g}"
+        yield _Found(ChangeKind.ERROR_GROWING, detail)
 
 
-def _slowdowns(past: list[Sample], now: Sample) -> _Found:
+def _slowdowns(past: list[Sample], now: Sample) -> Iterator[_Found]:
     latencies = [sample.latency for sample in past if sample.latency and sample.threads == now.threads]
     is_timed = bool(now.latency) and len(latencies) >= TIMED_RUNS
     if now.latency and is_timed and is_slower(now.latency, latencies, LATENCY_SLOWDOWN):
-        usually = duration(statistics.median(latencies))
-        yield ChangeKind.SLOWER, f"one inference took {duration(now.latency)}; usually {usually}"
+        yield _slowdown("one inference", now.latency, latencies)
     for stage in (Stage.COMPILE,) if is_timed else (Stage.COMPILE, Stage.RUN):
         seconds = now.seconds_in(stage)
         if not now.works or seconds < SMALLEST_SLOWDOWN_SECONDS:
@@ -145,4 +190,12 @@ def _slowdowns(past: list[Sample], now: Sample) -> _Found:
         alike = [s for s in alike if stage is not Stage.RUN or s.run_threads == now.run_threads]
         times = [sample.seconds_in(stage) for sample in alike if sample.repeat == now.repeat]
         if len(times) >= TIMED_RUNS and is_slower(seconds, times, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS):
-            yield ChangeKind.SLOWER, f"{stage} took {seconds:.2f} s; usually {statistics.median(times):.2f} s"
+            yield _slowdown(stage, seconds, times)
+
+
+def _slowdown(what: str, seconds: float, earlier: list[float]) -> _Found:
+    # A stage that is too quick to be measured has a time of 0.
+    usual = max(statistics.median(earlier), _SHORTEST_SECONDS)
+    ratio = rounded(seconds) / rounded(usual)
+    usually, took = durations(usual, seconds, ratio)
+    return _Found(ChangeKind.SLOWER, f"{what} took {took}; usually {usually} ({ratio_text(ratio)}x)", ratio)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness.errors import UsageError, listing
-from harness.history.records import RunRecord, Sample
+from harness.history.records import Past, RunRecord, Sample
 from harness.results import Accuracy, Failure, Key, Status
 
 SCHEMA_VERSION = 1
@@ -33,6 +33,8 @@ _DETAILS_SCHEMA = (
     "CREATE TABLE IF NOT EXISTS details (run INTEGER NOT NULL REFERENCES runs,"
     " subject INTEGER NOT NULL REFERENCES subjects, facts TEXT NOT NULL, PRIMARY KEY (run, subject)) WITHOUT ROWID"
 )
+# CROSS JOIN fixes the order, so that each run costs one look-up by primary key and not a scan.
+_BY_SUBJECT, _JOINED = "subjects CROSS JOIN runs CROSS JOIN results", "run = runs.id AND subject = subjects.id"
 _FACTS = [field.name for field in fields(RunRecord) if field.name not in ("label", "number", "samples")]
 _STATUSES = {status.value: status for status in Status}
 
@@ -118,17 +120,32 @@ class History:
 
     def samples_of(self, case: str) -> dict[Key, dict[int, Sample]]:
         """By run number."""
-        # CROSS JOIN fixes the order, so that each run costs one look-up by primary key and not a scan.
-        condition = "case_id = ? AND run = runs.id AND subject = subjects.id ORDER BY target, runs.id"
+        condition = f"case_id = ? AND {_JOINED} ORDER BY target, runs.id"
         samples: dict[Key, dict[int, Sample]] = {}
-        for key, number, sample in self._samples("subjects CROSS JOIN runs CROSS JOIN results", condition, case):
+        for key, number, sample in self._samples(_BY_SUBJECT, condition, case):
             samples.setdefault(key, {})[number] = sample
         return samples
 
-    def _samples(self, tables: str, condition: str, value: object) -> Iterator[tuple[Key, int, Sample]]:
+    def last_verdicts(self, keys: Iterable[Key], runs: Iterable[RunRecord]) -> dict[Key, Past]:
+        """Finds, for each result, the latest of these runs that has a verdict on it."""
+        by_number = {run.number: run for run in runs}
+        # Of the skipped rows, only one that was built has a verdict. Leaving the others out saves parsing them.
+        condition = (
+            f"case_id = ? AND target = ? AND runs.id <= {max(by_number, default=0)} AND {_JOINED}"
+            " AND (status != 'skipped' OR cache_hit OR import_seconds + compile_seconds > 0) ORDER BY runs.id DESC"
+        )
+        verdicts = {}
+        for key in keys:
+            for _, number, sample in self._samples(_BY_SUBJECT, condition, *key):
+                if number in by_number and sample.has_verdict:
+                    verdicts[key] = Past(by_number[number], sample)
+                    break
+        return verdicts
+
+    def _samples(self, tables: str, condition: str, *values: object) -> Iterator[tuple[Key, int, Sample]]:
         details = "SELECT facts FROM details d WHERE d.run = results.run AND d.subject = results.subject"
         columns = f"case_id, target, results.*, ({details if self._has_details else 'NULL'})"
-        for row in self._database.execute(f"SELECT {columns} FROM {tables} WHERE {condition}", (value,)):
+        for row in self._database.execute(f"SELECT {columns} FROM {tables} WHERE {condition}", values):
             sample = None
             with self._passing_over_damage(row[2]):
                 sample = _sample(row[4:-1], row[-1])

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from harness.history.changes import changes_between
 from harness.history.database import History, open_history
-from harness.history.records import RunRecord, Sample
+from harness.history.records import Past, RunRecord, Sample
 from harness.results import Key, PastRun, Report, Stage, Status, Trend
 
 RUNS_LOOKED_AT = 10
@@ -25,8 +25,9 @@ def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -
         whole = [run for run in alike if set(run.targets) >= set(now.targets) or not run.complete]
         alike = whole if any(run.complete for run in whole) else alike
         earlier = [history.with_samples(run) for run in [run for run in alike if run.complete][-RUNS_LOOKED_AT:]]
-        # A night that was cut short is no baseline, but it is part of the story.
+        # Incomplete runs appear in trends, but are never compared against.
         broken_off = [history.with_samples(run) for run in alike[-RUNS_LOOKED_AT:] if not run.complete]
+        older = older_verdicts(history, earlier, now)
         now.number = history.add(now)
         now.label = "this run"
         shown = [*sorted([*earlier, *broken_off], key=lambda run: run.number), now]
@@ -36,15 +37,20 @@ def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -
     report = replace(report, warnings=[*report.warnings, *history.warnings])
     if not earlier:
         return report
-    finished = {key: sample for key, sample in now.samples.items() if not sample.is_unfinished}
-    changes = changes_between(earlier, replace(now, samples=finished), found)
-    if len(finished) < len(now.samples):
-        report.warnings.append(
-            f"the changes cover only the {len(finished):,} of {len(now.samples):,} results that finished"
-        )
+    changes = changes_between(earlier, now, found, older)
     results = [replace(result, trend=trends[result.key]) for result in report.results]
     report = replace(report, results=results, runs=[PastRun(run.number, run.started, run.complete) for run in shown])
     return replace(report, history_changes=changes) if report.changes else replace(report, changes=changes)
+
+
+def older_verdicts(history: History, earlier: Sequence[RunRecord], now: RunRecord) -> dict[Key, Past]:
+    """Looks further back for the results that have a verdict now, and none in the runs to compare with."""
+    keys = {key for key, sample in now.samples.items() if sample.has_verdict}
+    keys -= {key for run in earlier for key, sample in run.samples.items() if sample.has_verdict}
+    if not (keys and earlier):
+        return {}
+    runs = [run for run in history.runs() if run.number < earlier[0].number and run.complete and run.is_alike(now)]
+    return history.last_verdicts(keys, runs)
 
 
 def _trend(key: Key, runs: list[RunRecord]) -> Trend:
@@ -58,7 +64,7 @@ def _trend(key: Key, runs: list[RunRecord]) -> Trend:
         [round(sample.seconds_in(Stage.RUN), 4) for sample in samples],
         latencies=_unless_empty([sample.latency for sample in samples]),
         runs=[run.number for run in runs],
-        kinds=_unless_empty([sample.kind for sample in samples]),
+        kinds=_unless_empty(["not tested" if sample.is_untested else sample.kind for sample in samples]),
         first_red=None if first_red is None else runs[first_red].label + (", or earlier" if is_from_the_start else ""),
         figures=[str(sample.accuracy or "") for sample in samples] if any(sample.figure for sample in samples) else [],
     )

@@ -5,7 +5,19 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from harness.comparison.symptoms import telling_words
-from harness.results import UNFINISHED, Accuracy, Exit, Failure, FailureKind, Key, Report, Result, Stage, Status
+from harness.results import (
+    OUTSIDE_THE_CASE,
+    UNFINISHED,
+    Accuracy,
+    Exit,
+    Failure,
+    FailureKind,
+    Key,
+    Report,
+    Result,
+    Stage,
+    Status,
+)
 
 
 class Sample(NamedTuple):
@@ -66,8 +78,20 @@ class Sample(NamedTuple):
         return self.kind == FailureKind.UNFINISHED or self.message == UNFINISHED.detail
 
     @property
+    def is_untested(self) -> bool:
+        """See `Result.is_untested`. Earlier releases kept only the first failure's kind, or not even that."""
+        if self.failures:
+            return all(failure.is_outside_the_case for failure in self.failures)
+        return self.kind in OUTSIDE_THE_CASE or self.is_unfinished
+
+    @property
+    def has_verdict(self) -> bool:
+        """Whether it says something about the engine."""
+        return self.works or self.status.is_wrong or self.built_only
+
+    @property
     def broken(self) -> bool:
-        return self.status in (Status.FAILED, Status.BLOCKED, Status.XFAILED)
+        return self.status in (Status.FAILED, Status.BLOCKED, Status.XFAILED) and not self.is_untested
 
     def seconds_in(self, stage: Stage) -> float:
         return self.seconds[_STAGES.index(stage)]
@@ -99,7 +123,9 @@ class RunRecord:
 
     @classmethod
     def of(cls, report: Report, label: str = "") -> "RunRecord":
-        interrupted = report.exit_status == Exit.INTERRUPTED
+        samples = {result.key: Sample.of(result, report.repeat) for result in report.results}
+        # A night without its build is no more a run to compare with than one that was interrupted.
+        is_void = any(s.is_untested for s in samples.values()) and not any(s.has_verdict for s in samples.values())
         return cls(
             report.started,
             report.seconds,
@@ -113,9 +139,9 @@ class RunRecord:
             report.machine,
             report.summary,
             [fault.message for fault in report.faults],
-            complete=bool(report.results) and not interrupted,
+            complete=bool(samples) and not is_void and report.exit_status != Exit.INTERRUPTED,
             label=label,
-            samples={(result.case, result.target): Sample.of(result, report.repeat) for result in report.results},
+            samples=samples,
         )
 
     @property
@@ -127,3 +153,10 @@ class RunRecord:
         covers = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)
         shares_a_target = not later.targets or not self.targets or not set(self.targets).isdisjoint(later.targets)
         return self.suite == later.suite and covers and shares_a_target
+
+
+class Past(NamedTuple):
+    """A result of an earlier run."""
+
+    run: RunRecord
+    sample: Sample

@@ -5,10 +5,12 @@ from pathlib import Path
 from harness.errors import UsageError, suggestion
 from harness.history.changes import changes_between
 from harness.history.database import History, open_history
+from harness.history.keeping import older_verdicts
 from harness.history.records import RunRecord, Sample
 from harness.reports.console import changes_text, table
 from harness.reports.json_report import read_report
 from harness.reports.text import counted, duration, one_line
+from harness.reports.untested import untested_lines
 
 
 def list_runs(path: Path, most: int) -> str:
@@ -36,11 +38,7 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
     sections = []
     for (_, target), samples in subjects.items():
         # An interrupted run blocks what it did not reach, which says nothing about the case.
-        samples = {
-            n: sample
-            for n, sample in samples.items()
-            if n in runs and (runs[n].complete or sample.stage or sample.works)
-        }
+        samples = {n: sample for n, sample in samples.items() if n in runs and not sample.is_unfinished}
         rows = [_case_row(runs[number], sample) for number, sample in list(samples.items())[-most:]]
         headers = ["run", "started (UTC)", "status", "diff", "latency", "took", "commit", "engines", "message"]
         title = one_line(f"{case} on {target}: {_first_red(samples, runs)}")
@@ -50,7 +48,20 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
 
 def compare(path: Path | None, earlier: str, later: str) -> str:
     """Each is the number of a run, or the path of a JSON report."""
-    return changes_text(changes_between([_named(path, earlier)], _named(path, later)), verbose=True)
+    old, new = _named(path, earlier), _named(path, later)
+    older = {}
+    if path and old.number:
+        with open_history(path) as history:
+            older = older_verdicts(history, [old], new)
+    gaps = [one_line(f"{run.label}: {line}") for run in (old, new) for line in _gaps(run)]
+    return "\n".join([*gaps, changes_text(changes_between([old], new, older_verdicts=older), verbose=True)])
+
+
+def _gaps(run: RunRecord) -> list[str]:
+    """Says what a run did not test."""
+    if not run.samples:
+        return [f"no results: {'; '.join(run.faults)}"]
+    return untested_lines({key: sample.message for key, sample in run.samples.items() if sample.is_untested})
 
 
 def _named(path: Path | None, name: str) -> RunRecord:

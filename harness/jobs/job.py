@@ -87,6 +87,8 @@ class Job:
         """The measurement of a job that an error, a crash or a hang cut short. `so_far` is what it had found."""
         measured = so_far or Measurement(*self.key)
         message, at = self.opening(failure) + failure.text, Stage.LOAD if failure.blocks else stage
+        if failure.blocks and not measured.identity:  # the engine has not started
+            failure = replace(failure, in_setup=True)
         is_absent = failure.kind is FailureKind.UNAVAILABLE and not failure.reference
         if is_absent:
             message = f"{self.target.name} is not available: {failure.text}"

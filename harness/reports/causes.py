@@ -33,14 +33,18 @@ class Cause:
 
 
 def causes_of(report: Report) -> list[Cause]:
-    """Known failures are among them. The causes with most red results come first."""
+    """Groups the red results that were tested, and the known failures. The causes with most red results come first."""
     causes: dict[tuple[str, Stage | None], Cause] = {}
-    for result in report.results:
-        if result.status.is_red or result.status is Status.XFAILED:
+    for result in sorted(report.results, key=lambda result: -_slowdown(result)):
+        if (result.status.is_red or result.status is Status.XFAILED) and not result.is_untested:
             title = _title_of(result)
             cause = causes.setdefault((title, result.stage), Cause(title, result.stage))
             cause.results.append(result)
     return sorted(causes.values(), key=lambda cause: (-cause.red, -len(cause.results)))
+
+
+def _slowdown(result: Result) -> float:
+    return (result.latency and result.latency.ratio) or 0
 
 
 def _title_of(result: Result) -> str:

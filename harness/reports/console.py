@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.errors import listing
+from harness.reports.changes import not_compared_lines, rows_by_title, slowdowns
 from harness.reports.text import counted, defused, duration, one_line, visible
-from harness.results import UNFINISHED, Changes, Report, Result, Status
+from harness.reports.untested import untested_in
+from harness.results import Changes, Report, Result, Status, ratio_text
 
 # Past this many cases, the table shows only those with a red result.
 LARGE_SUITE = 50
@@ -19,6 +21,7 @@ _COLOURS = {"passed": 32, "failed": 31, "blocked": 35, "skipped": 33}
 def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
     """All but the summary lines."""
     sections = [
+        _untested(report, verbose),
         *(changes_text(changes, verbose) for changes in report.all_changes),
         _matrix(report, verbose, colour),
         *(_details(results, verbose, colour) for results in _alike(report, verbose)),
@@ -36,36 +39,31 @@ def table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
 
 def totals(report: Report) -> str:
     counts = Counter(result.status for result in report.results)
-    text = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no results"
+    text = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
     hits = [result.cache_hit for result in report.results if result.cache_hit is not None]
     cached = f"; {sum(hits):,} of {len(hits):,} from the compile cache" if hits else ""
-    return f"{text} in {report.seconds:.1f} s{cached}"
+    return f"{text} in {report.seconds:.1f} s{cached}" if text else "no results"
 
 
 def changes_text(changes: Changes, verbose: bool = False) -> str:
-    heading = f"Changes {one_line(changes.heading)}:"
-    lines = [heading if changes.items or changes.not_compared else f"{heading} none"]
-    lines += [f"  {one_line(line)}" for line in not_compared_lines(changes)]
-    lines += [f"  {one_line(version)}" for version in changes.versions]
-    for title in dict.fromkeys(change.title for change in changes.items):
-        items = [change for change in changes.items if change.title == title]
-        shown = items if verbose else items[:CHANGES_PER_KIND]
-        lines.append(f"  {title} ({len(items)})")
-        for change in shown:
-            detail = f": {change.detail}" if change.detail else ""
-            lines.append("    " + one_line(f"{change.case} on {change.target}{detail}"))
-        if len(items) > len(shown):
-            lines.append(f"    and {len(items) - len(shown)} more")
-    return "\n".join(lines)
+    lines = [f"Changes {changes.heading}:" + ("" if changes.items else f" {changes.if_empty}")]
+    lines += [f"  {line}" for line in (*not_compared_lines(changes), *changes.versions)]
+    for title, rows in rows_by_title(changes).items():
+        shown = rows if verbose else rows[:CHANGES_PER_KIND]
+        lines.append(f"  {title} ({len(rows)})")
+        for row in shown:
+            subject, details = f"    {row.case} on {row.targets}", row.details
+            lines += [f"{subject}: {details[0]}"] if len(details) == 1 else [subject, *(f"      {d}" for d in details)]
+        if len(rows) > len(shown):
+            lines.append(f"    and {len(rows) - len(shown)} more")
+    return "\n".join(map(one_line, lines))
 
 
-def not_compared_lines(changes: Changes) -> list[str]:
-    """A line for each reason why some cases were not compared with the baseline."""
-    reasons = list(changes.not_compared.items())
-    lines = [f"not compared: {why} [{listing(cases, 3)}]" for why, cases in reasons[:CHANGES_PER_KIND]]
-    if others := sum(len(cases) for _, cases in reasons[CHANGES_PER_KIND:]):
-        lines.append(f"not compared for other reasons: {counted(others, 'case')}")
-    return lines
+def _untested(report: Report, verbose: bool) -> str:
+    """Says what was not tested, with what the first such engine printed."""
+    log = next((result.log for result in report.results if result.is_untested and result.log), "")
+    printed = _log_lines(log, None if verbose else LOG_LINES)
+    return "\n".join([*map(one_line, untested_in(report)), *(f"  {line}" for line in printed)])
 
 
 def _matrix(report: Report, verbose: bool, colour: bool) -> str:
@@ -73,9 +71,9 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
     for result in report.results:
         by_case[result.case][result.target] = result
     everything = verbose or len(by_case) <= LARGE_SUITE
-    targets = report.targets
+    targets, slower = report.targets, slowdowns(report)
     rows = [
-        [one_line(case), *(_cell(results[target], colour) if target in results else "" for target in targets)]
+        [one_line(case), *(_cell(results[t], slower.get((case, t)), colour) if t in results else "" for t in targets)]
         for case, results in by_case.items()
         if everything or any(result.status.is_red for result in results.values())
     ]
@@ -84,17 +82,18 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
     return "\n".join(filter(None, [table(rows, ["case", *targets]) if rows else "", footer]))
 
 
-def _cell(result: Result, colour: bool) -> str:
+def _cell(result: Result, slower: str | None, colour: bool) -> str:
     if result.status is Status.PASSED:
         detail = f" {result.accuracy}" if result.accuracy else ""
         if result.latency:
             detail += f", {duration(result.latency.median)}"
-            detail += f", {result.latency.ratio:.2f}x" if result.latency.ratio else ""
+            detail += f", {ratio_text(result.latency.ratio)}x" if result.latency.ratio and not slower else ""
     elif result.status in (Status.FAILED, Status.XFAILED):
         detail = f" at {result.stage}"
     else:
         detail = " (built)" if result.built_only else ""
-    return _painted(result.status, result.status, colour) + detail
+    remarks = [slower and _painted(slower, Status.XFAILED, colour), result.on_both_builds]
+    return ", ".join(filter(None, [_painted(result.status, result.status, colour) + detail, *remarks]))
 
 
 def _painted(text: str, status: Status, colour: bool) -> str:
@@ -106,7 +105,7 @@ def _alike(report: Report, verbose: bool) -> list[list[Result]]:
     groups: defaultdict[object, list[Result]] = defaultdict(list)
     for result in report.results:
         wanted = result.status.is_red or (verbose and (result.log or result.status is Status.XFAILED))
-        if wanted and UNFINISHED not in result.failures:
+        if wanted and not result.is_untested:
             groups[result.case, result.message, result.status is Status.BLOCKED or result.target].append(result)
     return list(groups.values())
 
@@ -125,12 +124,16 @@ def detail_lines(result: Result, log_lines: int | None) -> list[str]:
     """What went wrong and what to do next, with the end of the engine's log, or with all of it for None."""
     lines = [*one_line(result.message).splitlines(), *map(one_line, worst_under_rules(result))]
     lines += visible(result.explanation).splitlines()
-    log = visible(result.log).splitlines()
-    if log_lines is not None:
-        log = [line for line in log if line.strip(" ^~")]  # the carets under a traceback's lines
-        log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[max(len(log) - log_lines, 0) :]]
     commands = {"rerun": result.rerun, "explain": result.explain_command}
-    return lines + [f"| {line}" for line in log] + [f"{label}: {one_line(c)}" for label, c in commands.items() if c]
+    return lines + _log_lines(result.log, log_lines) + [f"{label}: {one_line(c)}" for label, c in commands.items() if c]
+
+
+def _log_lines(text: str, most: int | None) -> list[str]:
+    log = visible(text).splitlines()
+    if most is not None:
+        log = [line for line in log if line.strip(" ^~")]  # the carets under a traceback's lines
+        log = [line if len(line) <= 200 else f"{line[:200]}..." for line in log[max(len(log) - most, 0) :]]
+    return [f"| {line}" for line in log]
 
 
 def worst_under_rules(result: Result) -> list[str]:
@@ -151,7 +154,7 @@ def _remarks(report: Report, verbose: bool) -> Iterator[str]:
     for result in report.results:
         remarks = [f"warning: {warning}" for warning in result.warnings]
         remarks += [f"note: {note}" for note in result.notes if with_notes]
-        if result.status is Status.SKIPPED:
+        if result.status is Status.SKIPPED and not result.is_untested:
             remarks.append(f"skipped on {result.target}: {result.message}")
         for remark in remarks:
             cases[remark][result.case] = None

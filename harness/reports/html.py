@@ -6,14 +6,20 @@ from dataclasses import fields
 from typing import Any
 
 from harness.reports.causes import causes_of
+from harness.reports.changes import not_compared_lines, rows_by_title, slowdowns
 from harness.reports.console import totals
 from harness.reports.text import visible
+from harness.reports.untested import untested_in
 from harness.results import Change, Changes, Report, Result
 
 # In the order in which they need each other.
-_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "main")
+_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "missing", "main")
 # What the page needs beside the fields.
-_PROPERTIES: dict[type, tuple[str, ...]] = {Result: ("accuracy",), Change: ("title",), Changes: ("heading",)}
+_PROPERTIES: dict[type, tuple[str, ...]] = {
+    Result: ("accuracy", "is_untested", "on_both_builds"),
+    Change: ("title",),
+    Changes: ("heading", "if_empty"),
+}
 
 
 def render(report: Report) -> str:
@@ -25,7 +31,13 @@ def render(report: Report) -> str:
         {"title": cause.title, "stage": cause.stage, "results": [positions[id(result)] for result in cause.results]}
         for cause in causes_of(report)
     ]
-    content = {"report": report, "causes": causes, "shell": _shell(report)}
+    content = {
+        "report": report,
+        "causes": causes,
+        "changeLists": [_change_list(changes) for changes in report.all_changes],
+        "slowdowns": [[*key, words] for key, words in slowdowns(report).items()],
+        "shell": _shell(report),
+    }
     data = json.dumps(content, default=_given, separators=(",", ":"), allow_nan=False)
     loader = jinja2.PackageLoader("harness.reports", "page")
     pages = jinja2.Environment(loader=loader, autoescape=True)
@@ -34,11 +46,23 @@ def render(report: Report) -> str:
         report=report,
         name=visible(report.suite_name),
         totals=totals(report),
+        untested=list(map(visible, untested_in(report))),
         style=Markup(style),
         script=Markup("\n".join(['"use strict";', *scripts])),
         # With no `<` in it, no text can end the script element.
         data=Markup(data.replace("<", "\\u003c")),
     )
+
+
+def _change_list(changes: Changes) -> dict[str, Any]:
+    """Each row opens the result of its first target, which is the worst."""
+    groups = {
+        title: [
+            {"case": r.case, "target": r.changes[0].target, "targets": r.targets, "details": r.details} for r in rows
+        ]
+        for title, rows in rows_by_title(changes).items()
+    }
+    return {"groups": groups, "gaps": not_compared_lines(changes)}
 
 
 def _shell(report: Report) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput
-from harness.results import UNFINISHED, Report, Result
+from harness.results import UNFINISHED, ChangeKind, Report, Result
 from harness.support.files import read_json
 
 SCHEMA = 1
@@ -32,6 +32,11 @@ def read_report(path: Path) -> Report:
     report = Document(path, data).parse(RootModel[Report]).root
     for result in report.results:
         _upgrade(result)
+    if report.changes and report.changes.baseline:  # earlier releases kept the ratio only in the result
+        ratios = {result.key: result.latency.ratio for result in report.results if result.latency}
+        for change in report.changes.items:
+            if change.kind in (ChangeKind.SLOWER, ChangeKind.FASTER):
+                change.ratio = change.ratio or ratios.get((change.case, change.target))
     return report
 
 

@@ -5,6 +5,7 @@ from xml.etree import ElementTree as Xml
 
 from harness.reports.console import changes_text, detail_lines
 from harness.reports.text import one_line, visible
+from harness.reports.untested import untested_in
 from harness.results import Report, Result, Status
 
 _TAGS = {"failed": "failure", "blocked": "error", "skipped": "skipped"}
@@ -24,8 +25,9 @@ def render(report: Report) -> str:
         suite.set("time", f"{sum(result.total_seconds for result in results):.3f}")
         for result in results:
             _add_case(suite, result, report.suite_id)
-    if report.all_changes and len(root):
-        Xml.SubElement(root[0], "system-out").text = "\n".join(changes_text(c, True) for c in report.all_changes)
+    opening = [*map(one_line, untested_in(report)), *(changes_text(changes, True) for changes in report.all_changes)]
+    if opening and len(root):
+        Xml.SubElement(root[0], "system-out").text = "\n".join(opening)
     Xml.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{Xml.tostring(root, "unicode")}\n'
 

@@ -1,75 +1,146 @@
-"""A job summary. It stays short, as GitHub drops one over a megabyte."""
+"""A job summary, which is always short enough to post as a comment on GitHub."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from harness.reports.causes import Cause, causes_of
-from harness.reports.console import not_compared_lines, totals
-from harness.reports.text import one_line, shortened
+from harness.reports.changes import not_compared_lines, rows_by_title
+from harness.reports.console import totals, worst_under_rules
+from harness.reports.text import counted, one_line, shortened
+from harness.reports.untested import untested_in
 from harness.results import Changes, Report, Status
 
-MOST_CHANGES, MOST_CAUSES, MOST_PER_CAUSE, MOST_CHARACTERS = 100, 40, 10, 300
+# GitHub takes 65,536 characters. No way of counting them gives more than the bytes of UTF-8, and the rest is left for
+# a line or two of the user's own.
+MOST_BYTES = 64_000
+_SHORTENED = "Shortened to fit a comment on GitHub. The HTML and JSON reports have everything."
+
+
+class _Limits(NamedTuple):
+    """The most that is shown of each thing."""
+
+    cases_per_change: int
+    causes: int
+    results_per_cause: int
+    lines: int  # of any other list
+    characters: int  # of one text; a command may have three times as many
+
+
+# The first that fits is taken. The last always does, as escaping makes at most 9 bytes of a character.
+_LIMITS = (
+    _Limits(100, 40, 10, 40, 300),
+    _Limits(100, 40, 3, 40, 300),
+    _Limits(50, 40, 1, 20, 300),
+    _Limits(25, 20, 1, 20, 300),
+    _Limits(10, 10, 1, 10, 300),
+    _Limits(5, 5, 1, 5, 200),
+    _Limits(3, 3, 1, 3, 100),
+    _Limits(1, 1, 1, 2, 40),
+)
 
 
 def render(report: Report) -> str:
-    blocks = [f"# {'✅' if report.ok else '❌'} {_text(report.suite_name)}", _text(totals(report))]
-    blocks += [f"**Error:** {_text(fault.message)}" for fault in report.faults]
-    blocks += [block for changes in report.all_changes for block in _changes(changes)]
-    blocks += [f"**Warning:** {_text(warning)}" for warning in report.warnings[:MOST_PER_CAUSE]]
-    counts = Counter((result.target, result.status) for result in report.results)
-    if counts:
-        rows = [[target, *(str(counts[target, status]) for status in Status)] for target in report.targets]
-        blocks.append(_table(["target", *Status], rows))
     causes = causes_of(report)
     if report.changes and report.changes.baseline:
         # On a pull request, the old failures are only a number.
         causes = [cause for cause in causes if cause.red]
-    if causes:
-        blocks.append("## Failures by cause")
-    blocks += [block for cause in causes[:MOST_CAUSES] for block in _cause(cause)]
-    blocks += _more(len(causes) - MOST_CAUSES, "causes")
-    blocks.append(_text(", ".join(f"{name} {version}" for name, version in report.versions.items())))
-    return "\n\n".join(blocks) + "\n"
+    for limits in _LIMITS:
+        text = "\n\n".join(filter(None, _Summary(limits).blocks(report, causes))) + "\n"
+        if len(text.replace("\n", "\r\n").encode()) <= MOST_BYTES:
+            break
+    return text
 
 
-def _changes(changes: Changes) -> Iterator[str]:
-    yield f"## Changes {_text(changes.heading)}"
-    if changes.versions:
-        yield "\n".join(f"- {_text(version)}" for version in changes.versions)
-    rows = [[change.title, change.case, change.target, change.detail] for change in changes.items[:MOST_CHANGES]]
-    yield from map(_text, not_compared_lines(changes))
-    if rows:
-        yield _table(["change", "case", "target", "detail"], rows)
-    elif not changes.not_compared:
-        yield "None."
-    yield from _more(len(changes.items) - MOST_CHANGES, "changes")
+class _Summary:
+    """Writes a report within one set of limits. Each list says how much it leaves out."""
 
+    def __init__(self, limits: _Limits) -> None:
+        self._most = limits
 
-def _cause(cause: Cause) -> Iterator[str]:
-    red = [result for result in cause.results if result.status.is_red]
-    known = len(cause.results) - len(red)
-    facts = [f"{count} {what}" for count, what in ((len(red), "red"), (known, "known")) if count]
-    if cause.stage:
-        facts.append(f"at {cause.stage}")
-    yield f"### {_text(cause.title)} ({', '.join(facts)})"
-    if red:
-        rows = [[r.case, r.target, r.message, r.rerun] for r in red[:MOST_PER_CAUSE]]
+    def blocks(self, report: Report, causes: list[Cause]) -> Iterator[str]:
+        yield f"# {'✅' if report.ok else '❌'} {self._text(report.suite_name)}"
+        yield _escaped(totals(report))
+        yield from self._lines("**Error:** ", [fault.message for fault in report.faults], "error")
+        yield from self._lines("> ", untested_in(report), "reason")
+        for changes in report.all_changes:
+            yield from self._changes(changes)
+        yield from self._lines("**Warning:** ", report.warnings, "warning")
+        yield from self._targets(report)
+        if causes:
+            yield "## Failures by cause"
+        for cause in causes[: self._most.causes]:
+            yield from self._cause(cause)
+        yield _more(len(causes) - self._most.causes, "cause")
+        yield self._text(", ".join(f"{name} {version}" for name, version in report.versions.items()))
+        if self._most != _LIMITS[0]:
+            yield _SHORTENED
+
+    def _changes(self, changes: Changes) -> Iterator[str]:
+        yield f"## Changes {self._text(changes.heading)}"
+        yield "\n".join(f"- {self._text(version)}" for version in changes.versions[: self._most.lines])
+        yield _more(len(changes.versions) - self._most.lines, "version")
+        yield from self._lines("", not_compared_lines(changes), "reason")
+        groups, most = rows_by_title(changes), self._most.cases_per_change
+        rows = [
+            self._cells(title, row.case, row.targets, "; ".join(row.details))
+            for title, own in groups.items()
+            for row in own[:most]
+        ]
+        yield _table(["change", "case", "target", "detail"], rows) or f"{changes.if_empty.capitalize()}."
+        left_out = [f"{len(own) - most:,} more {title}" for title, own in groups.items() if len(own) > most]
+        yield f"And {', '.join(left_out)}." if left_out else ""
+
+    def _targets(self, report: Report) -> Iterator[str]:
+        counts = Counter((result.target, result.status) for result in report.results)
+        targets = report.targets
+        if len(targets) > self._most.lines:
+            targets.sort(key=lambda target: -sum(counts[target, status] for status in Status if status.is_red))
+        rows = [self._cells(t, *(str(counts[t, status]) for status in Status)) for t in targets[: self._most.lines]]
+        yield _table(["target", *Status], rows)
+        yield _more(len(targets) - len(rows), "target")
+
+    def _cause(self, cause: Cause) -> Iterator[str]:
+        red = [result for result in cause.results if result.status.is_red]
+        known = len(cause.results) - len(red)
+        facts = [f"{count} {what}" for count, what in ((len(red), "red"), (known, "known")) if count]
+        if cause.stage:
+            facts.append(f"at {cause.stage}")
+        yield f"### {self._text(cause.title)} ({', '.join(facts)})"
+        rows = [
+            [*self._cells(r.case, r.target, "; ".join([r.message, *worst_under_rules(r)])), self._command(r.rerun)]
+            for r in red[: self._most.results_per_cause]
+        ]
         yield _table(["case", "target", "message", "rerun"], rows)
-    yield from _more(len(red) - MOST_PER_CAUSE, "results")
+        yield _more(len(red) - len(rows), "result")
 
+    def _command(self, text: str) -> str:
+        """Half a command could run something else, so a long one is left out."""
+        return _escaped(text) if len(text) <= 3 * self._most.characters else "(too long; see the HTML or JSON report)"
 
-def _more(count: int, what: str) -> list[str]:
-    return [f"And {count:,} more {what}."] if count > 0 else []
+    def _lines(self, label: str, texts: Sequence[str], what: str) -> Iterator[str]:
+        yield from (label + self._text(text) for text in texts[: self._most.lines])
+        yield _more(len(texts) - self._most.lines, what)
+
+    def _cells(self, *texts: str) -> list[str]:
+        return list(map(self._text, texts))
+
+    def _text(self, text: str) -> str:
+        # Cut first, so that no escape is cut in two.
+        return _escaped(shortened(text, self._most.characters))
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headers, ["---"] * len(headers), *([_text(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""
 
 
-def _text(text: str) -> str:
+def _more(count: int, what: str) -> str:
+    return f"And {counted(count, f'more {what}')}." if count > 0 else ""
+
+
+def _escaped(text: str) -> str:
     """Escapes all that Markdown, HTML or GitHub's links and mentions would act on."""
-    text = shortened(one_line(text), MOST_CHARACTERS)
-    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", text)
+    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", one_line(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@<!-- -->")

@@ -74,6 +74,9 @@ def _baseline_changes(shards: list[Report]) -> Changes | None:
     changes = replace(parts[0], items=[change for part in parts for change in part.items], versions=versions)
     reasons = dict.fromkeys(why for part in parts for why in part.not_compared)
     changes.not_compared = {why: [case for part in parts for case in part.not_compared.get(why, ())] for why in reasons}
+    counts = [part.compared for part in parts if part.compared is not None]
+    changes.compared = sum(counts) if len(counts) == len(parts) else None
+    changes.is_partial = len(parts) < len(shards) or any(part.is_partial for part in parts)
     changes.sort()
     return changes
 

@@ -174,7 +174,7 @@ def test_a_failing_rule_shows_its_worst_vector_and_maps_the_others(rule):
     result = check(rule, actual, expected, np.array([[1, 1, 1, 1], [1, 1, 1, 0]]))
     mismatch = result.figures[0].mismatch
     assert (mismatch.off, mismatch.vector, mismatch.region, mismatch.map_axes) == (2, [1, 2], "[1, 1:3]", [0, 1])
-    assert values_in(mismatch) == [([1, 2, 0], "1.0", "1.0"), ([1, 2, 1], "9.0", "2.0"), ([1, 2, 2], "2.0", "9.0")]
+    assert values_in(mismatch) == [([1, 2, 1], "9.0", "2.0"), ([1, 2, 2], "2.0", "9.0"), ([1, 2, 0], "1.0", "1.0")]
     assert mismatch.error_map in (["0000", "0190"], ["0000", "0290"])
     assert (result.mismatch, result.accuracy.rule, result.failure.elements) == (None, rule.key, 6)
     assert mismatch_of(rule, expected, expected) is None

@@ -140,5 +140,5 @@ def test_an_interrupted_run_reports_the_changes_of_what_finished_and_an_old_fail
     unfinished = Result("b", "llvm", harness.Status.BLOCKED, message=UNFINISHED.detail, failures=[UNFINISHED])
     report = run("failed", unfinished, faults=[Fault("interrupted", Exit.INTERRUPTED)])
     assert [(change.kind, change.case) for change in report.changes.items] == [("newly failing", "a")]
-    assert "only the 1 of 2 results" in report.warnings[0]
+    assert (report.changes.compared, report.changes.is_partial) == (1, True)
     assert [run("failed") for _ in range(13)][-1].results[0].trend.first_red.startswith("run 2 (")

@@ -7,14 +7,33 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, run_script, write_files, wrong_on_tvm_case
+from helpers.folders import (
+    UNKNOWN_TO_TVM,
+    crashing_case,
+    make_case,
+    report_of,
+    run_script,
+    write_files,
+    wrong_on_tvm_case,
+)
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Report, Result, Stage, Status
 from harness.history.keeping import keep_in_history
 from harness.reports import html
 from harness.reports.json_report import read_report
-from harness.results import UNFINISHED, Change, ChangeKind, Changes, Exit, Failure, FailureKind, Fault, Latency
+from harness.results import (
+    UNFINISHED,
+    BaselineResult,
+    Change,
+    ChangeKind,
+    Changes,
+    Exit,
+    Failure,
+    FailureKind,
+    Fault,
+    Latency,
+)
 
 NASTY = "<script>document.title='owned'<\\script><img src=x onerror=alert(1)> &#%"
 FILLERS = [f"filler/{number:03}" for number in range(230)]
@@ -218,10 +237,10 @@ def test_all_text_has_enough_contrast(open_page, scheme):
 
 def test_a_slowdown_is_drawn_with_its_interval(open_page):
     result = Result("a", "llvm", Status.PASSED, latency=Latency(0.002, 0.0019, 0.0021, 50, 1, 2, 1.9, 2.1, 0.001))
-    changes = Changes("", [Change(ChangeKind.SLOWER, "a", "llvm")], baseline="llvm@main")
+    changes = Changes("", [Change(ChangeKind.SLOWER, "a", "llvm", "1 ms -> 2 ms", ratio=2)], baseline="llvm@main")
     page = open_page(Report([result], changes=changes))
     assert "from 1.90 to 2.10" in page.locator("#changes .interval").get_attribute("aria-label")
-    assert "2.00×" in cell(page, "a").inner_text()
+    assert "2.00× slower" in cell(page, "a").inner_text()
 
 
 def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):
@@ -235,4 +254,85 @@ def test_a_report_of_the_first_release_and_an_empty_one(open_page):
     old = read_report(Path(__file__).parents[1] / "released/0664c12/report.json")
     page = open_page(old, "#case=wrong&on=ort")
     expect(page.locator("dialog")).to_contain_text("elements off")
-    assert "no case found" in open_page(Report(faults=[Fault("no case found")])).inner_text("body")
+    empty = open_page(Report(faults=[Fault("no case found")]))
+    assert ("no case found" in empty.inner_text("body"), empty.locator("section:visible").count()) == (True, 0)
+
+
+@pytest.mark.slow
+def test_a_case_is_listed_once_the_slowest_first_and_the_matrix_says_what_the_baseline_shares(open_page):
+    slower = [Change(ChangeKind.SLOWER, f"c{n}", target, "slow", ratio=n) for n in range(2, 10) for target in "xy"]
+    results = [Result(change.case, change.target, Status.PASSED) for change in slower]
+    results += [Result("old", "x", Status.XFAILED, baseline=BaselineResult("main", Status.FAILED))]
+    page = open_page(Report(results, changes=Changes("", slower, baseline="main")))
+    rows = [text.split("\n") for text in page.locator("#changes .row").all_inner_texts()]
+    assert rows == [["slower", f"c{n}", "x, y", "slow"] for n in (9, 8, 7, 6)]
+    assert cases_in(page)[:2] == ["c9", "c8"]
+    assert "fails on the baseline too" in cell(page, "old").inner_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("facts", "words"),
+    [
+        ({"compared": 1}, "No changes since run 1"),
+        ({"compared": 0}, "Changes since run 1 Nothing was compared."),
+        ({"compared": 1, "is_partial": True}, "Changes since run 1 None among the results that could be compared."),
+    ],
+)
+def test_no_changes_is_said_only_of_a_whole_comparison(open_page, facts, words):
+    assert open_page(Report(changes=Changes("run 1", **facts))).inner_text("#changes").split() == words.split()
+
+
+@pytest.mark.slow
+def test_a_failing_rule_has_its_table_and_its_map(open_page, tmp_path):
+    x = np.tile(np.float32([1, 2, 3]), (4, 1))
+    y = -x
+    y[2] = -3, -2, -1
+    graph = "g (float[4,3] x) => (float[4,3] y) { y = Neg (x) }"
+    make_case(tmp_path / "a", graph, "{cosine: 0.99, top_k: 1}", {"x.npy": x, "y.npy": y})
+    detail = open_page(report_of(tmp_path, ["onnxruntime"]), "#case=a&on=onnxruntime").locator("dialog")
+    assert detail.inner_text().count("in the worst vector, [2]\tgot\texpected\n[2, 0]\t-1.0\t-3.0") == 2
+    row = detail.locator("canvas").last.evaluate("c => [...c.getContext('2d').getImageData(0, 0, 4, 1).data]")[3::4]
+    assert row == [0, 0, 255, 0]
+
+
+@pytest.mark.slow
+def test_a_link_to_what_is_not_there_says_so(open_page):
+    report = Report([Result("a", "llvm", Status.PASSED)])
+    page = open_page(report, "#case=<img>&on=llvm&cause=Crash&target=cuda")
+    for words in ("no result for <img> on llvm", "cause “Crash”", "no target cuda"):
+        expect(page.locator("#missing")).to_contain_text(words)
+    page = open_page(report, "#case=a&on=cuda")
+    page.click("#missing button")
+    expect(page.locator("dialog h2")).to_have_text("a on llvm")
+    expect(page.locator("#missing")).to_be_empty()
+
+
+@pytest.mark.slow
+def test_an_opened_cause_is_in_the_url(open_page):
+    failures = [[Failure(FailureKind.ENGINE_ERROR, f"error {letter} & co")] for letter in "abcdefghijklmnopqrst"]
+    stages = (Stage.IMPORT, Stage.RUN)
+    results = [Result(f"{s}{n}", "t", Status.FAILED, s, failures=f) for s in stages for n, f in enumerate(failures)]
+    page = open_page(Report(results))
+    page.click("#causes .more")
+    page.locator("summary").last.click()
+    linked = open_page(Report(results), "#" + page.url.partition("#")[2])
+    expect(linked.locator("details[open] .row")).to_contain_text("run19")
+    expect(linked.locator("details[open] summary")).to_be_in_viewport()
+    page.go_back()
+    expect(page.locator("details[open]")).to_have_count(0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [320, 375, 1200])
+def test_the_trend_shows_tonight_at_any_width(open_page, tmp_path, width):
+    failed = Result(
+        "a", "t", Status.FAILED, Stage.RUN, seconds={"run": 0.123}, failures=[Failure(FailureKind.ENGINE_ERROR)]
+    )
+    for night in range(21):
+        faults = [Fault("interrupted", Exit.INTERRUPTED)] if night % 2 else []
+        report = keep_in_history(Report([failed], faults, started="2026-03-01T02:00"), tmp_path / "h.db", None)
+    page = open_page(report, "#case=a&on=t", viewport={"width": width, "height": 900})
+    assert page.locator(".chart").count() == 2
+    for chart in page.locator(".chart").all():
+        expect(chart.locator("div").last).to_be_in_viewport(ratio=0.98)

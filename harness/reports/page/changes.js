@@ -6,9 +6,10 @@ const CHANGE_TONES = {
 };
 
 // One line of a list. It opens its result, if this run has one.
-function resultRow(label, { case: name, target }, text, picture) {
+function resultRow(label, { case: name, target, targets = target }, texts, picture) {
   const result = resultOf(name, target);
-  const cells = [label, make("span", { title: name }, name), quiet(target), make("span", { class: "quiet", title: text }, picture, text)];
+  const lines = texts.map((text, n) => make("span", { title: text }, !n && picture, text));
+  const cells = [label, make("span", { title: name }, name), make("span", { class: "quiet", title: targets }, targets), make("span", { class: "quiet lines" }, lines)];
   return result ? make("button", { class: "row", click: () => openResult(result) }, cells) : make("div", { class: "row" }, cells);
 }
 
@@ -21,22 +22,22 @@ function drawTargets() {
   }
 }
 
-function changeRow(change, isAgainstBaseline) {
-  const latency = resultOf(change.case, change.target)?.latency;
-  const isTimed = isAgainstBaseline && latency?.ratio && ["slower", "faster"].includes(change.kind);
-  return resultRow(tag(CHANGE_TONES[change.title] ?? "xfailed", change.title), change, change.detail ?? "", isTimed && ratioInterval(latency));
+function changeRow(title, row, isAgainstBaseline) {
+  const latency = resultOf(row.case, row.target)?.latency;
+  const isTimed = isAgainstBaseline && latency?.ratio && ["slower", "faster"].includes(title);
+  return resultRow(tag(CHANGE_TONES[title] ?? "xfailed", title), row, row.details, isTimed && ratioInterval(latency));
 }
 
 function drawChanges() {
-  for (const { heading, baseline, items = [], versions = [], not_compared = {} } of allChanges) {
-    const titles = [...new Set(items.map((change) => change.title))];
-    const gaps = Object.entries(not_compared);
-    const gapLine = ([why, names]) => make("p", { class: "warning" }, `not compared: ${why} [${names.slice(0, 3).join(", ")}${names.length > 3 ? ` and ${number(names.length - 3)} more` : ""}]`);
-    byId("changes").append(
-      make("h2", {}, items.length || gaps.length ? "Changes " : "No changes ", quiet(heading)),
-      ...(gaps.length ? [growingList(gaps, gapLine, 4)] : []),
-      ...versions.map((line) => make("p", { class: "quiet" }, line.replace(" -> ", " → "))),
-      ...titles.map((title) => growingList(items.filter((change) => change.title === title), (change) => changeRow(change, baseline), 4)));
-  }
+  allChanges.forEach(({ heading, baseline, items, versions = [], if_empty }, n) => {
+    const { groups, gaps } = changeLists[n];
+    const isQuiet = !items && if_empty === "none";
+    byId("changes").append(make("div", {},
+      make("h2", {}, isQuiet ? "No changes " : "Changes ", quiet(heading)),
+      !items && !isQuiet && make("p", {}, `${if_empty[0].toUpperCase()}${if_empty.slice(1)}.`),
+      gaps.length && growingList(gaps, (line) => make("p", { class: "warning" }, line), 4),
+      versions.map((line) => make("p", { class: "quiet" }, line.replace(" -> ", " → "))),
+      Object.entries(groups).map(([title, rows]) => growingList(rows, (row) => changeRow(title, row, baseline), 4))));
+  });
   byId("changes").hidden = !allChanges.length;
 }

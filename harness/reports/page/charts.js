@@ -3,10 +3,10 @@
 const HISTOGRAM_LABELS = ["0", "1e-8", "1e-7", "1e-6", "1e-5", "1e-4", "1e-3", "0.01", "0.1", "1", "more"];
 
 // A bar has `parts` as [height from 0 to 1, tone], and the texts `above`, `below` and `title`.
-function bars(items) {
-  const draw = ({ parts, above, below, title = "" }) => make("div", { title }, above,
-    parts.map(([height, tone]) => make("i", { class: tone, style: `height:${Math.max(2, 100 * height)}px` })), below || "\u00a0");
-  return make("div", { class: "scrolls" }, make("div", { class: "chart" }, items.map(draw)));
+function bars(items, kind = "") {
+  const draw = ({ parts, above, below, title = "" }) => make("div", { title }, make("span", {}, above),
+    parts.map(([height, tone]) => make("i", { class: tone, style: `height:${Math.max(2, 100 * height)}px` })), make("span", {}, below || "\u00a0"));
+  return make("div", { class: `scrolls ${kind}` }, make("div", { class: "chart" }, items.map(draw)));
 }
 
 function histogram({ histogram: counts, histogram_off: wrong }) {
@@ -36,7 +36,7 @@ function errorMap({ error_map: rows, map_axes: axes = [] }, shape) {
 // On a scale from a quarter to four times, with a line at 1.
 function ratioInterval({ ratio, ratio_low: low, ratio_high: high }) {
   const x = (value) => 60 + 27 * Math.max(-2, Math.min(2, Math.log2(value)));
-  const label = `${ratio.toFixed(2)} times the baseline, from ${low.toFixed(2)} to ${high.toFixed(2)}`;
+  const label = `${times(ratio)} times the baseline, from ${times(low)} to ${times(high)}`;
   return make("svg", { class: `interval ${low > 1 ? "failed" : high < 1 ? "passed" : "skipped"}`, viewBox: "0 0 120 14", role: "img", "aria-label": label },
     make("title", {}, label),
     make("line", { class: "grid", x1: 6, x2: 114, y1: 7, y2: 7 }),

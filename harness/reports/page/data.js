@@ -1,6 +1,6 @@
 // The report, and the questions that are asked of it. Fields that are empty are absent.
 
-const { report, causes, shell } = JSON.parse(byId("data").textContent);
+const { report, causes, changeLists, slowdowns, shell } = JSON.parse(byId("data").textContent);
 const results = report.results ?? [];
 const allChanges = [report.changes, report.history_changes].filter(Boolean);
 const STATUSES = ["failed", "blocked", "xpassed", "xfailed", "skipped", "passed"];
@@ -18,6 +18,8 @@ for (const change of allChanges.flatMap((changes) => changes.items ?? [])) {
   const result = resultOf(change.case, change.target);
   if (result) (result.changes ??= []).push(change);
 }
+// `slowness` is highest for the worst.
+slowdowns.forEach(([name, target, words], rank) => Object.assign(resultOf(name, target) ?? {}, { slower: words.replace("x", "×"), slowness: slowdowns.length - rank }));
 
 const isRed = (result) => STATUSES.indexOf(result.status) < 3;
 const works = (result) => result.status === "passed" || result.status === "xpassed";
@@ -41,13 +43,14 @@ function tally(some) {
 // What a cell says beside the status.
 function remarkOn(result) {
   const { latency, culprit, passes, stage } = result;
-  const timing = latency && duration(latency.median) + (latency.ratio ? ` · ${latency.ratio.toFixed(2)}×` : "");
+  const timing = latency && duration(latency.median) + (latency.ratio && !result.slower ? ` · ${times(latency.ratio)}×` : "");
+  if (result.is_untested) return "not tested";
   if (works(result)) return [result.accuracy, timing].filter(Boolean).join(" · ");
   const failure = result.failures?.[0];
   const operator = culprit?.op_type ?? failure?.operators?.join(", ") ?? failure?.operator;
   const isOfAnOutput = stage === "compare" || !stage;
   const how = failure ? failure.kind + (isOfAnOutput ? "" : ` at ${stage}`) : stage;
-  return [result.built_only && "built", how, operator, passes?.join(", "), timing].filter(Boolean).join(" · ");
+  return [result.built_only && "built", how, operator, passes?.join(", "), timing, result.on_both_builds].filter(Boolean).join(" · ");
 }
 
 // All that the page can show of a result, in lower case.

@@ -11,7 +11,7 @@ function mismatchDetail(output, { mismatch, rule }) {
   const ofVectors = vector && region;
   const extent = !rule ? `${number(off)} of ${number(size)} elements off`
     : `fails ${rule}${ofVectors ? ` in ${counted(off, "vector")}` : ""}`;
-  const where = ofVectors ? "Where the failing vectors lie; darker is worse"
+  const where = ofVectors ? "Where the failing vectors lie; darker is worse" : vector ? "Where along the vector it fails"
     : axes ? "The worst error at each place, over all other axes" : "The last axis runs across, and the others down";
   const heading = ofVectors ? `in the worst vector, [${vector.join(", ")}]` : "worst elements";
   return [
@@ -54,16 +54,18 @@ function trendCharts(result) {
   });
   const accuracy = (night) => {
     if (!night.status) return bar(night, 0.15, night.run.complete ? "not run" : "broke off");
+    if (night.kind === "not tested") return bar({ ...night, status: "absent" }, 0.15, night.kind);
     if (typeof night.diff !== "number") return bar(night, ["passed", "skipped"].includes(night.status) ? 0 : 1, night.kind ?? night.status);
     return bar(night, night.diff && Math.min(1, Math.max(0.02, 1 + Math.log10(night.diff) / 9)), night.figure?.split(" ").at(-1) || short(night.diff));
   };
   const [field, caption] = result.trend.latencies ? ["latency", "Latency"] : ["seconds", "Time in the run stage"];
   const longest = Math.max(...nights.map((night) => night[field] ?? 0)) || 1;
+  const kind = nights.length > 5 ? "trend crowded" : "trend";
   const rule = result.trend.figures?.findLast(Boolean)?.split(" ")[0];
   return [
     result.trend.first_red && make("p", {}, `Failing since ${result.trend.first_red}.`),
-    figure(bars(nights.map(accuracy)), rule ? `Its ${rule}, by run; a higher bar is a larger error` : "Relative max diff, by run"),
-    figure(bars(nights.map((night) => bar(night, (night[field] ?? 0) / longest, night[field] ? duration(night[field]) : "–"))), `${caption}, by run`),
+    figure(bars(nights.map(accuracy), kind), rule ? `Its ${rule}, by run; a higher bar is a larger error` : "Relative max diff, by run"),
+    figure(bars(nights.map((night) => bar(night, (night[field] ?? 0) / longest, night[field] ? duration(night[field]) : "–")), kind), `${caption}, by run`),
   ];
 }
 
@@ -89,7 +91,7 @@ function comparisons(result) {
 
 function latencyLine(latency) {
   const own = `${duration(latency.median)} (${duration(latency.low)} to ${duration(latency.high)}), over ${number(latency.runs)} runs `;
-  const ratio = latency.ratio && [ratioInterval(latency), ` ${latency.ratio.toFixed(2)}× the baseline (${latency.ratio_low.toFixed(2)} to ${latency.ratio_high.toFixed(2)})`];
+  const ratio = latency.ratio && [ratioInterval(latency), ` ${times(latency.ratio)}× the baseline (${times(latency.ratio_low)} to ${times(latency.ratio_high)})`];
   return make("p", {}, own, ratio);
 }
 
@@ -102,6 +104,7 @@ function detailOf(result) {
     make("button", { class: "close", click: closeDetail, autofocus: "" }, "Close ✕"),
     make("h2", { id: "detail-title" }, result.case, quiet(` on ${result.target}`)),
     make("p", {}, tag(result.status, result.stage ? `${result.status} at ${result.stage}` : result.status), " ", result.message),
+    (result.changes ?? []).filter((change) => change.ratio).map((change) => make("p", {}, tag(CHANGE_TONES[change.title] ?? "xfailed", change.title), " ", change.detail)),
     result.known_failure && make("p", { class: "quiet" }, `Known failure: ${result.known_failure}`),
     (result.warnings ?? []).map((text) => make("p", { class: "warning" }, text)),
     (result.notes ?? []).map((text) => make("p", { class: "quiet" }, text)),

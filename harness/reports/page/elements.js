@@ -24,7 +24,7 @@ function table(headers, rows) {
   return make("div", { class: "scrolls" }, make("table", {}, head, body));
 }
 
-// Shows the first few items, and more on request.
+// Shows the first few items, and more on a click or through its method `showUpTo`.
 function growingList(items, draw, first) {
   const list = make("div", { class: "rows" });
   const more = make("button", { class: "more", click: () => extend(100)?.focus() });
@@ -37,6 +37,7 @@ function growingList(items, draw, first) {
     return added[0];
   }
   extend(first);
+  list.showUpTo = (position) => position >= drawn && extend(position + 1 - drawn);
   return list;
 }
 
@@ -44,6 +45,8 @@ const NUMBERS = new Intl.NumberFormat("en");
 const number = (value) => NUMBERS.format(value);
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const short = (value) => (value === 0 || (value >= 0.01 && value < 1000) ? String(+value.toPrecision(2)) : value.toExponential(1));
+// As `ratio_text` does in Python.
+const times = (ratio) => ratio.toFixed([100, 10, 0.1, 0.01, 0.001].filter((limit) => ratio < limit).length);
 
 function duration(seconds) {
   const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];

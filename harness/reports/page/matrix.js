@@ -8,7 +8,7 @@ function matrixCell(result, target) {
   if (!result) return make("td", {});
   const runs = result.trend?.statuses && make("span", { class: "runs" }, nightsOf(result).map((night) => make("i", { class: night.status ?? "absent" })));
   const button = make("button", { click: () => openResult(result), title: result.message ?? "", tabindex: -1 },
-    make("span", { class: "target quiet" }, target), tag(result.status, result.status), quiet(remarkOn(result)), runs);
+    make("span", { class: "target quiet" }, target), tag(result.status, result.status), result.slower && tag("xfailed", result.slower), quiet(remarkOn(result)), runs);
   return make("td", {}, button);
 }
 
@@ -29,6 +29,12 @@ function drawChips(found, show) {
   }
 }
 
+// New failures, then other failures, then the rest. Within each, the worst slowdown comes first.
+function urgencyOf(result) {
+  const rank = isRed(result) && !result.is_untested ? 1 + Boolean(result.changes) : 0;
+  return rank + (result.slowness ?? 0) / (slowdowns.length + 1);
+}
+
 function drawMatrix({ search, target, show }) {
   if (byId("search").value !== search) byId("search").value = search;
   byId("target").value = target;
@@ -41,12 +47,12 @@ function drawMatrix({ search, target, show }) {
   const urgencies = new Map();
   for (const result of found) {
     if ((statuses.length && !statuses.includes(result.status)) || (show.includes(DISAGREE) && !isDisputed(result.case))) continue;
-    urgencies.set(result.case, Math.max(urgencies.get(result.case) ?? 0, isRed(result) ? 1 + Boolean(result.changes) : 0));
+    urgencies.set(result.case, Math.max(urgencies.get(result.case) ?? 0, urgencyOf(result)));
   }
   drawn = { filters, columns: target ? [target] : targets, names: [...urgencies.keys()].sort((a, b) => urgencies.get(b) - urgencies.get(a)) };
   byId("matrix").tHead.replaceChildren(make("tr", {}, ["case", ...drawn.columns].map((name) => make("th", { scope: "col" }, name))));
   byId("matrix").tBodies[0].replaceChildren();
-  byId("shown").textContent = `${number(drawn.names.length)} of ${number(cases.size)} cases, new failures first. Arrow keys move in the table, and / searches.`;
+  byId("shown").textContent = `${number(drawn.names.length)} of ${number(cases.size)} cases, the worst first. Arrow keys move in the table, and / searches.`;
   const kept = history.state?.filters === filters ? history.state : { rows: 0, top: 0 };
   extendMatrix(Math.max(kept.rows, ROWS_AT_ONCE));
   byId("scroller").scrollTop = kept.top;
@@ -72,10 +78,7 @@ function setUpMatrix() {
   byId("target").append(...targets.map((target) => make("option", { value: target }, target)));
   const present = [...tally(results)].filter(([, n]) => n).map(([status]) => status);
   for (const name of targets.length > 1 ? [...present, DISAGREE] : present) {
-    const toggle = () => {
-      const { show } = place();
-      go({ show: show.includes(name) ? show.filter((other) => other !== name) : [...show, name] });
-    };
+    const toggle = () => go({ show: toggled(place().show, name) });
     byId("filters").append(make("button", { class: `tag ${name === DISAGREE ? "xpassed" : name}`, value: name, click: toggle }));
   }
   byId("search").addEventListener("input", ({ target }) => go({ search: target.value }, { replace: true }));

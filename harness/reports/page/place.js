@@ -1,11 +1,14 @@
-// The filters and the open result. They live in the URL alone, so a link, a reload and Back all keep them.
+// The filters, the open causes and the open result. They live in the URL alone, so a link, a reload and Back all keep them.
+
+const placeInUrl = () => new URLSearchParams(location.hash.slice(1));
 
 function place() {
-  const given = new URLSearchParams(location.hash.slice(1));
+  const given = placeInUrl();
   return {
     search: given.get("search") ?? "",
     target: targets.includes(given.get("target")) ? given.get("target") : "",
     show: given.getAll("show").filter((name) => name === DISAGREE || STATUSES.includes(name)),
+    cause: given.getAll("cause"),
     case: given.get("case") ?? "",
     on: given.get("on") ?? "",
   };
@@ -21,4 +24,5 @@ function go(changes, { replace = false } = {}) {
   drawPlace();
 }
 
+const toggled = (names, name) => (names.includes(name) ? names.filter((other) => other !== name) : [...names, name]);
 const openResult = (result) => go({ case: result.case, on: result.target });

@@ -1,0 +1,60 @@
+"""Arranges changes as every format shows them: by kind, with one row a case, the worst first."""
+
+from dataclasses import dataclass, field
+
+from harness.errors import listing
+from harness.reports.text import counted
+from harness.results import Change, ChangeKind, Changes, Key, Report, ratio_text
+
+_MOST_REASONS = 15
+
+
+@dataclass
+class Row:
+    """One kind of change in one case, on all its targets."""
+
+    case: str
+    changes: list[Change] = field(default_factory=list)
+
+    @property
+    def targets(self) -> str:
+        return ", ".join(dict.fromkeys(change.target for change in self.changes))
+
+    @property
+    def details(self) -> list[str]:
+        """Gives each detail once, with its targets unless it holds for all of them."""
+        targets: dict[str, list[str]] = {}
+        for change in self.changes:
+            targets.setdefault(change.detail, []).append(change.target)
+        named = ((", ".join(names), detail) for detail, names in targets.items() if detail)
+        return [detail if names == self.targets else f"{names}: {detail}" for names, detail in named]
+
+
+def rows_by_title(changes: Changes) -> dict[str, list[Row]]:
+    groups: dict[str, dict[str, Row]] = {}
+    # A new case that fails on one target is listed there alone, and not as merely added too.
+    titles = {(change.case, change.kind): change.title for change in changes.items if change.is_red}
+    for change in sorted(changes.items, key=lambda change: change.urgency):
+        rows = groups.setdefault(titles.get((change.case, change.kind), change.title), {})
+        rows.setdefault(change.case, Row(change.case)).changes.append(change)
+    return {title: list(rows.values()) for title, rows in groups.items()}
+
+
+def slowdowns(report: Report) -> dict[Key, str]:
+    """Gives the words for each result that has become slower, the worst first."""
+    slower = [c for changes in report.all_changes for c in changes.items if c.kind is ChangeKind.SLOWER]
+    words: dict[Key, str] = {}
+    for change in sorted(slower, key=lambda change: change.urgency):
+        words.setdefault(
+            (change.case, change.target), f"{ratio_text(change.ratio)}x slower" if change.ratio else "slower"
+        )
+    return words
+
+
+def not_compared_lines(changes: Changes) -> list[str]:
+    """Gives a line for each reason why some cases were not compared with the baseline."""
+    reasons = list(changes.not_compared.items())
+    lines = [f"not compared: {why} [{listing(cases, 3)}]" for why, cases in reasons[:_MOST_REASONS]]
+    if others := sum(len(cases) for _, cases in reasons[_MOST_REASONS:]):
+        lines.append(f"not compared for other reasons: {counted(others, 'case')}")
+    return lines
