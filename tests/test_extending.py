@@ -38,5 +38,5 @@ def test_the_five_additions(tmp_path):
     (output,) = json.loads((tmp_path / "r.json").read_text())["results"][0]["outputs"]
     assert (output["data_set"], output["figures"]) == (
         "golden",
-        [{"rule": "mean_error", "bound": 0.5, "value": 0.25, "error": 0.25}],
+        [{"rule": "mean_error", "bound": 0.5, "value": 0.25, "error": 0.25, "mismatch": None}],
     )

@@ -56,17 +56,15 @@ def changes_between(
     timed = [run for run in earlier if _hardware(run) == _hardware(now)]
     known_cases = {case for case, _ in last.samples}
     has_every_case = bool(known_cases) and not last.shard and last.patterns in ([], now.patterns)
-    tested_targets = {target for run in earlier for (_, target), sample in run.samples.items() if sample.has_verdict}
     compared = 0
     for key, sample in now.samples.items():
-        past = [older_verdicts[key]] if older_verdicts and key in older_verdicts else []
-        past += [Past(run, run.samples[key]) for run in earlier if key in run.samples]
-        # With no verdict of its own, a failure is news only on a target that was tested.
-        is_comparable = bool(past) and (key[1] in tested_targets or not all(p.sample.is_untested for p in past))
+        recorded = [older_verdicts[key]] if older_verdicts and key in older_verdicts else []
+        recorded += [Past(run, run.samples[key]) for run in earlier if key in run.samples]
+        past = [each for each in recorded if not each.sample.is_untested]
         kinds: list[_Found] = []
-        if sample.is_untested or (past and not is_comparable):
+        if sample.is_untested or (recorded and not past):
             changes.is_partial = True
-        elif is_comparable:
+        elif past:
             compared += sample.has_verdict
             kinds += _changes_in(past, sample, last)
             kinds += _slowdowns([run.samples[key] for run in timed if key in run.samples], sample)
@@ -109,21 +107,17 @@ def _outcome(sample: Sample) -> str:
 
 
 def _changes_in(past: list[Past], now: Sample, last: RunRecord) -> Iterator[_Found]:
-    """Compares one result with its past, passing over the runs that say nothing about it."""
-    told = [each for each in past if not each.sample.is_untested] or past
-    verdicts = [each for each in told if each.sample.has_verdict]
-    run, before = next((each for each in reversed(told) if each.sample.has_verdict or each.sample.broken), told[-1])
+    """Compares one result with its past, passing over the runs that skipped it."""
+    verdicts = [each for each in past if each.sample.has_verdict]
+    run, before = next((each for each in reversed(past) if each.sample.has_verdict or each.sample.broken), past[-1])
     # Once a blocked case runs again, what counts is how the engine did before. A plain recovery is still "fixed".
     if verdicts and now.has_verdict and (now.broken or verdicts[-1].sample.broken):
         run, before = verdicts[-1]
     then = "last time" if run is last else f"in {run.label}"
     for kind, detail, _ in _verdict_change(before, now, _difference(before, now), then):
         is_after_a_gap = kind is ChangeKind.NEWLY_FAILING and not (run is last and before.has_verdict)
-        yield _Found(
-            kind,
-            f"{detail}; {then}: {'not tested' if before.is_untested else before.status}" if is_after_a_gap else detail,
-        )
-    yield from _skip(told[-1].sample, now)
+        yield _Found(kind, f"{detail}; {then}: {before.status}" if is_after_a_gap else detail)
+    yield from _skip(past[-1].sample, now)
     samples = [each.sample for each in past]
     works = [sample.works for sample in (*samples, now) if sample.works or sample.status.is_wrong]
     flips = sum(first != second for first, second in itertools.pairwise(works))

@@ -24,8 +24,8 @@ NIGHTS = {
 
 
 def report_of_night(night, alone=False):
-    """Case `a` on target `t`. Unless it is `alone`, another target passes, so that the night counts."""
-    results = [] if alone else [Result("b", "other", Status.PASSED), Result("b", "t", Status.SKIPPED)]
+    """Case `a` on target `t`. Unless it is `alone`, another case passes, so that the night counts."""
+    results = [] if alone else [Result("b", "t", Status.PASSED)]
     if night != "gone":
         status, failure = NIGHTS[night]
         results.append(

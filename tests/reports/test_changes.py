@@ -161,6 +161,14 @@ def test_a_target_that_cannot_be_had_is_said_once_and_changes_nothing(tmp_path, 
     assert [(change.kind, change.case) for change in night(sound).history_changes.items] == [("newly failing", "b")]
 
 
+@pytest.mark.slow
+def test_in_a_stream_a_rule_shows_the_step_that_broke_it(tmp_path):
+    graph = "g (float[3] x, float[3] s) => (float[3] y) { y = Add (x, s) }"
+    config = "{cosine: 0.99, stream: {steps: 2, state: {y: s}}}"
+    report = report_of(make_case(tmp_path, graph, config, x="1 2 3\n1 2 3", y="1 2 3\n2 4 -6"), ["onnxruntime"])
+    assert "step 1: y: worst under cosine: [2] got 6.0, expected -6.0" in console.render(report)
+
+
 def test_a_fault_of_the_folder_is_not_put_down_to_the_target(tmp_path):
     (result,) = report_of(make_case(tmp_path, y="1 two 3 4"), ["onnxruntime"]).results
     assert (result.status, result.is_untested) == ("blocked", False)
