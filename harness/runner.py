@@ -19,6 +19,7 @@ from harness.suite.planning import Planner
 from harness.suite.publishing import publish, start_publishing, write_reports
 from harness.suite.selection import Selection, select_cases
 from harness.suite.verdict import decide
+from harness.support.digests import digest_of
 
 
 def run_suite(
@@ -38,12 +39,12 @@ def run_suite(
     started, observer = time.perf_counter(), observer or Observer()
     report = new_report(roots, options)
     start_publishing(report, options)
-    last_failed = None if selection else LastFailed(roots, options)
+    last_failed = LastFailed([] if selection else roots, options)
     selection = selection or select_cases(roots, options)
     report = with_selection(report, selection, options)
 
     planner = Planner(options)
-    if last_failed and options.last_failed:
+    if options.last_failed:
         selection, report = _only_what_failed(last_failed, selection, planner, report, observer)
     plan = [item for case in selection.cases for item in planner.plan(case) if selection.has(item.key)]
     jobs = [item for item in plan if isinstance(item, Job)]
@@ -55,7 +56,7 @@ def run_suite(
         with nullcontext(executor) if executor else Executor(options, observer.say) as executor:
             if options.baseline:
                 _run_baseline(jobs, planner, executor, evidence, observer)
-            _run_targets(plan, planner, executor, evidence, observer, keeps_logs=options.verbose)
+            _run_targets(plan, planner, executor, evidence, observer, last_failed, keeps_logs=options.verbose)
             if options.benchmark or options.max_slowdown:
                 _time_what_passed(jobs, planner, executor, evidence, observer)
             report.warnings += executor.warnings
@@ -72,8 +73,7 @@ def run_suite(
 
     report = conclude(report, evidence, roots, options, program)
     report.seconds = round(time.perf_counter() - started, 3)
-    if last_failed:
-        last_failed.update(report.results, evidence.cases)
+    last_failed.update(report.results, evidence.cases)
     return publish(report, options, selection.found)
 
 
@@ -84,10 +84,11 @@ def _only_what_failed(
     failed, remark = last_failed.among(selection.cases, planner.targets_of)
     observer.say(remark)
     report = replace(report, warnings=[remark])
-    if not failed:
+    if failed is None:
         return selection, report
     # Named as its selection, so that neither the history nor `merge` takes it for a whole run.
-    return replace(selection, only=failed), replace(report, patterns=sorted({case for case, _ in failed}), shard=None)
+    patterns = sorted({case for case, _ in failed})
+    return replace(selection, only=failed), replace(report, patterns=patterns, suite_digest=digest_of(sorted(failed)))
 
 
 def _run_baseline(
@@ -109,6 +110,7 @@ def _run_targets(
     executor: Executor,
     evidence: Evidence,
     observer: Observer,
+    last_failed: LastFailed,
     keeps_logs: bool,
 ) -> None:
     """Measures each case on each target. What the engine printed is kept for failures, or with `keeps_logs`."""
@@ -122,7 +124,9 @@ def _run_targets(
             evidence.measurements[measured.key] = (
                 measured if measured.failures or keeps_logs else replace(measured, log="")
             )
-            observer.finished(evidence.verdict(measured))
+            result = evidence.verdict(measured)
+            last_failed.add(result, evidence.cases[result.case])
+            observer.finished(result)
 
 
 def _time_what_passed(

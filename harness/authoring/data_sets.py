@@ -1,27 +1,24 @@
 """Adds a data set to a case that exists."""
 
 import filecmp
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from harness.authoring.adding import draft_folder, drafted_by, put_in_place, refuse_to_overwrite
+from harness.authoring.adding import draft_folder, drafted_by, refuse_to_overwrite
 from harness.authoring.drafting import draft_case
-from harness.authoring.editing import objections, preview, replace_files
+from harness.authoring.editing import Edit, make_edit, objections
 from harness.authoring.names import legal_name
 from harness.authoring.recipe import Drafted, Recipe
 from harness.authoring.recording import refuse_a_distrusted_engine
-from harness.authoring.sharing import refuse_a_link
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import UsageError
 from harness.jobs.started import task_on
 from harness.suite.known_failures import KnownFailures
-from harness.support.files import locked, read_text
-from harness.support.signals import signals_held
+from harness.support.files import locked, read_text, version_of
 from harness.support.yaml_writing import EditableYaml, as_text, on_one_line
 from harness.workers.pool import Pool
 
@@ -46,7 +43,6 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
     ):
         raise UsageError("a data set has the outputs, the bounds, the steps and the reference of its case")
     refuse_to_overwrite(folder := case.folder / name)
-    refuse_a_link(case.folder / "config.yaml", case.folder)
     if not case.reference:
         refuse_a_distrusted_engine(case, recipe.reference, KnownFailures())
     recipe = replace(
@@ -65,19 +61,11 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
             return drafted
         with locked(case.folder):  # another data set may be added at the same time
             config, new_config = case.folder / "config.yaml", draft.with_name("config.yaml")
+            versions = {path: version_of(path) for path in (folder, config)}
             new_config.write_text(_with_data_set(config, name, drafted.settings), "utf-8")
-            if not case.reference:
-                future = preview(case, {folder: draft, config: new_config}, draft.with_name("preview"))
-                if refused := objections([(future, recipe.reference)], options):
-                    return Drafted(error=refused[case.id])
-            with signals_held():
-                put_in_place(draft, folder)
-                try:
-                    replace_files({config: new_config})
-                except OSError:
-                    shutil.rmtree(folder)
-                    raise
-    return drafted
+            edit = Edit(case, recipe.reference, {folder: draft, config: new_config}, versions)
+            error = objections([edit], options).get(case.id) or make_edit(edit)
+    return Drafted(error=error) if error else drafted
 
 
 def _with_data_set(path: Path, name: str, settings: dict[str, Any]) -> str:

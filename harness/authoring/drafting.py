@@ -88,8 +88,9 @@ class _Draft:
         writer = CaseWriter(self._folder, heading, recipe.npy, self._stream)
         writer.state_inputs = list(feed.state.values())
         if recipe.joins:
-            first = recipe.joins.data_sets[0]
-            writer.named_files = [n for n, s in (first.inputs | first.outputs).items() if s.file or s.fill is not None]
+            first = bind(recipe.joins, recipe.joins.data_sets[0], self._model.signature)
+            specs = {name: bound.spec for name, bound in (first.inputs | first.outputs).items()}
+            writer.named_files = [name for name, spec in specs.items() if spec.file or spec.fill is not None]
             self._write_tensors(writer, feed, {} if recipe.joins.reference else expected, {})
             settings = json.loads(json.dumps(writer.tensor_settings))
             return Drafted(self._notes, warnings, settings=settings)
@@ -213,8 +214,13 @@ def _by_own_names(recipe: Recipe, signature: Signature) -> Recipe:
 def _as_its_case_has_it(recipe: Recipe, model: Model) -> Recipe:
     """A further data set feeds the weights that its case feeds, with the same values, and in the same dtypes."""
     assert recipe.joins
-    inputs = dict(recipe.inputs)
-    for name, bound in bind(recipe.joins, recipe.joins.data_sets[0], model.signature).inputs.items():
+    case, inputs = recipe.joins, dict(recipe.inputs)
+    if recipe.stream and not case.has_one_model:  # the other model may have state of its own
+        state = expanded_state(recipe.stream.state, model.signature)
+        state = {output: fed for output, fed in state.items() if fed in model.signature.inputs}
+        case = replace(case, stream=replace(recipe.stream, state=state))
+        recipe = replace(recipe, stream=case.stream, joins=case)
+    for name, bound in bind(case, case.data_sets[0], model.signature).inputs.items():
         if name in model.signature.weights and name not in inputs:
             inputs[name] = InputRecipe(bound.spec.dims, file=bound.path)
         elif bound.spec.dtype:

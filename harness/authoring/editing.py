@@ -1,43 +1,89 @@
-"""Changes a case's files safely: the change is tried on a preview of the case, and only then made."""
+"""Changes a case's files safely, for `record`, `add --data-set` and `sweep`: each edit is tried before it is made."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.authoring.adding import put_in_place
+from harness.authoring.sharing import SharedFiles
 from harness.cases.case import Case
 from harness.cases.folder import Folder
 from harness.cases.reader import read_case
 from harness.config.options import MEASUREMENT_OPTIONS, Options
 from harness.engines.targets import Target
+from harness.errors import BadInput
 from harness.jobs.dispatch import measure_all
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.results import Status
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
-from harness.support.files import replacing
+from harness.support.files import FileVersion, replacing, scratch_folder, version_of
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
-Drafts = Mapping[Path, Path | None]  # each path in a case that is to change, with its new content; None removes it
+# Each file or new folder of a case that is to change, with the path of its new content. None removes a file.
+Drafts = Mapping[Path, Path | None]
 
 
-def preview(case: Case, drafts: Drafts, folder: Path) -> Case:
-    """The case as it would be with the drafts in place. `folder` is made for it, and filled with links."""
-    _mirror(case.folder, drafts, folder)
-    return read_case(case.id, Folder.at(folder), case.model)
+@dataclass(frozen=True)
+class Edit:
+    """New files for one case, and the engine that gave its expected tensors."""
+
+    case: Case
+    reference: Target
+    drafts: Drafts
+    versions: Mapping[Path, FileVersion]  # of the files to change, when it was decided that they may be
 
 
-def _mirror(real: Path, drafts: Drafts, mirror: Path) -> None:
-    mirror.mkdir(parents=True)
-    drafted = {real / path.relative_to(real).parts[0] for path in drafts if path.is_relative_to(real)}
-    for path in drafted.union(real.iterdir() if real.is_dir() else ()):
-        if path in drafted and path not in drafts:
-            _mirror(path, drafts, mirror / path.name)
-        elif content := drafts.get(path, path):
-            (mirror / path.name).symlink_to(content.absolute())
+def objections(edits: Sequence[Edit], options: Options, others: Sequence[Case] = ()) -> dict[str, str]:
+    """Says, by case id, why an edit must not be made: it would change another case, or leave one that does not pass.
+
+    `others` are cases that may share files with these, beside the ones in the same folder.
+    """
+    refused, shared, plan = {}, SharedFiles(others), []
+    with scratch_folder(Path(tempfile.gettempdir()), "model-harness-") as scratch:
+        for number, edit in enumerate(edits):
+            try:
+                for path in edit.drafts:
+                    shared.refuse_to_change(path, edit.case)
+                plan.append(plan_on(edit.reference, _preview(edit, scratch / str(number)), options))
+            except (BadInput, OSError) as error:
+                refused[edit.case.id] = edit.case.shorten(str(error))
+        measurements = [item for item in plan if isinstance(item, Measurement)]
+        # New workers, since an engine may repeat its random numbers for as long as its process lives.
+        with Pool(options.jobs) as pool:
+            measurements += [each for _, each in measure_all(pool, [job for job in plan if isinstance(job, Job)])]
+    # Nothing is recorded for a case with a live reference, so it may well fail.
+    live = {edit.case.id for edit in edits if edit.case.reference}
+    return refused | {
+        result.case: f"nothing is written, as the case would be {result.status} on {result.target}: {result.message}"
+        for result in map(decide, measurements)
+        if result.status is Status.BLOCKED or (result.status is not Status.PASSED and result.case not in live)
+    }
+
+
+def make_edit(edit: Edit) -> str | None:
+    """Puts the drafts in place, in their order, or says why not. A signal waits until they all are."""
+    if changed := [path for path in edit.drafts if version_of(path) != edit.versions[path]]:
+        return edit.case.shorten(f"{changed[0]} has changed meanwhile, so nothing is written; try again")
+    contents = {path: content for path, content in edit.drafts.items() if content}
+    folders = [path for path, content in contents.items() if content.is_dir()]
+    try:
+        with signals_held():
+            with ExitStack() as renames:  # every file is written before any is renamed, and the last in is first out
+                for path in reversed([path for path in contents if path not in folders]):
+                    shutil.copyfile(contents[path], renames.enter_context(replacing(path)))
+                for path in folders:
+                    put_in_place(contents[path], path)
+            for path in edit.drafts.keys() - contents.keys():
+                path.unlink()
+    except OSError as error:
+        return f"cannot write its files: {error.strerror}"
+    return None
 
 
 def plan_on(reference: Target, case: Case, options: Options) -> Job | Measurement:
@@ -46,29 +92,20 @@ def plan_on(reference: Target, case: Case, options: Options) -> Job | Measuremen
     return Planner(alone).plan(case)[0]
 
 
-def objections(previews: Iterable[tuple[Case, Target]], options: Options) -> dict[str, str]:
-    """Runs each case on its reference. Says, by id, why those that do not pass must not be written.
-
-    The workers are new ones, since an engine may repeat its random numbers for as long as its process lives.
-    """
-    plan = [plan_on(reference, case, options) for case, reference in previews]
-    measurements = [item for item in plan if isinstance(item, Measurement)]
-    with Pool(options.jobs) as pool:
-        measurements += [measured for _, measured in measure_all(pool, [job for job in plan if isinstance(job, Job)])]
-    return {
-        result.case: f"nothing is written, as the case would be {result.status} on {result.target}: {result.message}"
-        for result in map(decide, measurements)
-        if result.status is not Status.PASSED
-    }
+def _preview(edit: Edit, folder: Path) -> Case:
+    """The case as it would be after the edit, in a folder of links."""
+    _mirror(edit.case.folder, edit.drafts, folder)
+    return read_case(edit.case.id, Folder.at(folder), like=edit.case)
 
 
-def replace_files(drafts: Drafts) -> None:
-    """Writes every file before any takes its place, and makes a signal wait until they all have. Raises OSError."""
-    with signals_held():
-        with ExitStack() as files:
-            for path, content in drafts.items():
-                if content:
-                    shutil.copyfile(content, files.enter_context(replacing(path)))
-        for path, content in drafts.items():
-            if not content:
-                path.unlink()
+def _mirror(path: Path, drafts: Drafts, mirror: Path) -> None:
+    """Links `mirror` to the path, or to its draft. A folder with drafts in it is mirrored entry by entry."""
+    if path in drafts:
+        if content := drafts[path]:
+            mirror.symlink_to(content.absolute())
+    elif inside := {each.relative_to(path).parts[0] for each in drafts if each.is_relative_to(path)}:
+        mirror.mkdir()
+        for name in inside.union(each.name for each in path.glob("*")):
+            _mirror(path / name, drafts, mirror / name)
+    else:
+        mirror.symlink_to(path.absolute())

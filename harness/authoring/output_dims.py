@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -23,13 +24,15 @@ def config_with_dims(path: Path, new_dims: Mapping[Location, StepDims]) -> bytes
             remedy = "remove its dims, or give it an entry with no anchor or comment in it, then record again"
             raise BadInput(f"{keys[-2]} is now {format_dims(steps[0])}; {remedy}", path)
         key, value = entry
-        edits.append((key.start_mark.index, _end_of(value), _spelled(steps, isinstance(value, yaml.ScalarNode))))
+        name, dims = _spelled(steps, with_x=isinstance(value, yaml.ScalarNode))
+        quote = key.style or ""
+        edits.append((key.start_mark.index, _end_of(value), f"{quote}{name}{quote}: {dims}"))
     for start, end, spelled in sorted(edits, reverse=True):
         text = text[:start] + spelled + text[end:]
     return text.encode()
 
 
-def _entry_of_its_own(root: yaml.Node, keys: Location, text: str) -> tuple[yaml.Node, yaml.Node] | None:
+def _entry_of_its_own(root: yaml.Node, keys: Location, text: str) -> tuple[Any, yaml.Node] | None:
     """Finds the key and the value. None if an alias or a merge shares them, or if a comment would go with them."""
     key = value = root
     for name in keys:
@@ -46,8 +49,9 @@ def _end_of(node: yaml.Node) -> int:
     return _end_of(node.value[-1]) if is_dashed else node.end_mark.index
 
 
-def _spelled(steps: StepDims, with_x: bool) -> str:
+def _spelled(steps: StepDims, with_x: bool) -> tuple[str, str]:
+    """The key and its value."""
     first, *later = without_final_repeats(steps)
     if later:
-        return f"step_dims: [{', '.join(map(format_dims, [first, *later]))}]"
-    return f"dims: {format_dims(first) if with_x else list(first)}"
+        return "step_dims", f"[{', '.join(map(format_dims, [first, *later]))}]"
+    return "dims", format_dims(first) if with_x else str(list(first))

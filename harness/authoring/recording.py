@@ -5,47 +5,45 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness.authoring.adding import reference_for
-from harness.authoring.editing import objections, plan_on, preview, replace_files
+from harness.authoring.editing import Edit, make_edit, objections, plan_on
 from harness.authoring.refreshing import Recorded, refresh_case
-from harness.authoring.sharing import SharedFiles
 from harness.cases.case import Case
 from harness.config.options import Options
 from harness.engines.targets import Target
-from harness.errors import BadInput, UsageError
+from harness.errors import UsageError
 from harness.jobs.job import Job
 from harness.jobs.started import task_on
 from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
-from harness.support.files import locked, scratch_folder, version_of
+from harness.support.files import locked, scratch_folder
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
 _Done = Callable[[Recorded], None]
 
 
-def record_cases(cases: Sequence[Case], shared: SharedFiles, options: Options, dry_run: bool, done: _Done) -> None:
+def record_cases(
+    cases: Sequence[Case], everything: Sequence[Case], options: Options, dry_run: bool, done: _Done
+) -> None:
     """Drafts each case's new files, tries the case with them, and puts them in place if it passes.
 
-    `done` hears of each case once. A signal cannot come between that and the writing of its files.
+    `everything` also has the cases that were not selected. `done` hears of each case once, and a signal cannot come
+    between that and the writing of its files.
     """
     jobs = list(_jobs(cases, options, done))
     with scratch_folder(Path(tempfile.gettempdir()), "model-harness-") as scratch:
-        drafted: list[tuple[Job, Recorded]] = []
+        drafted: list[tuple[Edit, Recorded]] = []
         for job, recorded in _draft(jobs, scratch, options):
-            if error := recorded.error or _shared_file(job.case, recorded, shared):
-                done(Recorded(job.case.id, error=error))
+            if recorded.error:
+                done(recorded)
             else:
-                drafted.append((job, recorded))
-        previews = [
-            (preview(job.case, recorded.drafts, scratch / f"preview-{n}") if recorded.drafts else job.case, job.target)
-            for n, (job, recorded) in enumerate(drafted)
-        ]
-        refused = objections(previews, options)
-        for job, recorded in drafted:
-            with locked(job.case.folder), signals_held():
-                error = refused.get(job.case.id) or (None if dry_run else _put_in_place(job.case, recorded))
-                done(Recorded(job.case.id, error=error) if error else recorded)
+                drafted.append((Edit(job.case, job.target, recorded.drafts, recorded.versions), recorded))
+        refused = objections([edit for edit, _ in drafted], options, everything)
+        for edit, recorded in drafted:
+            with locked(edit.case.folder), signals_held():
+                error = refused.get(recorded.case) or (None if dry_run else make_edit(edit))
+                done(Recorded(recorded.case, error=error) if error else recorded)
 
 
 def refuse_a_distrusted_engine(case: Case, reference: Target, known: KnownFailures) -> None:
@@ -92,23 +90,3 @@ def _draft(jobs: list[Job], scratch: Path, options: Options) -> Iterator[tuple[J
                 job,
                 Recorded(job.case.id, error=f"the reference {value.text}") if isinstance(value, Failure) else value,
             )
-
-
-def _shared_file(case: Case, recorded: Recorded, shared: SharedFiles) -> str | None:
-    try:
-        for path in recorded.drafts:
-            shared.refuse_to_change(path, case)
-    except BadInput as error:
-        return case.shorten(str(error))
-    return None
-
-
-def _put_in_place(case: Case, recorded: Recorded) -> str | None:
-    """Says why the files were not written, if they were not."""
-    try:
-        if changed := [path for path in recorded.drafts if version_of(path) != recorded.versions[path]]:
-            return case.shorten(f"{changed[0]} has changed since it was compared; record again")
-        replace_files(recorded.drafts)
-    except OSError as error:
-        return f"cannot write its files: {error.strerror}"
-    return None

@@ -1,65 +1,77 @@
 """Finds the files of a case that are not its alone, and so must not be rewritten."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 
 from harness.cases.case import Case
+from harness.cases.folder import Folder
+from harness.cases.reader import looks_like_a_case, read_case
 from harness.errors import BadInput
 
 
-def refuse_a_link(path: Path, folder: Path) -> None:
-    """Raises BadInput if writing to this path of a case's folder would go through a symbolic link."""
-    for part in (path, *path.parents):
-        if part == folder:
-            return
-        if part.is_symlink():
-            cause = f"is a link to {part.readlink()}, which is not written to; put a copy in the link's place"
-            raise BadInput(cause, part)
-
-
 class SharedFiles:
-    """What the cases under some roots use of each other's files."""
+    """What cases use of each other's files. It knows the given ones, and those beside a case that is to change."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
-        self._cases = cases
+        self._waiting = list(cases)
+        self._seen: set[Path] = set()  # the folders of the cases that have been looked at
+        self._listed: set[Path] = set()  # the folders that have been searched for cases
+        # By real path: who uses it, and the real folder of that case. A link counts even in the case itself.
+        self._users: defaultdict[Path, list[tuple[str, Path | None]]] = defaultdict(list)
 
     def refuse_to_change(self, path: Path, case: Case) -> None:
         """Raises BadInput if another file, or another case, would change with this file of the case."""
-        refuse_a_link(path, case.folder)
+        parts = [part for part in (path, *path.parents) if part.is_relative_to(case.folder)]
+        if link := next((part for part in parts[:-1] if part.is_symlink()), None):
+            cause = f"is a link to {link.readlink()}, which is not written to; put a copy in the link's place"
+            raise BadInput(cause, link)
         if not path.exists():
             return
-        own, real = _real(case.folder), _real(path)
-        for part in (real, *real.parents):
-            others = [name for folder, name in self._users.get(part, ()) if folder != own]
-            if others:
-                raise BadInput(f"is shared with {others[0]}, which would change too; give that a copy", path)
-            if part == own:
-                return
+        self._look_around(case)
+        own = _real(case.folder)
+        if others := [user for part in parts for user, folder in self._users[_real(part)] if folder != own]:
+            raise BadInput(f"is shared with {others[0]}, which would change too; give that a copy", path)
 
-    @cached_property
-    def _users(self) -> dict[Path, list[tuple[Path | None, str]]]:
-        """For each real file or folder, the links that lead to it, and the cases that own it or name it."""
-        users: dict[Path, list[tuple[Path | None, str]]] = {}
-        for case in self._cases:
-            for path in (case.folder, *_named_files(case)):
-                users.setdefault(_real(path), []).append((_real(case.folder), f"the case {case.id}"))
-            for link in _links(case.folder):
-                name = f"the link {link.relative_to(case.folder)} in {case.id}"
-                users.setdefault(_real(link), []).append((None, name))
-        return users
+    def _look_around(self, case: Case) -> None:
+        while self._waiting:
+            self._note(self._waiting.pop())
+        self._note(case)
+        if (parent := case.folder.parent) not in self._listed:
+            self._listed.add(parent)
+            for path in parent.glob("[!.]*/"):
+                with suppress(OSError):  # a folder that cannot be read is nobody's case
+                    if path not in self._seen and looks_like_a_case(folder := Folder.at(path)):
+                        self._note(read_case(path.name, folder))
+
+    def _note(self, case: Case) -> None:
+        if case.folder in self._seen:
+            return
+        self._seen.add(case.folder)
+        for path in _named_paths(case):
+            self._users[_real(path)].append((f"the case {case.id}", _real(case.folder)))
+        for link in _links(case.folder):
+            self._users[_real(link)].append((f"the link {link.relative_to(case.folder)} in {case.id}", None))
 
 
-def _named_files(case: Case) -> list[Path]:
-    specs = [(each.folder, spec) for each in case.data_sets for spec in (*each.inputs.values(), *each.outputs.values())]
-    return [folder / spec.candidates("")[0] for folder, spec in specs if spec.file]
+def _named_paths(case: Case) -> Iterator[Path]:
+    yield case.folder
+    for data_set in case.data_sets:
+        yield data_set.folder
+        specs = [*data_set.inputs.values(), *data_set.outputs.values()]
+        yield from (data_set.folder / spec.candidates("")[0] for spec in specs if spec.file)
 
 
 def _links(folder: Path) -> Iterator[Path]:
+    """Without the links to a whole case: what is used through those is named in a config."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (path for name in (*folders, *files) if (path := Path(parent, name)).is_symlink())
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            with suppress(OSError):
+                if path.is_symlink() and not (path.is_dir() and Folder.at(path).is_a_case_of_its_own):
+                    yield path
 
 
 def _real(path: Path) -> Path:

@@ -26,14 +26,15 @@ class Stamp:
             return cls()
 
     @classmethod
-    def write(cls, folder: Path, digest: str) -> None:
+    def write(cls, folder: Path, digest: str) -> "Stamp":
         contents = {path.name: file_digest(path) for path in sorted(folder.iterdir())}
-        (folder / STAMP).write_text(json.dumps(asdict(cls(digest, list(contents), contents))) + "\n")
+        stamp = cls(digest, list(contents), contents)
+        (folder / STAMP).write_text(json.dumps(asdict(stamp)) + "\n")
+        return stamp
 
     def covers(self, path: Path) -> bool:
-        """Whether the sweep wrote this file, and nobody has changed it since."""
-        if path.name not in self.files or path.is_symlink() or not path.is_file():
-            return False
-        if self.contents:
-            return self.contents.get(path.name) == file_digest(path)
-        return path.stat().st_mtime_ns <= path.with_name(STAMP).stat().st_mtime_ns
+        """Whether this file is known to be as the sweep wrote it."""
+        return path.name in self.contents and path.is_file() and self.contents[path.name] == file_digest(path)
+
+    def covers_all(self, folder: Path) -> bool:
+        return all(self.covers(folder / name) for name in self.files)

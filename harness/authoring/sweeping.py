@@ -1,14 +1,13 @@
 """Writes a sweep's cases, and leaves alone those that it has written before."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import xxhash
 
-from harness.authoring.adding import draft_folder, drafted_by, put_in_place, reference_for
-from harness.authoring.editing import Drafts, objections, preview, replace_files
+from harness.authoring.adding import draft_folder, drafted_by, reference_for
+from harness.authoring.editing import Drafts, Edit, make_edit, objections
 from harness.authoring.recipe import InputRecipe, Recipe
 from harness.authoring.stamps import STAMP, Stamp
 from harness.authoring.sweep_models import draft_sweep_case
@@ -19,9 +18,10 @@ from harness.errors import UsageError, listing
 from harness.jobs.started import task_on
 from harness.models import kernel, onnx
 from harness.models.model import KernelInterface, ModelFiles
-from harness.support.files import read_bytes
-from harness.support.signals import signals_held
+from harness.support.files import read_bytes, version_of
 from harness.workers.pool import Pool
+
+_KEPT = ".before-sweep"
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
     for name in definitions:
         if (out / name).is_symlink() or ((out / name).exists() and not (out / name / STAMP).exists()):
             raise UsageError(f"{out / name} was not made by a sweep, and is not overwritten")
-    due = {name: recipe for name, recipe in recipes.items() if not _is_current(recipe.folder, digests[name])}
-    yield from (Swept(name, "unchanged") for name in recipes if name not in due)
     left_over = (stamp.parent.name for stamp in sorted(out.glob(f"*/{STAMP}")) if stamp.parent.name not in recipes)
     yield from (Swept(name, "left over", "not in this spec; remove it if it is no longer wanted") for name in left_over)
+    due = {name: recipe for name, recipe in recipes.items() if not _is_current(recipe.folder, digests[name])}
+    yield from _check_current([recipe for name, recipe in recipes.items() if name not in due], options)
     if not due:
         return
 
@@ -54,46 +54,54 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
         }
         with Pool(options.jobs) as pool:
             drafted = {tasks[finished.task]: drafted_by(finished) for finished in pool.run(tasks)}
-        errors = {name: drafted[name].error for name in due if drafted[name].error}
-        previews = [
-            (
-                preview(Case(n, out / n), _changes(drafts / n, out / n), drafts.with_name("previews") / n),
-                due[n].reference,
-            )
-            for n in due
-            if n not in errors
-        ]
-        errors |= objections(previews, options)
-        for name in due:
-            if error := errors.get(name) or _put_in_place(drafts / name, out / name, digests[name]):
-                yield Swept(name, "failed", error)
-            else:
-                yield Swept(name, "written", "; ".join(drafted[name].warnings))
+        edits = {}
+        for name, recipe in due.items():
+            try:
+                if drafted[name].error:
+                    raise UsageError(drafted[name].error)
+                edits[name] = _edit(recipe, _changes(drafts / name, recipe.folder.absolute(), digests[name]))
+            except UsageError as error:
+                yield Swept(name, "failed", str(error))
+        refused = objections(list(edits.values()), options)
+        for name, edit in edits.items():
+            if cause := refused.get(name) or make_edit(edit):
+                yield Swept(name, "failed", cause)
+                continue
+            has_kept = any(path.parent.name == _KEPT for path in edit.drafts)
+            kept = [f"its earlier files, which may have been edited, are in {_KEPT}"] if has_kept else []
+            yield Swept(name, "written", "; ".join([*drafted[name].warnings, *kept]))
 
 
-def _changes(draft: Path, folder: Path) -> Drafts:
-    """The draft's files take the place of those that the last sweep wrote. Any others in the folder stay."""
-    written = Stamp.read(folder).files
-    old = [path for path in folder.glob("*") if path.name in written]
-    return dict.fromkeys(old) | {folder / path.name: path for path in draft.iterdir()}
+def _check_current(recipes: list[Recipe], options: Options) -> Iterator[Swept]:
+    """Goes through the cases whose definition is the same. Those that may have been edited must still pass."""
+    edited = [_edit(recipe, {}) for recipe in recipes if not Stamp.read(recipe.folder).covers_all(recipe.folder)]
+    refused = objections(edited, options)
+    for name in (recipe.folder.name for recipe in recipes):
+        yield Swept(name, "failed", refused[name]) if name in refused else Swept(name, "unchanged")
 
 
-def _put_in_place(draft: Path, folder: Path, digest: str) -> str | None:
-    """Says why the case was not written, if it was not."""
-    changes, old = _changes(draft, folder), Stamp.read(folder)
-    Stamp.write(draft, digest)
-    # A file that is new already was left by a sweep that was killed.
-    new = Stamp.read(draft)
-    edited = sorted(p.name for p in changes if os.path.lexists(p) and not (old.covers(p) or new.covers(p)))
-    if edited:
-        return f"changes to {listing(edited)} would be lost; remove what is not needed, and sweep again"
+def _edit(recipe: Recipe, drafts: Drafts) -> Edit:
+    case = Case(recipe.folder.name, recipe.folder.absolute())
+    return Edit(case, recipe.reference, drafts, {path: version_of(path) for path in drafts})
+
+
+def _changes(draft: Path, folder: Path, digest: str) -> Drafts:
+    """The draft's files take the place of those that the last sweep wrote. Raises UsageError if edits would be lost."""
+    old, new = Stamp.read(folder), Stamp.write(draft, digest)
     if not folder.exists():
-        put_in_place(draft, folder)
-        return None
-    with signals_held():
-        replace_files(changes)
-        replace_files({folder / STAMP: draft / STAMP})
-    return None
+        return {folder: draft}
+    there = [path for path in sorted(folder.iterdir()) if path.name in (*old.files, *new.files)]
+    outdated = [path for path in there if not new.covers(path)]
+    # A stamp of 0.1.0 does not show which of its files have been edited, so they are all kept.
+    kept = [] if old.contents else [path for path in outdated if path.name in old.files]
+    if edited := [path.name for path in outdated if not old.covers(path) and path not in kept]:
+        raise UsageError(f"changes to {listing(edited)} would be lost; remove what is not needed, and sweep again")
+    return {
+        **{folder / _KEPT / path.name: path for path in kept},
+        **dict.fromkeys(outdated),
+        **{folder / name: draft / name for name in new.files if not new.covers(folder / name)},
+        folder / STAMP: draft / STAMP,  # last, so that the next sweep finishes what a killed one began
+    }
 
 
 def _recipe(spec: Path, folder: Path, definition: Definition, options: Options) -> Recipe:

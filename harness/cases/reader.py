@@ -28,18 +28,21 @@ def _misnamed_configs(folder: Folder) -> list[str]:
     return [name for name in folder.files if name not in _CONFIGS and name.lower() in _MISNAMED_CONFIGS + _CONFIGS]
 
 
-def read_case(case_id: str, folder: Folder, model: ModelFiles | None = None) -> Case:
-    """Reads a folder, and looks for its model unless that is given. What is wrong becomes the case's problem."""
+def read_case(case_id: str, folder: Folder, like: Case | None = None) -> Case:
+    """Reads a folder. What is wrong with it becomes the case's problem.
+
+    A folder that stands in for another case's takes its models from that one, `like`, as their paths may be relative.
+    """
     case = Case(case_id, folder.path)
     try:
-        _read(case, folder, model)
+        _read(case, folder, like if like and like.model else None)
     except (BadInput, OSError) as error:
         case.problem = case.shorten(str(error))
     case.warnings = [case.shorten(warning) for warning in case.warnings]
     return case
 
 
-def _read(case: Case, folder: Folder, model: ModelFiles | None) -> None:
+def _read(case: Case, folder: Folder, like: Case | None) -> None:
     config = None
     if len(folder.models) == 1 and (format := format_of(folder.models[0])):
         # Even a case with a broken config should be blocked on the default target for its format.
@@ -51,8 +54,8 @@ def _read(case: Case, folder: Folder, model: ModelFiles | None) -> None:
         from harness.cases.config_yaml import ConfigYaml
 
         config = ConfigYaml(case.folder / "config.yaml")
-        case.reference = config.reference()
-    case.model = model or (config and config.model()) or _only_model(case, folder, config)
+        case.reference = like.reference if like else config.reference()
+    case.model = like.files if like else (config and config.model()) or _only_model(case, folder, config)
     if not (layout := layout_of(folder)):
         signs = [layout.sign for layout in reversed(LAYOUTS)]
         raise BadInput(f"a model, but no {', '.join(signs[:-1])} or {signs[-1]} to say how to test it")

@@ -176,7 +176,6 @@ def define_record(parser: argparse.ArgumentParser) -> None:
 def record(arguments: argparse.Namespace) -> int:
     from harness.authoring.recording import record_cases
     from harness.authoring.refreshing import Recorded
-    from harness.authoring.sharing import SharedFiles
 
     options = shared.options_from(arguments)
     everything = [case for found in discover(arguments.roots).values() for case in found]
@@ -186,7 +185,7 @@ def record(arguments: argparse.Namespace) -> int:
         return Exit.NOTHING_RAN
     recorded, interrupted = list[Recorded](), False
     try:
-        record_cases(cases, SharedFiles(everything), options, arguments.dry_run, recorded.append)
+        record_cases(cases, everything, options, arguments.dry_run, recorded.append)
     except KeyboardInterrupt:
         interrupted = True
     recorded.sort(key=lambda each: each.case)

@@ -6,6 +6,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from harness.cli import arguments as shared
@@ -60,13 +61,25 @@ def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: C
         with contextlib.suppress(UsageError):  # so that a bad suite file is reported where the flags ask
             override(options, **given)
         options.config = getattr(arguments, "config", None)
-        options = suite_options(options.config)
+        try:
+            options = suite_options(options.config)
+        except UsageError:
+            options = _with_the_suites_files(options)
+            raise
         report = make(override(options, **given))
     except (Exception, KeyboardInterrupt) as error:
         terminal.finish_undisturbed()
         report = _report_of_fault(error, roots, options)
     terminal.show_report(report, options.verbose)
     return report.exit_status
+
+
+def _with_the_suites_files(options: Options) -> Options:
+    """Adds the reports that a faulty suite file names, so that its last green ones do not stay in place."""
+    from harness.config.suite_file import files_named_in
+
+    named = files_named_in(options.config) if options.config and not (options.rerun or options.last_failed) else {}
+    return replace(options, **{name: path for name, path in named.items() if name not in options.given})
 
 
 def _report_of_fault(error: BaseException, roots: list[Path], options: Options) -> Report:

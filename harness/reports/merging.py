@@ -18,6 +18,8 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     reports = [(path, read_report(path)) for path in paths]
     first = reports[0][1]
     for path, report in reports:
+        if report.exit_status == Exit.INTERRUPTED and not report.results:
+            raise UsageError(f"{path} is from a run that has not finished")
         if not report.shard or not first.shard:
             why = f", or did not start: {report.faults[0].message}" if report.faults else ""
             raise UsageError(f"{path} is from a run that had no --shard{why}")

@@ -127,7 +127,7 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 def version_of(path: Path) -> FileVersion:
     """Gives what changes whenever the file is written or replaced; None if there is no file."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         status = path.lstat()
         return status.st_ino, status.st_size, status.st_mtime_ns
     return None

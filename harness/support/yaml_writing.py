@@ -107,7 +107,8 @@ def _with_comment_lines(old: str, new: str) -> str:
         if old_lines[old_start:old_end] != new_lines[new_start:new_end]:
             lines += [line for line in old_lines[old_start:old_end] if line.strip()[:1] == "#" and lost[line.strip()]]
         lines += new_lines[new_start:new_end]
-    return "".join(f"{line}\n" for line in lines)
+    line_end = "\r\n" if "\r\n" in old else "\n"
+    return "".join(line + line_end for line in lines)
 
 
 def on_one_line(value: Any) -> Any:

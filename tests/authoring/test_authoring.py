@@ -207,7 +207,7 @@ def test_a_changed_spec_reuses_what_it_can_and_spares_other_folders(tmp_path):
         return cli("sweep", "spec.yaml", "out", cwd=tmp_path)
 
     sweep([5, 6])
-    assert "1 unchanged, 1 left over, 1 written" in sweep([6, 7]).stdout
+    assert "1 left over, 1 unchanged, 1 written" in sweep([6, 7]).stdout
     before = snapshot(make_case(tmp_path / "out/n=8"))
     assert sweep([8]).returncode == 2
     assert snapshot(tmp_path / "out/n=8") == before

@@ -1,7 +1,7 @@
 """`record`, `add --data-set` and `sweep` replace only what they may, and leave a case that passes."""
 
 import json
-import os
+import re
 
 import numpy as np
 import onnx
@@ -10,7 +10,6 @@ from helpers.folders import NEG, cli, make_case, onnx_text, report_of, snapshot,
 
 from harness.authoring import recording
 from harness.authoring.output_dims import config_with_dims
-from harness.authoring.sharing import SharedFiles
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import BadInput
@@ -85,9 +84,10 @@ def test_record_writes_through_no_link_and_changes_no_other_case(tmp_path):
     (make_case(tmp_path / "linked_config", config=None, y="9") / "config.yaml").symlink_to("../.shared/config.yaml")
     make_case(make_case(tmp_path / "outer", config="outputs: {y: {file: inner/y.txt}}", y=None) / "inner", y=STALE)
     before = snapshot(tmp_path)
-    errors = errors_of(cli("record", tmp_path, "--jobs=1"))
-    assert snapshot(tmp_path) == before
-    assert {name: error.split(", ")[0] for name, error in errors.items() if name != "dangling"} == {
+    errors = errors_of(done := cli("record", tmp_path, "--jobs=1"))
+    assert (done.returncode, snapshot(tmp_path)) == (1, before)
+    assert {name: re.split("[,;]", error)[0] for name, error in errors.items()} == {
+        "dangling": "y.txt: No such file or directory",
         "owner": "y.txt: is shared with the link y.txt in borrower",
         "borrower": "y.txt: is a link to ../owner/y.txt",
         "round_trip": "y.txt: is a link to x.txt",
@@ -103,7 +103,8 @@ def test_record_writes_through_no_link_and_changes_no_other_case(tmp_path):
 def test_a_case_that_was_not_selected_keeps_the_file_that_it_links_to(tmp_path):
     make_case(tmp_path / "a", y=STALE)
     (make_case(tmp_path / "b", y=None) / "y.txt").symlink_to("../a/y.txt")
-    assert (cli("record", tmp_path, "-k", "a").returncode, (tmp_path / "a/y.txt").read_text()) == (1, STALE)
+    for selection in ([tmp_path, "-k", "a"], [tmp_path / "a"]):
+        assert (cli("record", *selection).returncode, (tmp_path / "a/y.txt").read_text()) == (1, STALE)
     (tmp_path / "a/y.txt").unlink()
     assert cli("record", tmp_path, "-k", "a").returncode == 0
     assert report_of(tmp_path, ["onnxruntime"]).ok
@@ -122,6 +123,7 @@ def test_what_record_has_written_passes(tmp_path):
     (root / "far/x.txt").symlink_to(tmp_path / "x.txt")
     (root / "far/y.txt").hardlink_to(tmp_path / "y.txt")
     (root / "latest").symlink_to("far")
+    (root / "empty/like").symlink_to("../steps")
     large = onnx.numpy_helper.from_array(np.ones(4, np.float32))
     write_files(make_case(root / "external", x=None, y=STALE), {"x.bin": large.raw_data})
     onnx.external_data_helper.set_external_data(large, "x.bin")
@@ -130,7 +132,7 @@ def test_what_record_has_written_passes(tmp_path):
 
     done = cli("record", root, "--jobs=1")
     assert done.returncode == 0, done.stdout
-    assert report_of(root, ["onnxruntime"]).summary == {"blocked": 0, "failed": 0, "passed": 7, "skipped": 0}
+    assert report_of(root, ["onnxruntime"]).summary == {"blocked": 0, "failed": 0, "passed": 8, "skipped": 0}
     assert (root / "steps/config.yaml").read_text() == stream % "step_dims: [1x4, 1x2]"
     assert (root / "in_a_set/config.yaml").read_text() == in_a_set.replace("[1]", "[4]")
     assert (tmp_path / "y.txt").read_text() == STALE
@@ -144,14 +146,15 @@ def test_record_keeps_a_file_that_was_edited_while_it_ran(tmp_path, monkeypatch)
 
     monkeypatch.setattr(recording, "objections", edit_meanwhile)
     cases, done = [case_at(make_case(tmp_path, y=STALE))], []
-    recording.record_cases(cases, SharedFiles(cases), Options(), False, done.append)
-    assert ("has changed since" in done[0].error, (tmp_path / "y.txt").read_text()) == (True, "my own")
+    recording.record_cases(cases, cases, Options(), False, done.append)
+    assert ("y.txt has changed meanwhile" in done[0].error, (tmp_path / "y.txt").read_text()) == (True, "my own")
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
         ("\ufeff# é 😀\r\ny:\r\n    dims:\t[2]   # mine\r\n", "\ufeff# é 😀\r\ny:\r\n    dims: [1, 4]   # mine\r\n"),
+        ('{"y": {"dims": [2]}}', '{"y": {"dims": [1, 4]}}'),
         ("{x: {dims: [2]}, y: {dims: '1x2'}}", "{x: {dims: [2]}, y: {dims: 1x4}}"),
         ("y:\n  dims:\n  - 1\n  - 2  # mine\n\nz: {}", "y:\n  dims: [1, 4]  # mine\n\nz: {}"),
         ("y:\n  dims:\n  - 1  # mine\n  - 2\n", None),
@@ -170,18 +173,27 @@ def test_new_dims_change_nothing_else_in_the_config(tmp_path, old, new):
 
 
 @slow
-@pytest.mark.parametrize("fault", ["linked config", "lfs", "unlisted"])
-def test_a_data_set_is_not_added_through_a_link_or_to_a_case_that_would_be_blocked(tmp_path, fault):
-    case = make_case(tmp_path / "case", **({"y": LFS} if fault == "lfs" else {}))
-    if fault == "linked config":
+@pytest.mark.parametrize("said", ["is a link to", "is shared with", "git lfs pull", "does not list"])
+def test_a_data_set_changes_no_other_case_and_leaves_none_blocked(tmp_path, said):
+    case = make_case(tmp_path / "case", **({"y": LFS} if "lfs" in said else {}))
+    if said == "is a link to":
         (case / "config.yaml").rename(tmp_path / "shared.yaml")
         (case / "config.yaml").symlink_to("../shared.yaml")
-    elif fault == "unlisted":  # MNN's layout passes over such a folder, but no case with a config.yaml does
+    elif said == "is shared with":
+        (make_case(tmp_path / "other", config=None) / "config.yaml").symlink_to("../case/config.yaml")
+    elif said == "does not list":  # MNN's layout passes over such a folder, but no case with a config.yaml does
         (case / "config.yaml").unlink()
         write_files(case, {"config.txt": "output_names = y", "old/x.txt": "1 2 3 4"})
     before = snapshot(tmp_path)
     done = cli("add", case / "model.onnxtxt", case, "--data-set=more", ORT)
-    assert (done.returncode > 0, "Traceback" in done.stderr, snapshot(tmp_path)) == (True, False, before)
+    assert (done.returncode, said in done.stderr, snapshot(tmp_path)) == (1, True, before), done.stderr
+
+
+@slow
+def test_a_data_set_keeps_the_line_ends_of_the_config(tmp_path):
+    case = make_case(tmp_path, config="# mine\r\ntolerance: 1e-4\r\n")
+    assert cli("add", case / "model.onnxtxt", case, "--data-set=more", ORT).returncode == 0
+    assert (case / "config.yaml").read_bytes().startswith(b"# mine\r\ntolerance: 1e-4\r\ndata_sets:\r\n")
 
 
 def sweep(folder, operator, values="[1, 2, 3, 4]"):
@@ -190,23 +202,43 @@ def sweep(folder, operator, values="[1, 2, 3, 4]"):
 
 
 @slow
-@pytest.mark.parametrize("stamp", ["today's", "of 0.1.0"])
-def test_a_sweep_rewrites_only_its_own_files_as_it_left_them(tmp_path, stamp):
+def test_a_sweep_rewrites_only_its_own_files_as_it_left_them(tmp_path):
     sweep(tmp_path, "Neg")
-    out = tmp_path / "out"
-    for path in out.glob("*/.sweep") if stamp == "of 0.1.0" else ():
-        path.write_text(json.dumps({key: json.loads(path.read_text())[key] for key in ("digest", "files")}))
-    write_files(out, {"n=1/README.md": "mine", "n=2/config.yaml": "tolerance: 1e-6"})
-    os.utime(out / "n=2/config.yaml", (0, (out / "n=2/.sweep").stat().st_mtime + 1))
+    out = write_files(tmp_path / "out", {"n=1/README.md": "mine", "n=2/config.yaml": "tolerance: 1e-6"})
     (out / "n=3/y.txt").rename(tmp_path / "truth.txt")
     (out / "n=3/y.txt").symlink_to(tmp_path / "truth.txt")
-    edited = snapshot(out / "n=2"), snapshot(out / "n=3")
+    (make_case(out / "mine", y=None) / "y.txt").symlink_to("../n=4/y.txt")
+    before = [snapshot(out / f"n={n}") for n in (2, 3, 4)]
 
     done = sweep(tmp_path, "Abs")
-    assert (done.returncode, "out: 2 written, 2 failed" in done.stdout) == (1, True), done.stdout
-    assert "n=2: failed: changes to config.yaml would be lost" in done.stdout
-    assert (snapshot(out / "n=2"), snapshot(out / "n=3"), (out / "n=1/README.md").read_text()) == (*edited, "mine")
-    assert "Abs" in (out / "n=1/model.onnxtxt").read_text()
+    assert done.returncode == 1
+    assert [line.split(",")[0] for line in done.stdout.splitlines()[:3]] == [
+        "n=2: failed: changes to config.yaml would be lost; remove what is not needed",
+        f"n=3: failed: y.txt: is a link to {tmp_path}/truth.txt",
+        "n=4: failed: y.txt: is shared with the link y.txt in mine",
+    ]
+    assert [snapshot(out / f"n={n}") for n in (2, 3, 4)] == before
+    assert ("Abs" in (out / "n=1/model.onnxtxt").read_text(), (out / "n=1/README.md").read_text()) == (True, "mine")
+
+
+@slow
+def test_a_sweep_keeps_the_files_of_a_case_that_the_first_release_wrote(tmp_path):
+    sweep(tmp_path, "Neg", "[1]")
+    case = tmp_path / "out/n=1"
+    stamp = json.loads((case / ".sweep").read_text())
+    write_files(case, {"config.yaml": "{}  # mine", ".sweep": json.dumps({k: stamp[k] for k in ("digest", "files")})})
+    assert "1 unchanged" in sweep(tmp_path, "Neg", "[1]").stdout
+    assert "are in .before-sweep" in sweep(tmp_path, "Abs", "[1]").stdout
+    assert (case / ".before-sweep/config.yaml").read_text() == "{}  # mine"
+    assert ("Abs" in (case / "model.onnxtxt").read_text(), report_of(case, ["onnxruntime"]).ok) == (True, True)
+
+
+@slow
+def test_a_sweep_says_that_a_case_of_an_unchanged_spec_no_longer_passes(tmp_path):
+    sweep(tmp_path, "Neg", "[1, 2]")
+    write_files(tmp_path / "out", {"n=1/y.txt": STALE, "n=2/config.yaml": "tolerance: 1e-6"})
+    done = sweep(tmp_path, "Neg", "[1, 2]")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "out: 1 failed, 1 unchanged")
 
 
 @slow

@@ -80,15 +80,23 @@ def test_random_nodes_are_fed_and_named(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "example", ["features/data_sets", "layouts/onnx_model_zoo", "layouts/mnn_described", "features/weights_as_input"]
+    "example",
+    [
+        "features/data_sets",
+        "layouts/onnx_model_zoo",
+        "layouts/mnn_described",
+        "layouts/mnn_plain",
+        "features/weights_as_input",
+        "features/stream",
+    ],
 )
 def test_a_data_set_joins_a_case_of_any_layout(tmp_path, example):
     case = shutil.copytree(RESOURCES / example, tmp_path / "case")
     before = len(verdict(case).outputs)
-    added(next(case.glob("*.onnx*")), case, "--data-set=more", ORT)
+    added(max(case.glob("*.onnx*")), case, "--data-set=more", ORT)
     result = verdict(case)
     assert (len(result.outputs) > before, result.warnings) == (True, [])
-    assert cli("add", next(case.glob("*.onnx*")), case, "--data-set=more").returncode == 2
+    assert cli("add", max(case.glob("*.onnx*")), case, "--data-set=more").returncode == 2
 
 
 def test_a_data_set_by_hand_needs_no_dims_and_keeps_to_npy(tmp_path):

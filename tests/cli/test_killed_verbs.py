@@ -115,7 +115,7 @@ def test_a_killed_sweep_is_finished_by_the_next(tmp_path):
     words = sweep(before := tmp_path / "before")
     folder, count = attempt(before, words)
     new = files_in(folder)
-    attempt(before, words, signal.SIGKILL, int(count) - 7)
+    attempt(before, words, signal.SIGKILL, int(count) - 3)
     assert files_in(folder / "m/n=3") not in (
         files_in(before / "m/n=3"),
         {n[6:]: d for n, d in new.items() if "n=3" in n},

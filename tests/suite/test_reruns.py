@@ -2,9 +2,11 @@
 
 import json
 import shlex
+import subprocess
+import sys
 
 import pytest
-from helpers.folders import cli, counts, make_case, report_of, snapshot, write_files
+from helpers.folders import ENDLESS, cli, counts, make_case, report_of, snapshot, write_files
 
 import harness
 from harness.cases.discovery import discover
@@ -68,8 +70,10 @@ def test_such_a_run_is_not_taken_for_a_whole_one(tmp_path):
     root, history = tmp_path / "m", tmp_path / "h.db"
     make_case(root / "a"), make_case(root / "b", y=WRONG)
     report_of(root, ["onnxruntime"], history=history)
-    report_of(root, ["onnxruntime"], history=history, last_failed=True, shard="1/1", json=tmp_path / "part.json")
-    assert cli("merge", tmp_path / "part.json").returncode == 2
+    report_of(root, ["onnxruntime"], history=history, last_failed=True)
+    report_of(root, ["onnxruntime"], shard="1/2", json=tmp_path / "1.json")
+    report_of(root, ["onnxruntime"], shard="2/2", json=tmp_path / "2.json", last_failed=True)
+    assert "differ in their cases" in cli("merge", tmp_path / "1.json", tmp_path / "2.json").stderr
     make_case(root / "a", y=WRONG)
     changes = report_of(root, ["onnxruntime"], history=history).changes.items
     assert [(change.case, change.title) for change in changes] == [("a", "newly failing")]
@@ -91,7 +95,7 @@ def test_the_list_goes_by_root_and_target(tmp_path):
     red, green = [Status.FAILED], [Status.PASSED]
     lists([one, two], cache, {("one/a", "llvm"): red, ("one/a", "mnn"): green, ("two/a", "llvm"): green})
     assert lists([tmp_path / "link"], cache, targets=["llvm", "mnn"])[0] == {("a", "llvm")}
-    assert lists([two], cache)[0] == set()
+    assert lists([two], cache)[0] is None
     assert "leaves out what was red on llvm" in lists([one], cache, targets=["mnn"])[1]
     for path in cache.glob("*/*"):
         path.write_text("[1]")
@@ -113,7 +117,45 @@ def test_a_result_stays_listed_until_it_is_seen_not_to_be_red(tmp_path, later, s
     make_case(root / "b")
     lists([root], tmp_path, {("a", "llvm"): [Status.FAILED]})
     failed, _ = lists([root], tmp_path, {("a", "llvm"): later, ("b", "llvm"): [Status.BLOCKED, UNFINISHED]})
-    assert failed == ({("a", "llvm")} if stays else set())
+    assert failed == ({("a", "llvm")} if stays else None)
+
+
+def test_a_run_of_a_part_of_the_root_counts_and_so_does_one_of_more(tmp_path):
+    root, red, green = tmp_path / "m", [Status.FAILED], [Status.PASSED]
+    make_case(root / "v/a"), make_case(root / "v/b"), make_case(root / "v/c")
+    lists([root], tmp_path, {("v/a", "llvm"): red})
+    lists([root / "v"], tmp_path, {("a", "llvm"): green, ("b", "llvm"): red})
+    assert lists([root], tmp_path, {("v/c", "llvm"): red})[0] == {("v/b", "llvm"), ("v/c", "llvm")}
+    assert lists([root / "v"], tmp_path)[0] == {("b", "llvm"), ("c", "llvm")}
+    (root / "v/b").rename(root / "v/new")
+    assert "these were red, and are gone: b" in lists([root], tmp_path)[1]
+
+
+@slow
+def test_a_killed_run_leaves_its_failures_listed_and_its_reports_unfinished(tmp_path):
+    root, report = tmp_path / "m", tmp_path / "r.json"
+    make_case(root / "a"), make_case(root / "b")
+    words = [root, "--target=onnxruntime", "--jobs=2", "--shard=1/1", f"--json={report}"]
+    assert cli("run", *words).returncode == 0
+    make_case(root / "b", y=WRONG), make_case(root / "c", ENDLESS, x="1", y="1")
+    command = [sys.executable, "-m", "harness", "run", *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stderr if "failed" in line)
+        run.kill()
+    assert lists([root], None, targets=["onnxruntime"])[0] == {("b", "onnxruntime")}
+    assert json.loads(report.read_text())["exit_status"] == 130
+    assert "r.json is from a run that has not finished" in cli("merge", report).stderr
+
+
+@slow
+@pytest.mark.parametrize(
+    ("rest", "flags", "is_replaced"),
+    [("timeot: 5", [], True), ("timeot: 5", ["--rerun"], False), ("title: Mine\ntheme: dark", [], False)],
+)
+def test_a_fault_in_the_suite_file_replaces_the_reports_that_it_names(tmp_path, rest, flags, is_replaced):
+    write_files(make_case(tmp_path), {"s.yaml": f"markdown: r.md\n{rest}", "r.md": "all green"})
+    assert cli("run", ".", "--config=s.yaml", *flags, cwd=tmp_path).returncode == 2
+    assert ("unknown key" in (tmp_path / "r.md").read_text()) == is_replaced
 
 
 def test_no_cache_starts_no_list_and_lets_none_go_stale(tmp_path):
