@@ -1,5 +1,9 @@
 """Which index a release comes from."""
 
+import functools
+import http.server
+import threading
+
 import pytest
 from helpers.folders import write_files
 from helpers.indexes import make_index, release, without_settings
@@ -7,6 +11,7 @@ from helpers.indexes import make_index, release, without_settings
 from harness.engines.builds.build import BuildFailed
 from harness.engines.builds.environments import interpreter_for
 from harness.engines.builds.installer import Installer, releases_between
+from harness.engines.builds.uv_settings import index_settings
 
 NAMES = ("first", "second")
 
@@ -44,6 +49,7 @@ def origin(version="1.20.0"):
         ({"project/pyproject.toml": '[tool.uv]\nindex-url = "{first}"'}, "first"),
         ({"project/inner/pyproject.toml": '[tool.uv.pip]\nextra-index-url = ["{first}"]'}, "first"),
         ({"project/uv.toml": '[[index]]\nurl = "{first}"\ndefault = true'}, "first"),
+        ({"project/uv.toml": 'index = [{{\n  url = "{first}",  # TOML 1.1\n}}]'}, "first"),
         ({"system/uv/uv.toml": "no-index = true"}, "no index"),
         ({"UV_EXTRA_INDEX_URL": "{first}"}, "first"),
         ({"UV_CONFIG_FILE": "{root}/named.toml", "named.toml": 'index-url = "{first}"'}, "first"),
@@ -92,6 +98,10 @@ def test_pips_settings_count_in_pips_order(tmp_path, configure, settings, expect
         {"PIP_NO_INDEX": "perhaps"},
         {"PIP_CONFIG_FILE": "{root}/named", "named": "index-url = http://me:secret@localhost/simple"},
         {"project/uv.toml": "index-url = http://me:secret@localhost/simple"},
+        {"PIP_INDEX_URL": "http://me:secret/secret@localhost/simple"},
+        {"PIP_INDEX_URL": "http://me:secret?secret@localhost/simple"},
+        {"project/uv.toml": "index-url = http://localhost/simple?token=secret"},
+        {"project/uv.toml": "index-url = http://localhost/simple?token=secret@secret"},
     ],
 )
 def test_settings_that_cannot_be_read_block_and_show_no_password(configure, settings):
@@ -99,6 +109,19 @@ def test_settings_that_cannot_be_read_block_and_show_no_password(configure, sett
     with pytest.raises(BuildFailed) as raised:
         interpreter_for(release())
     assert "secret" not in str(raised.value)
+
+
+def test_a_file_of_uvs_that_cannot_be_read_is_named(tmp_path):
+    write_files(tmp_path, {"uv.toml": "no TOML"})
+    for path in (tmp_path / "uv.toml", tmp_path / "gone.toml"):
+        with pytest.raises(BuildFailed, match=str(path)):
+            index_settings(f"Found user configuration in: `{path}`")
+
+
+def test_a_relative_cache_dir_counts_from_the_working_directory(tmp_path, configure):
+    configure({"UV_CACHE_DIR": None, "user/uv/uv.toml": 'cache-dir = "relative"'})
+    Installer().venv(tmp_path / "venv")
+    assert list(tmp_path.rglob("relative")) == [tmp_path / "project/inner/relative"]
 
 
 def test_a_new_password_is_no_new_index(configure):
@@ -166,6 +189,34 @@ def test_an_index_without_the_package_is_an_error_and_no_empty_list(tmp_path, co
     configure({"UV_DEFAULT_INDEX": make_index(tmp_path / "first", [])})
     with pytest.raises(BuildFailed):
         releases_between("onnxruntime", "1.20.0", "1.23.0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", [401, 403, 404])
+@pytest.mark.parametrize("yanked", [[], ["1.20.0"]])
+def test_an_index_that_fails_once_part_way_is_an_error_and_no_short_list(tmp_path, configure, status, yanked):
+    make_index(tmp_path / "first", ["1.20.0", "1.21.0", "1.22.0", "1.23.0"], yanked)
+    pages = []
+
+    class FailsOnce(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/onnxruntime/":
+                pages.append(self.path)
+                if len(pages) == 2:
+                    return self.send_error(status)
+            return super().do_GET()
+
+    handler = functools.partial(FailsOnce, directory=tmp_path / "first")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        configure({"UV_OFFLINE": None, "UV_NO_CACHE": "1", "NO_PROXY": "127.0.0.1", "UV_DEFAULT_INDEX": url})
+        try:
+            with pytest.raises(BuildFailed):
+                releases_between("onnxruntime", "1.20.0", "1.23.0")
+            assert releases_between("onnxruntime", "1.20.0", "1.23.0") == ["1.21.0", "1.22.0"]
+        finally:
+            server.shutdown()
 
 
 RESOLVER = """resolution = "lowest"

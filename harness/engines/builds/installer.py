@@ -26,12 +26,12 @@ _SHOWN_INDEXES = re.compile(
 _SHOWN_INDEX = re.compile(r"(host: .*?) query: .*? explicit: (true|false), default: (true|false),")
 _SHOWN_DEFAULT_STRATEGY = "index_strategy: FirstIndex"
 _UNKNOWN_FORM = "model-harness cannot tell which index this release of uv is set to; install an earlier uv"
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_REMOTE_URL = re.compile(r"(?<=://)[^/\s]\S*")
 _MESSAGE_CHARACTERS = 700
 
 
-class NoSuchRelease(BuildFailed):
-    """The index has nothing that meets the requirements."""
+class OnlyYanked(BuildFailed):
+    """The index has answered, and the releases that meet the requirements are yanked."""
 
 
 class Installer:
@@ -88,8 +88,9 @@ class Installer:
                 errors="replace",
             )
         if done.returncode:
-            message = _CREDENTIALS.sub("", " ".join(done.stderr.split()))[:_MESSAGE_CHARACTERS]
-            raise (NoSuchRelease if done.returncode == 1 else BuildFailed)(message)
+            message = _REMOTE_URL.sub(_without_credentials, " ".join(done.stderr.split()))
+            is_yanked = re.search(r"\b(was|were) yanked\b", message)
+            raise (OnlyYanked if is_yanked else BuildFailed)(message[:_MESSAGE_CHARACTERS])
         return done
 
     def _follow_pip(self, settings: dict[str, str], may_set_strategy: bool) -> None:
@@ -127,18 +128,25 @@ def releases_between(package: str, earliest: str, latest: str, python: Path | No
             installer.pip("compile", *options, "--upgrade", *files, given=package + bounds)
             return Version(Path(answer.name).read_text().partition("==")[2].strip())
 
-    # An index that refuses the password looks like one without releases. This fails on it.
-    newest(f"=={latest}")
     releases: list[str] = []
-    lower, version = ends[0].public, ends[1]
-    with contextlib.suppress(NoSuchRelease):
-        while True:
-            # Not `<` and `>`, which leave out the pre-releases and post-releases of their bound.
-            version = newest(f">={lower},!={lower},<={version.public},!={version.public}")
+    lower, upper = (Version(end.public) for end in ends)
+    # uv fails alike for an empty range and for an index that refuses. So each range has an answer: the earlier end.
+    with contextlib.suppress(OnlyYanked):
+        while upper > lower:
+            # Not `<`, which leaves out the pre-releases of its bound.
+            version = newest(f">={lower},<={upper},!={upper}")
+            if (upper := Version(version.public)) == lower:
+                break
             base = Version(version.base_version)
             if not version.is_prerelease or any(e.is_prerelease and Version(e.base_version) == base for e in ends):
                 releases.insert(0, str(version))
     return releases
+
+
+def _without_credentials(url: re.Match[str]) -> str:
+    """Leaves the host and the path of a URL. A password may hold any character, and a query may hold a token."""
+    place, _, query = url[0].partition("?")
+    return "***" if "@" in query else place.rpartition("@")[2]
 
 
 def _sources_in(shown: str) -> list[str]:

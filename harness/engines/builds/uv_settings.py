@@ -5,19 +5,18 @@ The others were meant for the user's own project. An override or a cut-off date 
 
 import json
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_PLACES = ("index", "index-url", "extra-index-url", "find-links")
-_PATHS = ("cache-dir", "cert")
+from harness.engines.builds.build import BuildFailed
+
+_PLACES = ("index", "index-url", "extra-index-url", "find-links", "cert")
 _KEPT = (
     *_PLACES,
-    *_PATHS,
     *("no-index", "index-strategy", "torch-backend", "keyring-provider", "offline", "preview", "preview-features"),
     *("native-tls", "system-certs", "allow-insecure-host", "http-proxy", "https-proxy", "no-proxy"),
-    *("no-cache", "link-mode", "concurrent-downloads", "no-build", "only-binary"),
+    *("cache-dir", "no-cache", "link-mode", "concurrent-downloads", "no-build", "only-binary"),
 )
 _RESOLVER_VARIABLES = re.compile(
     "UV_(RESOLUTION|PRERELEASE|FORK_STRATEGY|EXCLUDE|CONSTRAINT|OVERRIDE|NO_BINARY|REQUIRE_HASHES|SYSTEM_PYTHON)"
@@ -38,17 +37,25 @@ def index_settings(log: str) -> str:
     merged: dict[str, Any] = {}
     for _, name in sorted(_FILE_READ.findall(log), key=lambda found: _PRECEDENCE.index(found[0])):
         path = Path(name).absolute()
-        settings = tomllib.loads(path.read_text("utf-8-sig"))
-        if path.name == "pyproject.toml":
-            settings = settings.get("tool", {}).get("uv", {})
+        settings = _read(path)
         for prefix, table in (("", settings), ("pip.", settings.get("pip", {}))):
             for key in table.keys() & _KEPT:
-                value = _anchored(table[key], path.parent) if key in (*_PLACES, *_PATHS) else table[key]
+                value = _anchored(table[key], path.parent) if key in _PLACES else table[key]
                 # As in uv, lists add up, and otherwise the first file wins.
                 if isinstance(value, list) and isinstance(merged.get(prefix + key), list):
                     merged[prefix + key] += value
                 merged.setdefault(prefix + key, value)
     return "".join(f"{key} = {_toml(value)}\n" for key, value in merged.items())
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomli
+
+    try:
+        settings = tomli.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError):  # the error may quote a password
+        raise BuildFailed(f"uv's configuration cannot be read: {path} is no readable TOML file in UTF-8") from None
+    return settings.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else settings
 
 
 def _anchored(place: Any, folder: Path) -> Any:
