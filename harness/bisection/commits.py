@@ -35,12 +35,6 @@ class Commits:
         good, bad = self._commit(good), self._commit(bad)
         if good == bad:
             raise UsageError("--good and --bad are the same commit")
-        if not (bases := self._git.merge_bases(good, bad)):
-            raise UsageError(
-                "--good and --bad have no common ancestor; in a shallow clone, run `git fetch --unshallow`"
-            )
-        listed = self._git("rev-list", "--topo-order", "--boundary", good, bad, "--not", *bases, "--").split()
-        self._repository.check([commit.lstrip("-") for commit in listed])
         trials.subject_of = functools.cache(self._git.subject)
 
         def build_an_end(commit: str) -> None:
@@ -51,11 +45,13 @@ class Commits:
             failure = self._prepare(commit, trials)
             return trials.pass_over(commit, failure) if failure else trials.judge(commit, target)
 
+        search = Search(self._git, good, bad, judge)
+        self._repository.check(search.commits)
         build_an_end(good)
         trials.check_good(good, target, stays=False)
         build_an_end(bad)
         trials.check_bad(bad, target)
-        return Search(self._git, good, bad, judge).answer()
+        return search.answer()
 
     def command_for(self, commit: str) -> str:
         """The shell command that checks out and builds a commit that has been tried."""

@@ -77,9 +77,6 @@ class Git:
         text = self("rev-list", "--max-count=1", "--encoding=UTF-8", "--format=%s", commit, "--").partition("\n")[2]
         return os.fsencode(text).decode(errors="replace")
 
-    def merge_bases(self, one: str, other: str) -> list[str]:
-        return self("merge-base", "--all", one, other, check=False).split()
-
     def own_folder(self) -> Path:
         """Where git keeps this working tree's HEAD and index."""
         return Path(self("rev-parse", "--absolute-git-dir"))

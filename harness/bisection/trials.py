@@ -43,7 +43,7 @@ class Trial:
 
 @dataclass
 class Answer:
-    """The two builds on either side of the change, and any between them that could not be judged."""
+    """The two builds on either side of the change, and any between them that could not be ruled out."""
 
     last_good: str | None = None
     first_bad: str | None = None

@@ -85,8 +85,10 @@ def command(arguments: argparse.Namespace) -> int:
 def _show(answer: "Answer", trials: "Trials", next_command: str) -> None:
     lines = [f"last good: {trials.label(str(answer.last_good))}", f"first bad: {trials.label(str(answer.first_bad))}"]
     if answer.between:
-        unjudged = listing(map(trials.label, answer.between), 20)
-        lines.append(f"the change lies in that range; these could not be judged: {unjudged}")
+        passed_over = {trial.build for trial in trials.tried if trial.verdict == "passed over"}
+        how = "judged" if passed_over.issuperset(answer.between) else "ruled out"
+        suspects = listing(map(trials.label, answer.between), 20)
+        lines.append(f"the change lies in that range; these could not be {how}: {suspects}")
     terminal.show("\n".join(map(one_line, [*lines, f"next: {next_command}"])))
 
 

@@ -43,6 +43,7 @@ def search(folder, commits, verdicts, good, bad):
 
 FORK = [[], [0], [1], [0], [3], [4]]  # 2 ends a release branch, and 5 the main one
 MERGE = [[], [0], [0], [2], [1, 3], [4]]
+OLD_FIX = [[], [0], [1], [0], [3], [4], [5], [6], [2, 7], [8]]  # 3 to 7 are a side branch from before the fix in 2
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,9 @@ MERGE = [[], [0], [0], [2], [1, 3], [4]]
         pytest.param(FORK, "sbbggg", (5, 2), (3, 1, [0]), id="a change at a skipped base"),
         pytest.param(MERGE, "gggbbb", (1, 5), (2, 3, []), id="a break on a side branch"),
         pytest.param(MERGE, "ggbbbb", (1, 5), (0, 2, []), id="a break at the start of a side branch"),
-        pytest.param(MERGE, "bgbbgb", (1, 5), (4, 5, []), id="a side branch from before an earlier fix"),
+        pytest.param(MERGE, "bgbbbb", (1, 5), (1, 4, [2, 3]), id="a side branch from before an earlier fix"),
+        pytest.param(MERGE, "sgbbbb", (1, 5), (1, 4, [2, 3]), id="a side branch whose start cannot be judged"),
+        pytest.param(OLD_FIX, "sbgbbbbbgb", (2, 9), (8, 9, []), id="a fix before the good end"),
     ],
 )
 def test_the_change_is_found(tmp_path, parents, verdicts, ends, expected):
@@ -88,8 +91,11 @@ def test_random_histories(tmp_path, seed):
         ends = [rng.choice([n for n in range(14) if truth[n] == verdict]) for verdict in "gb"]
         verdicts = ["s" if n not in ends and rng.random() < skips else truth[n] for n in range(14)]
         good, bad, between, tried = search(tmp_path, commits, verdicts, *ends)
-        assert [verdicts[n] for n in (good, bad, *between)] == ["g", "b", *"s" * len(between)]
-        assert {good, bad, *between} <= {*tried}
+        assert (verdicts[good], verdicts[bad], {good, bad} <= {*tried}) == ("g", "b", True)
+        inside = ancestors[ends[0]] ^ ancestors[ends[1]]
+        assert {*tried, *between} <= inside.union(*(parents[n] for n in inside))
+        assert ends[0] not in ancestors[ends[1]] or good in ancestors[bad]
+        assert ends[1] not in ancestors[ends[0]] or bad in ancestors[good]
         assert between or good in parents[bad] or bad in parents[good]
         if has_one_cause:
             assert culprit in (bad if after == "b" else good, *between)
