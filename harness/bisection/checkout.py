@@ -1,17 +1,17 @@
-"""One working tree, that of the repository or of a submodule: what is in it, and what a checkout would overwrite."""
+"""One working tree, that of the repository or of a submodule: where it was found, and what is in it now."""
 
-import itertools
 import os
 import shlex
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
 from harness.bisection.git import Git
+from harness.bisection.originals import Originals, content_of
 from harness.errors import UsageError, listing
 
-_SUBMODULE = "160000"
+SUBMODULE = "160000"
 _UNFINISHED = {
     "BISECT_START": "a bisection; end it with `git bisect reset`",
     "MERGE_HEAD": "a merge; finish or abort it first",
@@ -37,12 +37,11 @@ class Home:
         return self.branch.removeprefix("refs/heads/") or self.commit
 
 
-@dataclass
-class Changes:
-    """What differs among some commits: files, and the commits of each submodule, with None where it is absent."""
+class Edit(NamedTuple):
+    """A tracked file that has been changed. If it is changed again, that is another edit."""
 
-    files: set[str] = field(default_factory=set)
-    submodules: dict[str, set[str | None]] = field(default_factory=dict)
+    path: str
+    ctime: int | None  # None if it was removed
 
 
 @dataclass
@@ -52,10 +51,12 @@ class Checkout:
     folder: Path
     home: Home | None = None
     lender: Path | None = None  # for a temporary one, the repository whose commits it uses
-    visited: list[str] = field(default_factory=list)
+    originals: Originals | None = None
+    visited: list[str] = field(default_factory=list)  # HEAD should be at the last of these commits
     children: dict[str, "Checkout"] = field(default_factory=dict)
-    carried: set[str] = field(default_factory=set)  # hidden edits that no commit touches
-    built: dict[str, int | None] = field(default_factory=dict)  # the result of `all_edits` after the last build
+    touched: set[str] = field(default_factory=set)  # the paths that differ among the commits to be tried
+    carried: dict[str, str | None] = field(default_factory=dict)  # the content of the user's edits that stay in place
+    own_edits: set[Edit] = field(default_factory=set)  # those made by the bisection, which the next checkout undoes
 
     @property
     def git(self) -> Git:
@@ -69,6 +70,7 @@ class Checkout:
         if not (commit := checkout.git.commit("HEAD")):
             raise UsageError(f"{folder} has no commit checked out")
         checkout.home = Home(commit, checkout.branch(), checkout._flags())
+        checkout.originals = Originals(checkout.git, commit)
         return checkout
 
     def walk(self) -> Iterator["Checkout"]:
@@ -81,24 +83,36 @@ class Checkout:
     def branch(self) -> str:
         return self.git("symbolic-ref", "--quiet", "HEAD", check=False)
 
-    def check_idle(self) -> None:
-        """Raises UsageError if git is in the middle of something, or if `git status` shows changes."""
+    def unfinished(self) -> str | None:
+        """Says what git is in the middle of, if anything."""
         own_folder = self.git.own_folder()
-        for name, what in _UNFINISHED.items():
-            if (own_folder / name).exists():
-                raise UsageError(f"{self.folder} is in the middle of {what}")
-        if edited := self._edits():
+        found = (what for name, what in _UNFINISHED.items() if (own_folder / name).exists())
+        return next((f"{self.folder} is in the middle of {what}" for what in found), None)
+
+    def check_idle(self, may_have_edits: bool = False) -> None:
+        """Raises UsageError if git is in the middle of something, or if `git status` shows changes."""
+        if unfinished := self.unfinished():
+            raise UsageError(unfinished)
+        if not may_have_edits and (edited := self.visible_edits() - self.carried.keys()):
             raise UsageError(
                 f"{self.folder} has changes that are not committed, in {listing(sorted(edited))}; "
                 "commit or stash them first"
             )
 
-    def all_edits(self) -> dict[str, int | None]:
-        """The edited files, other than those carried along, and when each last changed."""
-        paths = {path: self.folder / path for path in (self._edits() | self.hidden_edits()) - self.carried}
-        return {path: file.lstat().st_ctime_ns if os.path.lexists(file) else None for path, file in paths.items()}
+    def keep_originals(self) -> None:
+        """Copies the files that are touched or carried, here and in the submodules."""
+        for each in self.walk():
+            if each.originals:
+                each.originals.keep((each.touched | each.carried.keys()) - {edit.path for edit in each.own_edits})
 
-    def _edits(self) -> set[str]:
+    def edits(self) -> set[Edit]:
+        """The tracked files that differ from HEAD, and the carried ones that differ from what the user left."""
+        paths = (self.visible_edits() | self.hidden_edits()) - self.carried.keys()
+        paths |= {path for path, content in self.carried.items() if content_of(self.folder / path) != content}
+        files = {path: self.folder / path for path in paths}
+        return {Edit(path, file.lstat().st_ctime_ns if os.path.lexists(file) else None) for path, file in files.items()}
+
+    def visible_edits(self) -> set[str]:
         """The tracked files that differ from HEAD, as far as git looks."""
         status = self.git.records("status", "--porcelain", "-uno", "--no-renames", "--ignore-submodules=all")
         staged = self.git.records("diff-index", "--cached", "--name-only", "--ignore-submodules=none", "HEAD", "--")
@@ -114,47 +128,15 @@ class Checkout:
         ]
         if not entries:
             return set()
-        with tempfile.TemporaryDirectory() as scratch:  # an index of those files alone, without their flags
-            git = Git(self.folder, GIT_INDEX_FILE=f"{scratch}/index")
-            plain = ("-c", "core.ignoreStat=false", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
-            git.on_paths(*plain, "update-index", "-z", "--index-info", paths=entries)
-            git(*plain, "update-index", "-q", "--refresh", check=False)
+        with self.git.with_empty_index() as git:  # an index of those files alone, without their flags
+            git.on_paths("update-index", "-z", "--index-info", paths=entries)
+            git("update-index", "-q", "--refresh", check=False)
             return set(git.records("diff-files", "--name-only", "--ignore-submodules=all"))
-
-    def changes(self, commits: Iterable[str]) -> Changes:
-        """What differs between HEAD and any of these commits."""
-        pairs = itertools.pairwise([self.git.commit("HEAD"), *commits])
-        options = ("--stdin", "-r", "--raw", "--no-commit-id", "--no-renames", "--ignore-submodules=none")
-        records = self.git.records("diff-tree", *options, given="".join(f"{new} {old}\n" for old, new in pairs))
-        changes = Changes()
-        for record, path in zip(records[::2], records[1::2], strict=True):
-            old_mode, new_mode, old, new, _ = record[1:].split()
-            for mode, content in ((old_mode, old), (new_mode, new)):
-                if _SUBMODULE in (old_mode, new_mode):
-                    changes.submodules.setdefault(path, set()).add(content if mode == _SUBMODULE else None)
-                if int(mode) and mode != _SUBMODULE:
-                    changes.files.add(path)
-        return changes
-
-    def in_the_way(self, changes: Changes) -> set[str]:
-        """The untracked or ignored files that these changes would overwrite or remove."""
-        files = changes.files | {path for path in changes.submodules if not is_checked_out(self.folder / path)}
-        parents = {str(parent) for path in files for parent in PurePosixPath(path).parents}
-        found = {path for path in parents if os.path.lexists(self.folder / path) and not self._is_folder(path)}
-        for path in files:
-            if not found.intersection(map(str, PurePosixPath(path).parents)):  # else it would be seen through a link
-                found.update(self._files_at(path))
-        tracked = set(self.git.records("ls-files"))
-        # A submodule is emptied before another commit's files take its place, so its tracked files are safe too.
-        for path in {str(parent) for each in found - tracked for parent in PurePosixPath(each).parents} & tracked:
-            if is_checked_out(self.folder / path):
-                tracked.update(f"{path}/{each}" for each in Git(self.folder / path).records("ls-files"))
-        return found - tracked
 
     def submodules(self, commit: str) -> dict[str, str]:
         """The commit of each, by its path."""
         entries = (entry.split("\t", 1) for entry in self.git.records("ls-tree", "-r", commit))
-        return {path: facts.split()[2] for facts, path in entries if facts.startswith(_SUBMODULE)}
+        return {path: facts.split()[2] for facts, path in entries if facts.startswith(SUBMODULE)}
 
     def empty_commit(self) -> str:
         """A commit without files, which no ref points to. It has the same hash each time."""
@@ -164,6 +146,15 @@ class Checkout:
 
     def unstage(self, paths: Iterable[str]) -> None:
         self.git.on_paths("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", paths=paths)
+
+    def refresh(self, paths: set[str]) -> None:
+        """Has git read these files again. Otherwise a new size, or a new ctime under a flag, counts as an edit."""
+        if paths:
+            flags, entries = self._flags(), self.git.records("ls-files", "--stage")
+            entries = [entry for entry in entries if entry.partition("\t")[2] in paths]
+            self.git.on_paths("update-index", "-z", "--index-info", paths=entries)
+            self.git("update-index", "-q", "--refresh", check=False)
+            self._add_flags(flags)
 
     def write_missing(self, paths: set[str]) -> None:
         """Writes those of these files that are tracked and not there."""
@@ -180,9 +171,7 @@ class Checkout:
         assert self.home
         if self.home.branch and self.git.commit(self.home.branch):
             self.git("symbolic-ref", "HEAD", self.home.branch)
-        tracked, flags = set(self.git.records("ls-files")), self._flags()
-        for option, paths in self.home.flags.items():
-            self.git.on_paths("update-index", option, "-z", "--stdin", paths=tracked & {*paths} - {*flags[option]})
+        self._add_flags(self.home.flags)
 
     def way_home(self) -> str | None:
         """The shell command that leads there, unless it is there."""
@@ -196,15 +185,10 @@ class Checkout:
         tags = {"--assume-unchanged": "hs", "--skip-worktree": "sS"}
         return {option: [entry[2:] for entry in entries if entry[0] in letters] for option, letters in tags.items()}
 
-    def _is_folder(self, path: str) -> bool:
-        return (self.folder / path).is_dir() and not (self.folder / path).is_symlink()
-
-    def _files_at(self, path: str) -> Iterator[str]:
-        if self._is_folder(path) and not path.endswith("/.git"):
-            for entry in (self.folder / path).iterdir():
-                yield from self._files_at(f"{path}/{entry.name}")
-        elif os.path.lexists(self.folder / path):
-            yield path
+    def _add_flags(self, flags: dict[str, list[str]]) -> None:
+        tracked, present = set(self.git.records("ls-files")), self._flags()
+        for option, paths in flags.items():
+            self.git.on_paths("update-index", option, "-z", "--stdin", paths=tracked & {*paths} - {*present[option]})
 
 
 def is_checked_out(submodule: Path) -> bool:

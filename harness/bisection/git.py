@@ -3,8 +3,8 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from harness.errors import HarnessError
@@ -14,6 +14,7 @@ from harness.support.signals import signals_held
 _PLACES = ("DIR", "WORK_TREE", "COMMON_DIR", "INDEX_FILE", "OBJECT_DIRECTORY", "NAMESPACE", "PREFIX")
 _IGNORED_VARIABLES = {f"GIT_{name}" for name in (*_PLACES, "GLOB_PATHSPECS", "NOGLOB_PATHSPECS", "ICASE_PATHSPECS")}
 _VARIABLES = {"GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+_VARIABLES["GIT_REFLOG_ACTION"] = "model-harness"  # so that `git checkout -` passes over the commits that were tried
 _SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "submodule.recurse=false")
 
 
@@ -27,10 +28,10 @@ def environment() -> dict[str, str]:
 
 
 class Git:
-    """Runs git in a folder, without hooks, and with these variables added."""
+    """Runs git in a folder, without hooks, and with these options and variables added."""
 
-    def __init__(self, folder: Path, **variables: str) -> None:
-        self.folder, self._variables = folder, variables
+    def __init__(self, folder: Path, *options: str, **variables: str) -> None:
+        self.folder, self._options, self._variables = folder, options, variables
 
     def __call__(self, *arguments: str, given: str = "", check: bool = True) -> str:
         """Returns the output. No signal stops git half-way, unless it only fetches."""
@@ -38,7 +39,7 @@ class Git:
         # A pipe for its warnings would end git if this process were killed.
         with nullcontext() if can_stop else signals_held(), tempfile.TemporaryFile() as errors:
             done = subprocess.run(
-                ["git", "-C", self.folder, *_SETTINGS, *arguments],
+                ["git", "-C", self.folder, *_SETTINGS, *self._options, *arguments],
                 input=os.fsencode(given),
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -59,6 +60,13 @@ class Git:
         """Runs a command that reads a list of files from its input, unless the list is empty."""
         if given := "".join(f"{path}\0" for path in paths):
             self(*arguments, given=given)
+
+    @contextmanager
+    def with_empty_index(self) -> Iterator["Git"]:
+        """Git on the same files, with a temporary index that hides none of them."""
+        plain = ("-c", "core.ignoreStat=false", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Git(self.folder, *plain, GIT_INDEX_FILE=f"{scratch}/index")
 
     def commit(self, name: str) -> str:
         """The full hash, or an empty string if there is no such commit."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.bisection.checkout import Checkout, Home, is_checked_out
+from harness.bisection.originals import Originals
 from harness.errors import BadInput
 from harness.support.files import read_json, write_text
 
@@ -24,20 +25,25 @@ def read(file: Path, folder: Path) -> tuple[Checkout, Home]:
 
 
 def _entry(checkout: Checkout) -> dict[str, Any]:
+    kept = checkout.originals
     return {
         "home": checkout.home and asdict(checkout.home),
         "is_temporary": bool(checkout.lender),
         "visited": checkout.visited,
+        "carried": checkout.carried,
+        "originals": kept and {"commit": kept.commit, "name": kept.name, "modes": kept.modes},
         "children": {path: _entry(child) for path, child in checkout.children.items()},
     }
 
 
 def _checkout(entry: dict[str, Any], folder: Path) -> Checkout:
     home, lender = entry["home"] and Home(**entry["home"]), folder if entry["is_temporary"] else None
-    checkout = Checkout(folder, home, lender, entry["visited"])
+    checkout = Checkout(folder, home, lender, visited=entry["visited"])
     head = checkout.git.commit("HEAD")
     if head and (checkout.branch() or head not in checkout.visited):
         checkout = Checkout.found_at(folder)
+    checkout.carried = entry["carried"]
+    checkout.originals = entry["originals"] and Originals(checkout.git, **entry["originals"])
     for path, child in entry["children"].items():
         if is_checked_out(folder / path):
             checkout.children[path] = _checkout(child, folder / path)

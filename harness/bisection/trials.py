@@ -56,8 +56,9 @@ class Trials:
     def __init__(self, case: Case, options: Options, max_slowdown: float | None, say: Callable[[str], None]) -> None:
         self.tried: list[Trial] = []
         self.subject_of: Callable[[str], str | None] = lambda build: None
+        self.check_build: Callable[[], None] = lambda: None  # raises if the build changed while the case ran
         # It is the failure itself that is looked for, so nothing may excuse it.
-        self._case = replace(case, targets={n: replace(each, known_failure=None) for n, each in case.targets.items()})
+        self.case = replace(case, targets={n: replace(each, known_failure=None) for n, each in case.targets.items()})
         self._options = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), benchmark=bool(max_slowdown))
         self._max_slowdown, self._say = max_slowdown, say
         self._good_latency: Latency | None = None
@@ -97,10 +98,11 @@ class Trials:
 
     def _run(self, target: Target) -> Result:
         """A run of its own, with new workers: the last ones have the last build loaded."""
-        options, selection = replace(self._options, targets=[target]), Selection([self._case])
-        report = run_suite([self._case.folder], options, _Installs(self._say), selection=selection)
+        options, selection = replace(self._options, targets=[target]), Selection([self.case])
+        report = run_suite([self.case.folder], options, _Installs(self._say), selection=selection)
         if report.exit_status == Exit.INTERRUPTED:
             raise KeyboardInterrupt
+        self.check_build()
         return report.results[0]
 
     def _verdict(self, result: Result) -> Verdict:

@@ -58,6 +58,7 @@ def command(arguments: argparse.Namespace) -> int:
     try:
         if not arguments.repo:
             answer = bisect_releases(trials, target, arguments.good, arguments.bad, options)
+            terminal.complain("yanked releases and pre-releases may lie between these two; they were not tried")
             name = f"{target.name}@{answer.first_bad}"
             _show(answer, trials, explain_command("model-harness run", case, name, options))
             return Exit.OK

@@ -69,6 +69,7 @@ def test_the_commit_is_named(tmp_path, changes, ends, answer):
     assert_put_back(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_wrong_end_a_dirty_tree_and_ctrl_c(tmp_path):
     first, last = history(tmp_path, WRONG, WRONG)
     done = cli(*arguments(first, last), cwd=tmp_path)
@@ -112,3 +113,56 @@ def test_a_failure_to_go_back_does_not_hide_the_answer(tmp_path):
     done = cli(*arguments(good, bad, "! grep -q '+ 1' sitecustomize.py || touch .git/index.lock"), cwd=tmp_path)
     assert (done.returncode, f"first bad: {bad}" in done.stdout, "switch trunk" in done.stderr) == (2, True, True)
     assert json.loads((tmp_path / "b.json").read_text())["first_bad"] == bad
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("holder", ["engine", "engine/cases"], ids=["in the repository", "in a submodule"])
+def test_a_case_that_changes_with_the_commits_is_refused_before_any_checkout(tmp_path, holder):
+    history(tmp_path, RIGHT)
+    repo, files = tmp_path / "engine", files_in(tmp_path / "case")
+    if holder != "engine":
+        commit(tmp_path / "cases")
+        git(repo, "submodule", "add", "../cases")
+    good = commit(repo)
+    commit(tmp_path / holder, {f"case/{name}": text for name, text in files.items()})
+    git(repo, "commit", "--all", "--allow-empty", "-m", "add the case")
+    before = git(repo, "reflog")
+    done = cli("bisect", f"{holder}/case", *arguments(good, "HEAD")[2:], cwd=tmp_path)
+    assert (done.returncode, "out of the repository" in done.stderr, git(repo, "reflog")) == (2, True, before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("during", ["build", "trial"])
+def test_no_verdict_counts_once_head_has_moved(tmp_path, during):
+    move = f"git -C {tmp_path}/engine switch --quiet trunk"
+    commits = history(tmp_path, RIGHT, f"os.system({move!r})" if during == "trial" else "y = y + 0.0", WRONG)
+    build = f"! grep -qF 'y + 0.0' sitecustomize.py || {move}"
+    done = cli(*arguments(commits[0], commits[2], build), cwd=tmp_path)
+    assert (done.returncode, f"moved from {commits[1]}" in done.stderr, done.stdout) == (2, True, "")
+    assert len(json.loads((tmp_path / "b.json").read_text())["tried"]) == 2
+
+
+@pytest.mark.slow
+def test_ctrl_c_lets_every_process_of_the_build_clean_up(tmp_path):
+    good, bad = history(tmp_path, RIGHT, WRONG)
+    script = "trap 'sleep 0.2; rm half.o; exit 1' TERM; touch half.o; while true; do sleep 0.1; done"
+    write_files(tmp_path, {"make.sh": script})
+    command = [sys.executable, "-m", "harness", *arguments(good, bad, "sh ../make.sh && true")]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as bisection:
+        wait_until((tmp_path / "engine/half.o").exists)
+        bisection.send_signal(signal.SIGINT)
+    assert not (tmp_path / "engine/half.o").exists()
+
+
+@pytest.mark.slow
+def test_the_next_command_works_where_a_folder_has_since_become_a_submodule(tmp_path):
+    (good,), repo = history(tmp_path, RIGHT), tmp_path / "engine"
+    git(patched(repo, WRONG), "add", "sitecustomize.py")
+    bad = commit(repo, {"ffi/value": "vendored"})
+    commit(tmp_path / "ffi", {"value": "0"})
+    commit(repo, {"ffi": None})
+    git(repo, "submodule", "add", "../ffi")
+    commit(repo)
+    done = cli(*arguments(good, bad), cwd=tmp_path)
+    subprocess.run(done.stdout.partition("next: ")[2].partition(" && model-harness")[0], shell=True, check=True)
+    assert (repo / "ffi/value").read_text() == "vendored"

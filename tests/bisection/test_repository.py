@@ -1,6 +1,8 @@
 """The user's files, while a repository moves from commit to commit."""
 
+import contextlib
 import os
+import subprocess
 
 import pytest
 from helpers.folders import write_files
@@ -53,6 +55,7 @@ def test_a_link_in_place_of_a_folder_is_in_the_way(repo):
 
 
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+@pytest.mark.slow
 def test_a_hidden_edit_is_kept_or_named_and_flags_are_restored(repo, flag):
     git(repo, "update-index", flag, "engine", "same")
     before = state(write_files(repo, {"same": "mine", "folder/mine": "mine"}))
@@ -84,12 +87,14 @@ def test_unfinished_work_is_refused(repo, commands, words):
 @pytest.mark.parametrize(
     "command", ["switch --detach", "tag trunk old", "switch -c old", "sparse-checkout set --no-cone /engine"]
 )
+@pytest.mark.slow
 def test_it_is_put_back(repo, command):
     git(repo, *command.split())
     before = state(repo), git(repo, "branch")
     assert (visit(repo)[0]["engine"], (state(repo), git(repo, "branch"))) == ("0", before)
 
 
+@pytest.mark.slow
 def test_a_subfolder_of_a_linked_worktree_under_the_variables_and_hooks_of_the_main_one(repo, monkeypatch):
     git(repo, "worktree", "add", "linked")
     write_files(repo, {"linked/mine/file": "", ".git/hooks/post-checkout": "#!/bin/sh\nexit 1"})
@@ -102,6 +107,7 @@ def test_a_subfolder_of_a_linked_worktree_under_the_variables_and_hooks_of_the_m
     assert (files, state(repo)) == (OLD | {"mine/file": ""}, before)
 
 
+@pytest.mark.slow
 def test_what_changes_during_a_build_is_undone_and_saved(repo):
     commit(repo, {"generated": "1", "hidden": "1"})
     git(repo, "update-index", "--skip-worktree", "same")
@@ -119,6 +125,7 @@ def test_what_changes_during_a_build_is_undone_and_saved(repo):
     assert (state(repo), saved(repo)) == (before, [*"abcdef"])
 
 
+@pytest.mark.slow
 def test_an_edit_after_the_build_stops_it_and_stays_in_place_where_it_can(repo):
     def edit(repository):
         write_files(repo, {"engine": "built"})
@@ -133,12 +140,14 @@ def test_an_edit_after_the_build_stops_it_and_stays_in_place_where_it_can(repo):
     assert git(repo, "branch", "--show-current") == "trunk"
 
 
+@pytest.mark.slow
 def test_a_commit_made_meanwhile_is_named(repo):
     made = []
     _, said = visit(repo, lambda _: made.append(commit(repo, {"same": "mine"})))
     assert made[0] in said
 
 
+@pytest.mark.slow
 def test_a_commit_whose_files_look_edited_at_once(tmp_path):
     commit(tmp_path, {"script": b"a\r\n"})
     git(tmp_path, "tag", "old", commit(tmp_path, {".gitattributes": "script text"}))
@@ -148,6 +157,7 @@ def test_a_commit_whose_files_look_edited_at_once(tmp_path):
     assert state(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_failure_to_go_back_hides_no_error_and_the_next_bisection_goes_back(repo):
     before, said = state(repo), []
     with pytest.raises(ZeroDivisionError), Repository(repo, said.append) as repository:
@@ -161,6 +171,7 @@ def test_a_failure_to_go_back_hides_no_error_and_the_next_bisection_goes_back(re
     assert ("an earlier bisection found" in visit(repo)[1], state(repo)) == (True, before)
 
 
+@pytest.mark.slow
 def test_a_branch_that_the_user_has_chosen_since_is_the_new_home(repo):
     with pytest.raises(HarnessError, match="could not be put back"):
         visit(repo, lambda _: (repo / ".git/index.lock").touch())
@@ -181,3 +192,110 @@ def test_a_terminal_that_has_hung_up_does_not_stop_the_way_back(repo):
         repository.check_out(repository.git.commit("old"))
         write_files(repo, {"engine": "built"})
     assert state(repo) == before
+
+
+@pytest.fixture
+def inexact(repo):
+    """Its files have what git does not keep: modes, line ends, and lines that a filter strips."""
+    git(repo, "config", "filter.strip.clean", "sed /^OUT/d")
+    git(repo, "config", "core.fileMode", "false")
+    commit(repo, {".gitattributes": "notebook filter=strip\nwindows text"})
+    commit(repo, {"notebook": "code\nOUT mine\n", "windows": b"a\r\n", "private/key": "1"})
+    for name, mode in {"engine": 0o755, "private": 0o700, "private/key": 0o600}.items():
+        (repo / name).chmod(mode)
+    return repo
+
+
+def kill_at_the_old_commit(repo, monkeypatch, then=lambda repository: None):
+    with monkeypatch.context() as patch:
+        patch.setattr(Repository, "_put_back", lambda _: None)
+        visit(repo, then)
+
+
+def test_bytes_and_modes_come_back_and_mtimes_do_not(inexact):
+    os.utime(inexact / "notebook", (1, 1))
+    before = state(inexact)
+    visit(inexact)
+    assert (state(inexact), (inexact / "notebook").stat().st_mtime > 1) == (before, True)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.slow
+def test_bytes_and_modes_come_back_after_a_kill(inexact, monkeypatch, by_hand):
+    before = state(inexact)
+    kill_at_the_old_commit(inexact, monkeypatch)
+    if by_hand:
+        git(inexact, "switch", "trunk")
+    visit(inexact)
+    assert state(inexact) == before
+
+
+@pytest.mark.slow
+def test_an_edit_since_a_kill_is_not_overwritten_even_if_git_cannot_see_it(inexact, monkeypatch):
+    kill_at_the_old_commit(inexact, monkeypatch)
+    git(inexact, "switch", "trunk")
+    commit(inexact, {"engine": "2", "notebook": "code\nOUT newer\n"})
+    visit(inexact)
+    assert [files_in(inexact)[name] for name in ("engine", "notebook")] == ["2", "code\nOUT newer\n"]
+    assert saved(inexact) == ["code\nOUT mine\n"]
+
+
+@pytest.mark.parametrize("command", ["echo built >> same", "rm same", "git show HEAD:same > same"])
+@pytest.mark.slow
+def test_a_carried_edit_outlives_a_build_that_rewrites_it(repo, command):
+    git(repo, "update-index", "--assume-unchanged", "same")
+    before = state(write_files(repo, {"same": "mine"}))
+
+    def build_twice(repository):
+        for _ in range(2):
+            repository.check_out(repository.git.commit("old"))
+            assert files_in(repo)["same"] == "mine"
+            subprocess.run(command, shell=True, cwd=repo, check=True)
+            repository.note_build()
+
+    visit(repo, build_twice)
+    assert state(repo) == before
+
+
+@pytest.mark.slow
+def test_a_later_edit_of_a_carried_file_stays_and_the_earlier_one_is_saved(repo):
+    git(repo, "update-index", "--assume-unchanged", "same")
+    visit(write_files(repo, {"same": "mine"}), lambda _: write_files(repo, {"same": "newer"}))
+    assert (files_in(repo)["same"], saved(repo)) == ("newer", ["mine"])
+
+
+@pytest.mark.parametrize(
+    ("commands", "after_build", "goes_on"),
+    [
+        (["switch trunk"], True, False),
+        (["switch --detach trunk"], True, False),
+        (["switch --detach trunk", "commit --allow-empty -m patch"], True, False),
+        (["commit --allow-empty --amend -m other"], True, False),
+        (["commit --allow-empty -m patch"], False, False),
+        (["commit --allow-empty -m patch"] * 2, True, True),
+    ],
+)
+@pytest.mark.slow
+def test_only_a_builds_patch_may_move_head(repo, commands, after_build, goes_on):
+    def move(repository):
+        for command in commands:
+            git(repo, *command.split())
+        repository.check_heads(after_build)
+        repository.check_heads()
+
+    before = state(repo)
+    with contextlib.nullcontext() if goes_on else pytest.raises(UsageError, match="stopped, since the HEAD of"):
+        visit(repo, move)
+    assert state(repo) == before
+
+
+@pytest.mark.slow
+def test_what_a_build_left_unfinished_is_said(repo):
+    assert "middle of a rebase or `git am`" in visit(repo, lambda _: (repo / ".git/rebase-apply").mkdir())[1]
+
+
+@pytest.mark.slow
+def test_the_previous_branch_stays_the_users(repo):
+    git(repo, "switch", "-c", "mine")
+    visit(repo)
+    assert git(repo, "rev-parse", "--abbrev-ref", "@{-1}") == "trunk"

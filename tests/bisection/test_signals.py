@@ -48,6 +48,7 @@ def test_no_file_is_lost_and_the_repository_comes_back(tmp_path):
     commit(repo, {"engine": "1"})
     git(repo, "update-index", "--assume-unchanged", "config", "engine")
     mine = {"config": "mine", "notes": "mine", "moved/notes": "mine"}
+    (repo / "engine").chmod(0o600)
     before = state(write_files(repo, mine))
 
     def tour(number, moment):

@@ -136,3 +136,41 @@ def test_a_missing_commit_is_fetched_also_from_another_url(repo, tmp_path, monke
         tour(repo, forked)
     monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
     assert tour(repo, forked) == [{"ffi": "3"}]
+
+
+def test_a_patched_one_is_carried_if_no_commit_moves_it(repo, capsys):
+    commit(repo, {"engine": "1"})
+    write_files(repo, {"ffi/value": "patched"})
+    assert tour(repo, "@~", "@") == [{"ffi": "patched"}] * 2
+    assert "your edits to value in" in capsys.readouterr().out
+    tour(repo, "@~", build=lambda: write_files(repo, {"ffi/value": "built"}))
+
+
+def test_its_modes_come_back(repo):
+    (repo / "ffi/value").chmod(0o600)
+    tour(repo, "@~", "@~2")
+
+
+def test_its_head_may_move_only_with_a_patch_that_records_it(repo):
+    with Repository(repo, print) as repository:
+        repository.check([old := git(repo, "rev-parse", "@~")])
+        repository.check_out(old)
+        git(repo / "ffi", "switch", "trunk")
+        with pytest.raises(UsageError, match=r"HEAD of .*ffi moved"):
+            repository.check_heads(after_build=True)
+        pin(repo, "ffi", "trunk")
+        git(repo, "commit", "--amend", "-m", "a patch")
+        repository.check_heads(after_build=True)
+
+
+def test_a_removed_one_that_the_build_initialises_does_not_stay_behind(repo, tmp_path):
+    git(repo, "rm", "ffi")
+    commit(repo)
+    git(tmp_path, "clone", "repo", "clone")
+    clone = tmp_path / "clone"
+    for names in (["@~2", "@", "@~"], ["@~", "@"]):
+        with Repository(clone, print) as repository:
+            for each in git(clone, "rev-parse", *names).split():
+                repository.check_out(each)
+                git(clone, "submodule", "update", "--init")
+        assert not (clone / "ffi").exists()

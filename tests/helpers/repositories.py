@@ -44,8 +44,11 @@ def files_in(folder):
 
 
 def state(folder):
-    """The files, and what git knows of this repository and of each one inside it."""
+    """The bytes and modes of files and folders, and what git knows of this repository and of each one inside it."""
     questions = ("rev-parse HEAD --symbolic-full-name HEAD", "for-each-ref", "ls-files -vs", "config --local --list")
+    questions += ("status --porcelain -uno --ignore-submodules=all",)
     repositories = [path.parent for path in folder.rglob(".git")]
     answers = {each: [git(each, *question.split()) for question in questions] for each in repositories}
-    return files_in(folder), answers, sorted(folder.rglob("*bisect*"))
+    paths = [path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts]
+    contents = {path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
+    return files_in(folder), contents, answers, sorted([*folder.rglob("*bisect*"), *folder.rglob("*-originals-*")])
