@@ -2,14 +2,16 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.bisection.git import Git
+from harness.bisection.git import BUILD_ACTION, CHECKOUT_ACTION, Git
 from harness.bisection.originals import Originals, content_of
 from harness.errors import UsageError, listing
+from harness.support.files import replacing
 
 SUBMODULE = "160000"
 _UNFINISHED = {
@@ -83,6 +85,17 @@ class Checkout:
     def branch(self) -> str:
         return self.git("symbolic-ref", "--quiet", "HEAD", check=False)
 
+    def was_moved_by_the_user(self, start: str | None = None) -> bool:
+        """Whether anyone but a build has moved HEAD since the bisection last did, or since it was at `start`."""
+        reflog = self.git("log", "--walk-reflogs", "--max-count=1000", "--format=%H %gs", "HEAD", "--", check=False)
+        for commit, _, action in (line.partition(" ") for line in reflog.splitlines()):
+            if action == CHECKOUT_ACTION or commit == start:  # a checkout that stays in place is not logged
+                return False
+            # `git stash` logs a reset that moves nothing.
+            if action not in ("", "reset: moving to HEAD") and not action.startswith(BUILD_ACTION):
+                return True
+        return False
+
     def unfinished(self) -> str | None:
         """Says what git is in the middle of, if anything."""
         own_folder = self.git.own_folder()
@@ -149,12 +162,20 @@ class Checkout:
 
     def refresh(self, paths: set[str]) -> None:
         """Has git read these files again. Otherwise a new size, or a new ctime under a flag, counts as an edit."""
-        if paths:
-            flags, entries = self._flags(), self.git.records("ls-files", "--stage")
-            entries = [entry for entry in entries if entry.partition("\t")[2] in paths]
-            self.git.on_paths("update-index", "-z", "--index-info", paths=entries)
-            self.git("update-index", "-q", "--refresh", check=False)
-            self._add_flags(flags)
+        if not paths:
+            return
+        flags, entries = self._flags(), self.git.records("ls-files", "--stage")
+        entries = [entry for entry in entries if entry.partition("\t")[2] in paths]
+        with replacing(index := self.git.own_folder() / "index") as draft:  # so that no kill finds the flags missing
+            git = Git(self.folder, GIT_INDEX_FILE=str(shutil.copy2(index, draft)))
+            git.on_paths("update-index", "-z", "--index-info", paths=entries)
+            git("update-index", "-q", "--refresh", check=False)
+            for option, flagged in flags.items():
+                git.on_paths("update-index", option, "-z", "--stdin", paths=paths.intersection(flagged))
+
+    def flagged_files(self) -> set[str]:
+        """Those under assume-unchanged or skip-worktree, which git never looks at again by itself."""
+        return {path for paths in self._flags().values() for path in paths if os.path.lexists(self.folder / path)}
 
     def write_missing(self, paths: set[str]) -> None:
         """Writes those of these files that are tracked and not there."""
@@ -171,7 +192,9 @@ class Checkout:
         assert self.home
         if self.home.branch and self.git.commit(self.home.branch):
             self.git("symbolic-ref", "HEAD", self.home.branch)
-        self._add_flags(self.home.flags)
+        tracked, present = set(self.git.records("ls-files")), self._flags()
+        for option, paths in self.home.flags.items():
+            self.git.on_paths("update-index", option, "-z", "--stdin", paths=tracked & {*paths} - {*present[option]})
 
     def way_home(self) -> str | None:
         """The shell command that leads there, unless it is there."""
@@ -184,11 +207,6 @@ class Checkout:
         entries = self.git.records("ls-files", "-v")
         tags = {"--assume-unchanged": "hs", "--skip-worktree": "sS"}
         return {option: [entry[2:] for entry in entries if entry[0] in letters] for option, letters in tags.items()}
-
-    def _add_flags(self, flags: dict[str, list[str]]) -> None:
-        tracked, present = set(self.git.records("ls-files")), self._flags()
-        for option, paths in flags.items():
-            self.git.on_paths("update-index", option, "-z", "--stdin", paths=tracked & {*paths} - {*present[option]})
 
 
 def is_checked_out(submodule: Path) -> bool:

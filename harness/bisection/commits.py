@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness.bisection.case_files import check_case_stays
 from harness.bisection.checkout import Checkout
-from harness.bisection.git import environment
+from harness.bisection.git import BUILD_ACTION, environment
 from harness.bisection.history import Search
 from harness.bisection.repository import Repository
 from harness.bisection.submodules import MissingCommit
@@ -113,7 +113,7 @@ def _run_build(command: str, folder: Path) -> str | None:
             build = subprocess.Popen(
                 ["sh", "-c", command],
                 cwd=folder,
-                env=environment(),
+                env=environment() | {"GIT_REFLOG_ACTION": BUILD_ACTION},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -14,7 +14,9 @@ from harness.support.signals import signals_held
 _PLACES = ("DIR", "WORK_TREE", "COMMON_DIR", "INDEX_FILE", "OBJECT_DIRECTORY", "NAMESPACE", "PREFIX")
 _IGNORED_VARIABLES = {f"GIT_{name}" for name in (*_PLACES, "GLOB_PATHSPECS", "NOGLOB_PATHSPECS", "ICASE_PATHSPECS")}
 _VARIABLES = {"GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
-_VARIABLES["GIT_REFLOG_ACTION"] = "model-harness"  # so that `git checkout -` passes over the commits that were tried
+# In the reflog, these tell our moves of HEAD from the user's. `git checkout -` then passes over ours.
+CHECKOUT_ACTION, BUILD_ACTION = "model-harness", "model-harness build"
+_VARIABLES["GIT_REFLOG_ACTION"] = CHECKOUT_ACTION
 _SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "submodule.recurse=false")
 
 

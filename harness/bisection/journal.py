@@ -36,15 +36,18 @@ def _entry(checkout: Checkout) -> dict[str, Any]:
     }
 
 
-def _checkout(entry: dict[str, Any], folder: Path) -> Checkout:
+def _checkout(entry: dict[str, Any], folder: Path, users_commit: str | None = None) -> Checkout:
+    """`users_commit` is the one that its parent records, if the user has given the parent another home."""
     home, lender = entry["home"] and Home(**entry["home"]), folder if entry["is_temporary"] else None
     checkout = Checkout(folder, home, lender, visited=entry["visited"])
-    head = checkout.git.commit("HEAD")
-    if head and (checkout.branch() or head not in checkout.visited):
+    head, recorded = checkout.git.commit("HEAD"), {}
+    is_stranded = head in checkout.visited and not (checkout.branch() or checkout.was_moved_by_the_user())
+    if head and (head == users_commit or not is_stranded):
         checkout = Checkout.found_at(folder)
+        recorded = {} if home and home.commit == head else checkout.submodules(head)
     checkout.carried = entry["carried"]
     checkout.originals = entry["originals"] and Originals(checkout.git, **entry["originals"])
     for path, child in entry["children"].items():
         if is_checked_out(folder / path):
-            checkout.children[path] = _checkout(child, folder / path)
+            checkout.children[path] = _checkout(child, folder / path, recorded.get(path))
     return checkout

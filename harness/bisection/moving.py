@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.bisection import submodules
 from harness.bisection.checkout import Checkout, is_checked_out
 from harness.bisection.git import GitFailed
+from harness.bisection.originals import content_of
 from harness.bisection.survey import changes_to, in_the_way, survey
 from harness.errors import listing
 from harness.support.signals import signals_held
@@ -50,7 +51,12 @@ class Mover:
         if not (originals := checkout.originals):
             return
         committed = changes_to(checkout, checkout.git.present([originals.commit])).files
-        restored, unused = originals.put_back(committed | (checkout.visible_edits() - checkout.carried.keys()))
+        edited = committed | (checkout.visible_edits() - checkout.carried.keys())
+        # A carried edit that is gone has been stashed or undone, and must not come back.
+        edited |= {
+            path for path, was in checkout.carried.items() if content_of(checkout.folder / path) not in (was, None)
+        }
+        restored, unused = originals.put_back(edited)
         checkout.refresh(restored - checkout.carried.keys())
         self._set_aside(originals.store, unused, "the earlier state of files that were edited since")
 
@@ -67,6 +73,7 @@ class Mover:
         with signals_held():
             checkout.unstage(undone - carried)
             self._set_aside(checkout.folder, files | in_the_way(checkout, changes))
+            checkout.refresh(checkout.flagged_files() & changes.files)
             try:
                 checkout.switch(commit)
             finally:

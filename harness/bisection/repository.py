@@ -37,6 +37,7 @@ class Repository:
                 raise UsageError(f"another bisection is running in {self.git.folder}") from None
             if self._journal.exists():
                 self._undo_a_killed_bisection()
+                self._said.clear()
             self.top = Checkout.found_at(self.git.folder)
             self.top.check_idle()
             self._lock = stack.pop_all()
@@ -81,7 +82,8 @@ class Repository:
         recorded: dict[Path, str] = {}  # a patch may also record another commit of a submodule
         for each in self.top.walk():
             if each.visited and (head := each.git.commit("HEAD")) != (commit := each.visited[-1]):
-                if not (after_build and (head == recorded.get(each.folder) or _is_a_patch(each, head))):
+                is_patched = after_build and (head == recorded.get(each.folder) or _is_a_patch(each, head))
+                if not is_patched or each.was_moved_by_the_user(commit):
                     raise UsageError(
                         f"stopped, since the HEAD of {each.folder} moved from {commit} to {head} meanwhile"
                     )

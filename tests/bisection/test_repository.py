@@ -8,6 +8,7 @@ import pytest
 from helpers.folders import write_files
 from helpers.repositories import commit, files_in, git, state
 
+from harness.bisection.git import BUILD_ACTION
 from harness.bisection.repository import Repository
 from harness.errors import HarnessError, UsageError
 
@@ -240,6 +241,26 @@ def test_an_edit_since_a_kill_is_not_overwritten_even_if_git_cannot_see_it(inexa
     assert saved(inexact) == ["code\nOUT mine\n"]
 
 
+@pytest.mark.slow
+def test_an_edit_that_was_undone_since_a_kill_does_not_come_back(repo, monkeypatch):
+    git(repo, "update-index", "--assume-unchanged", "same")
+    kill_at_the_old_commit(write_files(repo, {"same": "mine"}), monkeypatch)
+    for command in ("switch trunk", "update-index --no-assume-unchanged same", "restore same"):
+        git(repo, *command.split())
+    assert (visit(repo)[0]["same"], saved(repo)) == ("0", ["mine"])
+
+
+@pytest.mark.parametrize(("commands", "home"), [(["switch trunk", "checkout old"], "old"), (["stash"], "trunk")])
+@pytest.mark.slow
+def test_only_the_users_own_checkout_since_a_kill_is_a_new_home(repo, monkeypatch, commands, home):
+    kill_at_the_old_commit(repo, monkeypatch, lambda _: write_files(repo, {"same": "built"}))
+    for command in commands:
+        git(repo, *command.split())
+    git(repo, "restore", "same")
+    assert visit(repo)[1].count("is back at") == (2 if home == "trunk" else 1)
+    assert git(repo, "rev-parse", "HEAD") == git(repo, "rev-parse", home)
+
+
 @pytest.mark.parametrize("command", ["echo built >> same", "rm same", "git show HEAD:same > same"])
 @pytest.mark.slow
 def test_a_carried_edit_outlives_a_build_that_rewrites_it(repo, command):
@@ -273,12 +294,14 @@ def test_a_later_edit_of_a_carried_file_stays_and_the_earlier_one_is_saved(repo)
         (["commit --allow-empty --amend -m other"], True, False),
         (["commit --allow-empty -m patch"], False, False),
         (["commit --allow-empty -m patch"] * 2, True, True),
+        (["commit --allow-empty -m mine", "commit --allow-empty -m patch"], True, False),
     ],
 )
 @pytest.mark.slow
-def test_only_a_builds_patch_may_move_head(repo, commands, after_build, goes_on):
+def test_only_a_builds_patch_may_move_head(repo, monkeypatch, commands, after_build, goes_on):
     def move(repository):
         for command in commands:
+            monkeypatch.setenv("GIT_REFLOG_ACTION", "commit" if "mine" in command else BUILD_ACTION)
             git(repo, *command.split())
         repository.check_heads(after_build)
         repository.check_heads()
@@ -287,6 +310,26 @@ def test_only_a_builds_patch_may_move_head(repo, commands, after_build, goes_on)
     with contextlib.nullcontext() if goes_on else pytest.raises(UsageError, match="stopped, since the HEAD of"):
         visit(repo, move)
     assert state(repo) == before
+
+
+@pytest.mark.slow
+def test_a_build_may_patch_the_commit_that_head_was_found_at(repo, monkeypatch):
+    def patch(repository):
+        monkeypatch.setenv("GIT_REFLOG_ACTION", BUILD_ACTION)
+        commit(repo)
+        repository.check_heads(after_build=True)
+
+    git(repo, "checkout", "old")
+    assert "the build has put" in visit(repo, patch)[1]
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+@pytest.mark.slow
+def test_a_flagged_file_that_was_only_touched_is_no_obstacle(repo, flag):
+    git(repo, "update-index", flag, "engine")
+    os.utime(repo / "engine", (1, 1))
+    before = state(repo)
+    assert (visit(repo)[0], state(repo)) == (OLD, before)
 
 
 @pytest.mark.slow

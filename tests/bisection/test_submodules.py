@@ -4,6 +4,7 @@ import pytest
 from helpers.folders import write_files
 from helpers.repositories import commit, files_in, git, pin, state
 
+from harness.bisection.git import BUILD_ACTION
 from harness.bisection.repository import Repository
 from harness.bisection.submodules import MissingCommit
 from harness.errors import UsageError
@@ -151,7 +152,8 @@ def test_its_modes_come_back(repo):
     tour(repo, "@~", "@~2")
 
 
-def test_its_head_may_move_only_with_a_patch_that_records_it(repo):
+def test_its_head_may_move_only_with_a_patch_that_records_it(repo, monkeypatch):
+    monkeypatch.setenv("GIT_REFLOG_ACTION", BUILD_ACTION)
     with Repository(repo, print) as repository:
         repository.check([old := git(repo, "rev-parse", "@~")])
         repository.check_out(old)
@@ -174,3 +176,13 @@ def test_a_removed_one_that_the_build_initialises_does_not_stay_behind(repo, tmp
                 repository.check_out(each)
                 git(clone, "submodule", "update", "--init")
         assert not (clone / "ffi").exists()
+
+
+def test_after_a_kill_it_stays_with_a_parent_that_the_user_has_given_a_new_home(repo):
+    with Repository(repo, print) as repository:
+        repository._put_back = lambda: None
+        repository.check([old := git(repo, "rev-parse", "@~")])
+        repository.check_out(old)
+    git(repo, "switch", "-c", "fix")
+    with Repository(repo, print):
+        assert (git(repo, "status", "--porcelain"), files_in(repo)["ffi/value"]) == ("", "0")
