@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.errors import UsageError
 from harness.results import Exit, Report
 
 PathLike = str | os.PathLike[str]
@@ -27,7 +28,22 @@ def run(
     from harness.runner import run_suite
 
     paths = [Path(roots)] if isinstance(roots, str | os.PathLike) else list(map(Path, roots))
-    report = run_suite(paths, override(suite_options(config), targets, **options))
+    try:
+        parsed = override(suite_options(config), targets, **options)
+    except UsageError:
+        _withdraw_earlier_reports(paths, Path(config) if config else None, options)
+        raise
+    report = run_suite(paths, parsed)
     if report.exit_status == Exit.INTERRUPTED:
         raise KeyboardInterrupt
     return report
+
+
+def _withdraw_earlier_reports(roots: list[Path], config: Path | None, given: dict[str, Any]) -> None:
+    from harness.config.earlier_reports import earlier_reports
+    from harness.config.options import Options
+    from harness.suite.heading import new_report
+    from harness.suite.publishing import mark_as_unfinished
+
+    options = Options(**earlier_reports(config, given))
+    mark_as_unfinished(new_report(roots, options), options)

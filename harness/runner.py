@@ -82,9 +82,9 @@ def _only_what_failed(
 ) -> tuple[Selection, Report]:
     """Narrows the run for `--last-failed`, and says how."""
     failed, remark = last_failed.among(selection.cases, planner.targets_of)
-    observer.say(remark)
     report = replace(report, warnings=[remark])
     if failed is None:
+        observer.say(remark)  # now, since it may take all night
         return selection, report
     # Named as its selection, so that neither the history nor `merge` takes it for a whole run.
     patterns = sorted({case for case, _ in failed})
@@ -114,19 +114,23 @@ def _run_targets(
     keeps_logs: bool,
 ) -> None:
     """Measures each case on each target. What the engine printed is kept for failures, or with `keeps_logs`."""
+
+    def show(measured: Measurement) -> None:
+        result = evidence.verdict(measured)
+        last_failed.add(result, evidence.cases[result.case])
+        observer.finished(result)
+
     observer.started(len(plan))
     for item in plan:
         if isinstance(item, Measurement):
-            observer.finished(evidence.verdict(item))
+            show(item)
     jobs = [planner.with_baseline(job, evidence.baselines.get(job.case.id)) for job in plan if isinstance(job, Job)]
     with closing(executor.measure(jobs)) as measurements:
         for measured in measurements:
             evidence.measurements[measured.key] = (
                 measured if measured.failures or keeps_logs else replace(measured, log="")
             )
-            result = evidence.verdict(measured)
-            last_failed.add(result, evidence.cases[result.case])
-            observer.finished(result)
+            show(measured)
 
 
 def _time_what_passed(

@@ -44,9 +44,9 @@ def drafted_by(finished: Finished[Any, Drafted]) -> Drafted:
     return finished.value
 
 
-def refuse_to_overwrite(folder: Path) -> None:
+def refuse_to_overwrite(folder: Path, remedy: str = "`record` refreshes the tensors of a case") -> None:
     if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
-        raise UsageError(f"{folder} exists, and is not overwritten; `record` refreshes the tensors of a case")
+        raise UsageError(f"{folder} exists, and is not overwritten; {remedy}")
 
 
 @contextmanager

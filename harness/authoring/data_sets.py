@@ -42,7 +42,8 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
         or recipe.decode not in (None, steps)
     ):
         raise UsageError("a data set has the outputs, the bounds, the steps and the reference of its case")
-    refuse_to_overwrite(folder := case.folder / name)
+    refuse_to_overwrite(folder := case.folder / name, "remove it, or list it under `data_sets` in config.yaml")
+    versions = {folder: version_of(folder)}
     if not case.reference:
         refuse_a_distrusted_engine(case, recipe.reference, KnownFailures())
     recipe = replace(
@@ -61,7 +62,7 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Drafted:
             return drafted
         with locked(case.folder):  # another data set may be added at the same time
             config, new_config = case.folder / "config.yaml", draft.with_name("config.yaml")
-            versions = {path: version_of(path) for path in (folder, config)}
+            versions[config] = version_of(config)
             new_config.write_text(_with_data_set(config, name, drafted.settings), "utf-8")
             edit = Edit(case, recipe.reference, {folder: draft, config: new_config}, versions)
             error = objections([edit], options).get(case.id) or make_edit(edit)

@@ -57,13 +57,14 @@ def objections(edits: Sequence[Edit], options: Options, others: Sequence[Case] =
         # New workers, since an engine may repeat its random numbers for as long as its process lives.
         with Pool(options.jobs) as pool:
             measurements += [each for _, each in measure_all(pool, [job for job in plan if isinstance(job, Job)])]
-    # Nothing is recorded for a case with a live reference, so it may well fail.
-    live = {edit.case.id for edit in edits if edit.case.reference}
-    return refused | {
-        result.case: f"nothing is written, as the case would be {result.status} on {result.target}: {result.message}"
-        for result in map(decide, measurements)
-        if result.status is Status.BLOCKED or (result.status is not Status.PASSED and result.case not in live)
-    }
+    by_case = {edit.case.id: edit for edit in edits}
+    for result in map(decide, measurements):
+        edit = by_case[result.case]
+        # Nothing is recorded for a case with a live reference, so it may well fail.
+        if result.status is Status.BLOCKED or (result.status.is_red and not edit.case.reference):
+            opening = "nothing is written, as the case would be" if edit.drafts else "the case is"
+            refused[result.case] = f"{opening} {result.status} on {result.target}: {result.message}"
+    return refused
 
 
 def make_edit(edit: Edit) -> str | None:
@@ -88,7 +89,8 @@ def make_edit(edit: Edit) -> str | None:
 
 def plan_on(reference: Target, case: Case, options: Options) -> Job | Measurement:
     """The job that holds the reference to the case's files, or the measurement that says why there is none."""
-    alone = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), targets=[reference], reference=None)
+    targets = [replace(reference, required=True)]
+    alone = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), targets=targets, reference=None)
     return Planner(alone).plan(case)[0]
 
 

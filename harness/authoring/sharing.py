@@ -58,6 +58,8 @@ class SharedFiles:
 
 def _named_paths(case: Case) -> Iterator[Path]:
     yield case.folder
+    for model in filter(None, (case.model, case.reference.model if case.reference else None)):
+        yield from filter(None, (model.path, model.weights))
     for data_set in case.data_sets:
         yield data_set.folder
         specs = [*data_set.inputs.values(), *data_set.outputs.values()]

@@ -9,7 +9,7 @@ import xxhash
 from harness.authoring.adding import draft_folder, drafted_by, reference_for
 from harness.authoring.editing import Drafts, Edit, make_edit, objections
 from harness.authoring.recipe import InputRecipe, Recipe
-from harness.authoring.stamps import STAMP, Stamp
+from harness.authoring.stamps import STAMP, Stamp, digests_in
 from harness.authoring.sweep_models import draft_sweep_case
 from harness.authoring.sweep_spec import Definition, expand
 from harness.cases.case import Case
@@ -73,9 +73,9 @@ def sweep(spec: Path, out: Path, options: Options) -> Iterator[Swept]:
 
 
 def _check_current(recipes: list[Recipe], options: Options) -> Iterator[Swept]:
-    """Goes through the cases whose definition is the same. Those that may have been edited must still pass."""
-    edited = [_edit(recipe, {}) for recipe in recipes if not Stamp.read(recipe.folder).covers_all(recipe.folder)]
-    refused = objections(edited, options)
+    """Goes through the cases whose definition is the same. Those that are known to be edited must still pass."""
+    edited = [each for each in recipes if Stamp.read(each.folder).contents not in ({}, digests_in(each.folder))]
+    refused = objections([_edit(recipe, {}) for recipe in edited], options)
     for name in (recipe.folder.name for recipe in recipes):
         yield Swept(name, "failed", refused[name]) if name in refused else Swept(name, "unchanged")
 
@@ -87,21 +87,20 @@ def _edit(recipe: Recipe, drafts: Drafts) -> Edit:
 
 def _changes(draft: Path, folder: Path, digest: str) -> Drafts:
     """The draft's files take the place of those that the last sweep wrote. Raises UsageError if edits would be lost."""
-    old, new = Stamp.read(folder), Stamp.write(draft, digest)
+    old, found, new = Stamp.read(folder), digests_in(folder), digests_in(draft)
+    names = {*old.files, *old.replaced, *new}
+    outdated = {name: content for name, content in found.items() if name in names and content != new.get(name)}
+    Stamp(digest, list(new), new, outdated).write(draft)
     if not folder.exists():
         return {folder: draft}
-    there = [path for path in sorted(folder.iterdir()) if path.name in (*old.files, *new.files)]
-    outdated = [path for path in there if not new.covers(path)]
     # A stamp of 0.1.0 does not show which of its files have been edited, so they are all kept.
-    kept = [] if old.contents else [path for path in outdated if path.name in old.files]
-    if edited := [path.name for path in outdated if not old.covers(path) and path not in kept]:
+    kept = [] if old.contents else [name for name in outdated if name in old.files]
+    if edited := [name for name in outdated if not old.is_a_sweeps(name, found[name]) and name not in kept]:
         raise UsageError(f"changes to {listing(edited)} would be lost; remove what is not needed, and sweep again")
-    return {
-        **{folder / _KEPT / path.name: path for path in kept},
-        **dict.fromkeys(outdated),
-        **{folder / name: draft / name for name in new.files if not new.covers(folder / name)},
-        folder / STAMP: draft / STAMP,  # last, so that the next sweep finishes what a killed one began
-    }
+    drafts: dict[Path, Path | None] = {folder / _KEPT / name: folder / name for name in kept}
+    drafts[folder / STAMP] = draft / STAMP
+    drafts |= {folder / name: draft / name for name in new if found.get(name) != new[name]}
+    return drafts | {folder / name: None for name in outdated if name not in new}
 
 
 def _recipe(spec: Path, folder: Path, definition: Definition, options: Options) -> Recipe:
@@ -133,4 +132,4 @@ def _digest(definition: Definition, recipe: Recipe) -> str:
 
 def _is_current(folder: Path, digest: str) -> bool:
     stamp = Stamp.read(folder)
-    return stamp.digest == digest and all((folder / name).exists() for name in stamp.files)
+    return stamp.digest == digest and stamp.is_finished(digests_in(folder))

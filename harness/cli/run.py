@@ -63,8 +63,10 @@ def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: C
         options.config = getattr(arguments, "config", None)
         try:
             options = suite_options(options.config)
-        except UsageError:
-            options = _with_the_suites_files(options)
+        except Exception:
+            from harness.config.earlier_reports import earlier_reports
+
+            options = replace(options, **earlier_reports(options.config, given))
             raise
         report = make(override(options, **given))
     except (Exception, KeyboardInterrupt) as error:
@@ -72,14 +74,6 @@ def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: C
         report = _report_of_fault(error, roots, options)
     terminal.show_report(report, options.verbose)
     return report.exit_status
-
-
-def _with_the_suites_files(options: Options) -> Options:
-    """Adds the reports that a faulty suite file names, so that its last green ones do not stay in place."""
-    from harness.config.suite_file import files_named_in
-
-    named = files_named_in(options.config) if options.config and not (options.rerun or options.last_failed) else {}
-    return replace(options, **{name: path for name, path in named.items() if name not in options.given})
 
 
 def _report_of_fault(error: BaseException, roots: list[Path], options: Options) -> Report:

@@ -13,7 +13,7 @@ from harness.engines.builds.build import Build, python_path
 from harness.engines.plug_ins import plug_ins
 from harness.engines.registry import BUILT_IN, ENGINES, engine_named, installed_target
 from harness.engines.targets import EngineKind, Target
-from harness.errors import BadInput, UsageError, listing, suggestion
+from harness.errors import UsageError, listing, suggestion
 from harness.support.documents import Document, OneOrMore, given_values, read_yaml, schema_of
 from harness.support.files import empty_file_fault
 from harness.support.settings import as_mapping
@@ -54,11 +54,7 @@ class _Suite(ToleranceSettings):
     @model_validator(mode="before")
     @classmethod
     def _dashes_as_in_flags(cls, given: Any) -> Any:
-        return _with_underscores(given)
-
-
-def _with_underscores(given: Any) -> Any:
-    return {key.replace("-", "_"): value for key, value in given.items()} if isinstance(given, dict) else given
+        return {key.replace("-", "_"): value for key, value in given.items()} if isinstance(given, dict) else given
 
 
 def read_suite_file(path: Path) -> Options:
@@ -81,19 +77,6 @@ def read_suite_file(path: Path) -> Options:
         raise document.fault(("target",), str(error)) from None
     options.targets = named or defined
     return options
-
-
-def files_named_in(path: Path) -> dict[str, Any]:
-    """Gives the options that are paths, of a suite file that may have faults. Of any other file it gives none."""
-    try:
-        given = _with_underscores(read_yaml(path).data)
-    except BadInput:
-        return {}
-    known = [key for key in given if key in (*SETTABLE, *_Suite.model_fields)] if isinstance(given, dict) else []
-    if not known or 2 * len(known) < len(given):
-        return {}
-    names = [name for name in known if name in SETTABLE and SETTABLE[name].type == Path | None]
-    return {name: Path(given[name]).expanduser() for name in names if isinstance(given[name], str)}
 
 
 def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> Target:

@@ -25,13 +25,17 @@ def start_publishing(report: Report, options: Options) -> None:
     named = [path.resolve() for path in (*written, options.known_failures, options.config) if path]
     if len(set(named)) < len(named):
         raise UsageError("one file is named for two purposes, and would be overwritten")
-    write_reports(replace(report, faults=[_NOT_FINISHED]), options.report_files())
+    mark_as_unfinished(report, options)
     if options.history:
         from harness.history.database import DamagedHistory, open_history
 
         # A damaged history is reported after the run, and costs no verdict.
         with suppress(DamagedHistory), open_history(options.history, create=True):
             pass
+
+
+def mark_as_unfinished(report: Report, options: Options) -> None:
+    write_reports(replace(report, faults=[_NOT_FINISHED]), options.report_files())
 
 
 def publish(report: Report, options: Options, found: Collection[str] | None = None) -> Report:

@@ -235,10 +235,19 @@ def test_a_sweep_keeps_the_files_of_a_case_that_the_first_release_wrote(tmp_path
 
 @slow
 def test_a_sweep_says_that_a_case_of_an_unchanged_spec_no_longer_passes(tmp_path):
-    sweep(tmp_path, "Neg", "[1, 2]")
-    write_files(tmp_path / "out", {"n=1/y.txt": STALE, "n=2/config.yaml": "tolerance: 1e-6"})
-    done = sweep(tmp_path, "Neg", "[1, 2]")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "out: 1 failed, 1 unchanged")
+    sweep(tmp_path, "Neg")
+    write_files(tmp_path / "out", {"n=1/y.txt": STALE, "n=2/config.yml": "", "n=3/config.yaml": "tolerance: 1e-6"})
+    write_files(tmp_path / "out", {"n=4/config.yaml": "targets: {onnxruntime: {skip: too slow}}"})
+    done = sweep(tmp_path, "Neg")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "out: 2 failed, 2 unchanged")
+
+
+@slow
+def test_a_sweep_keeps_a_model_that_another_case_names(tmp_path):
+    sweep(tmp_path, "Neg", "[1]")
+    before = snapshot(make_case(tmp_path / "out/mine", None, "model: ../n=1/model.onnxtxt").parent)
+    assert "is shared with the case mine" in sweep(tmp_path, "Abs", "[1]").stdout
+    assert snapshot(tmp_path / "out") == before
 
 
 @slow

@@ -111,16 +111,16 @@ def test_a_stopped_verb_leaves_each_case_old_or_new(tmp_path, verb):
         assert not [path for path in folder.rglob(".*") if path.name != ".sweep"], moment
 
 
-def test_a_killed_sweep_is_finished_by_the_next(tmp_path):
+@pytest.mark.parametrize("operator", ["Neg", "Abs", "Relu"])
+def test_a_killed_sweep_is_finished_by_the_next_whatever_its_spec(tmp_path, operator):
     words = sweep(before := tmp_path / "before")
     folder, count = attempt(before, words)
-    new = files_in(folder)
-    attempt(before, words, signal.SIGKILL, int(count) - 3)
-    assert files_in(folder / "m/n=3") not in (
-        files_in(before / "m/n=3"),
-        {n[6:]: d for n, d in new.items() if "n=3" in n},
-    )
-    assert (cli(*words, cwd=folder).returncode, files_in(folder)) == (0, new)
+    ends = files_in(before / "m/n=3"), files_in(folder / "m/n=3")
+    attempt(before, words, signal.SIGKILL, int(count) - 2)
+    assert files_in(folder / "m/n=3") not in ends
+    write_files(folder, {"spec.yaml": SPEC % operator})
+    assert (cli(*words, cwd=folder).returncode, cli("run", "m", ORT, cwd=folder).returncode) == (0, 0)
+    assert [operator in path.read_text() for path in folder.glob("m/*/model.onnxtxt")] == [True, True]
 
 
 def test_a_killed_explain_leaves_a_whole_reproducer_or_none(tmp_path):

@@ -12,7 +12,8 @@ import harness
 from harness.cases.discovery import discover
 from harness.config.options import Options
 from harness.engines.registry import BUILT_IN
-from harness.results import UNFINISHED, Failure, FailureKind, Result, Status
+from harness.reports import json_report
+from harness.results import UNFINISHED, BaselineResult, Failure, FailureKind, Result, Status
 from harness.suite.last_failed import LastFailed
 
 WRONG = "0 0 0 0"
@@ -128,7 +129,9 @@ def test_a_run_of_a_part_of_the_root_counts_and_so_does_one_of_more(tmp_path):
     assert lists([root], tmp_path, {("v/c", "llvm"): red})[0] == {("v/b", "llvm"), ("v/c", "llvm")}
     assert lists([root / "v"], tmp_path)[0] == {("b", "llvm"), ("c", "llvm")}
     (root / "v/b").rename(root / "v/new")
-    assert "these were red, and are gone: b" in lists([root], tmp_path)[1]
+    assert "these were red, and are gone: b" in lists([root], tmp_path, {("v/c", "llvm"): green})[1]
+    (root / "v/new").rename(root / "v/b")
+    assert lists([root / "v"], tmp_path)[0] == {("b", "llvm")}
 
 
 @slow
@@ -137,25 +140,47 @@ def test_a_killed_run_leaves_its_failures_listed_and_its_reports_unfinished(tmp_
     make_case(root / "a"), make_case(root / "b")
     words = [root, "--target=onnxruntime", "--jobs=2", "--shard=1/1", f"--json={report}"]
     assert cli("run", *words).returncode == 0
-    make_case(root / "b", y=WRONG), make_case(root / "c", ENDLESS, x="1", y="1")
+    make_case(root / "b", y=WRONG), make_case(root / "c", ENDLESS, x="1", y="1"), make_case(root / "d", config="[")
     command = [sys.executable, "-m", "harness", "run", *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
         next(line for line in run.stderr if "failed" in line)
         run.kill()
-    assert lists([root], None, targets=["onnxruntime"])[0] == {("b", "onnxruntime")}
+    assert lists([root], None, targets=["onnxruntime"])[0] == {("b", "onnxruntime"), ("d", "onnxruntime")}
     assert json.loads(report.read_text())["exit_status"] == 130
     assert "r.json is from a run that has not finished" in cli("merge", report).stderr
 
 
 @slow
-@pytest.mark.parametrize(
-    ("rest", "flags", "is_replaced"),
-    [("timeot: 5", [], True), ("timeot: 5", ["--rerun"], False), ("title: Mine\ntheme: dark", [], False)],
-)
-def test_a_fault_in_the_suite_file_replaces_the_reports_that_it_names(tmp_path, rest, flags, is_replaced):
-    write_files(make_case(tmp_path), {"s.yaml": f"markdown: r.md\n{rest}", "r.md": "all green"})
-    assert cli("run", ".", "--config=s.yaml", *flags, cwd=tmp_path).returncode == 2
-    assert ("unknown key" in (tmp_path / "r.md").read_text()) == is_replaced
+@pytest.mark.parametrize("fault", ["timeot: 5", "targets: [", "json: r.json", "history: ~nobody9/h.db"])
+def test_a_fault_in_the_suite_file_replaces_its_earlier_reports(tmp_path, monkeypatch, fault):
+    monkeypatch.chdir(make_case(tmp_path))
+    names = {"json": "r.json", "junit": "r.xml", "html": "r.html", "markdown": "r.md"}
+    report_of(".", ["onnxruntime"], **names)
+    green = {name: (tmp_path / name).read_bytes() for name in names.values()}
+    write_files(tmp_path, {"s.yaml": "\n".join([fault, *(f"{key}: {name}" for key, name in names.items())])})
+    assert cli("run", ".", "--config=s.yaml", "--rerun").returncode > 0
+    assert [name for name in green if (tmp_path / name).read_bytes() != green[name]] == []
+    assert cli("run", ".", "--config=s.yaml").returncode > 0
+    assert [name for name in green if (tmp_path / name).read_bytes() == green[name]] == []
+
+
+def test_a_wrong_call_from_python_replaces_earlier_reports_and_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    site = "title: Mine\nmarkdown: README.md\nhtml: index.html\njunit: new.xml\njson: r.json"
+    mine = {"README.md": "# Mine", "index.html": "<!doctype html>", "site.yaml": site}
+    write_files(tmp_path, mine | {"r.json": json_report.render(harness.Report())})
+    with pytest.raises(harness.UsageError, match="unknown key 'title'"):
+        harness.run(".", config="site.yaml")
+    assert json.loads((tmp_path / "r.json").read_text())["exit_status"] == 130
+    assert {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != "r.json"} == mine
+
+
+def test_a_failure_that_only_a_baseline_excuses_stays_listed(tmp_path):
+    root = make_case(tmp_path / "a")
+    lists([root], tmp_path, {("a", "llvm"): [Status.FAILED]})
+    excused = Result("a", "llvm", Status.XFAILED, baseline=BaselineResult("old", Status.FAILED))
+    LastFailed([root], Options(cache_dir=tmp_path)).update([excused], {"a": discover([root])[root][0]})
+    assert lists([root], tmp_path)[0] == {("a", "llvm")}
 
 
 def test_no_cache_starts_no_list_and_lets_none_go_stale(tmp_path):
