@@ -41,7 +41,7 @@ def unless_a_disk_is_full(failure: Failure, temporary: Path, log: str = "") -> F
         cause = "a disk is full; make room for the cache and the temporary folder"
     else:
         return failure
-    return Failure(FailureKind.BAD_INPUT, f"{cause} ({failure.text[:200]})").at(failure)
+    return Failure(FailureKind.BAD_INPUT, f"{cause} ({failure.text[:200]})", in_setup=True).at(failure)
 
 
 def failure_of(error: BaseException, engine: EngineKind) -> Failure:
