@@ -82,8 +82,8 @@ class FailureKind(StrEnum):
     SLOWER = "slower"
 
 
-OUTSIDE_THE_CASE = (FailureKind.UNAVAILABLE, FailureKind.UNFINISHED, FailureKind.HARNESS_FAULT)
-BLOCKING = (FailureKind.BAD_INPUT, *OUTSIDE_THE_CASE)
+OUTSIDE_THE_CASE = (FailureKind.UNAVAILABLE, FailureKind.UNFINISHED)
+BLOCKING = (FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT, *OUTSIDE_THE_CASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,7 +113,7 @@ class Failure(Place):
     # For a wrong output, over all the steps: how many elements are wrong, and the largest error under each failed rule.
     elements: int | None = None
     off_by: dict[str, float] = field(default_factory=dict, hash=False)
-    in_setup: bool = False  # a build could not be had, or an engine could not be started
+    in_setup: bool = False  # the target's engine never started, or the machine is at fault
 
     def at(self, place: Place) -> "Failure":
         return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
@@ -125,8 +125,8 @@ class Failure(Place):
 
     @property
     def is_outside_the_case(self) -> bool:
-        """Whether it says nothing about the case either, unlike a fault of its folder."""
-        return self.in_setup or self.kind in OUTSIDE_THE_CASE
+        """Whether it says nothing about the case either, unlike a fault of its folder or an engine that refuses it."""
+        return self.in_setup or (self.kind in OUTSIDE_THE_CASE and self.stage in (None, Stage.LOAD))
 
     @property
     def text(self) -> str:
@@ -140,6 +140,8 @@ class Failure(Place):
 
 
 UNFINISHED = Failure(FailureKind.UNFINISHED, "the run ended before this case did")
+# Earlier releases stored no `in_setup`, so what they wrote is known by its words.
+MISSING_BUILD = re.compile(r".*the build of .+ cannot be had: |the build of .+ does not start: |\S+ loaded .+, but ")
 
 
 @dataclass(slots=True)
@@ -360,7 +362,7 @@ class Result:
 
     @property
     def is_untested(self) -> bool:
-        """Whether it has no verdict because its build or engine could not be had, or the run ended first."""
+        """Whether it has no verdict because its engine never started, the machine is at fault or the run ended."""
         return bool(self.failures) and all(failure.is_outside_the_case for failure in self.failures)
 
     @property
@@ -437,7 +439,7 @@ class Changes:
     versions: list[str] = field(default_factory=list)
     baseline: str | None = None  # the target that they are against, if they are not from the history
     not_compared: dict[str, list[str]] = field(default_factory=dict)  # the cases, by why the baseline has no say
-    compared: int | None = None  # the results that have a verdict on both sides; earlier releases did not count
+    compared: int | None = None  # the results that were tried on both sides; earlier releases did not count
     is_partial: bool = False  # some results have no verdict on one side
 
     @property

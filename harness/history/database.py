@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from harness.errors import UsageError, listing
 from harness.history.records import Past, RunRecord, Sample
-from harness.results import Accuracy, Failure, Key, Status
+from harness.results import MISSING_BUILD, Accuracy, Failure, FailureKind, Key, Status
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = 0x4D484152  # "MHAR"
@@ -187,6 +187,8 @@ def _sample(row: tuple[Any, ...], details: str | None) -> Sample:
     known = {name: value for name, value in json.loads(details or "{}").items() if name in Sample._field_defaults}
     if "failures" in known:
         known["failures"] = tuple(_FAILURES_CHECKER.validate_python(known["failures"]))
+    if status == Status.BLOCKED and MISSING_BUILD.match(message):
+        known["failures"] = (Failure(FailureKind.BAD_INPUT, in_setup=True),)
     if "figure" in known:
         value, rule, *error = known["figure"]
         # 0.1.0 stored no error. Its rules, cosine and top_k, are both perfect at 1.

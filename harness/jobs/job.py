@@ -104,6 +104,7 @@ class Job:
             measured,
             stage=None if is_absent else at,
             message=message,
-            failures=[replace(failure, stage=at), *measured.failures],
+            # The stage tells an absent target from one that started, and then refused this model.
+            failures=[replace(failure, stage=stage if is_absent else at), *measured.failures],
             is_optional=not self.target.required,
         )

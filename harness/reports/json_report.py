@@ -1,12 +1,12 @@
 """The JSON report, which holds all of the report and can be read back."""
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput
-from harness.results import UNFINISHED, ChangeKind, Report, Result
+from harness.results import MISSING_BUILD, UNFINISHED, ChangeKind, Changes, Report, Result, Status
 from harness.support.files import read_json
 
 SCHEMA = 1
@@ -32,18 +32,30 @@ def read_report(path: Path) -> Report:
     report = Document(path, data).parse(RootModel[Report]).root
     for result in report.results:
         _upgrade(result)
-    if report.changes and report.changes.baseline:  # earlier releases kept the ratio only in the result
-        ratios = {result.key: result.latency.ratio for result in report.results if result.latency}
-        for change in report.changes.items:
-            if change.kind in (ChangeKind.SLOWER, ChangeKind.FASTER):
-                change.ratio = change.ratio or ratios.get((change.case, change.target))
+    for changes in report.all_changes:
+        _upgrade_changes(changes, report.results)
     return report
+
+
+def _upgrade_changes(changes: Changes, results: list[Result]) -> None:
+    """Earlier releases listed untested results as broken, and kept a slowdown's ratio only in its result."""
+    if untested := {result.key for result in results if result.is_untested}:
+        changes.items = [change for change in changes.items if (change.case, change.target) not in untested]
+        changes.is_partial = True
+        if len(untested) == len(results):
+            changes.compared = 0
+    ratios = {result.key: result.latency.ratio for result in results if result.latency}
+    for change in changes.items:
+        if changes.baseline and change.kind in (ChangeKind.SLOWER, ChangeKind.FASTER):
+            change.ratio = change.ratio or ratios.get((change.case, change.target))
 
 
 def _upgrade(result: Result) -> None:
     """Fills in what earlier releases did not write."""
     if result.message == UNFINISHED.detail:  # the summary lines count on this failure
         result.failures = [UNFINISHED]
+    if result.status is Status.BLOCKED and MISSING_BUILD.match(result.message):
+        result.failures = [replace(failure, in_setup=True) for failure in result.failures]
     for figure in (figure for output in result.outputs for figure in output.figures):
         if figure.error is None and figure.value is not None:  # its rules, cosine and top_k, are both perfect at 1
             figure.error = 1 - figure.value

@@ -24,12 +24,12 @@ def compare_with_baseline(report: Report, name: str, pairs: Iterable[_Pair], max
         if now.is_untested:  # each report opens with why
             changes.is_partial = True
             continue
-        why = _why_not_compared(measured, baseline, before, now)
+        why = _why_not_compared(measured, baseline, before)
         if why:
             gaps.setdefault(why, {})[now.case] = None
         elif max_slowdown and before.failures and (now.status.is_right or now.status is Status.XFAILED):
             gaps.setdefault("its time, since the baseline fails", {})[now.case] = None
-        if has_run(before) and now.status is not Status.BLOCKED:
+        if has_run(before):
             compared += 1
             difference = None if why or not before.failures else difference_from_baseline(measured, baseline)
             changes.items += changes_against_baseline(before, now, difference)
@@ -41,11 +41,9 @@ def compare_with_baseline(report: Report, name: str, pairs: Iterable[_Pair], max
     report.faults += map(Fault, faults)
 
 
-def _why_not_compared(measured: Measurement, baseline: Measurement, before: Result, now: Result) -> str | None:
+def _why_not_compared(measured: Measurement, baseline: Measurement, before: Result) -> str | None:
     if not has_run(before):
         return f"the baseline is {before.status}: {before.message}"
-    if now.status is Status.BLOCKED:
-        return f"{now.target} is blocked: {now.message}"
     if is_same_code(measured, baseline):
         return f"{measured.target} is the same code as the baseline, with the same settings, so nothing is excused"
     return None

@@ -6,11 +6,13 @@ import sys
 from dataclasses import replace
 
 import pytest
+from helpers.builds import suite_of
 from helpers.folders import make_case, report_of, write_files
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import Report, Result, Stage, Status
+from harness import Report, Result, Stage, Status, UsageError
+from harness.engines.failures import unless_a_disk_is_full
 from harness.history.changes import changes_against_baseline
 from harness.history.keeping import keep_in_history
 from harness.reports import console, html, json_report, junit, markdown
@@ -178,7 +180,9 @@ def test_a_run_that_has_not_finished_never_says_that_nothing_changed(tmp_path):
     started = Report(faults=[Fault("not finished", Exit.INTERRUPTED)])
     assert markdown.render(started) == "# ❌ model test\n\nno results\n\n**Error:** not finished\n"
     assert console.render(started) == "error: not finished\nno results"
-    assert "\nNone among the results" in markdown.render(merged(tmp_path, against_main([timed("a", 1)]), started))
+    write_files(tmp_path, {"1.json": json_report.render(started)})
+    with pytest.raises(UsageError, match="has not finished"):
+        merge_reports([tmp_path / "1.json"])
     keep_in_history(Report([Result("a", "t", Status.PASSED)]), tmp_path / "h.db", None)
     results = [Result("a", "t", Status.BLOCKED, message=UNFINISHED.detail, failures=[UNFINISHED])]
     results += [Result("skipped", "t", Status.SKIPPED)]
@@ -196,3 +200,43 @@ def test_the_console_has_the_values_that_break_a_rule_with_their_place(tmp_path)
         report
     )
     assert "got -4.0, expected 4.0" in markdown.render(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["import no_such_package", "return None"])
+def test_a_case_that_a_started_engine_blocks_is_listed_with_its_cause_and_command(tmp_path, fault):
+    def night(change):
+        options = {"config": suite_of(tmp_path, pr=change), "baseline": "onnxruntime", "history": tmp_path / "h.db"}
+        return report_of(tmp_path / "models", **options)
+
+    make_case(tmp_path / "models/a")
+    make_case(tmp_path / "models/b", x="7 0 0 0", y="-7 0 0 0")
+    night("pass")
+    report = night(f"if x[0] == 7: {fault}")
+    listed = [(change.kind, change.case) for changes in report.all_changes for change in changes.items]
+    assert listed == [("broken", "b"), ("newly failing", "b")]
+    (result,) = causes_of(report)[0].results
+    assert (result.status, "Not tested" in console.render(report)) == ("blocked", False)
+    assert result.rerun in markdown.render(report)
+
+
+@pytest.mark.parametrize(("stage", "is_untested"), [(Stage.LOAD, True), (Stage.COMPILE, False)])
+def test_a_target_that_refuses_one_model_was_tested_on_it(stage, is_untested):
+    failure = Failure(FailureKind.UNAVAILABLE, "it took none of the nodes", stage=stage)
+    assert Result("a", "t", Status.BLOCKED, failures=[failure]).is_untested is is_untested
+
+
+def test_a_full_disk_is_not_put_down_to_the_target(tmp_path):
+    failure = unless_a_disk_is_full(Failure(FailureKind.ENGINE_ERROR, "No space left on device"), tmp_path)
+    assert Result("a", "t", Status.BLOCKED, failures=[failure]).is_untested
+
+
+@pytest.mark.parametrize("words", ["cannot be had", "does not start"])
+def test_a_missing_build_that_an_earlier_release_stored_is_neither_broken_nor_fixed(tmp_path, words):
+    old = Result("a", "pr", Status.BLOCKED, Stage.LOAD, f"the build of pr {words}: no")
+    old.failures = [Failure(FailureKind.BAD_INPUT, old.message)]
+    changes = merged(tmp_path, against_main([old])).changes
+    assert (changes.items, changes.if_empty) == ([], "nothing was compared")
+    for result in (timed("a", 1), old, timed("a", 1)):
+        report = keep_in_history(Report([result]), tmp_path / "h.db", None)
+    assert report.changes.items == []

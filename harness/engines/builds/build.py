@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.errors import HarnessError
-from harness.results import Failure, FailureKind
+from harness.results import FailureKind
 
 VERSION_PATTERN = r"[0-9][0-9A-Za-z.+!]*"
 
@@ -15,10 +15,6 @@ class BuildFailed(HarnessError):
     """A build that cannot be had, or that does not start. It blocks its cases, even on an optional target."""
 
     kind = FailureKind.BAD_INPUT
-
-    @property
-    def failure(self) -> Failure:
-        return replace(super().failure, in_setup=True)
 
 
 @dataclass(frozen=True)
