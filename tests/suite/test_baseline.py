@@ -174,4 +174,4 @@ def test_a_rerun_command_has_every_option_that_decides_the_verdict(tmp_path):
     options = {"config": tmp_path / "suite.yaml", "threads": 2, "repeat": 1, "timeout": 99}
     (result,) = report_of(make_case(tmp_path / "case", y="0 0 0 1"), ["onnxruntime"], **options).results
     for command in (result.rerun, result.explain_command):
-        assert command.endswith("suite.yaml --repeat 1 --threads 2 --timeout 99")
+        assert command.removesuffix(" --rerun").endswith("suite.yaml --repeat 1 --threads 2 --timeout 99")
