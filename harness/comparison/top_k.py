@@ -23,12 +23,15 @@ class TopK(VectorRule):
         ours, theirs = _scores(got, kept), _scores(expected, kept)
         if not (is_ranked & (theirs.max(-1) > np.where(kept, theirs, np.inf).min(-1))).any():
             raise BadInput(f"top_k {k} would check nothing, as the expected scores of each vector are all equal")
-        wrong = self.vector_errors(got, expected, kept) > 0
-        if not wrong.any():
+        errors = self.vector_errors(got, expected, kept)
+        if not (wrong := errors > 0).any():
             return 1.0, None
-        place = tuple(int(index) for index in np.argwhere(wrong)[0])
-        first, second = (np.argsort(-values[place], kind="stable")[:k].tolist() for values in (ours, theirs))
-        detail = f"the top {k} at {list(place)} are {first}, expected {second}"
+        place = tuple(int(index) for index in np.unravel_index(errors.argmax(), errors.shape))
+        first, second = (order[:k].tolist() for order in _rankings(ours[place], theirs[place]))
+        tie = " after a tie" if (ours[place] >= ours[place][first[-1]]).sum() > k else ""
+        detail = f"the top {k} at {list(place)} are {first}{tie}, expected {second}"
+        if set(first) == set(second):
+            detail = f"under top_k {k}, the vector at {list(place)} is all zeros on one side only"
         share = 1 - float(wrong.sum() / is_ranked.sum())
         return share, f"{detail}; {wrong.sum():,} of {is_ranked.sum():,} vectors off"
 
@@ -52,9 +55,17 @@ class TopK(VectorRule):
         """Weighs the top k of both sides by rank. Those that only one side has come first."""
         import numpy as np
 
-        ours, theirs = (np.argsort(-_scores(values, kept), kind="stable").argsort() for values in (got, expected))
+        ours, theirs = (order.argsort() for order in _rankings(_scores(got, kept), _scores(expected, kept)))
         best = np.minimum(ours, theirs)
         return np.where(best < self.bound, 1 / (2 + best) + (np.maximum(ours, theirs) >= self.bound), 0)
+
+
+def _rankings(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Orders the indices of one vector by each side's scores. As in the verdict, only our ties go against us."""
+    import numpy as np
+
+    our_order = np.lexsort((theirs, -ours))
+    return our_order, np.lexsort((our_order.argsort(), -theirs))
 
 
 def _scores(values: Array, kept: Array) -> Array:

@@ -267,10 +267,24 @@ def test_rounding_never_takes_a_cosine_over_1():
 
 def test_of_equal_scores_the_first_are_named():
     result = check(np.tile([1, 2], 500), np.arange(1000), Criteria(None, (TopK(3),)))
-    assert "are [1, 3, 5], expected [999, 998, 997]" in result.message
+    assert "are [1, 3, 5] after a tie, expected [999, 998, 997]" in result.message
 
 
 def test_the_values_behind_a_wrong_dtype_are_named_and_masked_like_any_others():
     actual, expected = np.float64([1, 9]), Expected(np.float32([1, 1]))
     assert [failure.tensor for failure in compare("y", actual, expected, RELATIVE).more_failures] == ["y"]
     assert not compare("y", actual, expected, RELATIVE, np.array([1, 0])).more_failures
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "words", "shown"),
+    [
+        ([5, 5] + [0] * 10, [5, 1] + [0] * 10, "at [] are [1] after a tie, expected [0]", [[0], [1]]),
+        ([[2, 1, 0], [9, 0, 0]], [[1, 2, 0], [0, 0, 9]], "at [1] are [0], expected [2]", [[1, 0], [1, 2]]),
+        ([[1, 0], [0, 0]], [[1, 0], [3, 3]], "at [1] is all zeros on one side only", [[1, 0], [1, 1]]),
+    ],
+)
+def test_the_message_and_the_table_of_top_k_show_the_same_fault(actual, expected, words, shown):
+    result = check(actual, expected, Criteria(None, (TopK(1),)))
+    assert words in result.message
+    assert [element.index for element in result.figures[0].mismatch.worst[:2]] == shown
