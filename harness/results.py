@@ -169,6 +169,7 @@ class Mismatch:
     map_axes: list[int] = field(default_factory=list)  # the map's rows and columns, or its columns alone
     region: str = ""  # the smallest box with every error in it, as in [0, 0:64, 31, 0:32]
     vector: list[int] | None = None  # under a rule over vectors, the one that `worst` is from; `off` counts vectors
+    vectors: int | None = None  # how many the output has; if only one, the map runs along it
 
 
 @dataclass(slots=True)
@@ -290,6 +291,7 @@ class Latency:
     ratio_low: float | None = None
     ratio_high: float | None = None
     baseline_median: float | None = None
+    median_round: tuple[float, float] | None = None  # the baseline's time and the target's, in the round of `ratio`
 
     @property
     def comparison(self) -> str:
@@ -396,6 +398,7 @@ class ChangeKind(StrEnum):
 
     BROKEN = "broken"
     NEWLY_FAILING = "newly failing"
+    NO_PAST = "failing, no past"  # red, with no earlier result to compare it with
     FAILS_DIFFERENTLY = "fails differently"
     VANISHED = "vanished"
     NO_LONGER_RUN = "no longer run"
@@ -418,6 +421,7 @@ class Change:
     detail: str = ""
     is_red: bool = False  # for a case that was added
     ratio: float | None = None  # the time now over the time before, for one that is slower or faster
+    stage: str | None = None  # the one that is slower, unless it is the latency
 
     @property
     def title(self) -> str:
@@ -425,9 +429,9 @@ class Change:
 
     @property
     def urgency(self) -> tuple[int, bool, float]:
-        """Orders changes by kind, and then by how far the time has moved."""
+        """Orders changes by kind, and then by how far the time has moved. A time that rose from 0 has no ratio."""
         rank = list(ChangeKind).index(ChangeKind.NEWLY_FAILING if self.is_red else self.kind)
-        return rank, self.is_red, min(self.ratio, 1 / self.ratio) if self.ratio else 1
+        return rank, self.is_red, min(self.ratio, 1 / self.ratio) if self.ratio else 0
 
 
 @dataclass(slots=True)

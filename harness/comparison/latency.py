@@ -57,6 +57,8 @@ def measure(
     for rounds in range(1, MOST_ROUNDS + 1):
         for side in order.sample(range(len(timers)), len(timers)):
             medians[side].append(statistics.median(timers[side](counts[side])))
+        if baseline and rounds % 2 == 0:  # with an odd number, the median ratio is one that a round had
+            continue
         spent = time.monotonic() - started
         if rounds >= FEWEST_ROUNDS and spent > seconds:
             break
@@ -67,7 +69,9 @@ def measure(
     if not baseline:
         return latency
     ratio, low, high = median_with_interval(_ratios(*medians))
-    return replace(latency, ratio=ratio, ratio_low=low, ratio_high=high, baseline_median=statistics.median(medians[1]))
+    latency = replace(latency, ratio=ratio, ratio_low=low, ratio_high=high)
+    (ours, theirs), middle = medians, _ratios(*medians).index(ratio)
+    return replace(latency, baseline_median=statistics.median(theirs), median_round=(theirs[middle], ours[middle]))
 
 
 def _ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:

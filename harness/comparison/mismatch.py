@@ -48,10 +48,14 @@ def describe_rule_mismatch(rule: Rule, errors: Array, actual: Array, expected: A
     # A short vector is shown whole.
     listed = counted if counted.sum() <= WORST_ELEMENTS or not weights.any() else weights > 0
     shown = places[listed][_largest(weights[listed])]
-    # A map of one vector would be one cell, so it is drawn along that vector.
-    mismatch = _mapped(flat, flat > 0, errors.shape) if flat.size > 1 else _mapped(weights, weights > 0, actual.shape)
-    mismatch.worst, mismatch.vector = _elements(shown, actual, expected), index_of(number, errors)
-    return mismatch if flat.size > 1 else replace(mismatch, off=1, region="")
+    if flat.size > 1:
+        mismatch = _mapped(flat, flat > 0, errors.shape)
+    else:  # a map of one vector would be one cell, so it is drawn along that vector
+        along = _mapped(weights, weights > 0, actual.shape)
+        mismatch = Mismatch(1, [], error_map=along.error_map, map_axes=along.map_axes)
+    return replace(
+        mismatch, worst=_elements(shown, actual, expected), vector=index_of(number, errors), vectors=flat.size
+    )
 
 
 def _largest(values: Array) -> Array:

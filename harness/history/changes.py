@@ -8,12 +8,11 @@ from typing import NamedTuple
 from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import Past, RunRecord, Sample
-from harness.reports.text import durations, rounded
-from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Key, Result, Stage, Status, ratio_text
+from harness.reports.text import duration, durations, rounded
+from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
 
 FLAKY_FLIPS = 3
 TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
-_SHORTEST_SECONDS = 1e-7
 _AGAINST_A_BASELINE = {ChangeKind.NEWLY_FAILING: ChangeKind.BROKEN, ChangeKind.ERROR_GROWING: ChangeKind.ERROR_GREW}
 
 
@@ -21,6 +20,10 @@ class _Found(NamedTuple):
     kind: ChangeKind
     detail: str
     ratio: float | None = None
+    stage: Stage | None = None
+
+    def at(self, key: Key) -> Change:
+        return Change(self.kind, *key, self.detail, ratio=self.ratio, stage=self.stage)
 
 
 def changes_against_baseline(before: Result, now: Result, difference: str | None) -> list[Change]:
@@ -29,15 +32,20 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
     if now.is_too_slow:
         new = new._replace(status=Status.PASSED)
     found = [*_verdict_change(old, new, difference, "on the baseline"), *_skip(old, new), *_error_growth([old], new)]
-    if (latency := now.latency) and latency.ratio and latency.baseline_median:
-        detail = (
-            f"{' -> '.join(durations(latency.baseline_median, latency.median, latency.ratio))}, {latency.comparison}"
-        )
+    if latency := now.latency:
         if now.is_too_slow or is_over(latency, NOTICEABLE):
-            found.append(_Found(ChangeKind.SLOWER, detail, latency.ratio))
+            found.append(_Found(ChangeKind.SLOWER, _both_times(latency), latency.ratio))
         elif is_under(latency, NOTICEABLE):
-            found.append(_Found(ChangeKind.FASTER, detail, latency.ratio))
-    return [Change(_AGAINST_A_BASELINE.get(kind, kind), *now.key, text, ratio=ratio) for kind, text, ratio in found]
+            found.append(_Found(ChangeKind.FASTER, _both_times(latency), latency.ratio))
+    return [each._replace(kind=_AGAINST_A_BASELINE.get(each.kind, each.kind)).at(now.key) for each in found]
+
+
+def _both_times(latency: Latency) -> str:
+    """Gives the ratio, with two measured times that have it: the medians, or else those of the median round."""
+    for times, where in ((latency.baseline_median, latency.median), ""), (latency.median_round, " in the median round"):
+        if times and times[0] and (shown := durations(times[0], times[1], latency.ratio or 1)):
+            return f"{' -> '.join(shown)}{where}, {latency.comparison}"
+    return latency.comparison
 
 
 def changes_between(
@@ -58,19 +66,23 @@ def changes_between(
     has_every_case = bool(known_cases) and not last.shard and last.patterns in ([], now.patterns)
     compared = 0
     for key, sample in now.samples.items():
-        recorded = [older_verdicts[key]] if older_verdicts and key in older_verdicts else []
-        recorded += [Past(run, run.samples[key]) for run in earlier if key in run.samples]
-        past = [each for each in recorded if not each.sample.is_untested]
-        kinds: list[_Found] = []
-        if sample.is_untested or (recorded and not past):
+        if sample.is_untested:
             changes.is_partial = True
-        elif past:
-            compared += sample.has_verdict
-            kinds += _changes_in(past, sample, last)
-            kinds += _slowdowns([run.samples[key] for run in timed if key in run.samples], sample)
-        changes.items += [Change(kind, *key, detail, ratio=ratio) for kind, detail, ratio in kinds]
-        if not kinds and has_every_case and key[0] not in known_cases and not sample.is_untested:
+            continue
+        past = _past_of(key, earlier, older_verdicts or {})
+        is_new = has_every_case and key[0] not in known_cases
+        is_compared = sample.was_tried and any(each.sample.was_tried for each in past)
+        compared += is_compared
+        if sample.was_tried and not is_new and not (is_compared and key in last.samples):
+            changes.is_partial = True
+        times = [run.samples[key] for run in timed if key in run.samples]
+        differences = [*_changes_in(past, sample, last), *_slowdowns(times, sample)] if past else []
+        if differences:
+            changes.items += [each.at(key) for each in differences]
+        elif is_new:
             changes.items.append(Change(ChangeKind.ADDED, *key, _outcome(sample), sample.status.is_red))
+        elif sample.status.is_red and not past:
+            changes.items.append(Change(ChangeKind.NO_PAST, *key, _outcome(sample)))
     changes.compared = compared
 
     if found is None and now.complete and not now.is_partial:
@@ -80,6 +92,13 @@ def changes_between(
         changes.items += [Change(ChangeKind.VANISHED, *key, f"last time: {sample.status}") for key, sample in gone]
     changes.sort()
     return changes
+
+
+def _past_of(key: Key, earlier: Sequence[RunRecord], older_verdicts: Mapping[Key, Past]) -> list[Past]:
+    """Gives the earlier results, oldest first, without those that were not tested."""
+    past = [older_verdicts[key]] if key in older_verdicts else []
+    past += [Past(run, run.samples[key]) for run in earlier if key in run.samples]
+    return [each for each in past if not each.sample.is_untested]
 
 
 def _hardware(run: RunRecord) -> tuple[str | None, ...]:
@@ -106,17 +125,20 @@ def _outcome(sample: Sample) -> str:
     return f"{status}: {sample.message}" if sample.message else status
 
 
+def _to_compare_with(past: list[Past], now: Sample) -> Past:
+    """Picks the last result that was not skipped. After a block, a failure on either side goes by the last verdict."""
+    tried = [each for each in past if each.sample.was_tried] or past
+    verdict = next((each for each in reversed(past) if each.sample.has_verdict), None)
+    return verdict if verdict and now.has_verdict and (now.broken or verdict.sample.broken) else tried[-1]
+
+
 def _changes_in(past: list[Past], now: Sample, last: RunRecord) -> Iterator[_Found]:
-    """Compares one result with its past, passing over the runs that skipped it."""
-    verdicts = [each for each in past if each.sample.has_verdict]
-    run, before = next((each for each in reversed(past) if each.sample.has_verdict or each.sample.broken), past[-1])
-    # Once a blocked case runs again, what counts is how the engine did before. A plain recovery is still "fixed".
-    if verdicts and now.has_verdict and (now.broken or verdicts[-1].sample.broken):
-        run, before = verdicts[-1]
+    """Compares one result with its past."""
+    run, before = _to_compare_with(past, now)
     then = "last time" if run is last else f"in {run.label}"
-    for kind, detail, _ in _verdict_change(before, now, _difference(before, now), then):
-        is_after_a_gap = kind is ChangeKind.NEWLY_FAILING and not (run is last and before.has_verdict)
-        yield _Found(kind, f"{detail}; {then}: {before.status}" if is_after_a_gap else detail)
+    for found in _verdict_change(before, now, _difference(before, now), then):
+        is_after_a_gap = found.kind is ChangeKind.NEWLY_FAILING and not (run is last and before.has_verdict)
+        yield found._replace(detail=f"{found.detail}; {then}: {before.status}") if is_after_a_gap else found
     yield from _skip(past[-1].sample, now)
     samples = [each.sample for each in past]
     works = [sample.works for sample in (*samples, now) if sample.works or sample.status.is_wrong]
@@ -175,7 +197,7 @@ def _slowdowns(past: list[Sample], now: Sample) -> Iterator[_Found]:
     latencies = [sample.latency for sample in past if sample.latency and sample.threads == now.threads]
     is_timed = bool(now.latency) and len(latencies) >= TIMED_RUNS
     if now.latency and is_timed and is_slower(now.latency, latencies, LATENCY_SLOWDOWN):
-        yield _slowdown("one inference", now.latency, latencies)
+        yield _slowdown(None, now.latency, latencies)
     for stage in (Stage.COMPILE,) if is_timed else (Stage.COMPILE, Stage.RUN):
         seconds = now.seconds_in(stage)
         if not now.works or seconds < SMALLEST_SLOWDOWN_SECONDS:
@@ -187,9 +209,9 @@ def _slowdowns(past: list[Sample], now: Sample) -> Iterator[_Found]:
             yield _slowdown(stage, seconds, times)
 
 
-def _slowdown(what: str, seconds: float, earlier: list[float]) -> _Found:
-    # A stage that is too quick to be measured has a time of 0.
-    usual = max(statistics.median(earlier), _SHORTEST_SECONDS)
+def _slowdown(stage: Stage | None, seconds: float, earlier: list[float]) -> _Found:
+    took, usual = f"{stage or 'one inference'} took {duration(seconds)}", statistics.median(earlier)
+    if not usual:
+        return _Found(ChangeKind.SLOWER, f"{took}; usually too quick to measure", None, stage)
     ratio = rounded(seconds) / rounded(usual)
-    usually, took = durations(usual, seconds, ratio)
-    return _Found(ChangeKind.SLOWER, f"{what} took {took}; usually {usually} ({ratio_text(ratio)}x)", ratio)
+    return _Found(ChangeKind.SLOWER, f"{took}; usually {duration(usual)} ({ratio_text(ratio)}x)", ratio, stage)

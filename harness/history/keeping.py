@@ -39,7 +39,8 @@ def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -
         return report
     changes = changes_between(earlier, now, found, older)
     results = [replace(result, trend=trends[result.key]) for result in report.results]
-    report = replace(report, results=results, runs=[PastRun(run.number, run.started, run.complete) for run in shown])
+    runs = [PastRun(run.number, run.started, run.complete or run.tested_nothing) for run in shown]
+    report = replace(report, results=results, runs=runs)
     return replace(report, history_changes=changes) if report.changes else replace(report, changes=changes)
 
 

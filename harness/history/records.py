@@ -93,6 +93,11 @@ class Sample(NamedTuple):
     def broken(self) -> bool:
         return self.status in (Status.FAILED, Status.BLOCKED, Status.XFAILED) and not self.is_untested
 
+    @property
+    def was_tried(self) -> bool:
+        """Whether it has a verdict or is blocked, unlike one that was skipped or not tested."""
+        return self.has_verdict or self.broken
+
     def seconds_in(self, stage: Stage) -> float:
         return self.seconds[_STAGES.index(stage)]
 
@@ -124,9 +129,7 @@ class RunRecord:
     @classmethod
     def of(cls, report: Report, label: str = "") -> "RunRecord":
         samples = {result.key: Sample.of(result, report.repeat) for result in report.results}
-        # A night without its build is no more a run to compare with than one that was interrupted.
-        is_void = any(s.is_untested for s in samples.values()) and not any(s.has_verdict for s in samples.values())
-        return cls(
+        run = cls(
             report.started,
             report.seconds,
             f"{report.suite_id}: {', '.join(report.root_names)}",
@@ -139,10 +142,18 @@ class RunRecord:
             report.machine,
             report.summary,
             [fault.message for fault in report.faults],
-            complete=bool(samples) and not is_void and report.exit_status != Exit.INTERRUPTED,
+            complete=bool(samples) and report.exit_status != Exit.INTERRUPTED,
             label=label,
             samples=samples,
         )
+        # A night without its build is no more a run to compare with than one that was interrupted.
+        return replace(run, complete=False) if run.tested_nothing else run
+
+    @property
+    def tested_nothing(self) -> bool:
+        """Whether it came to its end with no verdict, because a target could not be had. It needs the samples."""
+        samples = self.samples.values()
+        return any(s.is_untested for s in samples) and not any(s.has_verdict or s.is_unfinished for s in samples)
 
     @property
     def is_partial(self) -> bool:

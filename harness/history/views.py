@@ -16,13 +16,14 @@ from harness.reports.untested import untested_lines
 def list_runs(path: Path, most: int) -> str:
     with open_history(path) as history:
         runs = history.runs()
+        shown = [run if run.complete else history.with_samples(run) for run in runs[-most:]]
     rows = [
         [
             *(run.number, run.started[:16].replace("T", " "), one_line(run.suite + _part(run))),
             *(run.summary[kind] for kind in ("passed", "failed", "blocked", "skipped")),
             *(f"{run.seconds:.0f} s", (run.commit or "")[:10], one_line(_engines(run))),
         ]
-        for run in runs[-most:]
+        for run in shown
     ]
     headers = ["run", "started (UTC)", "suite", "passed", "failed", "blocked", "skipped", "took", "commit", "engines"]
     return table(rows, headers) + _more(len(runs) - most) + _warnings(history)
@@ -41,7 +42,7 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
         samples = {n: sample for n, sample in samples.items() if n in runs and not sample.is_unfinished}
         rows = [_case_row(runs[number], sample) for number, sample in list(samples.items())[-most:]]
         headers = ["run", "started (UTC)", "status", "diff", "latency", "took", "commit", "engines", "message"]
-        title = one_line(f"{case} on {target}: {_first_red(samples, runs)}")
+        title = one_line(f"{case} on {target}: {_story(samples, runs)}")
         sections.append(f"{title}\n{table(rows, headers)}{_more(len(samples) - most)}")
     return "\n\n".join(sections) + _warnings(history)
 
@@ -50,7 +51,8 @@ def compare(path: Path | None, earlier: str, later: str) -> str:
     """Each is the number of a run, or the path of a JSON report."""
     old, new = _named(path, earlier), _named(path, later)
     older = {}
-    if path and old.number:
+    is_forward = old.number < new.number if new.number else old.started < new.started
+    if path and old.number and is_forward:  # or else the look back could reach the later run itself
         with open_history(path) as history:
             older = older_verdicts(history, [old], new)
     gaps = [one_line(f"{run.label}: {line}") for run in (old, new) for line in _gaps(run)]
@@ -74,8 +76,20 @@ def _named(path: Path | None, name: str) -> RunRecord:
     raise UsageError(f"{path} has no run {name}")
 
 
-def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
-    """Where the latest spell of failures began."""
+def _story(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
+    """Says since when a case has not been tested, if that is so, and when it went red."""
+    tested = [number for number, sample in samples.items() if not sample.is_untested]
+    since = [number for number in samples if number > max(tested, default=0)]
+    passed = [number for number, sample in samples.items() if sample.works]
+    red = _first_red(samples, runs)
+    if since:
+        last = f"last passed in run {passed[-1]}" if passed else "never passed"
+        return "; ".join(filter(None, [f"not tested since {runs[since[0]].label}", last, red]))
+    return red or ("never red" if len(tested) == len(samples) else "never red when it was tested")
+
+
+def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str | None:
+    """Says where the latest spell of failures began."""
     first, last_good, mended = None, None, False
     previous = None
     for number, sample in samples.items():
@@ -84,7 +98,7 @@ def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
         elif sample.works:
             previous, mended = number, True
     if first is None:
-        return "never red"
+        return None
     text = f"first went red in {runs[first].label}" + (", and has passed since" if mended else "")
     if last_good is None:
         return text
@@ -109,7 +123,7 @@ def _part(run: RunRecord) -> str:
     if run.shard:
         remarks.append(f"shard {run.shard[0]}/{run.shard[1]}")
     if not run.complete:
-        remarks.append("incomplete")
+        remarks.append("nothing tested" if run.tested_nothing else "incomplete")
     return f" ({', '.join(remarks)})" if remarks else ""
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from harness.errors import listing
-from harness.reports.text import counted
+from harness.reports.text import first_reasons
 from harness.results import Change, ChangeKind, Changes, Key, Report, ratio_text
 
 _MOST_REASONS = 15
@@ -40,21 +40,18 @@ def rows_by_title(changes: Changes) -> dict[str, list[Row]]:
     return {title: list(rows.values()) for title, rows in groups.items()}
 
 
-def slowdowns(report: Report) -> dict[Key, str]:
-    """Gives the words for each result that has become slower, the worst first."""
-    slower = [c for changes in report.all_changes for c in changes.items if c.kind is ChangeKind.SLOWER]
-    words: dict[Key, str] = {}
-    for change in sorted(slower, key=lambda change: change.urgency):
-        words.setdefault(
-            (change.case, change.target), f"{ratio_text(change.ratio)}x slower" if change.ratio else "slower"
-        )
+def slowdowns(report: Report) -> dict[Key, list[str]]:
+    """Gives the words for each slowdown of each result, the worst first."""
+    slower = [(c, changes) for changes in report.all_changes for c in changes.items if c.kind is ChangeKind.SLOWER]
+    words: dict[Key, list[str]] = {}
+    for change, changes in sorted(slower, key=lambda pair: pair[0].urgency):
+        ratio = f"{ratio_text(change.ratio)}x" if change.ratio else ""
+        parts = [change.stage, ratio, "slower" if changes.baseline else "slower than usual"]
+        words.setdefault((change.case, change.target), []).append(" ".join(filter(None, parts)))
     return words
 
 
 def not_compared_lines(changes: Changes) -> list[str]:
     """Gives a line for each reason why some cases were not compared with the baseline."""
-    reasons = list(changes.not_compared.items())
-    lines = [f"not compared: {why} [{listing(cases, 3)}]" for why, cases in reasons[:_MOST_REASONS]]
-    if others := sum(len(cases) for _, cases in reasons[_MOST_REASONS:]):
-        lines.append(f"not compared for other reasons: {counted(others, 'case')}")
-    return lines
+    lines = {f"not compared: {why} [{listing(cases, 3)}]": len(cases) for why, cases in changes.not_compared.items()}
+    return first_reasons(lines, _MOST_REASONS, "not compared", "case")

@@ -73,7 +73,10 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
     everything = verbose or len(by_case) <= LARGE_SUITE
     targets, slower = report.targets, slowdowns(report)
     rows = [
-        [one_line(case), *(_cell(results[t], slower.get((case, t)), colour) if t in results else "" for t in targets)]
+        [
+            one_line(case),
+            *(_cell(results[t], slower.get((case, t), []), colour) if t in results else "" for t in targets),
+        ]
         for case, results in by_case.items()
         if everything or any(result.status.is_red for result in results.values())
     ]
@@ -82,17 +85,18 @@ def _matrix(report: Report, verbose: bool, colour: bool) -> str:
     return "\n".join(filter(None, [table(rows, ["case", *targets]) if rows else "", footer]))
 
 
-def _cell(result: Result, slower: str | None, colour: bool) -> str:
+def _cell(result: Result, slower: list[str], colour: bool) -> str:
     if result.status is Status.PASSED:
         detail = f" {result.accuracy}" if result.accuracy else ""
         if result.latency:
             detail += f", {duration(result.latency.median)}"
-            detail += f", {ratio_text(result.latency.ratio)}x" if result.latency.ratio and not slower else ""
+            ratio = result.latency.ratio and f"{ratio_text(result.latency.ratio)}x"
+            detail += f", {ratio}" if ratio and f"{ratio} slower" not in slower else ""
     elif result.status in (Status.FAILED, Status.XFAILED):
         detail = f" at {result.stage}"
     else:
         detail = " (built)" if result.built_only else ""
-    remarks = [slower and _painted(slower, Status.XFAILED, colour), result.on_both_builds]
+    remarks = [*(_painted(words, Status.XFAILED, colour) for words in slower), result.on_both_builds]
     return ", ".join(filter(None, [_painted(result.status, result.status, colour) + detail, *remarks]))
 
 

@@ -16,7 +16,7 @@ from harness.results import Change, Changes, Report, Result
 _SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "missing", "main")
 # What the page needs beside the fields.
 _PROPERTIES: dict[type, tuple[str, ...]] = {
-    Result: ("accuracy", "is_untested", "on_both_builds"),
+    Result: ("is_untested", "on_both_builds"),
     Change: ("title",),
     Changes: ("heading", "if_empty"),
 }
@@ -76,5 +76,7 @@ def _shell(report: Report) -> dict[str, str]:
 def _given(record: Any) -> dict[str, Any]:
     """Without its empty fields, which are most of a large report."""
     values = {field.name: getattr(record, field.name) for field in fields(record)}
-    values |= {name: str(getattr(record, name) or "") for name in _PROPERTIES.get(type(record), ())}
+    values |= {name: getattr(record, name) for name in _PROPERTIES.get(type(record), ())}
+    if isinstance(record, Result):
+        values["accuracy"] = str(record.accuracy or "")
     return {name: value for name, value in values.items() if value not in (None, "", {}, []) and value is not False}

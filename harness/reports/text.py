@@ -1,6 +1,7 @@
 """Makes other people's text safe to print."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 
 from harness.results import ratio_text
@@ -27,6 +28,12 @@ def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def first_reasons(counts: Mapping[str, int], most: int, opening: str, noun: str) -> list[str]:
+    """Gives the first lines, and then one that adds up the counts of the others."""
+    others = sum(list(counts.values())[most:])
+    return list(counts)[:most] + ([f"{opening} for other reasons: {counted(others, noun)}"] if others else [])
+
+
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
@@ -42,15 +49,9 @@ def duration(seconds: float, digits: int = 3) -> str:
     return f"{seconds * scale:.{max(decimals, 0)}f} {unit}"
 
 
-def durations(before: float, now: float, ratio: float) -> tuple[str, str]:
-    """Writes two times so that dividing them gives the ratio, as `ratio_text` writes it.
-
-    A ratio that is measured round by round is not quite that of the two medians. `before` then gives way to the time
-    that the ratio implies, with as many digits as that takes.
-    """
-    shown = ratio_text(ratio)
-    implied = rounded(now) / (float(shown) or ratio)
-    for seconds, digits in ((before, 3), (implied, 3), (implied, 4), (implied, 5)):
-        if ratio_text(rounded(now) / rounded(seconds, digits)) == shown:
-            break
-    return duration(seconds, digits), duration(now)
+def durations(before: float, now: float, ratio: float) -> tuple[str, str] | None:
+    """Writes two times with the digits that it takes for them to give the ratio. Gives None if they do not."""
+    for digits in (3, 4, 5, 6):
+        if ratio_text(rounded(now, digits) / rounded(before, digits)) == ratio_text(ratio):
+            return duration(before, digits), duration(now, digits)
+    return None

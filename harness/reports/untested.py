@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from harness.errors import listing
-from harness.reports.text import counted
+from harness.reports.text import counted, first_reasons
 from harness.results import Key, Report
 
 _MOST_REASONS = 10
@@ -19,12 +19,9 @@ def untested_lines(messages: Mapping[Key, str]) -> list[str]:
     by_message: dict[str, list[Key]] = {}
     for key, message in messages.items():
         by_message.setdefault(message, []).append(key)
-    reasons = sorted(by_message.items(), key=lambda reason: -len(reason[1]))
-    lines = []
-    for message, keys in reasons[:_MOST_REASONS]:
+    lines = {}
+    for message, keys in sorted(by_message.items(), key=lambda reason: -len(reason[1])):
         cases, targets = (list(dict.fromkeys(names)) for names in zip(*keys, strict=True))
         subject = listing(cases) if len(cases) <= 3 else counted(len(cases), "case")
-        lines.append(f"Not tested: {subject} on {listing(targets, 3)}: {message}")
-    if others := sum(len(keys) for _, keys in reasons[_MOST_REASONS:]):
-        lines.append(f"Not tested for other reasons: {counted(others, 'result')}")
-    return lines
+        lines[f"Not tested: {subject} on {listing(targets, 3)}: {message}"] = len(keys)
+    return first_reasons(lines, _MOST_REASONS, "Not tested", "result")

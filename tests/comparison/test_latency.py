@@ -77,7 +77,7 @@ def test_the_warm_up_is_not_counted(timer_of):
 def test_one_stall_hides_no_slowdown(timer_of):
     baseline = itertools.chain([0.05] * 6, [0.2], steady(0.05))
     latency = measure(timer_of(steady(0.1)), timer_of(baseline), 1, bound=1.2)
-    assert (latency.ratio_low, latency.runs) == (2, 12)
+    assert (latency.ratio_low, latency.runs) == (2, 13)
 
 
 @pytest.mark.parametrize(
@@ -157,3 +157,11 @@ def test_an_interval_that_ends_on_a_bound_is_not_clear_of_it(ratios, bound, is_s
 
 def test_a_program_that_takes_no_time_is_warmed_up_and_timed_all_the_same(timer_of):
     assert measure(timer_of(steady(0)), None, 1).runs == pytest.approx(2000 * 101, 0.001)
+
+
+def test_the_times_of_the_round_with_the_median_ratio_are_kept(timer_of):
+    draw = random.Random(0)
+    times = [[draw.uniform(1, 2) for _ in range(20)] for _ in range(2)]
+    latency = measure(*(timer_of(iter(each)) for each in times), 1, seconds=17)
+    theirs, ours = latency.median_round
+    assert ((ours, theirs) in zip(*times, strict=True), ours / theirs) == (True, latency.ratio)

@@ -58,7 +58,10 @@ def after(path, nights, alone=False):
         ("green optional skip", ["no longer run"]),
         ("green skip skip", []),
         ("skip red", ["newly failing"]),
-        ("no_build red", []),
+        ("no_build red", ["failing, no past"]),
+        ("gone no_build red red", []),
+        ("gone no_build red", ["failing, no past"]),
+        ("no_build known", []),
         ("green red green red no_build", []),
         (f"red {'skip ' * RUNS_LOOKED_AT} green", ["fixed"]),
         (f"red {'no_build ' * RUNS_LOOKED_AT} red", []),
@@ -94,7 +97,38 @@ def test_comparing_with_a_report_that_tested_nothing_says_so_either_way_round(tm
     paths = [tmp_path / "red.json", tmp_path / "void.json"]
     for path, night in zip(paths, ["red", void], strict=True):
         path.write_text(json_report.render(report_of_night(night, alone=True)))
-    for pair in (paths, paths[::-1]):
-        why, changes = views.compare(None, *map(str, pair)).splitlines()
-        assert why.startswith(f"{paths[1]}: ")
-        assert changes.endswith(": nothing was compared")
+    forward, backward = (views.compare(None, *map(str, pair)).splitlines() for pair in (paths, paths[::-1]))
+    assert forward[0] == backward[0] and forward[0].startswith(f"{paths[1]}: ")
+    assert forward[1].endswith(": nothing was compared")
+    assert backward[2:] == ["  failing, no past (1)", "    a on t: failed at compare: red"]
+
+
+def test_on_a_new_target_a_failure_is_listed_and_the_comparison_is_partial(tmp_path):
+    after(tmp_path, "green")
+    report = report_of_night("green")
+    report.results += [Result("a", "new", Status.FAILED), Result("b", "new", Status.PASSED)]
+    changes = keep_in_history(report, tmp_path / "h.db", None).changes
+    assert [(change.kind, change.case) for change in changes.items] == [("failing, no past", "a")]
+    assert (changes.compared, changes.is_partial) == (2, True)
+
+
+def test_comparing_backwards_never_compares_a_run_with_itself(tmp_path):
+    after(tmp_path, "red skip")
+    assert "newly failing" in views.compare(tmp_path / "h.db", "2", "1")
+
+
+def test_nights_without_the_build_are_called_neither_green_nor_interrupted(tmp_path):
+    after(tmp_path, "green no_build no_build unfinished", alone=True)
+    title = views.case_over_time(tmp_path / "h.db", "a", None, 9).splitlines()[0]
+    assert title.startswith("a on t: not tested since run 2 (") and title.endswith("; last passed in run 1")
+    runs = views.list_runs(tmp_path / "h.db", 9)
+    assert (runs.count("(nothing tested)"), runs.count("(incomplete)")) == (2, 1)
+    after(tmp_path, "green", alone=True)
+    assert "never red when it was tested" in views.case_over_time(tmp_path / "h.db", "a", None, 9)
+
+
+def test_a_whole_run_against_one_that_selected_cases_is_a_partial_comparison(tmp_path):
+    after(tmp_path, "red")
+    keep_in_history(Report([Result("b", "t", Status.PASSED)], patterns=["b"]), tmp_path / "h.db", None)
+    after(tmp_path, "red")
+    assert views.compare(tmp_path / "h.db", "2", "3").endswith("none among the results that could be compared")

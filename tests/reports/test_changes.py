@@ -37,6 +37,7 @@ UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6}
 
 def timed(case, ratio, median=0.003, baseline_median=None):
     latency = Latency(median, median, median, 9, 1, ratio, ratio, ratio, baseline_median or median / ratio)
+    latency.median_round = 2 * median / ratio, 2 * median
     return Result(case, "pr", Status.PASSED, latency=latency)
 
 
@@ -65,12 +66,15 @@ def gives(ratio, shown):
 
 @settings(max_examples=300)
 @given(st.floats(-6, 3), st.floats(0.05, 3), st.sampled_from([1, -1]), st.floats(0.7, 1.4))
-def test_the_two_times_give_the_ratio_though_the_medians_do_not(time, size, direction, drift):
+def test_two_measured_times_give_the_ratio_though_the_medians_do_not(time, size, direction, drift):
     median, ratio = 10**time, 10 ** (size * direction)
     (change,) = against_main([timed("a", ratio, median, drift * median / ratio)]).changes.items
     before, now, shown = times_and_ratio(change.detail)
     assert gives(now / before, shown)
-    assert (now, float(shown)) == (pytest.approx(median, rel=0.006), pytest.approx(ratio, rel=0.05))
+    measured = (
+        (2 * median / ratio, 2 * median) if "in the median round" in change.detail else (drift * median / ratio, median)
+    )
+    assert (before, now) == pytest.approx(measured, rel=0.006)
 
 
 def test_the_worst_slowdown_and_the_best_gain_come_first_after_a_merge(tmp_path):
@@ -90,7 +94,15 @@ def test_slowdowns_in_the_history_come_worst_first_with_times_that_give_their_ra
         report = keep_in_history(Report(results), tmp_path / "h.db", None)
     assert [change.case for change in report.changes.items] == ["c", "b", "a"]
     assert report.changes.items[1].detail == "run took 924 ms; usually 14.9 ms (62.0x)"
-    assert all(gives(now / usual, x) for now, usual, x in (times_and_ratio(c.detail) for c in report.changes.items))
+    assert report.changes.items[0].detail == "run took 60.0 ms; usually too quick to measure"
+    assert all(gives(now / usual, x) for now, usual, x in (times_and_ratio(c.detail) for c in report.changes.items[1:]))
+
+
+def test_the_matrix_names_a_slow_stage_and_keeps_the_ratio_of_the_latency(tmp_path):
+    for seconds in (0.01, 0.01, 0.01, 1.1):
+        result = replace(timed("a", 1.02), seconds={"compile": seconds})
+        report = keep_in_history(against_main([result]), tmp_path / "h.db", None)
+    assert "passed, 3.00 ms, 1.02x, compile 110x slower than usual" in console.render(report)
 
 
 def test_a_case_is_listed_once_with_its_targets():

@@ -22,6 +22,7 @@ from harness import Report, Result, Stage, Status
 from harness.history.keeping import keep_in_history
 from harness.reports import html
 from harness.reports.json_report import read_report
+from harness.reports.text import duration
 from harness.results import (
     UNFINISHED,
     BaselineResult,
@@ -241,6 +242,24 @@ def test_a_slowdown_is_drawn_with_its_interval(open_page):
     page = open_page(Report([result], changes=changes))
     assert "from 1.90 to 2.10" in page.locator("#changes .interval").get_attribute("aria-label")
     assert "2.00× slower" in cell(page, "a").inner_text()
+
+
+@pytest.mark.slow
+def test_a_cell_names_a_slow_stage_and_writes_times_as_python_does(open_page):
+    result = Result("a", "llvm", Status.PASSED, latency=Latency(0.0042, 0.004, 0.005, 50, 1, 1.02, 1, 1.1, 0.004))
+    changes = Changes("", [Change(ChangeKind.SLOWER, "a", "llvm", ratio=110, stage=Stage.COMPILE)])
+    page = open_page(Report([result], changes=changes))
+    for words in ("compile 110× slower than usual", "4.20 ms · 1.02×"):
+        expect(cell(page, "a")).to_contain_text(words)
+    times = [0, 2.52e-5, 0.0009997, 0.1, 0.99996, 12, 1234]
+    assert page.evaluate("times => times.map(duration)", times) == list(map(duration, times))
+
+
+@pytest.mark.slow
+def test_the_map_of_an_output_that_is_one_vector_runs_along_it(open_page, tmp_path):
+    make_case(tmp_path / "a", config="top_k: 1", x="1 2 3 4", y="-1 -2 -3 4")
+    page = open_page(report_of(tmp_path, ["onnxruntime"]), "#case=a&on=onnxruntime")
+    expect(page.locator("dialog")).to_contain_text("Where along the vector it fails")
 
 
 def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):

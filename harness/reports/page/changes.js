@@ -1,7 +1,7 @@
 // The top of the page: how each target fares, and what has changed.
 
 const CHANGE_TONES = {
-  broken: "failed", "newly failing": "failed", "added and failing": "failed", "fails differently": "failed",
+  broken: "failed", "newly failing": "failed", "added and failing": "failed", "failing, no past": "failed", "fails differently": "failed",
   vanished: "blocked", fixed: "passed", faster: "passed", added: "xpassed",
 };
 

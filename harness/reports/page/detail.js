@@ -6,12 +6,12 @@ const part = (title, content) => content && [make("h3", {}, title), content];
 // `rule` is that of a figure, and is left out for the tolerance.
 function mismatchDetail(output, { mismatch, rule }) {
   const { shape = [] } = output;
-  const { off, region, vector, histogram: counts, map_axes: axes, worst } = mismatch;
+  const { off, region, vector, vectors, histogram: counts, map_axes: axes, worst } = mismatch;
   const size = shape.reduce((product, dim) => product * dim, 1);
-  const ofVectors = vector && region;
+  const ofVectors = vectors > 1;
   const extent = !rule ? `${number(off)} of ${number(size)} elements off`
     : `fails ${rule}${ofVectors ? ` in ${counted(off, "vector")}` : ""}`;
-  const where = ofVectors ? "Where the failing vectors lie; darker is worse" : vector ? "Where along the vector it fails"
+  const where = ofVectors ? "Where the failing vectors lie; darker is worse" : vectors ? "Where along the vector it fails"
     : axes ? "The worst error at each place, over all other axes" : "The last axis runs across, and the others down";
   const heading = ofVectors ? `in the worst vector, [${vector.join(", ")}]` : "worst elements";
   return [
@@ -104,7 +104,7 @@ function detailOf(result) {
     make("button", { class: "close", click: closeDetail, autofocus: "" }, "Close ✕"),
     make("h2", { id: "detail-title" }, result.case, quiet(` on ${result.target}`)),
     make("p", {}, tag(result.status, result.stage ? `${result.status} at ${result.stage}` : result.status), " ", result.message),
-    (result.changes ?? []).filter((change) => change.ratio).map((change) => make("p", {}, tag(CHANGE_TONES[change.title] ?? "xfailed", change.title), " ", change.detail)),
+    (result.changes ?? []).filter((change) => ["slower", "faster"].includes(change.kind)).map((change) => make("p", {}, tag(CHANGE_TONES[change.title] ?? "xfailed", change.title), " ", change.detail)),
     result.known_failure && make("p", { class: "quiet" }, `Known failure: ${result.known_failure}`),
     (result.warnings ?? []).map((text) => make("p", { class: "warning" }, text)),
     (result.notes ?? []).map((text) => make("p", { class: "quiet" }, text)),

@@ -48,7 +48,9 @@ const short = (value) => (value === 0 || (value >= 0.01 && value < 1000) ? Strin
 // As `ratio_text` does in Python.
 const times = (ratio) => ratio.toFixed([100, 10, 0.1, 0.01, 0.001].filter((limit) => ratio < limit).length);
 
-function duration(seconds) {
-  const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
-  return `${+(seconds * scale).toPrecision(3)} ${unit}`;
+// As `duration` does in Python: three digits, with their zeros.
+function duration(exact) {
+  const seconds = +exact.toPrecision(3);
+  const [value, unit] = seconds >= 1 ? [seconds, "s"] : seconds >= 1e-3 ? [seconds * 1e3, "ms"] : [seconds * 1e6, "µs"];
+  return `${value >= 100 ? value.toFixed(0) : value.toPrecision(3)} ${unit}`;
 }

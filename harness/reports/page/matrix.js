@@ -8,7 +8,7 @@ function matrixCell(result, target) {
   if (!result) return make("td", {});
   const runs = result.trend?.statuses && make("span", { class: "runs" }, nightsOf(result).map((night) => make("i", { class: night.status ?? "absent" })));
   const button = make("button", { click: () => openResult(result), title: result.message ?? "", tabindex: -1 },
-    make("span", { class: "target quiet" }, target), tag(result.status, result.status), result.slower && tag("xfailed", result.slower), quiet(remarkOn(result)), runs);
+    make("span", { class: "target quiet" }, target), tag(result.status, result.status), result.slower?.map((words) => tag("xfailed", words)), quiet(remarkOn(result)), runs);
   return make("td", {}, button);
 }
 
