@@ -90,13 +90,14 @@ def _changes(draft: Path, folder: Path, digest: str) -> Drafts:
     old, found, new = Stamp.read(folder), digests_in(folder), digests_in(draft)
     names = {*old.files, *old.replaced, *new}
     outdated = {name: content for name, content in found.items() if name in names and content != new.get(name)}
-    Stamp(digest, list(new), new, outdated).write(draft)
-    if not folder.exists():
-        return {folder: draft}
     # A stamp of 0.1.0 does not show which of its files have been edited, so they are all kept.
     kept = [] if old.contents else [name for name in outdated if name in old.files]
-    if edited := [name for name in outdated if not old.is_a_sweeps(name, found[name]) and name not in kept]:
+    replaced = {name: content for name, content in outdated.items() if name not in kept}
+    if edited := [name for name, content in replaced.items() if not old.is_a_sweeps(name, content)]:
         raise UsageError(f"changes to {listing(edited)} would be lost; remove what is not needed, and sweep again")
+    Stamp(digest, list(new), new, replaced).write(draft)
+    if not folder.exists():
+        return {folder: draft}
     drafts: dict[Path, Path | None] = {folder / _KEPT / name: folder / name for name in kept}
     drafts[folder / STAMP] = draft / STAMP
     drafts |= {folder / name: draft / name for name in new if found.get(name) != new[name]}

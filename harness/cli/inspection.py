@@ -11,6 +11,7 @@ from harness.jobs.availability import probe_targets
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit
+from harness.suite.last_failed import forget_last_failed
 from harness.suite.selection import matching
 from harness.tensors.dims import format_dims
 
@@ -85,6 +86,7 @@ def show_cache(arguments: argparse.Namespace) -> int:
     in_use: list[str] = []
     if arguments.clear or arguments.action == "clear":
         cache.clear()
+        forget_last_failed(cache.folder)
         in_use = clear_environments(cache.folder)
         environments = {name: size for name, size in environments.items() if name not in in_use}
         content = f"removed {content}"

@@ -16,13 +16,14 @@ from harness.support.files import locked, write_text
 
 # A case's folder, with a target on which it is red; or a root that has been run, with no target.
 _Entry = tuple[str, str | None]
+_FILE = Path("last-failed/list.jsonl")
 
 
 class LastFailed:
     """The list, as a run of these roots sees it. It goes by real paths, so a run of a subfolder counts too."""
 
     def __init__(self, roots: Sequence[Path], options: Options) -> None:
-        self._file = options.cache_folder() / "last-failed" / "list.jsonl"
+        self._file = options.cache_folder() / _FILE
         # Each root as discovery spells it, with its real path.
         self._roots = {Path(os.path.abspath(root)): Path(os.path.realpath(root)) for root in roots}  # noqa: PTH100
         # `--no-cache` starts no list, but must not let one go stale.
@@ -84,6 +85,12 @@ class LastFailed:
             return {(str(folder), None if target is None else str(target)) for folder, target in lines}
         except (OSError, ValueError, TypeError):
             return set()
+
+
+def forget_last_failed(cache_folder: Path) -> None:
+    with suppress(OSError):
+        (cache_folder / _FILE).unlink(missing_ok=True)
+        (cache_folder / _FILE).parent.rmdir()
 
 
 def _of_existing_roots(entries: set[_Entry]) -> list[_Entry]:

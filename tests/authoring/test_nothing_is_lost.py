@@ -231,6 +231,8 @@ def test_a_sweep_keeps_the_files_of_a_case_that_the_first_release_wrote(tmp_path
     assert "are in .before-sweep" in sweep(tmp_path, "Abs", "[1]").stdout
     assert (case / ".before-sweep/config.yaml").read_text() == "{}  # mine"
     assert ("Abs" in (case / "model.onnxtxt").read_text(), report_of(case, ["onnxruntime"]).ok) == (True, True)
+    (case / ".before-sweep/config.yaml").rename(case / "config.yaml")
+    assert "1 unchanged" in sweep(tmp_path, "Abs", "[1]").stdout
 
 
 @slow
