@@ -1,7 +1,6 @@
 """Changes a case's files safely, for `record`, `add --data-set` and `sweep`: each edit is tried before it is made."""
 
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from harness.jobs.measurement import Measurement
 from harness.results import Status
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
-from harness.support.files import FileVersion, replacing, scratch_folder, version_of
+from harness.support.files import FileVersion, replacing, temporary_folder, version_of
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
@@ -45,7 +44,7 @@ def objections(edits: Sequence[Edit], options: Options, others: Sequence[Case] =
     `others` are cases that may share files with these, beside the ones in the same folder.
     """
     refused, shared, plan = {}, SharedFiles(others), []
-    with scratch_folder(Path(tempfile.gettempdir()), "model-harness-") as scratch:
+    with temporary_folder() as scratch:
         for number, edit in enumerate(edits):
             try:
                 for path in edit.drafts:

@@ -1,6 +1,5 @@
 """Refreshes the expected tensors of existing cases."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from harness.jobs.started import task_on
 from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
-from harness.support.files import locked, scratch_folder
+from harness.support.files import locked, temporary_folder
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
@@ -32,7 +31,7 @@ def record_cases(
     between that and the writing of its files.
     """
     jobs = list(_jobs(cases, options, done))
-    with scratch_folder(Path(tempfile.gettempdir()), "model-harness-") as scratch:
+    with temporary_folder() as scratch:
         drafted: list[tuple[Edit, Recorded]] = []
         for job, recorded in _draft(jobs, scratch, options):
             if recorded.error:
@@ -86,7 +85,6 @@ def _draft(jobs: list[Job], scratch: Path, options: Options) -> Iterator[tuple[J
     with Pool(options.jobs) as pool:
         for finished in pool.run(tasks):
             (job, _), value = finished.task.argument, finished.value
-            yield (
-                job,
-                Recorded(job.case.id, error=f"the reference {value.text}") if isinstance(value, Failure) else value,
-            )
+            if isinstance(value, Failure):
+                value = Recorded(job.case.id, error=f"the reference {value.text}")
+            yield job, value

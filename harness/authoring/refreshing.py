@@ -14,7 +14,7 @@ from harness.cases.expected import ExpectedFile
 from harness.cases.loading import LoadedSet, load_inputs
 from harness.comparison.compare import badness, clamped, compare
 from harness.errors import BadInput
-from harness.jobs.folder_faults import fault_at_step, is_empty_file
+from harness.jobs.folder_faults import input_fault_at_step, is_empty_file
 from harness.jobs.job import Job
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import engine_for
@@ -152,7 +152,9 @@ class _Refresh:
         """Where it is an input that is wrong, recording would destroy the right tensors."""
         fault = None
         with suppress(Exception):  # as in a run, what cannot be worked out is no fault of the folder
-            fault = next(filter(None, (fault_at_step(loaded, n, self._model, self._link) for n in sorted(steps))), None)
+            fault = next(
+                filter(None, (input_fault_at_step(loaded, n, self._model, self._link) for n in sorted(steps))), None
+            )
         if fault:
             raise fault
         with_values = replace(loaded, expected={name: file for name, file in loaded.expected.items() if file.size})

@@ -50,8 +50,9 @@ class SharedFiles:
         if case.folder in self._seen:
             return
         self._seen.add(case.folder)
+        user = f"the case {case.id}", _real(case.folder)
         for path in _named_paths(case):
-            self._users[_real(path)].append((f"the case {case.id}", _real(case.folder)))
+            self._users[_real(path)].append(user)
         for link in _links(case.folder):
             self._users[_real(link)].append((f"the link {link.relative_to(case.folder)} in {case.id}", None))
 

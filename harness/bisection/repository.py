@@ -1,8 +1,6 @@
 """Borrows a repository for a bisection, watches that nothing else changes it meanwhile, and puts it back."""
 
 import contextlib
-import fcntl
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +12,7 @@ from harness.bisection.git import Git, GitFailed
 from harness.bisection.moving import Mover
 from harness.bisection.survey import survey
 from harness.errors import HarnessError, UsageError, listing
+from harness.support.files import locked
 from harness.support.signals import signals_held
 
 
@@ -29,10 +28,8 @@ class Repository:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            lock = os.open(self._own_folder, os.O_RDONLY)
-            stack.callback(os.close, lock)
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(locked(self._own_folder, wait=False))
             except BlockingIOError:
                 raise UsageError(f"another bisection is running in {self.git.folder}") from None
             if self._journal.exists():

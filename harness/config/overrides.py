@@ -10,7 +10,7 @@ from harness.config.options import RENDERERS, SETTABLE, Options
 from harness.errors import BadInput, UsageError, suggestion
 
 # What a suite file sets for the night's run, and a rerun of a few results must leave alone.
-_OF_THE_NIGHT = {*RENDERERS, "history", "update_known_failures", "shard"}
+_IGNORED_BY_A_RERUN = {*RENDERERS, "history", "update_known_failures", "shard"}
 
 
 def suite_options(config: str | os.PathLike[str] | None) -> Options:
@@ -33,7 +33,7 @@ def override(options: Options, targets: Sequence[str] | None = None, **given: An
             setattr(options, name, Path(value) if SETTABLE[name].type == Path | None else value)
             options.given.add(name)
     if options.rerun or options.last_failed:
-        for name in _OF_THE_NIGHT - options.given:
+        for name in _IGNORED_BY_A_RERUN - options.given:
             setattr(options, name, getattr(Options, name))
     if isinstance(options.patterns, str):
         options.patterns = [options.patterns]

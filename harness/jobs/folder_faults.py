@@ -52,7 +52,7 @@ def _folder_fault(job: Job, measured: Measurement, model: Model, link: Link) -> 
             continue
         loaded = own_inputs(job, data_set, model, reference_model(job.case, model))
         steps = sorted({failure.step or 0 for failure in failures})
-        faults = (fault_at_step(loaded, step, model, link) for step in steps)
+        faults = (input_fault_at_step(loaded, step, model, link) for step in steps)
         if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
             text = job.opening(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
             return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name, stage=Stage.LOAD)
@@ -103,7 +103,7 @@ def _dims_error(fault: DimsFault, model: Model, inputs: Tensors) -> BadInput | N
     return BadInput(f"{listing(said, 3)}, and {fault.node} cannot follow: {fault.cause}") if said else None
 
 
-def fault_at_step(loaded: LoadedSet, step: int, model: Model, link: Link) -> BadInput | None:
+def input_fault_at_step(loaded: LoadedSet, step: int, model: Model, link: Link) -> BadInput | None:
     """Says what the model cannot take of a data set's inputs at that step."""
     files = {name: bound.path for name, bound in loaded.binding.inputs.items() if bound.exists}
     # After the first step, a stream's state is whatever the engine made of it.

@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -88,11 +89,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Waits for, and holds, a lock that leaves no file behind and ends with its process."""
+def locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """Holds a lock that leaves no file behind and ends with its process. Without `wait`, raises BlockingIOError."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)
@@ -112,6 +113,11 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     finally:
         with signals_held():
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def temporary_folder() -> AbstractContextManager[Path]:
+    """A scratch folder among the system's temporary files."""
+    return scratch_folder(Path(tempfile.gettempdir()), "model-harness-")
 
 
 def _remove_if_abandoned(folder: Path) -> None:

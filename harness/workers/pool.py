@@ -1,16 +1,14 @@
 """Long-lived local workers. A crash or a hang costs the task that caused it, and nothing else."""
 
-import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
-from pathlib import Path
 from typing import Any, Self
 
 from harness.results import Failure, FailureKind
-from harness.support.files import scratch_folder
+from harness.support.files import temporary_folder
 from harness.support.machine import usable_cores
 from harness.workers.link import Call, Done, Owner, Partial, Progress
 from harness.workers.process import WorkerProcess
@@ -39,7 +37,7 @@ class Pool:
         self._cores = cores or usable_cores()
         self._size = workers or self._cores
         self._cleanup = ExitStack()
-        self.scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "model-harness-"))
+        self.scratch = self._cleanup.enter_context(temporary_folder())
         self._idle: list[WorkerProcess] = []
         self._busy: dict[WorkerProcess, _Running] = {}
 
