@@ -1,6 +1,7 @@
 """Finds the reports that a call would have replaced, had its options or its suite file been sound."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +13,13 @@ from harness.config.options import RENDERERS, RERUN_OPTIONS
 from harness.errors import BadInput
 from harness.support.files import opened, read_text
 
+# How the JSON, JUnit, Markdown and HTML reports begin.
 _OPENINGS = (
-    b'{"schema": 1, "summary": ',
-    b'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="',
-    "# ✅ ".encode(),
-    "# ❌ ".encode(),
+    r'\{"schema": 1, "summary": ',
+    r'<\?xml version="1.0" encoding="UTF-8"\?>\n<testsuites name="',
+    r"# [✅❌] .*\n\n(no results|\d.* in [\d.]+ s)",
+    r"<!doctype html>\n(.*\n){1,5}.*default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'",
 )
-_IN_THE_PAGES_HEAD = b"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def earlier_reports(config: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +44,6 @@ def _keys_in(path: Path) -> dict[str, Any]:
 
 def _is_a_report(path: Path) -> bool:
     with suppress(BadInput, ValueError), opened(path) as file:
-        head = file.read(400)
-        return head.startswith(_OPENINGS) or _IN_THE_PAGES_HEAD in head
+        head = file.read(4096).decode(errors="replace")
+        return any(re.match(opening, head) for opening in _OPENINGS)
     return False

@@ -167,7 +167,7 @@ def test_a_fault_in_the_suite_file_replaces_its_earlier_reports(tmp_path, monkey
 def test_a_wrong_call_from_python_replaces_earlier_reports_and_no_other_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     site = "title: Mine\nmarkdown: README.md\nhtml: index.html\njunit: new.xml\njson: r.json"
-    mine = {"README.md": "# Mine", "index.html": "<!doctype html>", "site.yaml": site}
+    mine = {"README.md": "# ✅ Mine\n\nA list of things to do.", "index.html": "<!doctype html>", "site.yaml": site}
     write_files(tmp_path, mine | {"r.json": json_report.render(harness.Report())})
     with pytest.raises(harness.UsageError, match="unknown key 'title'"):
         harness.run(".", config="site.yaml")
