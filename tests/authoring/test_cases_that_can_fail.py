@@ -114,7 +114,9 @@ def test_the_user_may_choose_the_bound(tmp_path, options, status, held_to):
 @pytest.mark.parametrize("option", ["--cosine=0", "--cosine=nan", "--tolerance=1", "--tolerance=-1", "--cosine=0.9"])
 def test_a_bound_that_would_check_nothing_is_refused(tmp_path, option):
     done = add(saved(tmp_path, "m", "g (float[4,1] x) => (float[4,1] y) { y = Neg (x) }"), option)
-    assert (done.returncode, option.partition("=")[0] in done.stderr, (tmp_path / "case").exists()) == (2, True, False)
+    assert done.returncode == 2
+    assert option.partition("=")[0] in done.stderr
+    assert not (tmp_path / "case").exists()
 
 
 @slow
@@ -124,7 +126,8 @@ def test_the_model_that_does_not_run_is_named(tmp_path, broken):
         saved(tmp_path, n, HEAD % (1, "y = Nonsense (x)" if n == broken else "y = Neg (x)")) for n in ("ours", "theirs")
     )
     done = add(ours, "--against", theirs)
-    assert (done.returncode, f"{broken}.onnx does not run on onnxruntime" in done.stderr) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert f"{broken}.onnx does not run on onnxruntime" in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize(
@@ -137,7 +140,8 @@ def test_the_model_that_does_not_run_is_named(tmp_path, broken):
 )
 def test_other_inputs_are_tried_until_the_output_says_something(tmp_path, k, body):
     done = add(saved(tmp_path, "m", HEAD % (k, body)))
-    assert (done.returncode, "left y blank or saturated" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "left y blank or saturated" in done.stdout, done.stdout + done.stderr
     values = np.loadtxt(tmp_path / "case/y.txt")
     assert len(np.unique(values[np.isfinite(values)].round(2))) >= 4
 
@@ -146,7 +150,8 @@ def test_other_inputs_are_tried_until_the_output_says_something(tmp_path, k, bod
 def test_a_quiet_second_output_gets_a_data_set_of_its_own_and_the_usual_inputs_stay(tmp_path):
     graph = HEAD.replace("y)", 'y, float[2,8] "a/b")') % (6, 'y = Tanh (x) d = Sub (x, k) "a/b" = Relu (d)')
     done = add(saved(tmp_path, "m", graph), "--target=llvm")
-    assert (done.returncode, "warning" in done.stdout) == (0, False), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "warning" not in done.stdout, done.stdout + done.stderr
     assert np.abs(np.loadtxt(tmp_path / "case/x.txt")).max() < 6
     assert np.loadtxt(tmp_path / "case/other_range/a_b.txt").any()
 
@@ -174,7 +179,9 @@ def test_a_model_with_float16_inputs_is_compared_with_its_original(tmp_path, bod
 def test_models_of_unlike_dtypes_are_refused_with_both_named(tmp_path):
     ours, theirs = (saved(tmp_path, d, f"g ({d}[4] x) => ({d}[4] y) {{ y = Neg (x) }}") for d in ("int8", "float"))
     done = add(ours, "--against", theirs)
-    assert (done.returncode, "x is int8 in " in done.stderr, "but float32 in " in done.stderr) == (2, True, True)
+    assert done.returncode == 2
+    assert "x is int8 in " in done.stderr
+    assert "but float32 in " in done.stderr
 
 
 @slow
@@ -200,7 +207,9 @@ def test_the_tensor_before_a_saturated_softmax_is_checked_too(tmp_path):
 def test_only_zeros_or_nan_make_no_case_unless_the_inputs_are_given_or_empty_or_swept(tmp_path, body):
     model = saved(tmp_path, "m", graph := f"g (float[N] x) => (float[N] y) {{ {body} }}")
     done = add(model)
-    assert (done.returncode, "only zeros or NaN" in done.stderr, (tmp_path / "case").exists()) == (1, True, False)
+    assert done.returncode == 1
+    assert "only zeros or NaN" in done.stderr
+    assert not (tmp_path / "case").exists()
     spec = {"template": f'<ir_version: 8, opset_import: ["" : 17]> {graph}', "vary": {"n": [1]}}
     write_files(tmp_path, {"x.txt": "1 2", "spec.yaml": yaml.dump(spec)})
     assert cli("add", model, tmp_path / "given", ORT, f"--input=x={tmp_path}/x.txt").returncode == 0
@@ -241,7 +250,8 @@ def test_integers_take_both_signs_unless_they_may_be_indices(tmp_path, body, is_
     model = opened(tmp_path, f"g (int64[32] x) => (int64[N] y) {{ {body} }}", t=np.arange(32))
     usage = usages_of(model, model.signature.inputs)["x"]
     values = seeded_values("x", (32,), np.dtype(np.int64), usage, SPREADS[0], np.random.default_rng(0))
-    assert (values.min() < 0, values.max() > 0) == (is_signed, True)
+    assert (values.min() < 0) == is_signed
+    assert values.max() > 0
 
 
 @given(

@@ -70,7 +70,9 @@ def test_record_keeps_the_file_of_an_input_that_the_model_cannot_take(tmp_path):
     graph = "g (int64[2] i) => (float[2] y) <float[2] t = {1, 2}> { y = Gather (t, i) }"
     before = snapshot(make_case(tmp_path, graph, i="0 2", y="1 2"))
     done = cli("record", tmp_path, "--reference=llvm")
-    assert (done.returncode, "takes indices from 0 to 1" in done.stdout, snapshot(tmp_path)) == (1, True, before)
+    assert done.returncode == 1
+    assert "takes indices from 0 to 1" in done.stdout
+    assert snapshot(tmp_path) == before
 
 
 def test_record_writes_through_no_link_and_changes_no_other_case(tmp_path):
@@ -147,7 +149,8 @@ def test_record_keeps_a_file_that_was_edited_while_it_ran(tmp_path, monkeypatch)
     monkeypatch.setattr(recording, "objections", edit_meanwhile)
     cases, done = [case_at(make_case(tmp_path, y=STALE))], []
     recording.record_cases(cases, cases, Options(), False, done.append)
-    assert ("y.txt has changed meanwhile" in done[0].error, (tmp_path / "y.txt").read_text()) == (True, "my own")
+    assert "y.txt has changed meanwhile" in done[0].error
+    assert (tmp_path / "y.txt").read_text() == "my own"
 
 
 @pytest.mark.parametrize(
@@ -186,7 +189,9 @@ def test_a_data_set_changes_no_other_case_and_leaves_none_blocked(tmp_path, said
         write_files(case, {"config.txt": "output_names = y", "old/x.txt": "1 2 3 4"})
     before = snapshot(tmp_path)
     done = cli("add", case / "model.onnxtxt", case, "--data-set=more", ORT)
-    assert (done.returncode, said in done.stderr, snapshot(tmp_path)) == (1, True, before), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert said in done.stderr, done.stderr
+    assert snapshot(tmp_path) == before, done.stderr
 
 
 @slow
@@ -218,7 +223,8 @@ def test_a_sweep_rewrites_only_its_own_files_as_it_left_them(tmp_path):
         "n=4: failed: y.txt: is shared with the link y.txt in mine",
     ]
     assert [snapshot(out / f"n={n}") for n in (2, 3, 4)] == before
-    assert ("Abs" in (out / "n=1/model.onnxtxt").read_text(), (out / "n=1/README.md").read_text()) == (True, "mine")
+    assert "Abs" in (out / "n=1/model.onnxtxt").read_text()
+    assert (out / "n=1/README.md").read_text() == "mine"
 
 
 @slow
@@ -230,7 +236,8 @@ def test_a_sweep_keeps_the_files_of_a_case_that_the_first_release_wrote(tmp_path
     assert "1 unchanged" in sweep(tmp_path, "Neg", "[1]").stdout
     assert "are in .before-sweep" in sweep(tmp_path, "Abs", "[1]").stdout
     assert (case / ".before-sweep/config.yaml").read_text() == "{}  # mine"
-    assert ("Abs" in (case / "model.onnxtxt").read_text(), report_of(case, ["onnxruntime"]).ok) == (True, True)
+    assert "Abs" in (case / "model.onnxtxt").read_text()
+    assert report_of(case, ["onnxruntime"]).ok is True
     (case / ".before-sweep/config.yaml").rename(case / "config.yaml")
     assert "1 unchanged" in sweep(tmp_path, "Abs", "[1]").stdout
 
@@ -257,6 +264,6 @@ def test_a_sweep_writes_no_case_that_fails_on_its_reference(tmp_path):
     kernel = "import os\ndef reference(x):\n    return x + os.getpid() % 1000 * 100\ndef compute(x): ..."
     write_files(tmp_path, {"k.py": kernel, "spec.yaml": "kernel: k.py\nvary: {n: [1]}\ninputs: {x: {dims: [4]}}"})
     done = cli("sweep", "spec.yaml", "out", "--allow-code", cwd=tmp_path)
-    assert (done.returncode, "would be failed" in done.stdout, list(tmp_path.glob("out/*"))) == (1, True, []), (
-        done.stdout
-    )
+    assert done.returncode == 1, done.stdout
+    assert "would be failed" in done.stdout, done.stdout
+    assert list(tmp_path.glob("out/*")) == [], done.stdout

@@ -28,7 +28,8 @@ def test_a_decoder_needs_no_compiler_on_a_warm_cache_and_takes_more_data(tmp_pat
     np.testing.assert_array_equal(tokens[5:], logits.reshape(-1, 40)[4:-1].argmax(-1))
     cold, warm = (verdict(tmp_path / "case", "llvm", cache_dir=tmp_path / "cache", verbose=True) for _ in range(2))
     assert (cold.status, warm.status, warm.cache_hit, warm.notes) == ("passed", "passed", True, cold.notes)
-    assert ("onnx_frontend.py" in cold.log, warm.log) == (True, "")
+    assert "onnx_frontend.py" in cold.log
+    assert warm.log == ""
     added(DECODER, tmp_path / "case", "--data-set=long", "--dims=input_ids=2x9", ORT)
     logits = (tmp_path / "case/long/logits.txt").read_text().split()
     (tmp_path / "case/long/logits.txt").write_text(" ".join([*logits[:-1], "99"]))
@@ -40,7 +41,9 @@ def test_a_decoder_whose_cache_is_wired_wrongly_is_refused(tmp_path):
     for node in model.graph.node:
         node.input[:] = [name.replace("past_key_values.0.key", "past_key_values.1.key") for name in node.input]
     done = cli("add", write_files(tmp_path, {"m.onnx": model}) / "m.onnx", tmp_path / "case", "--decode=4")
-    assert (done.returncode, "from scratch" in done.stderr, (tmp_path / "case").exists()) == (1, True, False)
+    assert done.returncode == 1
+    assert "from scratch" in done.stderr
+    assert not (tmp_path / "case").exists()
 
 
 def test_a_stream_that_tvm_cannot_take_for_any_size_says_so(tmp_path):
@@ -48,7 +51,8 @@ def test_a_stream_that_tvm_cannot_take_for_any_size_says_so(tmp_path):
         n = Concat <axis = 0> (s, x) size = Shape (n) pads = Concat <axis = 0> (zero, size) y = Pad (x, pads) }"""
     config = "inputs: {s: {dims: [0]}}\noutputs: [y]\nstream: {steps: 3, state: {n: s}}"
     result = verdict(make_case(tmp_path, graph, config, x="1 2 3", y="1 0 2 0 0 3 0 0 0"), "llvm")
-    assert (result.status, result.notes[-1].startswith("each step is compiled by itself")) == ("passed", True)
+    assert result.status == "passed"
+    assert result.notes[-1].startswith("each step is compiled by itself")
 
 
 def test_a_quantized_model_gets_a_cosine_that_still_fails_another_model(tmp_path):
@@ -95,7 +99,8 @@ def test_a_data_set_joins_a_case_of_any_layout(tmp_path, example):
     before = len(verdict(case).outputs)
     added(max(case.glob("*.onnx*")), case, "--data-set=more", ORT)
     result = verdict(case)
-    assert (len(result.outputs) > before, result.warnings) == (True, [])
+    assert len(result.outputs) > before
+    assert result.warnings == []
     assert cli("add", max(case.glob("*.onnx*")), case, "--data-set=more").returncode == 2
 
 

@@ -73,7 +73,8 @@ def test_the_commit_is_named(tmp_path, changes, ends, answer):
 def test_a_wrong_end_a_dirty_tree_and_ctrl_c(tmp_path):
     first, last = history(tmp_path, WRONG, WRONG)
     done = cli(*arguments(first, last), cwd=tmp_path)
-    assert (done.returncode, "the good end" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "the good end" in done.stderr
     command = [sys.executable, "-m", "harness", *arguments(first, last, "touch ../building; sleep 60")]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as bisection:
         wait_until((tmp_path / "building").exists)
@@ -102,7 +103,9 @@ def test_subjects_are_shown_safely_and_the_next_command_brings_the_submodules_al
     found = json.loads((tmp_path / "b.json").read_text())
     assert (found["first_bad"], found["first_bad_subject"], found["tried"][1]["subject"]) == (bad, subject, subject)
     assert f"first bad: {bad} (Bump \\x1b[2J TEST_''CASE: é)" in done.stdout
-    assert ("\x1b" in done.stderr, "TEST_CASE" in done.stderr, state(repo)) == (False, False, before)
+    assert "\x1b" not in done.stderr
+    assert "TEST_CASE" not in done.stderr
+    assert state(repo) == before
     subprocess.run(done.stdout.partition("next: ")[2].partition(" && model-harness")[0], shell=True, check=True)
     assert files_in(repo)["ffi/value"] == "1"
 
@@ -111,7 +114,9 @@ def test_subjects_are_shown_safely_and_the_next_command_brings_the_submodules_al
 def test_a_failure_to_go_back_does_not_hide_the_answer(tmp_path):
     good, bad = history(tmp_path, RIGHT, WRONG)
     done = cli(*arguments(good, bad, "! grep -q '+ 1' sitecustomize.py || touch .git/index.lock"), cwd=tmp_path)
-    assert (done.returncode, f"first bad: {bad}" in done.stdout, "switch trunk" in done.stderr) == (2, True, True)
+    assert done.returncode == 2
+    assert f"first bad: {bad}" in done.stdout
+    assert "switch trunk" in done.stderr
     assert json.loads((tmp_path / "b.json").read_text())["first_bad"] == bad
 
 
@@ -128,7 +133,9 @@ def test_a_case_that_changes_with_the_commits_is_refused_before_any_checkout(tmp
     git(repo, "commit", "--all", "--allow-empty", "-m", "add the case")
     before = git(repo, "reflog")
     done = cli("bisect", f"{holder}/case", *arguments(good, "HEAD")[2:], cwd=tmp_path)
-    assert (done.returncode, "out of the repository" in done.stderr, git(repo, "reflog")) == (2, True, before)
+    assert done.returncode == 2
+    assert "out of the repository" in done.stderr
+    assert git(repo, "reflog") == before
 
 
 @pytest.mark.slow
@@ -138,7 +145,9 @@ def test_no_verdict_counts_once_head_has_moved(tmp_path, during):
     commits = history(tmp_path, RIGHT, f"os.system({move!r})" if during == "trial" else "y = y + 0.0", WRONG)
     build = f"! grep -qF 'y + 0.0' sitecustomize.py || {move}"
     done = cli(*arguments(commits[0], commits[2], build), cwd=tmp_path)
-    assert (done.returncode, f"moved from {commits[1]}" in done.stderr, done.stdout) == (2, True, "")
+    assert done.returncode == 2
+    assert f"moved from {commits[1]}" in done.stderr
+    assert done.stdout == ""
     assert len(json.loads((tmp_path / "b.json").read_text())["tried"]) == 2
 
 

@@ -63,14 +63,16 @@ OLD_FIX = [[], [0], [1], [0], [3], [4], [5], [6], [2, 7], [8]]  # 3 to 7 are a s
 )
 def test_the_change_is_found(tmp_path, parents, verdicts, ends, expected):
     *answer, tried = search(tmp_path, make(tmp_path, parents), verdicts, *ends)
-    assert (tuple(answer), {*answer[:2]} <= {*tried}) == (expected, True)
+    assert tuple(answer) == expected
+    assert {*answer[:2]} <= {*tried}
 
 
 def test_it_halves_and_gets_past_a_stretch_that_does_not_build(tmp_path):
     commits = make(tmp_path, [[], *([n] for n in range(128))])
     assert len(search(tmp_path, commits, "g" * 100 + "b" * 29, 0, 128)[3]) == 2 + 7
     *answer, tried = search(tmp_path, commits, "g" * 40 + "s" * 50 + "g" * 10 + "b" * 29, 0, 128)
-    assert (answer, len(tried) < 30) == ([99, 100, []], True)
+    assert answer == [99, 100, []]
+    assert len(tried) < 30
 
 
 @pytest.mark.slow
@@ -91,7 +93,8 @@ def test_random_histories(tmp_path, seed):
         ends = [rng.choice([n for n in range(14) if truth[n] == verdict]) for verdict in "gb"]
         verdicts = ["s" if n not in ends and rng.random() < skips else truth[n] for n in range(14)]
         good, bad, between, tried = search(tmp_path, commits, verdicts, *ends)
-        assert (verdicts[good], verdicts[bad], {good, bad} <= {*tried}) == ("g", "b", True)
+        assert (verdicts[good], verdicts[bad]) == ("g", "b")
+        assert {good, bad} <= {*tried}
         inside = ancestors[ends[0]] ^ ancestors[ends[1]]
         assert {*tried, *between} <= inside.union(*(parents[n] for n in inside))
         assert ends[0] not in ancestors[ends[1]] or good in ancestors[bad]

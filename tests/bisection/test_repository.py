@@ -46,7 +46,8 @@ def test_a_file_in_the_way_is_named_before_anything_moves(repo, name, ignored):
     before = state(repo), git(repo, "reflog")
     with pytest.raises(UsageError) as raised:
         visit(repo)
-    assert (f"overwrite {name} (" in str(raised.value), (state(repo), git(repo, "reflog"))) == (True, before)
+    assert f"overwrite {name} (" in str(raised.value)
+    assert (state(repo), git(repo, "reflog")) == before
 
 
 def test_a_link_in_place_of_a_folder_is_in_the_way(repo):
@@ -61,7 +62,8 @@ def test_a_hidden_edit_is_kept_or_named_and_flags_are_restored(repo, flag):
     git(repo, "update-index", flag, "engine", "same")
     before = state(write_files(repo, {"same": "mine", "folder/mine": "mine"}))
     files, said = visit(repo)
-    assert (files, "edits to same" in said) == (OLD | {"same": "mine", "folder/mine": "mine"}, True)
+    assert files == OLD | {"same": "mine", "folder/mine": "mine"}
+    assert "edits to same" in said
     assert state(repo) == before
     write_files(repo, {"engine": "mine"})
     with pytest.raises(UsageError, match=r"overwrite engine \(edited"):
@@ -169,7 +171,8 @@ def test_a_failure_to_go_back_hides_no_error_and_the_next_bisection_goes_back(re
     with pytest.raises(UsageError, match=r"index\.lock; to go back"):
         visit(repo)
     (repo / ".git/index.lock").unlink()
-    assert ("an earlier bisection found" in visit(repo)[1], state(repo)) == (True, before)
+    assert "an earlier bisection found" in visit(repo)[1]
+    assert state(repo) == before
 
 
 @pytest.mark.slow
@@ -217,7 +220,8 @@ def test_bytes_and_modes_come_back_and_mtimes_do_not(inexact):
     os.utime(inexact / "notebook", (1, 1))
     before = state(inexact)
     visit(inexact)
-    assert (state(inexact), (inexact / "notebook").stat().st_mtime > 1) == (before, True)
+    assert state(inexact) == before
+    assert (inexact / "notebook").stat().st_mtime > 1
 
 
 @pytest.mark.parametrize("by_hand", [False, True])

@@ -256,7 +256,8 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_verdict(results, name):
     result, (_, status, mention) = results[name], CASES[name]
-    assert (result.status, mention in result.message) == (status, True), result.message
+    assert result.status == status, result.message
+    assert mention in result.message, result.message
 
 
 def test_a_hint_has_nothing_after_it(results):

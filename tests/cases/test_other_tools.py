@@ -111,7 +111,8 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("name", FOLDERS)
 def test_onnx_layouts(results, name):
     _, status, words = FOLDERS[name]
-    assert (results[name].status, words in results[name].message) == (status, True), results[name].message
+    assert results[name].status == status, results[name].message
+    assert words in results[name].message, results[name].message
     assert results[name].warnings == []
 
 

@@ -157,5 +157,6 @@ def test_faulty_kernels(tmp_path):
 def test_code_does_not_run_unless_allowed(tmp_path):
     kernel_case(tmp_path / "case", f"open({str(tmp_path / 'ran')!r}, 'w')")
     result = verdict(tmp_path / "case", "llvm")
-    assert (result.status, (tmp_path / "ran").exists()) == ("blocked", False)
+    assert result.status == "blocked"
+    assert not (tmp_path / "ran").exists()
     assert "--allow-code" in result.message

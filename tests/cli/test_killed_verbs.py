@@ -144,4 +144,5 @@ def test_a_killed_run_leaves_whole_reports_and_none_of_them_green(tmp_path, verb
         assert json.loads(left["r.json"])["exit_status"] in (1, 130)
         assert left["r.md"].decode().startswith("# ❌")
         assert b"<error" in left["r.xml"] or b"<failure" in left["r.xml"]
-        assert (left["r.html"] != (before / "r.html").read_bytes(), b"</html>" in left["r.html"]) == (True, True)
+        assert left["r.html"] != (before / "r.html").read_bytes()
+        assert b"</html>" in left["r.html"]

@@ -164,4 +164,5 @@ def test_the_times_of_the_round_with_the_median_ratio_are_kept(timer_of):
     times = [[draw.uniform(1, 2) for _ in range(20)] for _ in range(2)]
     latency = measure(*(timer_of(iter(each)) for each in times), 1, seconds=17)
     theirs, ours = latency.median_round
-    assert ((ours, theirs) in zip(*times, strict=True), ours / theirs) == (True, latency.ratio)
+    assert (ours, theirs) in zip(*times, strict=True)
+    assert ours / theirs == latency.ratio

@@ -31,12 +31,14 @@ def test_a_build_never_falls_back_to_the_installed_engine(tmp_path):
     assert [result.status for result in report.results] == ["blocked"] * 4 + ["passed"]
     causes = ["No module named", "there is no Python", "chekout, which does not exist", "the harness's fault"]
     assert [cause for cause, result in zip(causes, report.results, strict=False) if cause not in result.message] == []
-    assert ("onnxruntime (Python 3." in report.results[-1].build, "own" in report.versions) == (True, True)
+    assert "onnxruntime (Python 3." in report.results[-1].build
+    assert "own" in report.versions
 
 
 def test_a_case_cannot_name_a_build(tmp_path):
     (result,) = report_of(make_case(tmp_path, config="reference: {target: onnxruntime@1.20.1}")).results
-    assert (result.status, "only a flag or a suite file" in result.message) == ("blocked", True)
+    assert result.status == "blocked"
+    assert "only a flag or a suite file" in result.message
 
 
 def test_names_of_builds(tmp_path):

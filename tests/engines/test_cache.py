@@ -198,7 +198,8 @@ def test_pruning_keeps_what_was_used_last_and_sweeps_up_after_a_killed_run(tmp_p
     cache.find("a")
     cache.prune()
     assert sorted(entry.path.name for entry in cache.entries()) == ["a", "c"]
-    assert (abandoned.exists(), in_progress.exists()) == (False, True)
+    assert not abandoned.exists()
+    assert in_progress.exists()
 
 
 def test_clearing_touches_nothing_else(tmp_path, warm):

@@ -110,7 +110,8 @@ def test_a_warm_case_imports_no_compiler_unless_it_calls_into_it(tmp_path):
     run_script(tmp_path, *options)
     for name in ("plain", "nonzero"):
         said = run_script(tmp_path / name, *options, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stdout
-        assert ("1 of 1 from the compile cache" in said, "tvm.relax" in said) == (True, name == "nonzero")
+        assert "1 of 1 from the compile cache" in said
+        assert ("tvm.relax" in said) == (name == "nonzero")
 
 
 def test_an_edit_to_tvm_that_keeps_its_size_and_date_is_noticed(tmp_path, monkeypatch):

@@ -91,11 +91,8 @@ def test_a_known_crash_as_a_program_is_freed_excuses_no_error_before_it(tmp_path
         tmp_path / "case", NEG, "data_sets: [a]", {"a/x.txt": "1 1 1 1", "a/y.txt": "-1 -1 -1 -1"}, x=None, y=None
     )
     freeing, both = report_of(case, config=tmp_path / "suite.yaml", known_failures=tmp_path / "known.yaml").results
-    assert (freeing.status, both.status, "before that: RuntimeError: planted" in both.message) == (
-        "xfailed",
-        "failed",
-        True,
-    )
+    assert (freeing.status, both.status) == ("xfailed", "failed")
+    assert "before that: RuntimeError: planted" in both.message
 
 
 COUNTING = """

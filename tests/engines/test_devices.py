@@ -109,7 +109,8 @@ def test_a_device_through_a_tracker(tmp_path):
         wait_until(lambda: rpc.connect_tracker(HOST, port).summary()["server_info"])
         assert harness.run(tmp_path / "suite", config=suite_file(tmp_path, port, "pi", jobs=2)).summary["passed"] == 2
         absent = harness.run(tmp_path / "suite/a", config=suite_file(tmp_path, port, "other")).results[0]
-    assert (absent.status, absent.message.endswith("it has: pi")) == ("skipped", True)
+    assert absent.status == "skipped"
+    assert absent.message.endswith("it has: pi")
 
 
 @pytest.mark.slow
@@ -121,7 +122,8 @@ def test_a_server_with_a_key_and_one_behind_a_proxy(tmp_path):
     with tvm_server("rpc_server", "--key", "pi") as port:
         assert result(port, "pi").status == "passed"
         refused = result(port, None)
-    assert (refused.status, "`key`" in refused.message) == ("blocked", True)
+    assert refused.status == "blocked"
+    assert "`key`" in refused.message
     with tvm_server("rpc_proxy") as port:
         code = f"from tvm.rpc import server; server._connect_proxy_loop(('{HOST}', {port}), 'pi', None)"
         (tmp_path / "behind.py").write_text(code)

@@ -39,7 +39,9 @@ def test_clear_leaves_an_environment_until_its_last_user_has_ended(cache):
         used, idle = environments_in(cache)
         maker.communicate()
         heading, removed, left = cli("cache", "clear").stdout.splitlines()
-        assert (heading.endswith("; 1 environment"), idle in removed, f"left {used}" in left) == (True, True, True)
+        assert heading.endswith("; 1 environment")
+        assert idle in removed
+        assert f"left {used}" in left
         assert list(environments_in(cache)) == [used]
         other.kill()
     assert (clear_environments(cache), list((cache / "environments").iterdir())) == ([], [])
@@ -63,4 +65,5 @@ def test_an_environment_that_was_damaged_or_deleted_is_made_and_held_again(cache
     python = interpreter_for(release())
     for damage in (python.unlink, lambda: shutil.rmtree(cache)):
         damage()
-        assert (interpreter_for(release()), len(clear_environments(cache)), python.exists()) == (python, 1, True)
+        assert (interpreter_for(release()), len(clear_environments(cache))) == (python, 1)
+        assert python.exists()

@@ -158,7 +158,8 @@ def test_pips_no_index_holds_for_installing_and_for_bisect(tmp_path, configure):
 def test_the_indexes_of_all_of_uvs_files_count_in_uvs_order(tmp_path, configure):
     configure({"project/uv.toml": '[[index]]\nurl = "../second"', "user/uv/uv.toml": 'index = [{{url = "{first}"}}]'})
     second, first = Installer().sources
-    assert (f'"{tmp_path}/second"' in second, f'"{tmp_path}/first"' in first) == (True, True)
+    assert f'"{tmp_path}/second"' in second
+    assert f'"{tmp_path}/first"' in first
 
 
 def test_an_index_is_never_dropped_if_uvs_log_changes(configure, monkeypatch):

@@ -50,7 +50,8 @@ def test_its_reproducer_stands_alone_and_sends_nothing(tmp_path):
     cli("explain", case, "--target=openvino", "--out", tmp_path / "out")
     assert "harness" not in (tmp_path / "out/reproduce.py").read_text()
     done = subprocess.run([sys.executable, tmp_path / "out/reproduce.py"], capture_output=True, text=True)
-    assert (done.returncode, "Det-17" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "Det-17" in done.stderr
 
 
 def test_a_suite_file_may_still_call_onnxruntimes_provider_by_that_name(tmp_path):

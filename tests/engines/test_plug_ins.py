@@ -81,7 +81,8 @@ def test_it_is_a_target_and_a_reference_with_no_suite_file(tmp_path, monkeypatch
     ).results
     assert [result.status for result in others] == ["blocked", "blocked"]
     assert (plain.status, plain.engine) == ("passed", "plain 1")
-    assert (broken.status, "no_such_package" in broken.message) == ("blocked", True)
+    assert broken.status == "blocked"
+    assert "no_such_package" in broken.message
     assert report_of(make_case(tmp_path / "live", config="reference: {target: plain}", y=None), ["onnxruntime"]).ok
 
 
@@ -149,4 +150,5 @@ def test_a_faulty_template_costs_no_finding(tmp_path, monkeypatch):
         "--out",
         tmp_path / "out",
     )
-    assert (done.returncode, "the template of the engine described is faulty" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "the template of the engine described is faulty" in done.stdout

@@ -82,7 +82,8 @@ def test_a_cuda_provider_asks_for_the_gpu_package(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", make_index(tmp_path / "index"))
     write_files(tmp_path, {"s.yaml": "targets: {gpu: {provider: CUDAExecutionProvider, version: 1.20.0}}"})
     (result,) = report_of(make_case(tmp_path / "case"), config=tmp_path / "s.yaml").results
-    assert (result.status, "onnxruntime-gpu" in result.message) == ("blocked", True)
+    assert result.status == "blocked"
+    assert "onnxruntime-gpu" in result.message
 
 
 def test_a_provider_that_takes_part_of_a_model_says_how_much():
@@ -130,7 +131,8 @@ def test_a_cuda_build_compiles_the_device_code(tmp_path):
     make_case(tmp_path / "case", None, INTERFACE, {"model.py": BAD_CUDA}, x="1 2", y="2 4")
     write_files(tmp_path, {"s.yaml": "targets: {gpu: {target: {kind: cuda, arch: sm_90}, build_only: true}}"})
     (result,) = report_of(tmp_path / "case", config=tmp_path / "s.yaml", allow_code=True).results
-    assert (result.status, result.stage, "no_such_function" in result.message) == ("failed", "compile", True)
+    assert (result.status, result.stage) == ("failed", "compile")
+    assert "no_such_function" in result.message
 
 
 def test_a_limit_on_file_size_costs_the_cache_and_no_verdict(tmp_path):
@@ -138,4 +140,5 @@ def test_a_limit_on_file_size_costs_the_cache_and_no_verdict(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     done = run_script(make_case(tmp_path / "case"), "--cache-dir", tmp_path / "cache", preexec_fn=limit)
-    assert (counts(done.stdout)["passed"], "ulimit -f" in done.stdout) == (1, True)
+    assert counts(done.stdout)["passed"] == 1
+    assert "ulimit -f" in done.stdout

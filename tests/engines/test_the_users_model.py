@@ -56,7 +56,8 @@ def test_a_stream_that_tvm_takes_with_symbolic_dims_is_compiled_once_after_its_f
 def test_a_model_whose_ir_version_is_refused_fails_and_still_serves_as_a_reference(tmp_path):
     files = {"model.onnxtxt": onnx_text(NEG).replace("ir_version: 8", "ir_version: 99")}
     result = verdict(make_case(tmp_path, files=files))
-    assert (result.status, "Unsupported model IR version: 99" in result.message) == ("failed", True)
+    assert result.status == "failed"
+    assert "Unsupported model IR version: 99" in result.message
     assert verdict(tmp_path, "onnx-reference", reference="onnxruntime").status == "passed"
 
 
@@ -79,7 +80,8 @@ def test_an_invalid_model_is_called_that_and_gets_no_bug_report(tmp_path):
     assert ["ONNX's checker rejects" in result.message for result in results.values()] == [True, False, True]
     assert verdict(tmp_path / "models/unsorted").message == ""
     done = cli("explain", tmp_path / "models/unsorted", "--out", tmp_path / "out")
-    assert ("no culprit: ONNX's checker rejects" in done.stdout, (tmp_path / "out").exists()) == (True, False)
+    assert "no culprit: ONNX's checker rejects" in done.stdout
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.slow
@@ -90,8 +92,10 @@ def test_a_name_that_c_cannot_have_is_given_as_the_cause(tmp_path):
         config = f"inputs: {{'{name}': {{file: x.txt}}}}"
         make_case(tmp_path / str(number), None, config, {"model.onnx": model}, x="1 2 3 4", y="-1 -2 -3 -4")
     slash, leading, legal = verdicts(tmp_path, "c").values()
-    assert (slash.stage, "input 'gpu_0/data_0' into C source" in slash.message) == ("compile", True)
-    assert ("input '/x.0' into C source" in leading.message, legal.status) == (True, "passed")
+    assert slash.stage == "compile"
+    assert "input 'gpu_0/data_0' into C source" in slash.message
+    assert "input '/x.0' into C source" in leading.message
+    assert legal.status == "passed"
 
 
 def hiding(name, user):

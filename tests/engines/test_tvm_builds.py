@@ -62,7 +62,8 @@ def test_a_target_whose_paths_lead_to_another_build_is_blocked(checkout):
     write_files(checkout, {"suite.yaml": "\n".join(["targets:", *lines])})
     results = report_of(make_case(checkout / "case"), config=checkout / "suite.yaml").results
     for cause, result in zip(causes.values(), results, strict=True):
-        assert (result.status, cause in result.message) == ("blocked" if cause else "passed", True), result.message
+        assert result.status == ("blocked" if cause else "passed"), result.message
+        assert cause in result.message, result.message
 
 
 def test_a_wrong_path_is_no_better_for_being_the_shells_too(checkout, monkeypatch):

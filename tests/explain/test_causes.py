@@ -79,7 +79,8 @@ def test_a_quantizer_that_clips(tmp_path):
         [clips] d = QuantizeLinear (c, narrow, zero) e = DequantizeLinear (d, narrow, zero) y = Abs (e) }"""
     make_case(tmp_path / "case", graph, x=X, y=abs(X))
     finding = explained(tmp_path, "onnxruntime")
-    assert (finding.culprit.node, finding.loss.tensor, "is clipped" in finding.summary) == ("clips", "c", True)
+    assert (finding.culprit.node, finding.loss.tensor) == ("clips", "c")
+    assert "is clipped" in finding.summary
 
 
 def test_two_models_layer_by_layer(tmp_path):
@@ -122,7 +123,8 @@ def test_tflite_on_tvm(tmp_path):
     make_case(tmp_path / "case", None, files={"m.tflite": model}, x=X, y=abs(np.tanh(X)))
     planted(tmp_path, "import tvm.relax; tvm.relax.op.tanh = tvm.relax.op.sinh", "engine: tvm")
     finding = explained(tmp_path, "mine")
-    assert (finding.culprit.op_type, finding.notes, (tmp_path / "out/model.tflite").exists()) == ("TANH", [], True)
+    assert (finding.culprit.op_type, finding.notes) == ("TANH", [])
+    assert (tmp_path / "out/model.tflite").exists()
 
 
 def test_an_absent_target_and_a_failing_reference_blame_no_node(tmp_path):
@@ -130,7 +132,8 @@ def test_an_absent_target_and_a_failing_reference_blame_no_node(tmp_path):
     make_case(tmp_path / "case", graph, x=X, y="1")
     for target, cause in (("onnxruntime", "may be invalid"), ("onnxruntime@./nowhere", "no Python")):
         done = cli("explain", tmp_path / "case", "--target", target, "--json", tmp_path / "f.json")
-        assert (done.returncode > 0, cause in done.stdout + done.stderr) == (True, True)
+        assert done.returncode > 0
+        assert cause in done.stdout + done.stderr
     assert json.loads((tmp_path / "f.json").read_text())["culprit"] is None
 
 
@@ -149,6 +152,7 @@ def test_mnns_converter(tmp_path, graph, y, stage):
     )
     plain, converted = report_of(tmp_path, ["mnn", "mnn-convert"]).results
     assert (converted.stage, converted.status) == (stage, "failed" if stage else "passed"), converted.message
-    assert (plain.status, "mnn-convert" in plain.message) == ("skipped", True)
+    assert plain.status == "skipped"
+    assert "mnn-convert" in plain.message
     if stage == "import":
         assert converted.failures[0].operators == ("NoSuchOperator",)

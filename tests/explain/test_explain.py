@@ -139,7 +139,8 @@ def test_errors_are_cut_down_to_one_node(tmp_path, graph, tensors, options, op_t
 def test_a_stale_file_has_no_culprit(tmp_path):
     make_case(tmp_path / "case", y="0 0 0 0")
     finding = explain(tmp_path, "--target=onnxruntime")
-    assert (finding["kind"], finding["culprit"], (tmp_path / "out").exists()) == ("stale", None, False)
+    assert (finding["kind"], finding["culprit"]) == ("stale", None)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_fault_that_exposing_hides_is_found_by_cutting(tmp_path, faulty):
@@ -216,7 +217,8 @@ def test_a_run_explains_its_failures_or_suggests_the_command(tmp_path):
     assert json.loads((tmp_path / "r.json").read_text())["results"][0]["culprit"]["node"] == "fault"
     assert '"op_type":"Softsign"' in (tmp_path / "r.html").read_text()
     late = verdict(tmp_path / "case", "llvm", explain=True, explain_budget=1e-6)
-    assert (late.status, late.culprit, "ran out" in late.warnings[0]) == ("failed", None, True)
+    assert (late.status, late.culprit) == ("failed", None)
+    assert "ran out" in late.warnings[0]
 
 
 @given(st.integers(1, 16).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1), min_size=1))))

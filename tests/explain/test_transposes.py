@@ -30,9 +30,14 @@ def explained(folder):
 def test_an_input_in_another_layout_is_named_and_record_keeps_the_right_file(tmp_path, x, y, said):
     before = snapshot(case := make_case(tmp_path / "case", NEG, "tolerance: 1e-4", x=x, y=y))
     kind, text = explained(case)
-    assert (kind, said in text, "record" in text, "stale" in text) == ("layout", True, False, False), text
+    assert kind == "layout", text
+    assert said in text, text
+    assert "record" not in text, text
+    assert "stale" not in text, text
     recorded = cli("record", case)
-    assert (recorded.returncode, said in recorded.stdout, snapshot(case)) == (1, True, before)
+    assert recorded.returncode == 1
+    assert said in recorded.stdout
+    assert snapshot(case) == before
 
 
 @slow
@@ -54,7 +59,8 @@ def test_each_step_of_a_stream_is_transposed(tmp_path):
 @slow
 def test_with_no_transpose_that_fits_neither_side_is_blamed(tmp_path):
     kind, text = explained(case := make_case(tmp_path / "case", NEG, x=IMAGE, y=IMAGE))
-    assert (kind, "either an input or the expected tensor is wrong" in text) == ("stale", True)
+    assert kind == "stale"
+    assert "either an input or the expected tensor is wrong" in text
     assert cli("record", case).returncode == 0
 
 

@@ -183,7 +183,8 @@ def test_explain_and_add_name_it_too(tmp_path):
     explained = cli("explain", tmp_path / "case", "--target=onnxruntime")
     added = cli("add", tmp_path / "case/model.onnxtxt", tmp_path / "new", "--dims=x=2x2x2")
     assert "blocked at load: x was resized from 1x2x2 to 2x2x2" in explained.stdout
-    assert (added.returncode, "x was resized from 1x2x2 to 2x2x2" in added.stderr) == (2, True)
+    assert added.returncode == 2
+    assert "x was resized from 1x2x2 to 2x2x2" in added.stderr
 
 
 def test_caffe_and_caffe2_with_the_wrong_count_of_channels(tmp_path):
@@ -191,7 +192,8 @@ def test_caffe_and_caffe2_with_the_wrong_count_of_channels(tmp_path):
         case = shutil.copytree(PROJECT / "tests/models/written_by_caffe" / name, tmp_path / name)
         write_files(case, {"config.yaml": "inputs: {data: {dims: 1x10x5x5}}", "data.txt": "1 " * 250})
     for result in verdicts(tmp_path).values():
-        assert (result.status, "1x10x5x5, and " in result.message) == ("blocked", True), result.message
+        assert result.status == "blocked", result.message
+        assert "1x10x5x5, and " in result.message, result.message
 
 
 def test_tflite_with_a_fixed_shape_or_an_index_past_its_table(tmp_path):

@@ -89,7 +89,8 @@ def test_an_index_past_an_embedding_blocks_and_float16_inside_widens_the_toleran
     assert cli("add", tmp_path / "m.pt2", tmp_path / "case", "--allow-code", "--target=torch").returncode == 0
     assert "tolerance: 0.005" in (tmp_path / "case/config.yaml").read_text()
     (result,) = report_of(write_files(tmp_path / "case", {"ids.txt": "0 4"}), ["torch"], allow_code=True).results
-    assert (result.status, "takes indices from 0 to 3" in result.message) == ("blocked", True), result.message
+    assert result.status == "blocked", result.message
+    assert "takes indices from 0 to 3" in result.message, result.message
 
 
 def saved(path, forward, *examples, dynamic_shapes=None):
@@ -204,7 +205,8 @@ def test_plain_numbers_are_scalars_that_are_checked_against_the_export_at_each_r
         "low": "-1",
         "branch": "n != 3",
     }.items():
-        assert (results[case].status, cause in results[case].message) == ("blocked", True), results[case].message
+        assert results[case].status == "blocked", results[case].message
+        assert cause in results[case].message, results[case].message
 
 
 def test_add_gives_a_number_and_the_dims_that_it_must_fit_their_example_values(tmp_path):

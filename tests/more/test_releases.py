@@ -50,7 +50,8 @@ def test_bisect_names_the_release(tmp_path):
 
 def test_a_release_that_does_not_exist_blocks_in_the_installers_words(tmp_path):
     (result,) = report_of(make_case(tmp_path), ["onnxruntime@1.20.99"]).results
-    assert (result.status, "onnxruntime==1.20.99" in result.message) == ("blocked", True)
+    assert result.status == "blocked"
+    assert "onnxruntime==1.20.99" in result.message
 
 
 def test_two_runs_make_one_environment_which_cache_lists_and_clears(tmp_path):
@@ -72,7 +73,8 @@ def test_an_environment_of_the_users_own_is_never_changed(tmp_path):
     )
     before = snapshot(tmp_path / "own")
     report = report_of(RESOURCES / "formats", [f"onnxruntime@{tmp_path}/own", "llvm"], allow_code=True)
-    assert (report.ok, "numpy 1." in report.results[0].build) == (True, True)
+    assert report.ok is True
+    assert "numpy 1." in report.results[0].build
     assert snapshot(tmp_path / "own") == before
 
 

@@ -34,7 +34,8 @@ def test_its_cases_suite_file_known_failures_and_history_serve_tonights_run(stor
     verdicts = [[[r[key] for key in ("case", "target", "status", "stage")] for r in each["results"]] for each in (then, now)]
     assert verdicts[0] == verdicts[1]
     assert done.stdout.splitlines()[-3:] == (stored / "summary.txt").read_text().splitlines()
-    assert (now["changes"]["since"].startswith("run 2 "), now["changes"]["items"]) == (True, [])
+    assert now['changes']['since'].startswith('run 2 ')
+    assert now['changes']['items'] == []
     assert "first went red in run 1" in cli("history", "history.db", "--case=wrong", cwd=stored).stdout
     assert sqlite3.connect(stored / "history.db").execute("SELECT count(*) FROM results").fetchone() == (3 * len(now["results"]),)
 

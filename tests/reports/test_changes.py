@@ -228,7 +228,8 @@ def test_a_case_that_a_started_engine_blocks_is_listed_with_its_cause_and_comman
     listed = [(change.kind, change.case) for changes in report.all_changes for change in changes.items]
     assert listed == [("broken", "b"), ("newly failing", "b")]
     (result,) = causes_of(report)[0].results
-    assert (result.status, "Not tested" in console.render(report)) == ("blocked", False)
+    assert result.status == "blocked"
+    assert "Not tested" not in console.render(report)
     assert result.rerun in markdown.render(report)
 
 

@@ -58,6 +58,8 @@ def test_what_is_left_out_is_counted_and_the_worst_slowdown_stays():
     text = markdown.render(Report(results, changes=Changes("main", items, baseline="main")))
     broken, slower = text.count("| broken |"), text.count("| slower |")
     assert f"And {400 - broken} more broken, {198 - slower} more slower." in text
-    assert (broken >= 50, "| slow199 |" in text, "xx" in text) == (True, True, False)
+    assert broken >= 50
+    assert "| slow199 |" in text
+    assert "xx" not in text
     assert text.endswith("have everything.\n")
     assert "Shortened" not in markdown.render(Report(results[:3]))

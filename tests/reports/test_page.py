@@ -152,7 +152,8 @@ def test_the_open_result_is_in_the_url_and_text_stays_text(open_page, report):
     detail = page.locator("dialog")
     assert NASTY in detail.inner_text()
     assert detail.locator("pre.wide").inner_text() == "red </script><!--"
-    assert ("owned" in page.title(), page.locator("img").count()) == (False, 0)
+    assert "owned" not in page.title()
+    assert page.locator("img").count() == 0
     page.go_back()
     expect(detail).to_be_hidden()
 
@@ -192,7 +193,8 @@ def test_search_chips_and_causes(open_page, report):
         assert found in cases_in(page) and len(cases_in(page)) <= 2
     page.fill("#search", "")
     page.click("#filters :text('disagree')")
-    assert ("det" in cases_in(page), "last_row" in cases_in(page)) == (True, False)
+    assert "det" in cases_in(page)
+    assert "last_row" not in cases_in(page)
     page.click("summary:has-text('Det: not supported')")
     expect(page.locator("details[open] .row")).to_contain_text("det")
 
@@ -274,7 +276,8 @@ def test_a_report_of_the_first_release_and_an_empty_one(open_page):
     page = open_page(old, "#case=wrong&on=ort")
     expect(page.locator("dialog")).to_contain_text("elements off")
     empty = open_page(Report(faults=[Fault("no case found")]))
-    assert ("no case found" in empty.inner_text("body"), empty.locator("section:visible").count()) == (True, 0)
+    assert "no case found" in empty.inner_text("body")
+    assert empty.locator("section:visible").count() == 0
 
 
 @pytest.mark.slow

@@ -52,7 +52,8 @@ def test_markdown_groups_causes_and_keeps_text_as_text(report):
 @pytest.mark.parametrize("flag", ["--json", "--html", "--junit", "--markdown", "--history"])
 def test_a_path_that_cannot_be_written_is_refused_before_the_run(tmp_path, flag):
     done = run_script(make_case(tmp_path), flag, tmp_path / "x.txt/report")
-    assert (done.returncode, "[1/1]" in done.stderr) == (2, False)
+    assert done.returncode == 2
+    assert "[1/1]" not in done.stderr
     assert "cannot write" in done.stderr
 
 

@@ -22,7 +22,8 @@ def test_a_report_that_cannot_be_written_takes_the_old_one_away_and_shows_in_the
     write_reports(Report(), [(tmp_path / "r.json", json_report.render), (tmp_path / "old.html", lambda _: 1 / 0)])
     written = json.loads((tmp_path / "r.json").read_text())
     assert not (tmp_path / "old.html").exists()
-    assert (written["exit_status"], "old.html" in written["faults"][0]["message"]) == (1, True)
+    assert written["exit_status"] == 1
+    assert "old.html" in written["faults"][0]["message"]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,8 @@ def test_what_a_killed_process_left_is_removed_by_the_next(tmp_path):
     subprocess.run([sys.executable, "-c", code + "with s(pathlib.Path(sys.argv[1]), 'a'): os._exit(0)", tmp_path])
     (left,) = tmp_path.iterdir()
     with scratch_folder(tmp_path, "a") as living, scratch_folder(tmp_path, "a"):
-        assert (left.exists(), living.exists()) == (False, True)
+        assert not left.exists()
+        assert living.exists()
 
 
 @pytest.mark.parametrize("setting", ["skip: wrong there", "known_failure: {stage: compare}"])
@@ -91,4 +93,5 @@ def test_record_takes_nothing_from_an_engine_that_the_case_distrusts(tmp_path, s
 def test_add_refuses_a_stream_past_the_limit(tmp_path):
     model = make_case(tmp_path) / "model.onnxtxt"
     done = cli("add", model, tmp_path / "new", "--dims", "x=1000000", "--steps", 100_000)
-    assert (done.returncode, "past the limit" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "past the limit" in done.stderr

@@ -127,7 +127,8 @@ def test_cases_pass_while_the_cache_is_removed_again_and_again(tmp_path, target)
     finally:
         over.set()
         thread.join()
-    assert (len(removals) > 2, [r.message for r in report.results if r.status != "passed"]) == (True, [])
+    assert len(removals) > 2
+    assert [r.message for r in report.results if r.status != "passed"] == []
     after = [report_of(tmp_path / "models", [target], cache_dir=tmp_path / "cache") for _ in range(2)]
     assert [(r.status, r.cache_hit) for r in after[1].results] == [("passed", True)] * 8
 
