@@ -56,7 +56,7 @@ class _Draft:
         link.enter(Stage.LOAD)
         self._model = open_model(recipe.model)
         recipe = _by_own_names(recipe, self._model.signature)
-        self._own = Runner(self._model, recipe.reference, recipe, link)
+        self._own = Runner(self._model, recipe.reference, link)
         self._other = OtherModel(self._model, recipe, link) if recipe.against else None
         self._has_given_inputs = any(wish.file for wish in recipe.inputs.values())
         self._recipe = recipe = _as_its_case_has_it(recipe, self._model) if recipe.joins else recipe

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from harness.cases.case import Case, Stream
-from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.models.model import ModelFiles
 
@@ -37,7 +36,6 @@ class Recipe:
     seed: int = 0
     link: bool = False
     npy: bool = False
-    cache: Cache | None = None
     decode: int | None = None  # steps
     against: tuple[ModelFiles, Target] | None = None  # a model to compare with, and where it runs
     joins: Case | None = None  # the case of which this is a further data set

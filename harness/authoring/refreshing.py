@@ -16,10 +16,10 @@ from harness.comparison.compare import badness, clamped, compare
 from harness.errors import BadInput
 from harness.jobs.folder_faults import input_fault_at_step, is_empty_file
 from harness.jobs.job import Job
-from harness.jobs.session import Session, failure_in_worker
+from harness.jobs.open_case import OpenCase
+from harness.jobs.session import failure_in_worker
 from harness.jobs.started import engine_for
 from harness.jobs.transposes import wrong_input_layout
-from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Accuracy, FailureKind, OutputResult, Stage
 from harness.support.documents import Location
@@ -69,8 +69,8 @@ class _Refresh:
 
     def __init__(self, job: Job, folder: Path, link: Link) -> None:
         self._job, self._folder, self._link = job, folder, link
-        self._model = open_model(job.case.files)
-        self._session = Session(job.target, self._model, link, job.cache)
+        opened = OpenCase(job, link)
+        self._model, self._session = opened.model, opened.session
         self._recorded = Recorded(job.case.id)
         self._new_dims: dict[Location, StepDims] = {}
 

@@ -31,10 +31,10 @@ class DoesNotRun(EngineError):
 class Runner:
     """One model on one engine. Whatever goes wrong, even a crash, is put down to that model."""
 
-    def __init__(self, model: Model, target: Target, recipe: Recipe, link: Link) -> None:
+    def __init__(self, model: Model, target: Target, link: Link) -> None:
         self.model, self._target, self._link = model, target, link
         self._failing = f"{model.files.path} does not run on {target.name}"
-        self.session = Session(target, model, link, recipe.cache)
+        self.session = Session(target, model, link)
 
     def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
         """Raises DoesNotRun, or BadInput for inputs that the model cannot take."""
@@ -67,7 +67,7 @@ class OtherModel:
         files, target = recipe.against
         link.report(Drafted(error=f"{files.path} cannot be read"))
         self._own, self.model = own, open_model(files)
-        self._runner = Runner(self.model, target, recipe, link)
+        self._runner = Runner(self.model, target, link)
         inputs = self.model.signature.inputs
         if set(inputs) != set(own.signature.inputs) and len(inputs) > 1:
             raise UsageError(f"{files.path} takes other inputs: {listing(inputs)}")

@@ -79,11 +79,11 @@ def run_job(run_id: str, job: Job) -> Measurement:
     if threading.get_ident() not in run.pools:
         # Dask gives a worker a thread for each core that it may use.
         run.pools[threading.get_ident()] = Pool(workers=1, cores=1)
-    if job.cache and job.cache not in run.caches:
-        run.caches[job.cache] = job.cache.problem() is None
-    if job.cache and not run.caches[job.cache]:
-        baseline = job.baseline and replace(job.baseline, job=replace(job.baseline.job, cache=None))
-        job = replace(job, cache=None, baseline=baseline)
+    cache = job.target.cache
+    if cache and cache not in run.caches:
+        run.caches[cache] = cache.problem() is None
+    if cache and not run.caches[cache]:
+        job = job.with_cache(None)
     # A GPU is each worker's own. Any other device is shared by all.
     devices = {
         (*target.shared_device, worker.address if target.on_local_gpu else "")

@@ -114,7 +114,7 @@ class Target:
     jobs: int | None = None  # how many jobs its device takes at once
     build: Build | None = None  # None is the engine that is installed beside the harness
     base_name: str | None = None  # `llvm`, for `llvm@0.26.0`
-    cache: Cache | None = None  # for an engine that can start faster with what it has kept there
+    cache: Cache | None = None  # the run's compile cache, which every user of it takes from here
     lists_passes: bool = False  # asks for `Program.passes`, which costs time
     threads: int = 1  # of each inference
     is_reference: bool = False  # it gives the expected values, and is not under test

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from harness.authoring.adding import refuse_to_overwrite
@@ -41,13 +41,12 @@ def explain_case(
         interpreter_for(job.target, say)
     with Pool(options.jobs) as pool:
         # The probes share most of their kernels with the case, and with each other.
-        cache = job.cache or Cache(pool.scratch / "cache")
-        job = replace(job, cache=cache, target=replace(job.target, cache=cache))
-        prober = Prober(pool, options.timeout, None, say, cache)
+        job = job.with_cache(job.target.cache or Cache(pool.scratch / "cache"))
+        prober = Prober(pool, options.timeout, None, say)
         say(f"the case on {job.target.name}")
         ((_, measured),) = measure_all(pool, [job])
         result = decide(measured)
-        finding = investigate(job, result, prober, out)
+        finding = investigate(job, result, prober, None, out)
     if json_file:
         facts = {
             "schema": 1,

@@ -13,8 +13,7 @@ from harness.explain.probe_worker import Answer, Question
 from harness.explain.probes import Prober
 from harness.explain.rounding import against
 from harness.jobs.job import Job
-from harness.jobs.reference import own_inputs, reference_model
-from harness.models.formats import open_model
+from harness.jobs.open_case import OpenCase
 from harness.models.graphs.cutting import Cutter, Part
 from harness.results import Culprit, Result, Stage, Status
 from harness.tensors.signature import Array, Tensors
@@ -32,17 +31,17 @@ class Undecided(HarnessError):
 class FailingGraph:
     """The data set and step that failed, as one graph that can be cut."""
 
-    def __init__(self, job: Job, result: Result, prober: Prober) -> None:
-        self.job, self.prober = job, prober
-        self.model = open_model(job.case.files)
-        self.other_model = reference_model(job.case, self.model)
+    def __init__(self, opened: OpenCase, result: Result, prober: Prober) -> None:
+        job = opened.job
+        self.opened, self.job, self.prober = opened, job, prober
+        self.model, self.other_model = opened.model, opened.reference_model
         self.references = _references_for(job, is_other_model=self.other_model is not self.model)
         self.reference = self.references[0]
         self.reference_error: str | None = None
         place = result.failures[0] if result.failures else None
         sets = job.case.data_sets
         self.data_set = next((each for each in sets if place and each.name == place.data_set), sets[0])
-        self.loaded = loaded = own_inputs(job, self.data_set, self.model, self.other_model)
+        self.loaded = loaded = opened.load_inputs(self.data_set)
         wrong = [output.name for output in result.outputs if not output.passed and output.data_set == loaded.name]
         self.names = wrong or list(loaded.binding.outputs)
         self._step = (place and place.step) or 0
@@ -71,7 +70,9 @@ class FailingGraph:
 
     def question(self, part: Part, target: Target, last_stage: Stage = Stage.RUN) -> Question:
         inputs, outputs = [part.inputs[name] for name in part.graph.input_names], part.outputs
-        question = Question(self.model.of_part(part), inputs, outputs, target, last_stage, self.prober.cache)
+        question = Question(
+            self.model.of_part(part), inputs, outputs, replace(target, cache=self.job.target.cache), last_stage
+        )
         if self.job.repeat == 1 or target in self.references:
             return question
         return replace(question, repeat=self.job.repeat, right={n: self.values[n] for n in outputs if n in self.values})

@@ -49,9 +49,9 @@ def _investigate(argument: tuple[Job, Result, int | None, float], link: Link) ->
 
     job, result, jobs, seconds = argument
     link.enter(Stage.LOAD)
-    prober = Prober(_probe_pool(jobs), job.timeout, time.monotonic() + seconds, lambda text: None, job.cache)
+    prober = Prober(_probe_pool(jobs), job.timeout, time.monotonic() + seconds, lambda text: None)
     try:
-        return investigate(job, result, prober)
+        return investigate(job, result, prober, link)
     except Exception as error:
         return Finding(Kind.UNDECIDED, repr(error))
 

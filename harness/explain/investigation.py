@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from harness.errors import Unsupported
 from harness.explain.engine_errors import explain_error
@@ -13,13 +14,14 @@ from harness.explain.reproducer import write_reproducers
 from harness.explain.two_models import compare_layers
 from harness.explain.wrong_numbers import explain_numbers
 from harness.jobs.job import Job
+from harness.jobs.open_case import OpenCase
 from harness.results import Culprit, Result, Stage, Status
 
 
-def investigate(job: Job, result: Result, prober: Prober, out: Path | None = None) -> Finding:
+def investigate(job: Job, result: Result, prober: Prober, link: Any, out: Path | None = None) -> Finding:
     before = prober.count
     try:
-        finding = _find(job, result, prober, out)
+        finding = _find(job, result, prober, link, out)
     except (Undecided, OutOfTime, Unsupported) as error:
         finding = Finding(Kind.UNDECIDED, str(error))
 
@@ -27,11 +29,11 @@ def investigate(job: Job, result: Result, prober: Prober, out: Path | None = Non
     return finding
 
 
-def _find(job: Job, result: Result, prober: Prober, out: Path | None) -> Finding:
+def _find(job: Job, result: Result, prober: Prober, link: Any, out: Path | None) -> Finding:
     other = job.case.reference and job.case.reference.model
     has_two_graphs = bool(other and other.format.is_graph and job.case.files.format.is_graph and not job.case.stream)
     if result.status is Status.PASSED and has_two_graphs:
-        finding = compare_layers(FailingGraph(job, result, prober))
+        finding = compare_layers(FailingGraph(OpenCase(job, link), result, prober))
         return replace(finding, kind=Kind.PASSES, summary=f"it passes; {finding.summary}", culprit=None, nodes=[])
     if result.status is Status.PASSED or result.built_only:
         again = "" if result.built_only or job.repeat > 1 else "; for a fault that comes and goes, try --repeat"
@@ -44,7 +46,7 @@ def _find(job: Job, result: Result, prober: Prober, out: Path | None) -> Finding
         return Finding(Kind.ERROR, failure.text, Culprit(failure.layer, failure.operators[0], failure.layer))
     if not job.case.files.format.is_explainable:
         raise Undecided(f"{job.case.files.format} models cannot be cut, and so cannot be explained")
-    failing = FailingGraph(job, result, prober)
+    failing = FailingGraph(OpenCase(job, link), result, prober)
     assert result.stage
     why_invalid = failing.model.why_invalid()
     if why_invalid and result.stage is not Stage.COMPARE:

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from harness.cases.case import DataSet
-from harness.cases.loading import load_from_files
 from harness.comparison.compare import badness
 from harness.comparison.symptoms import KnownFailure
-from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.explain.rounding import against
 from harness.jobs.job import Job
+from harness.jobs.open_case import OpenCase
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.transposes import wrong_input_layout, wrong_output_layout
-from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Failure, Stage
 from harness.tensors.signature import Array, Tensors
@@ -31,7 +29,6 @@ class Question:
     outputs: list[str]
     target: Target
     last_stage: Stage = Stage.RUN
-    cache: Cache | None = None
     # For a fault that comes and goes: each output is taken from the run in which it is furthest from `right`.
     repeat: int = 1
     right: Tensors = field(default_factory=dict)
@@ -81,7 +78,7 @@ def answer(question: Question, link: Link) -> Answer:
     )
     passes: Sequence[str] = ()
     try:
-        session = _ShortSession(question.target, question.model, link, question.cache)
+        session = _ShortSession(question.target, question.model, link)
         session.last_stage = question.last_stage
         passes = tuple(session.prepare(inputs, names).passes)
         for _ in range(question.repeat):
@@ -99,9 +96,8 @@ def find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:
     """Tries the usual transposes of the inputs, and then those of the expected tensors."""
     job, data_set = argument
     with contextlib.suppress(Exception):  # the finding stands without it
-        model = open_model(job.case.files)
-        loaded = load_from_files(job.case, data_set, model, job.pad_tensors)
-        session = Session(job.target, model, link, job.cache)
+        opened = OpenCase(job, link)
+        loaded, session = opened.load_from_files(data_set), opened.session
         return wrong_input_layout(job, loaded, session) or wrong_output_layout(job, loaded, session)
     return None
 

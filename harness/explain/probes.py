@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness.cases.case import DataSet
-from harness.engines.cache import Cache
 from harness.errors import HarnessError
 from harness.explain.probe_worker import Answer, Question, answer, find_wrong_layout
 from harness.jobs.dispatch import measurement_of, task_for
@@ -24,10 +23,7 @@ class OutOfTime(HarnessError):
 class Prober:
     """Sends questions and whole jobs to the workers, counts them, and keeps to a deadline."""
 
-    def __init__(
-        self, pool: Pool, timeout: float, deadline: float | None, say: Callable[[str], None], cache: Cache | None = None
-    ) -> None:
-        self.cache = cache
+    def __init__(self, pool: Pool, timeout: float, deadline: float | None, say: Callable[[str], None]) -> None:
         self.count = 0
         self._pool, self._timeout, self._deadline, self._say = pool, timeout, deadline, say
 

@@ -57,8 +57,8 @@ def _write(failing: FailingGraph, finding: Finding, group: Group, out: Path) -> 
         with draft_folder(out) as draft:
             file = _write_case(draft, failing, part, tolerance)
             job = replace(
-                failing.job, case=case_at(draft), policy=Policy(Criteria(tolerance)), reference=None, cache=None
-            )
+                failing.job, case=case_at(draft), policy=Policy(Criteria(tolerance)), reference=None
+            ).with_cache(None)
             wrong, right = failing.prober.judge("checking the reproducer", job, replace(job, target=failing.reference))
             # What draws random numbers passes nowhere. If the target cannot even run it, that is still shown.
             both_ran = wrong.stage is right.stage

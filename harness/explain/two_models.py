@@ -56,7 +56,7 @@ def _other_values(failing: FailingGraph) -> Tensors:
     """Every tensor of the other model. Its outputs also go by the names of ours."""
     model, other = failing.model, failing.other_model
     names = {name: counterpart(name, model, other) for name in failing.names}
-    inputs = other_feed(failing.job, failing.data_set, failing.loaded, model, other, names).inputs_at(0, {})
+    inputs = other_feed(failing.opened, failing.data_set, failing.loaded, names).inputs_at(0, {})
     cutter = Cutter(graph := other.skeleton(inputs, list(names.values())))
     positions = cutter.ancestors(graph.output_names)
     part = cutter.part(positions, inputs, cutter.tensors_of(positions))

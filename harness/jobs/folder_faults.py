@@ -14,9 +14,8 @@ from harness.engines.registry import BUILT_IN
 from harness.errors import BadInput, listing
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
-from harness.jobs.reference import own_inputs, reference_model
+from harness.jobs.open_case import OpenCase
 from harness.jobs.session import Session
-from harness.models.formats import open_model
 from harness.models.graphs.cutting import Part
 from harness.models.input_faults import DimsFault, IndexFault
 from harness.models.model import Model
@@ -34,23 +33,24 @@ def examine(job: Job, measured: Measurement, link: Link) -> Measurement:
     link.enter(Stage.LOAD)
     # Whatever cannot be worked out here leaves the failure as it is.
     with contextlib.suppress(Exception):
-        model = open_model(job.case.files)
+        opened = OpenCase(job, link)
         with contextlib.suppress(Exception):  # a checker that fails must not end the search below
-            if why := model.why_invalid():
+            if why := opened.model.why_invalid():
                 link.report(measured := replace(measured, message=f"{measured.message} ({why})"))
-        if fault := _folder_fault(job, measured, model, link):
+        if fault := _folder_fault(opened, measured):
             return replace(
                 measured, stage=Stage.LOAD, message=fault.text, failures=[fault], outputs=[], sketches={}, log=""
             )
     return measured
 
 
-def _folder_fault(job: Job, measured: Measurement, model: Model, link: Link) -> Failure | None:
+def _folder_fault(opened: OpenCase, measured: Measurement) -> Failure | None:
     """Examines each data set and step at which the case failed."""
+    job, model, link = opened.job, opened.model, opened.link
     for data_set in job.case.data_sets:
         if not (failures := [failure for failure in measured.failures if failure.data_set == data_set.name]):
             continue
-        loaded = own_inputs(job, data_set, model, reference_model(job.case, model))
+        loaded = opened.load_inputs(data_set)
         steps = sorted({failure.step or 0 for failure in failures})
         faults = (input_fault_at_step(loaded, step, model, link) for step in steps)
         if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
@@ -65,7 +65,7 @@ def input_fault(
     """Says what the model cannot take of these inputs. `files` has the file of each that came from one."""
 
     def run(part: Part) -> Tensors | None:
-        session = Session(BUILT_IN["onnxruntime"].as_written().as_reference(), model.of_part(part), link, None)
+        session = Session(BUILT_IN["onnxruntime"].as_written().as_reference(), model.of_part(part), link)
         try:
             return session.run(part.inputs, part.outputs)
         except Exception:  # its errors have no common base

@@ -39,7 +39,6 @@ class Job:
     reference: Target | None = None
     repeat: int = 1
     pad_tensors: bool = False
-    cache: Cache | None = None
     timing: Timing | None = None
     case_chose_the_reference: bool = False  # and not a flag or the suite file
     # A failure may be excused, so the data sets after an error or a crash have to run too.
@@ -49,6 +48,20 @@ class Job:
     # Where a target and its baseline save their outputs to be compared. See `saved_outputs.py`.
     outputs_folder: Path | None = None
     is_baseline: bool = False
+
+    def with_cache(self, cache: Cache | None) -> "Job":
+        """Gives the job with this compile cache on every target that it runs on."""
+
+        def cached(target: Target | None) -> Target | None:
+            return target and replace(target, cache=cache)
+
+        return replace(
+            self,
+            target=replace(self.target, cache=cache),
+            reference=cached(self.reference),
+            timing=self.timing and replace(self.timing, baseline=cached(self.timing.baseline)),
+            baseline=self.baseline and replace(self.baseline, job=self.baseline.job.with_cache(cache)),
+        )
 
     @property
     def targets(self) -> list[Target]:

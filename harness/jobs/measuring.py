@@ -4,18 +4,17 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cases.loading import LoadedSet, load_from_files, refuse_a_case_that_checks_nothing
+from harness.cases.loading import LoadedSet, refuse_a_case_that_checks_nothing
 from harness.cases.unread import check_for_unread_data
 from harness.errors import BadInput
 from harness.jobs.checking import OutputChecker
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
-from harness.jobs.parsed_text import ParsedText
+from harness.jobs.open_case import OpenCase
 from harness.jobs.reference import is_its_own_reference, load_from_reference
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import engine_for, identity_of
 from harness.jobs.timing import with_latency
-from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import OutputResult, Place, Stage
 from harness.tensors.precision import FLOAT32_TOLERANCE
@@ -51,9 +50,10 @@ class _JobRun:
         job, link = self._job, self._link
         self._start_the_engine()
         why_agreeing_proves_nothing = self._check_the_reference()
-        self._model = model = open_model(job.case.files)
-        self._load_tensors(model)
-        self._session = session = Session(job.target, model, link, job.cache)
+        opened = OpenCase(job, link)
+        self._model = model = opened.model
+        self._load_tensors(opened)
+        self._session = session = opened.session
         if job.target.settings.only_builds:
             for data_set in self._data_sets:
                 link.progress.place = Place(data_set=data_set.name)
@@ -133,14 +133,13 @@ class _JobRun:
             raise BadInput(f"{cause}; name another")
         return cause
 
-    def _load_tensors(self, model: Model) -> None:
-        job = self._job
+    def _load_tensors(self, opened: OpenCase) -> None:
+        job, model = self._job, opened.model
         data_sets = job.case.data_sets[job.first_data_set :]
         if job.reference:
-            self._data_sets = load_from_reference(job, job.reference, model, data_sets, self._link)
+            self._data_sets = load_from_reference(opened, job.reference, data_sets)
         else:
-            store = ParsedText(job.cache) if job.cache else None
-            self._data_sets = [load_from_files(job.case, each, model, job.pad_tensors, store) for each in data_sets]
+            self._data_sets = list(map(opened.load_from_files, data_sets))
         if not job.first_data_set:
             refuse_a_case_that_checks_nothing(self._data_sets, has_a_reference=bool(job.reference))
             unread = check_for_unread_data(

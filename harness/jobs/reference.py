@@ -6,21 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from harness.cases.case import Case, DataSet, TensorSpec
+from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed
 from harness.cases.loading import LoadedSet, load_inputs
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.engines.targets import Target
 from harness.errors import BadInput, listing
 from harness.jobs.job import Job
-from harness.jobs.parsed_text import ParsedText
+from harness.jobs.open_case import OpenCase, config_for
 from harness.jobs.session import Session
 from harness.jobs.started import identity_of
-from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.results import Place, Stage
 from harness.tensors.precision import is_halved
-from harness.tensors.signature import Array, DType, Signature
+from harness.tensors.signature import Array, DType
 from harness.workers.link import Link
 
 
@@ -59,22 +58,20 @@ def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
     return identity.is_same_as(identity_of(job.target, link))
 
 
-def load_from_reference(
-    job: Job, reference: Target, model: Model, wanted: Sequence[DataSet], link: Link
-) -> list[LoadedSet]:
+def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[DataSet]) -> list[LoadedSet]:
     """Runs the reference on these data sets.
 
     While it runs, the link's place names it, so that what goes wrong blocks the case.
     """
-    other = reference_model(job.case, model)
+    model, other, link = opened.model, opened.reference_model, opened.link
     data_sets = []
     for data_set in wanted:
-        loaded = own_inputs(job, data_set, model, other)
+        loaded = opened.load_inputs(data_set)
         names = {name: counterpart(name, model, other) for name in loaded.binding.outputs}
-        feed = loaded.feed if other is model else other_feed(job, data_set, loaded, model, other, names)
+        feed = loaded.feed if other is model else other_feed(opened, data_set, loaded, names)
         link.progress.place = place = Place(reference=reference.name, data_set=loaded.name)
         link.enter(Stage.LOAD)
-        steps = list(Session(reference, other, link, job.cache).steps(feed, list(names.values()), place))
+        steps = list(Session(reference, other, link).steps(feed, list(names.values()), place))
         link.progress.place = Place()
         link.enter(Stage.LOAD)
         for name, theirs in names.items():
@@ -83,26 +80,6 @@ def load_from_reference(
         loaded.binding.notes.append(f"expected tensors from {other.files.path.name} on {reference.name}")
         data_sets.append(loaded)
     return data_sets
-
-
-def reference_model(case: Case, model: Model) -> Model:
-    return open_model(case.reference.model) if case.reference and case.reference.model else model
-
-
-def own_inputs(job: Job, data_set: DataSet, model: Model, other: Model) -> LoadedSet:
-    """The inputs of the case's own model, where the config may also list those of the `other`."""
-    case, data_set = _view(job.case, data_set, model.signature, other.signature)
-    return load_inputs(case, data_set, model, job.pad_tensors, ParsedText(job.cache) if job.cache else None)
-
-
-def _view(case: Case, data_set: DataSet, own: Signature, other: Signature) -> tuple[Case, DataSet]:
-    """The config without the inputs and the state that only the other model has."""
-    foreign = other.inputs.keys() - own.inputs.keys() - own.weights.keys()
-    inputs = {name: spec for name, spec in data_set.inputs.items() if name not in foreign}
-    if case.stream:
-        state = {output: fed for output, fed in case.stream.state.items() if fed not in foreign}
-        case = replace(case, stream=replace(case.stream, state=state))
-    return case, replace(data_set, inputs=inputs)
 
 
 def counterpart(name: str, model: Model, other: Model) -> str:
@@ -144,16 +121,15 @@ def _converted(array: Array, name: str, dtype: DType, model: Model) -> Array:
     return converted
 
 
-def other_feed(
-    job: Job, data_set: DataSet, loaded: LoadedSet, model: Model, other: Model, names: dict[str, str]
-) -> Feed:
-    feed = loaded.feed
+def other_feed(opened: OpenCase, data_set: DataSet, loaded: LoadedSet, names: dict[str, str]) -> Feed:
+    """Gives the inputs for the reference's own model. `names` has its name for each of the case's outputs."""
+    job, model, other, feed = opened.job, opened.model, opened.reference_model, loaded.feed
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
     if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
         return feed_for(other, feed)
     if set(ours) == set(theirs) and _other_widths(other, feed):
         return feed_for(other, feed)
-    case, data_set = _view(job.case, data_set, other.signature, model.signature)
+    case, data_set = config_for(other, model, job.case, data_set)
     case = replace(case, mask=None)
     data_set.outputs = dict.fromkeys(names.values(), TensorSpec())
     for_other = load_inputs(case, data_set, other, job.pad_tensors)

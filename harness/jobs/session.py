@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cases.inputs import Feed
-from harness.engines.cache import Cache
 from harness.engines.failures import failure_of, is_out_of_memory, unless_a_disk_is_full
 from harness.engines.protocol import Growing, Program, Timer
 from harness.engines.targets import Target
@@ -29,8 +28,8 @@ class Session:
     It enters each stage, and hands over only copies, so an engine may overwrite its inputs and reuse its buffers.
     """
 
-    def __init__(self, target: Target, model: Model, link: Link, cache: Cache | None) -> None:
-        self.cache, self.timeout = cache, link.timeout
+    def __init__(self, target: Target, model: Model, link: Link) -> None:
+        self.cache, self.timeout = target.cache, link.timeout
         self.job: object = link
         self.growing: Growing = {}
         self.notes = list(model.notes)

@@ -21,7 +21,7 @@ def with_latency(
     """Adds the latency, and a failure if it is past `max_slowdown`. In a stream it is the last step that is timed."""
 
     def timer_on(target: Target, place: Place) -> Timer:
-        session, feed = Session(target, model, link, job.cache), data_set.feed
+        session, feed = Session(target, model, link), data_set.feed
         outputs = list(dict.fromkeys([*data_set.expected, *feed.state]))
         before: Tensors = {}
         for step, results in enumerate(session.steps(feed, outputs, place), 1):

@@ -48,7 +48,7 @@ class Executor:
 
     def measure(self, jobs: list[Job], alone: bool = False) -> Generator[Measurement, None, None]:
         """Runs the jobs, the longest first, and yields each as it ends. With `alone`, no two run at the same time."""
-        if not self._cache and jobs and (cache := jobs[0].cache):
+        if not self._cache and jobs and (cache := jobs[0].target.cache):
             self._cache, self._past_durations = cache, cache.durations()
         jobs = sorted(jobs, key=lambda job: -(self._past_durations.get(job.name) or _guessed_seconds(job)))
         names = {job.key: job.name for job in jobs if not job.timing}

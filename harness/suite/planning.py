@@ -62,10 +62,9 @@ class Planner:
             replace(target, cache=self._cache, threads=1 if target.is_reference else self._threads),
             Policy(self._criteria(case, own.criteria), target.tolerance, options.override_tolerance()),
             options.timeout,
-            reference and reference.as_reference(),
+            reference and replace(reference.as_reference(), cache=self._cache),
             options.repeat,
             options.pad_tensors,
-            self._cache,
             case_chose_the_reference=not options.reference,
             runs_every_data_set=bool(options.baseline or options.known_failures or own.known_failure),
         )
@@ -80,7 +79,9 @@ class Planner:
         """The job that times a case which has passed, against the baseline if that passed too."""
         options = self._options
         threads = options.threads or 1
-        against = replace(options.target_named(baseline.target), threads=threads) if baseline else None
+        against = (
+            replace(options.target_named(baseline.target), threads=threads, cache=self._cache) if baseline else None
+        )
         timing = Timing(min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown)
         # `--timeout` is for the case. The time that timing adds comes on top, so only a real hang runs out of it.
         taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)

@@ -102,7 +102,7 @@ def observe(argument, link):
     case, target, output = argument
     stages, enter = [], link.enter
     link.enter = lambda stage: (stages.append(stage), enter(stage))
-    session, first = Session(target, open_model(case.files), link, None), {"x": FIRST.copy()}
+    session, first = Session(target, open_model(case.files), link), {"x": FIRST.copy()}
     outputs = [session.run(inputs, [output])[output] for inputs in (first, {"x": SECOND.copy()}, first)]
     return Seen(stages, first, outputs, len(os.listdir("/proc/self/task")))  # noqa: PTH208
 

@@ -1,0 +1,52 @@
+"""A job's case, opened inside a worker: its model, its tensors and a session on its target."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from harness.cases.case import Case, DataSet
+from harness.cases.loading import LoadedSet, load_from_files, load_inputs
+from harness.jobs.job import Job
+from harness.jobs.parsed_text import ParsedText
+from harness.jobs.session import Session
+from harness.models.formats import open_model
+from harness.models.model import Model
+from harness.workers.link import Link
+
+
+class OpenCase:
+    """Opens the model at once, and all else when it is first needed. Its methods raise BadInput."""
+
+    def __init__(self, job: Job, link: Link) -> None:
+        self.job, self.link = job, link
+        self.model = open_model(job.case.files)
+        self._parsed_text = ParsedText(job.target.cache) if job.target.cache else None
+
+    @cached_property
+    def reference_model(self) -> Model:
+        """The model that a live reference runs: another one if the config names it, and else the case's own."""
+        reference = self.job.case.reference
+        return open_model(reference.model) if reference and reference.model else self.model
+
+    @cached_property
+    def session(self) -> Session:
+        """The model on the job's target."""
+        return Session(self.job.target, self.model, self.link)
+
+    def load_inputs(self, data_set: DataSet) -> LoadedSet:
+        """Reads a data set's inputs, without those that only the reference's model has."""
+        case, data_set = config_for(self.model, self.reference_model, self.job.case, data_set)
+        return load_inputs(case, data_set, self.model, self.job.pad_tensors, self._parsed_text)
+
+    def load_from_files(self, data_set: DataSet) -> LoadedSet:
+        """Reads a data set's inputs and its expected files."""
+        return load_from_files(self.job.case, data_set, self.model, self.job.pad_tensors, self._parsed_text)
+
+
+def config_for(model: Model, other: Model, case: Case, data_set: DataSet) -> tuple[Case, DataSet]:
+    """Gives the config as one of two models sees it: without the inputs and the state that only the other has."""
+    foreign = other.signature.inputs.keys() - model.signature.inputs.keys() - model.signature.weights.keys()
+    inputs = {name: spec for name, spec in data_set.inputs.items() if name not in foreign}
+    if case.stream:
+        state = {output: fed for output, fed in case.stream.state.items() if fed not in foreign}
+        case = replace(case, stream=replace(case.stream, state=state))
+    return case, replace(data_set, inputs=inputs)
