@@ -146,10 +146,7 @@ def _time_what_passed(
     with closing(executor.measure(timing_jobs, alone=True)) as measurements:
         for done, timed in enumerate(measurements, 1):
             observer.working(f"timing [{done}/{len(timing_jobs)}] {timed.case} on {timed.target}")
-            first = evidence.measurements[timed.key]
-            # The stages' times stay those of the ordinary run, so that the history can compare them.
-            failed = replace(timed, seconds=first.seconds, cache_hit=first.cache_hit, is_optional=False)
-            evidence.measurements[timed.key] = failed if timed.failures else replace(first, latency=timed.latency)
+            evidence.measurements[timed.key] = evidence.measurements[timed.key].with_timing(timed)
 
 
 def _update_known_failures(path: Path, evidence: Evidence, selection: Selection, options: Options) -> list[Fault]:

@@ -7,9 +7,9 @@ import numpy as np
 from harness.authoring.inputs import InputMaker
 from harness.authoring.recipe import InputRecipe, Recipe
 from harness.authoring.values import SPREADS, Spread
+from harness.cases.aliases import expanded_state
 from harness.cases.case import Stream
 from harness.cases.inputs import Feed
-from harness.cases.patterns import expanded_state
 from harness.comparison.compare import Expected, compare
 from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria

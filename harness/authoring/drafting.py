@@ -17,11 +17,10 @@ from harness.authoring.recipe import Drafted, InputRecipe, Recipe
 from harness.authoring.running import DoesNotRun, OtherModel, Runner
 from harness.authoring.seeding import SECOND_SET, CannotFail, Seeder, Trial, seeded_beside_given
 from harness.authoring.values import SPREADS, Spread
-from harness.cases.aliases import without_aliases
+from harness.cases.aliases import expanded_state, matching, without_aliases
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, Stream, TensorSpec
 from harness.cases.inputs import Feed
-from harness.cases.patterns import expanded_state, matching
 from harness.errors import BadInput, UsageError, listing
 from harness.jobs.session import failure_in_worker
 from harness.jobs.started import engine_for

@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.cases.aliases import files_by_alias, without_aliases
+from harness.cases.aliases import expanded_state, files_by_alias, matching_tensors, without_aliases
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import NUMBERED_TENSOR
-from harness.cases.patterns import expanded_state, matching_tensors
 from harness.errors import BadInput, listing, suggestion
 from harness.tensors.signature import FORMS_RECORDED, Signature, TextStore
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import Stream
-from harness.cases.input_dims import InputDims
-from harness.cases.named_dims import NamedDims
+from harness.cases.input_dims import InputDims, NamedDims
 from harness.errors import BadInput
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
 from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form

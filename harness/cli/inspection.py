@@ -7,7 +7,7 @@ from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
 from harness.engines.cache import MODEL, Cache
-from harness.jobs.availability import probe_targets
+from harness.jobs.started import probe_targets
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit

@@ -9,10 +9,10 @@ from typing import Any
 
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
-from harness.jobs.availability import Availability, probe_targets
 from harness.jobs.cross_check import run_jobs
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
+from harness.jobs.started import Availability, probe_targets
 from harness.version import VERSION
 from harness.workers.pool import Pool
 

@@ -13,7 +13,6 @@ from harness.tensors.signature import Array, TensorInfo, Tensors
 
 if TYPE_CHECKING:
     from harness.engines.cache import Cache
-    from harness.engines.targets import Target
     from harness.models.graphs.graph import Graph
 
 
@@ -73,14 +72,11 @@ Compile = Callable[[], Program]
 
 
 class Engine(Protocol):
-    """One target's engine. A worker makes it once, and gives it model after model."""
+    """One target's engine. A worker makes it once, with `EngineKind.start`, and gives it model after model."""
 
     @property
     def version(self) -> str:
-        """With the engine's name."""
-
-    def __init__(self, target: Target) -> None:
-        """Raises Unavailable if this machine cannot run the target, and BadInput for a setting that does nothing."""
+        """The engine's name and version, as in "tvm 0.27.0"."""
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Program | Compile:
         """Imports the model. Gives the program, or the function that compiles it, which is then a stage of its own."""

@@ -68,6 +68,7 @@ class EngineKind:
     """All that the parent process knows of an engine. Only `start` imports it, and only a worker calls that."""
 
     name: str
+    # Raises Unavailable if this machine cannot run the target, and BadInput for a setting that does nothing.
     start: Callable[["Target"], Engine] = field(repr=False, compare=False)
     formats: tuple[str, ...] = (GRAPH,)
     settings: type[EngineSettings] = field(default=EngineSettings, repr=False)

@@ -51,6 +51,13 @@ class Measurement:
     def has_wrong_outputs(self) -> bool:
         return any(not output.passed for output in self.outputs)
 
+    def with_timing(self, timed: "Measurement") -> "Measurement":
+        """Adds the latency that a timing job found. If that job failed, its failure takes the place of this pass."""
+        if not timed.failures:
+            return replace(self, latency=timed.latency)
+        # The stages' times stay those of the ordinary run, so that the history can compare them.
+        return replace(timed, seconds=self.seconds, cache_hit=self.cache_hit, is_optional=False)
+
     def continued_by(self, rest: "Measurement") -> "Measurement":
         """Adds what the remaining data sets showed, after an error in this one."""
         said = {failure.text for failure in self.failures}

@@ -86,7 +86,7 @@ class _JobRun:
         warnings = measured.warnings + [warning for source in sources for warning in source.warnings]
         return replace(
             measured,
-            seconds=dict.fromkeys(map(str, Stage), 0.0) | self._link.tally(),
+            seconds=dict.fromkeys(map(str, Stage), 0.0) | self._link.progress.count_time(),
             notes=list(dict.fromkeys(note for source in sources for note in source.notes)),
             warnings=list(dict.fromkeys(map(self._job.case.shorten, warnings))),
             cache_hit=self._session.cache_hit if self._session else None,

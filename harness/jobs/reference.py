@@ -50,11 +50,9 @@ def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
     """Whether the reference would run the same model on the same code as the target, and so agree with any result."""
     if not job.case.has_one_model or reference.engine != job.target.engine:
         return False
-    link.progress.place = Place(reference=reference.name)
-    link.enter(Stage.LOAD)
+    link.move_to(Place(reference=reference.name), Stage.LOAD)
     identity = identity_of(reference, link)
-    link.progress.place = Place()
-    link.enter(Stage.LOAD)
+    link.move_to(Place(), Stage.LOAD)
     return identity.is_same_as(identity_of(job.target, link))
 
 
@@ -69,11 +67,10 @@ def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[Da
         loaded = opened.load_inputs(data_set)
         names = {name: counterpart(name, model, other) for name in loaded.binding.outputs}
         feed = loaded.feed if other is model else other_feed(opened, data_set, loaded, names)
-        link.progress.place = place = Place(reference=reference.name, data_set=loaded.name)
-        link.enter(Stage.LOAD)
+        place = Place(reference=reference.name, data_set=loaded.name)
+        link.move_to(place, Stage.LOAD)
         steps = list(Session(reference, other, link).steps(feed, list(names.values()), place))
-        link.progress.place = Place()
-        link.enter(Stage.LOAD)
+        link.move_to(Place(), Stage.LOAD)
         for name, theirs in names.items():
             declared = None if other is model else model.dtype_of(name)
             loaded.expected[name] = _Computed(name, [step[theirs] for step in steps], declared)

@@ -1,18 +1,24 @@
-"""Which worker runs a target, and the engines that this worker has started.
+"""Starts a target's engine in a worker, and finds out which targets can run on this machine.
 
 A worker serves one target. Any other that its jobs need, such as a reference, runs in a child process.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
+from harness.engines.failures import failure_of
 from harness.engines.identity import Identity, loaded_code
 from harness.engines.protocol import Engine
 from harness.engines.registry import start_engine, variables_of
 from harness.engines.targets import Target
 from harness.errors import HarnessError
+from harness.results import Failure
 from harness.support.processes import engines_float_mode
 from harness.workers.link import Link, Owner
+from harness.workers.pool import Pool
 from harness.workers.tasks import Argument, Task, Value
+
+_PROBE_SECONDS, _INSTALL_SECONDS = 60, 900
 
 _started: dict[str, Engine | HarnessError] = {}
 _identities: dict[str, Identity] = {}
@@ -73,3 +79,29 @@ def _start(target: Target, link: Link) -> Engine | HarnessError:
         except HarnessError as error:
             _started[key] = error
     return _started[key]
+
+
+@dataclass(frozen=True)
+class Availability:
+    """Whether a target can run."""
+
+    available: bool
+    detail: str  # the engine's version, or why not
+
+
+def probe_targets(targets: Iterable[Target]) -> dict[str, Availability]:
+    """Starts each target's engine in a worker, and says by the target's name whether that worked."""
+    tasks = [task_on(each, _probe, each, _INSTALL_SECONDS if each.build else _PROBE_SECONDS) for each in targets]
+    with Pool() as pool:
+        answers = {done.task.argument.name: done.value for done in pool.run(tasks)}
+    return {
+        name: Availability(False, answer.text) if isinstance(answer, Failure) else Availability(True, answer)
+        for name, answer in answers.items()
+    }
+
+
+def _probe(target: Target, link: Link) -> str | Failure:
+    try:
+        return engine_for(target, link).version
+    except Exception as error:
+        return failure_of(error, target.kind)

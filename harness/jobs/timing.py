@@ -30,8 +30,7 @@ def with_latency(
         timer = session.timer(inputs, outputs)
 
         def timer_in_its_place(runs: int) -> list[float]:
-            link.progress.place = place  # so that a crash is put down to the right side
-            link.enter(Stage.RUN)
+            link.move_to(place, Stage.RUN)  # so that a crash is put down to the right side
             return timer(runs)
 
         return timer_in_its_place

@@ -1,18 +1,19 @@
 """Turns the measurements of a run into its results."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases.case import Case
 from harness.config.options import Options
+from harness.errors import listing
 from harness.jobs.measurement import Measurement
 from harness.results import UNFINISHED, Key, Report, Result, Stage, Status
 from harness.suite.baseline import compare_with_baseline
 from harness.suite.commands import explain_command, rerun_command
 from harness.suite.known_failures import KnownFailures
-from harness.suite.stale_hints import with_stale_hints
 from harness.suite.verdict import decide
 
 
@@ -47,7 +48,7 @@ def unfinished(key: Key) -> Measurement:
 def conclude(report: Report, evidence: Evidence, roots: Sequence[Path], options: Options, program: str) -> Report:
     """Gives a copy of the report with the results, what to do about each, and the changes against the baseline."""
     report = copy.deepcopy(report)
-    for measured in with_stale_hints(evidence.measurements.values()):
+    for measured in _with_stale_hints(evidence.measurements.values()):
         result = _with_explanation(evidence.verdict(measured), evidence.explained.get(measured.key))
         report.results.append(_with_commands(result, evidence.cases[result.case], roots, options, program))
     if options.baseline:
@@ -74,3 +75,33 @@ def _with_commands(result: Result, case: Case, roots: Sequence[Path], options: O
     if explainable and not result.explanation and not result.latency:
         result = replace(result, explain_command=explain_command(program, case, result.target, options))
     return result
+
+
+def _with_stale_hints(measurements: Collection[Measurement]) -> list[Measurement]:
+    """Adds a hint to the message of each case on which all the targets give the same wrong output."""
+    compared: defaultdict[str, list[Measurement]] = defaultdict(list)
+    for measured in sorted(measurements, key=lambda each: each.target):
+        if measured.stage is Stage.COMPARE or (measured.outputs and not measured.failures):
+            compared[measured.case].append(measured)
+    hints = {case: hint for case, of_case in compared.items() if len(of_case) > 1 and (hint := _stale_hint(of_case))}
+    return [
+        replace(m, message=f"{m.message}; {hints[m.case]}") if m.case in hints and m.stage is Stage.COMPARE else m
+        for m in measurements
+    ]
+
+
+def _stale_hint(compared: list[Measurement]) -> str | None:
+    first, *others = compared
+    stale = []
+    for output in first.outputs:
+        key = output.data_set, output.name
+        sketch = first.sketches.get(key)
+        if sketch and all(key in o.sketches and sketch.agrees_with(o.sketches[key], output.tolerance) for o in others):
+            stale.append(output.name)
+    if not stale:
+        return None
+    targets = listing(measured.target for measured in compared)
+    agree = f"{targets} agree with each other on {listing(dict.fromkeys(stale))}"
+    hint = f"{agree}, so an input may be wrong, or the expected tensor may be stale"
+    one_engine = len({measured.engine for measured in compared}) == 1
+    return f"{hint}, or their common engine wrong" if one_engine else hint

@@ -1,41 +1,18 @@
-"""The child processes in which engines run: how they are set up, and how they ended."""
+"""The state of a process in which an engine runs: its memory, its floating-point mode, and how it ended."""
 
 import contextlib
 import ctypes
-import faulthandler
 import functools
-import gc
-import os
-import resource
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator
-from multiprocessing.connection import Connection
 
 from harness.results import Failure, FailureKind
 
-_PR_SET_PDEATHSIG, _M_PERTURB = 1, -6
+_M_PERTURB = -6
 _FENV_BYTES = 256  # more than any system's fenv_t
 _libc = ctypes.CDLL(None)
 _mallopt = getattr(_libc, "mallopt", lambda *_: 0)
-
-
-def set_up_child(descriptor: int, parent: int) -> Connection:
-    """Gives the connection to the parent."""
-    os.set_inheritable(descriptor, False)
-    if sys.platform == "linux":
-        # A child that hangs in an engine would outlive a parent that was killed outright.
-        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    try:
-        os.kill(parent, 0)
-    except ProcessLookupError:
-        sys.exit()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    faulthandler.enable()
-    # Imports make many objects and no garbage; collecting among them takes a quarter of the start-up time.
-    gc.set_threshold(200_000, 10, 10)
-    return Connection(descriptor)
 
 
 @contextlib.contextmanager

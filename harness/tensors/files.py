@@ -144,6 +144,7 @@ def _read_protobuf(path: Path) -> Array:
         checked_dims(tensor.dims)
         if tensor.data_type == onnx.TensorProto.STRING:
             return np.array([text.decode() for text in tensor.string_data], object).reshape(tensor.dims)
-        return onnx.numpy_helper.to_array(tensor, str(path.resolve().parent))
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        return onnx.numpy_helper.to_array(tensor, str(path.resolve().parent) if is_external else "")
     except Exception as error:  # onnx raises several kinds
         raise BadInput(f"not a usable ONNX TensorProto: {error}", path) from None

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from multiprocessing.connection import wait
 from typing import Any, Self
 
+from harness.errors import Failed
 from harness.results import Failure, FailureKind
 from harness.support.files import temporary_folder
 from harness.support.machine import usable_cores
-from harness.workers.link import Call, Done, Owner, Partial, Progress
-from harness.workers.process import WorkerProcess
+from harness.workers.link import Call, Owner, Partial, TaskProgress
 from harness.workers.tasks import Argument, Finished, Task, TaskQueue, Value
+from harness.workers.worker import Worker
 
 # A task's own limit starts at its first stage. Before that, its worker is importing the engine.
 STARTUP_SECONDS = 120.0
@@ -23,10 +24,9 @@ class _Running:
     """A task that a worker has in hand."""
 
     task: Task[Any, Any]
-    cores: int
-    deadline: float
-    progress: Progress = field(default_factory=Progress)
-    stage_started: float | None = None
+    since: float
+    next_check: float  # it cannot be overdue before this
+    cores: int = 0
     partial: Any = None
 
 
@@ -38,8 +38,8 @@ class Pool:
         self._size = workers or self._cores
         self._cleanup = ExitStack()
         self.scratch = self._cleanup.enter_context(temporary_folder())
-        self._idle: list[WorkerProcess] = []
-        self._busy: dict[WorkerProcess, _Running] = {}
+        self._idle: list[Worker] = []
+        self._busy: dict[Worker, _Running] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +82,8 @@ class Pool:
         starting = []
         while len(self._busy) < self._size and (task := queue.take(_owners(self._idle), _owners(self._busy))):
             worker = self._worker_for(task.owner, queue.served)
-            self._busy[worker] = _Running(task, 0, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
+            now = time.monotonic()
+            self._busy[worker] = _Running(task, now, now + task.timeout)
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))
         for worker, running in self._busy.items():
@@ -93,54 +94,49 @@ class Pool:
                 worker.send(share)
             running.cores = share
 
-    def _worker_for(self, owner: Owner, served: set[Owner]) -> WorkerProcess:
+    def _worker_for(self, owner: Owner, served: set[Owner]) -> Worker:
         """Gives an idle worker of that owner's, or a new one."""
         if worker := next((worker for worker in reversed(self._idle) if worker.owner == owner), None):
             self._idle.remove(worker)
             return worker
         # Those that are done give their memory back. One for each owner of an earlier call is kept for a later one.
         self._keep_idle(list({worker.owner: worker for worker in self._idle if worker.owner not in served}.values()))
-        return WorkerProcess(owner, str(self.scratch))
+        return Worker(owner, self.scratch)
 
-    def _keep_idle(self, kept: list[WorkerProcess]) -> None:
+    def _keep_idle(self, kept: list[Worker]) -> None:
         """Ends the other idle workers."""
         ended, self._idle = [worker for worker in self._idle if worker not in kept], kept
         for worker in ended:
             worker.close()
 
     def _wait(self) -> list[Finished[Any, Any]]:
-        sources: list[Any] = [worker.connection for worker in self._busy]
+        """Waits for news from the busy workers, and returns the tasks that have ended."""
+        sources: list[Any] = [worker.channel for worker in self._busy]
         sources += [worker.output for worker in self._busy if worker.output_open]
-        patience = min(running.deadline for running in self._busy.values()) - time.monotonic()
+        patience = min(running.next_check for running in self._busy.values()) - time.monotonic()
         ready: list[Any] = wait(sources, min(max(patience, 0), 1))
         ended = []
         for worker, running in list(self._busy.items()):
             if worker.output in ready:
                 worker.drain_output()
-            if worker.connection in ready:
-                ended.append(self._receive(worker, running))
-            elif not worker.alive:  # a child of the worker holds its connection open
-                ended.append(self._lose(worker, worker.cause_of_death()))
-            elif time.monotonic() > running.deadline:
-                started = running.stage_started is not None
-                cause = f"timed out after {running.task.timeout:g} s" if started else "timed out starting the engine"
-                ended.append(self._lose(worker, Failure(FailureKind.TIMEOUT, cause)))
+            try:
+                if worker.channel in ready:
+                    ended.append(self._receive(worker, running))
+                elif not worker.alive:  # a child of the worker holds its channel open
+                    raise worker.death()
+                elif time.monotonic() >= running.next_check:
+                    _check_the_time(worker, running)
+            except Failed as error:
+                ended.append(self._lose(worker, error.failure))
         return [finished for finished in ended if finished]
 
-    def _receive(self, worker: WorkerProcess, running: _Running) -> Finished[Any, Any] | None:
-        try:
-            message = worker.connection.recv()
-        except (EOFError, OSError):
-            return self._lose(worker, worker.cause_of_death())
+    def _receive(self, worker: Worker, running: _Running) -> Finished[Any, Any] | None:
+        message = worker.receive()
         if isinstance(message, Partial):
             running.partial = message.value
             return None
-        if not isinstance(message, Done):
-            if running.stage_started is None:
-                running.deadline = time.monotonic() + running.task.timeout
-            running.progress, running.stage_started = message, time.monotonic()
-            return None
-        finished = Finished(running.task, message.value, running.progress, worker.take_log(), running.partial)
+        progress = worker.progress.read(running.since) if isinstance(message.value, Failure) else TaskProgress()
+        finished = Finished(running.task, message.value, progress, worker.take_log(), running.partial)
         del self._busy[worker]
         if message.retire:
             worker.close()
@@ -148,15 +144,29 @@ class Pool:
             self._idle.append(worker)
         return finished
 
-    def _lose(self, worker: WorkerProcess, cause: Failure) -> Finished[Any, Any]:
-        log = worker.take_log()
+    def _lose(self, worker: Worker, cause: Failure) -> Finished[Any, Any]:
+        """Ends a worker that has crashed or hung, and its task with it."""
+        log, running = worker.take_log(), self._busy[worker]
+        worker.stop()
+        progress = worker.progress.read(running.since)
+        progress.count_time()
+        del self._busy[worker]
         worker.close()
-        running = self._busy.pop(worker)
-        progress = running.progress
-        lost = time.monotonic() - (running.stage_started or time.monotonic())
-        progress.seconds[progress.stage.value] = round(progress.seconds.get(progress.stage, 0) + max(lost, 0), 6)
         return Finished(running.task, cause.at(progress.place), progress, log, running.partial)
 
 
-def _owners(workers: Iterable[WorkerProcess]) -> list[Owner]:
+def _check_the_time(worker: Worker, running: _Running) -> None:
+    """Raises Failed if the task is overdue, and else says when to look again."""
+    now, timeout = time.monotonic(), running.task.timeout
+    if (started := worker.progress.started(running.since)) is None:
+        running.next_check = min(now + timeout, running.since + max(STARTUP_SECONDS, timeout))
+        cause = "timed out starting the engine"
+    else:
+        running.next_check = started + timeout
+        cause = f"timed out after {timeout:g} s"
+    if now >= running.next_check:
+        raise Failed(Failure(FailureKind.TIMEOUT, cause))
+
+
+def _owners(workers: Iterable[Worker]) -> list[Owner]:
     return [worker.owner for worker in workers]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from harness.results import Failure
-from harness.workers.link import Link, Owner, Progress
+from harness.workers.link import Link, Owner, TaskProgress
 
 Argument = TypeVar("Argument")
 Value = TypeVar("Value")
@@ -29,7 +29,7 @@ class Finished(Generic[Argument, Value]):
 
     task: Task[Argument, Value]
     value: Value | Failure
-    progress: Progress = field(default_factory=Progress)
+    progress: TaskProgress = field(default_factory=TaskProgress)  # beside a failure: how far the task came
     log: str = ""
     partial: Value | None = None  # beside a failure: the last value that the task reported
 

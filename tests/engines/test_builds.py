@@ -3,7 +3,6 @@
 import socket
 import subprocess
 import sys
-from multiprocessing.connection import Connection
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +11,8 @@ from helpers.folders import make_case, report_of, write_files
 
 import harness
 from harness.config.overrides import override, suite_options
-from harness.engines.builds.messages import Reply, receive, send
 from harness.tensors.containers import items_of, sequence_of
+from harness.workers.channel import Channel
 
 
 def test_a_build_never_falls_back_to_the_installed_engine(tmp_path):
@@ -63,8 +62,14 @@ def test_names_of_builds(tmp_path):
     ],
 )
 def test_arrays_cross_to_a_host_and_back(array):
-    ours, theirs = (Connection(end.detach()) for end in socket.socketpair())
-    send(ours, Reply([array, sequence_of([array])]))
-    alone, sequence = receive(theirs).value
+    ours, theirs = (Channel(end.detach()) for end in socket.socketpair())
+    ours.send([array, sequence_of([array])])
+    alone, sequence = theirs.recv()
     for copy in (alone, *items_of(sequence)):
         np.testing.assert_array_equal(copy, array, strict=True)
+
+
+def test_a_numpy_scalar_crosses_as_a_scalar():
+    ours, theirs = (Channel(end.detach()) for end in socket.socketpair())
+    ours.send([np.float32(1.5), np.bool_(True), np.str_("é")])
+    assert [(type(each), each) for each in theirs.recv()] == [(np.float32, 1.5), (np.bool_, True), (np.str_, "é")]

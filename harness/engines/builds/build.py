@@ -38,6 +38,18 @@ class Build:
         return self.python / "bin/python" if self.python and self.python.is_dir() else self.python
 
 
+@dataclass(frozen=True)
+class LoadedBuild:
+    """What the host of a build really loaded."""
+
+    engine: str  # its name and version
+    release: str | None  # of the installed package
+    path: Path | None
+    import_folders: list[Path]  # the entries of its search path from which it has imported something
+    others: str  # the versions of Python, numpy and onnx
+    code: list[str]  # see `loaded_code`
+
+
 def python_path(given: str | Path) -> Path:
     # Not resolved: an environment's interpreter is a link to one that does not know the environment.
     return Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100

@@ -6,15 +6,13 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.engines.builds.build import BuildFailed
-from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
+from harness.engines.builds.build import BuildFailed, LoadedBuild
 from harness.engines.cache import Cache
 from harness.engines.failures import failure_of, is_a_moved_api, is_out_of_memory
 from harness.engines.identity import loaded_code
@@ -24,26 +22,44 @@ from harness.engines.targets import Target
 from harness.errors import Unavailable
 from harness.models.model import Model
 from harness.results import Failure
-from harness.support.processes import scrambled_memory, set_up_child
+from harness.support.processes import scrambled_memory
 from harness.tensors.signature import Array, Tensors
+from harness.workers.channel import Channel
+
+ContextFacts = tuple[Cache | None, float, Growing]  # the `cache`, `timeout` and `growing` of a `Context`
 
 
-def main(descriptor: int, parent: int) -> None:
-    connection = set_up_child(descriptor, parent)
-    host = Host(connection)
-    with suppress(EOFError):
-        while True:
-            try:
-                request = receive(connection)
-                assert isinstance(request, Request)
-                send(connection, Reply(getattr(host, request.method)(*request.arguments)))
-            except EOFError:
+@dataclass(frozen=True)
+class Request:
+    """A call of one method on the other side: of the `Host`, or of the worker's `Context`."""
+
+    method: str
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What that method returned, or how it failed."""
+
+    value: Any = None
+    failure: Failure | None = None
+    retire: bool = False  # the host is unfit for another job
+
+
+def main(channel: Channel) -> None:
+    """Answers the worker's requests, until the worker is gone."""
+    host = Host(channel)
+    while True:
+        try:
+            request = channel.recv()
+            channel.send(Reply(getattr(host, request.method)(*request.arguments)))
+        except EOFError:
+            return
+        except (Exception, SystemExit) as error:
+            if not host.target:  # the target itself could not be read, as when its package is missing here
                 raise
-            except (Exception, SystemExit) as error:
-                if not host.target:  # the target itself could not be read, as when its package is missing here
-                    raise
-                failure = _missing_package(error, host.target) or failure_of(error, host.target.kind)
-                send(connection, Reply(failure=failure, retire=is_out_of_memory(error)))
+            failure = _missing_package(error, host.target) or failure_of(error, host.target.kind)
+            channel.send(Reply(failure=failure, retire=is_out_of_memory(error)))
 
 
 def _missing_package(error: BaseException, target: Target) -> Failure | None:
@@ -63,8 +79,8 @@ class Host:
 
     target: Target | None = None
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._engines: dict[str, Engine] = {}
         self._numbers = itertools.count()
         self._imported: dict[int, Compile] = {}
@@ -72,40 +88,30 @@ class Host:
         self._timers: dict[int, Timer] = {}
         self._cleanup = ExitStack()
 
-    def start(self, name: str, target: Target) -> Loaded:
+    def start(self, key: str, target: Target) -> LoadedBuild:
+        """Starts the target's engine, which goes by `key` from then on, and says what was loaded."""
         self.target = target
-        engine = self._engines[name] = target.kind.start(target) if target.build else start_engine(target)
+        engine = self._engines[key] = target.kind.start(target) if target.build else start_engine(target)
         import numpy as np
         import onnx
 
-        release = None
-        if target.build and target.build.version:
-            # Its record's folder is `name-version.dist-info`. importlib.metadata takes long to import.
-            wanted = re.sub(r"[-.]", "_", target.package or "").lower()
-            records = [
-                path.stem.lower().partition("-") for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
-            ]
-            release = next((version for package, _, version in records if package == wanted), None)
+        release = (
+            _installed_release(target.package) if target.package and target.build and target.build.version else None
+        )
         spec = find_spec(target.kind.module or type(engine).__module__)
         file = spec and spec.origin
         others = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
         code = loaded_code(target, engine)
-        return Loaded(engine.version, release, Path(file).parent if file else None, _import_folders(), others, code)
+        return LoadedBuild(
+            engine.version, release, Path(file).parent if file else None, _import_folders(), others, code
+        )
 
     def prepare(
-        self,
-        name: str,
-        model: Model,
-        inputs: Tensors,
-        outputs: Sequence[str],
-        cache: Cache | None,
-        timeout: float,
-        growing: Growing,
+        self, key: str, model: Model, inputs: Tensors, outputs: Sequence[str], facts: ContextFacts
     ) -> tuple[int, Program | None]:
-        """Gives a number for the model, and its program unless that is still to be compiled."""
-        context = _Context(self._connection, self._cleanup, cache, timeout)
-        context.growing = growing
-        imported, number = self._engines[name].prepare(model, inputs, outputs, context), next(self._numbers)
+        """Imports a model. Returns a number for it, and its program unless that is still to be compiled."""
+        context = _RemoteContext(self._channel, self._cleanup, facts)
+        imported, number = self._engines[key].prepare(model, inputs, outputs, context), next(self._numbers)
         if isinstance(imported, Program):
             return number, self._keep(number, imported)
         self._imported[number] = imported
@@ -144,6 +150,15 @@ class Host:
         ended.close()
 
 
+def _installed_release(package: str) -> str | None:
+    """Reads a package's version off its folder `name-version.dist-info`. importlib.metadata takes long to import."""
+    for record in Path(sysconfig.get_path("purelib")).glob("*.dist-info"):
+        name, _, version = record.stem.lower().partition("-")
+        if name == re.sub(r"[-.]", "_", package).lower():
+            return version
+    return None
+
+
 def _import_folders() -> list[Path]:
     specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
     # Each dot in a name, and the `__init__` of a package, is one folder further from the entry.
@@ -159,14 +174,13 @@ def _runs_in_the_host(inputs: Tensors) -> list[Array]:
     raise NotImplementedError
 
 
-class _Context:
+class _RemoteContext:
     """Hands an engine's calls on to the job's own context, in the worker."""
 
-    def __init__(self, connection: Connection, cleanup: ExitStack, cache: Cache | None, timeout: float) -> None:
-        self._connection, self._cleanup, self.cache, self.timeout = connection, cleanup, cache, timeout
-
+    def __init__(self, channel: Channel, cleanup: ExitStack, facts: ContextFacts) -> None:
+        self._channel, self._cleanup = channel, cleanup
+        self.cache, self.timeout, self.growing = facts
         self.job: object = cleanup
-        self.growing: Growing = {}
 
     def cores(self) -> int:
         return self._ask("cores")
@@ -181,7 +195,5 @@ class _Context:
         self._cleanup.callback(callback)
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        send(self._connection, Request(method, arguments))
-        reply = receive(self._connection)
-        assert isinstance(reply, Reply)
-        return reply.value
+        self._channel.send(Request(method, arguments))
+        return self._channel.recv().value

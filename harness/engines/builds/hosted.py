@@ -1,22 +1,15 @@
 """A worker's stand-in for an engine in a child process: that of another build, or of a reference."""
 
-import contextlib
-import json
 import os
-import socket
-import subprocess
-import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
-from harness.engines.builds.build import Build, BuildFailed
+from harness.engines.builds.build import Build, BuildFailed, LoadedBuild
 from harness.engines.builds.environments import interpreter_for, store_in
-from harness.engines.builds.messages import Loaded, Reply, Request, receive, send
+from harness.engines.builds.host import Reply, Request
 from harness.engines.builds.verifying import check_what_was_loaded
 from harness.engines.cache import make_private
 from harness.engines.protocol import Compile, Context, Program, Timer
@@ -25,22 +18,9 @@ from harness.engines.targets import Target
 from harness.errors import Failed
 from harness.models.model import Model
 from harness.results import FailureKind
-from harness.support.processes import cause_of_death
 from harness.tensors.signature import Tensors
+from harness.workers.process import ChildProcess
 
-# Imports our package, and a plug-in's, by their paths, since the folder that they are in may also hold our own engines.
-_BOOT = """import importlib.machinery, importlib.util, json, sys
-if sys.version_info < (3, 11): sys.exit("it has Python %d.%d, and 3.11 or later is needed" % sys.version_info[:2])
-search_path, packages = json.loads(sys.argv[1])
-sys.path[:] = search_path or sys.path
-for name, folder in packages.items():
-    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    if spec.has_location: spec.loader.exec_module(module)
-    else: module.__path__ = list(module.__path__)  # a namespace package would look for itself again, and elsewhere
-from harness.engines.builds.host import main
-main(int(sys.argv[2]), int(sys.argv[3]))"""
-_OUR_FOLDER = Path(__file__).parents[3]
 # These would lead another Python to the engine that is installed here.
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME")
 
@@ -71,17 +51,8 @@ class HostedEngine:
         context.at_end(partial(self._end_job, host))
         host.forget_unused()
         ready = model.ready_for(inputs, outputs)
-        number, program = host.call(
-            context,
-            "prepare",
-            self._target.key,
-            ready,
-            inputs,
-            list(outputs),
-            context.cache,
-            context.timeout,
-            context.growing,
-        )
+        facts = context.cache, context.timeout, context.growing
+        number, program = host.call(context, "prepare", self._target.key, ready, inputs, list(outputs), facts)
 
         def timer(given: Tensors) -> Timer:
             host.call(context, "make_timer", number, given)
@@ -113,40 +84,35 @@ class HostedEngine:
 _hosts: dict[str, "_HostProcess"] = {}
 
 
-class _HostProcess:
-    """It shares the worker's log and process group, so that a timeout ends both."""
+class _HostProcess(ChildProcess):
+    """A running host. It shares the worker's log and process group, so that a timeout ends both."""
 
     def __init__(self, target: Target) -> None:
-        self._starting: Target | None = target
-        self._started: dict[str, Loaded | Exception] = {}
-        self.unused: list[int] = []
-        self.is_lost = False
-        python = interpreter_for(target) if target.build else sys.executable
-        packages = dict(filter(None, [("harness", _OUR_FOLDER), target.kind.adapter if target.build else None]))
-        imports = json.dumps([None if target.build else sys.path, packages], default=str)
-        ours, theirs = socket.socketpair()
-        command = [str(python), "-u", "-c", _BOOT, imports, str(theirs.fileno()), str(os.getpid())]
+        python = interpreter_for(target) if target.build else None
+        packages = dict([target.kind.adapter]) if target.build and target.kind.adapter else {}
         try:
-            with theirs:
-                self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables_for(target))
+            super().__init__("harness.engines.builds.host", python, packages, env=variables_for(target))
         except OSError as error:
             raise BuildFailed(f"the build of {target.name} does not start: {python}: {error.strerror}") from None
-        self._connection = Connection(ours.detach())
-        self._send("start", target.key, target)
+        self._starting: Target | None = target
+        self._started: dict[str, LoadedBuild | Exception] = {}
+        self.unused: list[int] = []  # the numbers of programs that the worker has dropped
+        self.is_lost = False
+        self.send(Request("start", (target.key, target)))
 
-    def loaded(self, target: Target) -> Loaded:
+    def loaded(self, target: Target) -> LoadedBuild:
         """Starts the target's engine there, once. Raises a HarnessError."""
         if self._starting:
             first, self._starting = self._starting, None
             self._started[first.key] = self._start_of(first)
         if target.key not in self._started:
-            self._send("start", target.key, target)
+            self.send(Request("start", (target.key, target)))
             self._started[target.key] = self._start_of(target)
         if isinstance(started := self._started[target.key], Exception):
             raise started.with_traceback(None)
         return started
 
-    def _start_of(self, target: Target) -> Loaded | Exception:
+    def _start_of(self, target: Target) -> LoadedBuild | Exception:
         try:
             loaded = self._answer(None)
             check_what_was_loaded(target, loaded)
@@ -160,39 +126,32 @@ class _HostProcess:
         return loaded
 
     def call(self, context: Context | None, method: str, *arguments: object) -> Any:
-        self._send(method, *arguments)
+        """Calls a method of the `Host`, and returns its value. Raises Failed."""
+        self.send(Request(method, arguments))
         return self._answer(context)
 
-    def _send(self, method: str, *arguments: object) -> None:
-        with contextlib.suppress(OSError):  # if it has died, that shows when its answer is read
-            send(self._connection, Request(method, arguments))
-
     def forget_unused(self) -> None:
+        """Has the host free the programs that the worker has dropped."""
         if self.unused:
             self.call(None, "forget", [self.unused.pop() for _ in list(self.unused)])
 
     def _answer(self, context: Context | None) -> Any:
-        """Until its answer comes, the host may call the job's context."""
+        """Waits for the reply to a call. Meanwhile the host may call the job's context."""
         try:
-            while isinstance(message := receive(self._connection), Request):
-                send(self._connection, Reply(getattr(context, message.method)(*message.arguments)))
-        except (EOFError, OSError):
-            self.is_lost = True
-            raise Failed(cause_of_death(self._process)) from None
-        except BaseException:
-            # The host is in the middle of a call that will never be answered.
-            self._end()
+            while isinstance(message := self.receive(), Request):
+                self.send(Reply(getattr(context, message.method)(*message.arguments)))
+        except BaseException:  # it has died, or is in the middle of a call that will never be answered
+            self.stop()
             raise
         if message.retire:
-            self._end()
+            self.stop()
         if message.failure:
             raise Failed(message.failure)
         return message.value
 
-    def _end(self) -> None:
+    def stop(self) -> None:
         self.is_lost = True
-        self._process.kill()
-        self._process.wait()
+        super().stop()
 
 
 def variables_for(target: Target) -> dict[str, str]:

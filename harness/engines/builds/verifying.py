@@ -7,22 +7,21 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.engines.builds.build import Build, BuildFailed
+from harness.engines.builds.build import Build, BuildFailed, LoadedBuild
 from harness.engines.builds.environments import store_in
-from harness.engines.builds.messages import Loaded
 from harness.engines.targets import Target
 from harness.support.machine import folders_in
 
 _MODULES = ("*.py", "*.so", "*/__init__.py", "*.dist-info")  # some model may need them, though the start did not
 
 
-def check_what_was_loaded(target: Target, loaded: Loaded) -> None:
+def check_what_was_loaded(target: Target, loaded: LoadedBuild) -> None:
     """Raises BuildFailed."""
     if target.build and (fault := next(_faults(target.build, target.kind.module, loaded), None)):
         raise BuildFailed(f"{target.name} loaded {loaded.engine} from {loaded.path}, but {fault}")
 
 
-def _faults(build: Build, module: str | None, loaded: Loaded) -> Iterator[str]:
+def _faults(build: Build, module: str | None, loaded: LoadedBuild) -> Iterator[str]:
     place = loaded.path.resolve() if loaded.path else Path("/")
     if build.version:
         from packaging.version import Version

@@ -1,70 +1,42 @@
-"""What crosses between a worker and the host of a build, which may have another Python, numpy and protobuf."""
+"""Messages between two processes, which may have different releases of Python, numpy and protobuf."""
 
 import io
 import pickle
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.results import Failure
+
+class Channel(Connection):
+    """One end of a socket that carries pickled objects. `recv` raises EOFError or OSError once the other is gone."""
+
+    def send(self, obj: object) -> None:
+        _PortablePickler(data := io.BytesIO(), protocol=5).dump(obj)
+        self.send_bytes(data.getbuffer())
 
 
-@dataclass(frozen=True)
-class Request:
-    """A call of one method on the other side."""
-
-    method: str
-    arguments: tuple[Any, ...] = ()
-
-
-@dataclass(frozen=True)
-class Reply:
-    """What that method returned, or how it failed."""
-
-    value: Any = None
-    failure: Failure | None = None
-    retire: bool = False  # the host is unfit for another job
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """What a host really loaded."""
-
-    engine: str  # its name and version
-    release: str | None  # of the installed package
-    path: Path | None
-    import_folders: list[Path]  # the entries of its search path from which it has imported something
-    others: str  # the versions of Python, numpy and onnx
-    code: list[str]  # see `loaded_code`
-
-
-def send(connection: Connection, message: Request | Reply) -> None:
-    _Pickler(data := io.BytesIO(), protocol=5).dump(message)
-    connection.send_bytes(data.getbuffer())
-
-
-def receive(connection: Connection) -> Request | Reply:
-    return pickle.loads(connection.recv_bytes())
-
-
-class _Pickler(pickle.Pickler):
+class _PortablePickler(pickle.Pickler):
     """Spells out the objects whose own pickles name modules that differ between releases."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Path):
             return _path, (str(value),)
-        if type(value).__module__.startswith("onnx") and hasattr(value, "SerializeToString"):
+        module = type(value).__module__
+        if module.startswith("onnx") and hasattr(value, "SerializeToString"):
             return _onnx_message, (type(value).__name__, value.SerializeToString())
-        if not type(value).__module__.startswith(("numpy", "ml_dtypes")):
+        if not module.startswith(("numpy", "ml_dtypes")):
             return NotImplemented
         import numpy as np
 
         if isinstance(value, np.dtype):
-            return _dtype, (value.descr if value.names else value.name if value.isbuiltin == 2 else value.str,)
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.hasobject:
+            is_from_ml_dtypes = value.isbuiltin == 2
+            plain = value.name if is_from_ml_dtypes else value.str
+            return _dtype, (value.descr if value.names else plain,)
+        if isinstance(value, np.generic):
+            return _scalar, (np.array(value),)
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
             return _object_array, (value.dtype, value.shape, list(_objects_of(value).flat))
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ndarray):
             data = np.array(value, order="C").reshape(-1).view(np.uint8)
             return _array, (value.dtype, value.shape, pickle.PickleBuffer(data.data))
         return NotImplemented
@@ -94,6 +66,10 @@ def _array(dtype: Any, shape: tuple[int, ...], data: bytearray) -> Any:
     import numpy as np
 
     return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _scalar(array: Any) -> Any:
+    return array[()]
 
 
 def _objects_of(array: Any) -> Any:
