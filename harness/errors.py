@@ -41,6 +41,7 @@ class Unavailable(HarnessError):
 
     @classmethod
     def missing(cls, error: ImportError, extra: str | None = None) -> "Unavailable":
+        """Makes the error for a package that is not installed, with the command that installs it."""
         package = f"'.[{extra}]'" if extra else "."
         return cls(f"{error}; to get it, run `pip install {package}` in the model-harness checkout")
 
@@ -68,13 +69,14 @@ class EngineError(HarnessError):
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
+    """Joins names for a message, and counts those past the first few."""
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more if names else "none"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The closing words of a message about an unknown name."""
+    """Returns the closing words of a message about an unknown name: the nearest known one, or else all of them."""
     known = list(dict.fromkeys(known))
     close = difflib.get_close_matches(name, known, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from: {listing(known, 24)}"

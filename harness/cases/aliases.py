@@ -13,19 +13,19 @@ from harness.tensors.signature import Signature
 
 
 def matching(pattern: str, names: Iterable[str]) -> dict[str, str]:
-    """Each name that fits, with what the `*` stands for in it."""
+    """Finds each name that fits a pattern, with what the `*` stands for in it."""
     start, star, end = pattern.partition("*")
     fitting = (name for name in names if name.startswith(start) and name[len(start) :].endswith(end))
     return {name: name[len(start) :].removesuffix(end) for name in fitting} if star else {}
 
 
 def matching_tensors(pattern: str, names: Iterable[str], aliases: Mapping[str, str]) -> dict[str, str]:
-    """Like `matching`, by the tensors' own names. Their aliases count where none of those fits."""
+    """Does as `matching` does for the tensors' own names, and for their aliases where none of those fits."""
     return matching(pattern, names) or {aliases[alias]: part for alias, part in matching(pattern, aliases).items()}
 
 
 def expanded_state(state: Mapping[str, str], signature: Signature) -> dict[str, str]:
-    """By the model's own names. A pattern that fits nothing is kept, and is then reported as an unknown name."""
+    """Spells a stream's state in the model's own names. A pattern that fits nothing is kept, to be reported later."""
     inputs, outputs = signature.input_aliases, signature.output_aliases
     pairs: dict[str, str] = {}
     for output, fed in state.items():
@@ -35,7 +35,7 @@ def expanded_state(state: Mapping[str, str], signature: Signature) -> dict[str, 
 
 
 def without_aliases(data_set: DataSet, signature: Signature) -> DataSet:
-    """The data set with its settings under the tensors' own names."""
+    """Returns the data set with its settings under the tensors' own names."""
     inputs = _renamed(data_set.inputs, signature.input_aliases)
     return replace(data_set, inputs=inputs, outputs=_renamed(data_set.outputs, signature.output_aliases))
 
@@ -49,7 +49,7 @@ def _renamed(specs: Specs, aliases: Mapping[str, str]) -> Specs:
 
 
 def files_by_alias(case: Case, data_set: DataSet, name: str, is_input: bool, signature: Signature) -> list[str]:
-    """The files that may hold a tensor under its aliases, without those that belong to a tensor on the other side.
+    """Lists the files that may hold a tensor under its aliases, without those of a tensor on the other side.
 
     Raises BadInput for a file that could be either's.
     """
@@ -99,7 +99,7 @@ class _SharedName:
         return not self._case.reference and (not listed or self._output in (*listed, *states))
 
     def _names_the_output_alone(self) -> bool:
-        """Whether the config calls the output by the shared name, and feeds it to the input by that one's own."""
+        """Says whether the config calls the output by the shared name, and the input by its own."""
         state, data_sets = self._case.stream.state if self._case.stream else {}, self._case.data_sets
         is_fed = any(each == self._input or matching(each, [self._input]) for each in state.values())
         as_output = self._name in state or any(self._name in each.outputs for each in data_sets)

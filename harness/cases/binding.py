@@ -10,7 +10,7 @@ from harness.cases.aliases import expanded_state, files_by_alias, matching_tenso
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import NUMBERED_TENSOR
 from harness.errors import BadInput, listing, suggestion
-from harness.tensors.signature import FORMS_RECORDED, Signature, TextStore
+from harness.tensors.signature import Signature, TextStore, records_form
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ class Bound:
     @property
     def records_a_shape(self) -> bool:
         """Whether the config or the file says what shape the tensor has."""
-        return bool(self.spec.all_dims) or (self.exists and self.path.suffix in FORMS_RECORDED)
+        return bool(self.spec.all_dims) or (self.exists and records_form(self.path))
 
     def require(self, role: str) -> Path:
+        """Returns the file's path. Raises BadInput if it is missing."""
         if not self.exists:
             raise BadInput(f"the file of {role} is missing", self.path)
         return self.path
@@ -48,6 +49,7 @@ class Binding:
 
 
 def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore | None = None) -> Binding:
+    """Finds the file of each tensor that the data set feeds or checks. Raises BadInput."""
     data_set = without_aliases(data_set, signature)
     inputs = _without_patterns(data_set.inputs, signature.inputs, signature.input_aliases)
     outputs = _without_patterns(data_set.outputs, signature.outputs, signature.output_aliases)
@@ -117,7 +119,7 @@ def _refuse_dropped_outputs(case: Case, data_set: DataSet, unchecked: list[str],
 
 
 def state_of(case: Case, signature: Signature) -> dict[str, str]:
-    """Each output of a stream that is state, with the input that it feeds."""
+    """Returns each output of a stream that is state, with the input that it feeds."""
     state = expanded_state(case.stream.state, signature) if case.stream else {}
     if case.stream and len(set(state.values())) < len(state):
         raise case.stream.origin.fault("two outputs feed the same input")
@@ -125,7 +127,7 @@ def state_of(case: Case, signature: Signature) -> dict[str, str]:
 
 
 def _without_patterns(specs: Specs, names: Collection[str], aliases: Mapping[str, str]) -> Specs:
-    """A tensor's own entry wins over a pattern."""
+    """Expands the names that have a `*`. A tensor's own entry wins over a pattern."""
     own: Specs = {}
     for key, spec in specs.items():
         if key not in names and (found := matching_tensors(key, names, aliases)):
@@ -136,7 +138,7 @@ def _without_patterns(specs: Specs, names: Collection[str], aliases: Mapping[str
 
 
 def _name_missing_files_like_the_others(binding: Binding) -> None:
-    """So that `record` keeps to the kind of file that the case uses."""
+    """Gives missing expected files the suffix of the others, so that `record` keeps to one kind of file."""
     suffixes = [bound.path.suffix for bound in (*binding.outputs.values(), *binding.inputs.values()) if bound.exists]
     for name, bound in binding.outputs.items():
         if not (bound.exists or bound.spec.file or bound.spec.usual_file) and suffixes[:1] in ([".npy"], [".pb"]):
@@ -144,6 +146,7 @@ def _name_missing_files_like_the_others(binding: Binding) -> None:
 
 
 def check_names(case: Case, data_set: DataSet, signature: Signature) -> None:
+    """Checks that the model has every tensor that the config names. Raises BadInput."""
     for name, spec in data_set.inputs.items():
         is_inside = signature.feeds_intermediates and name in signature.intermediates
         if name not in signature.inputs and name not in signature.weights and not is_inside:
@@ -173,13 +176,17 @@ def _check_output(name: str, origin: Origin, signature: Signature) -> None:
 
 
 def all_outputs(case: Case, data_set: DataSet, signature: Signature) -> Specs:
-    """A stream's state is checked through the steps that follow it, and directly only if it has a file."""
+    """Returns the outputs to check where the config lists none.
+
+    A stream's state is checked through the steps that follow it, and directly only if it has a file.
+    """
     states = state_of(case, signature)
     wanted = [name for name in signature.outputs if name not in states or has_file(case, data_set, name, signature)]
     return {name: TensorSpec() for name in wanted or signature.outputs}
 
 
 def has_file(case: Case, data_set: DataSet, name: str, signature: Signature) -> bool:
+    """Says whether the data set has a file under the tensor's name."""
     return _locate(
         case,
         data_set,

@@ -23,6 +23,7 @@ class Origin:
     line: int | None = None
 
     def fault(self, cause: str) -> BadInput:
+        """Makes the error for a setting that was made here."""
         return BadInput(cause, self.file, self.line)
 
 
@@ -46,11 +47,12 @@ class TensorSpec:
     criteria: Criteria | None = None
 
     def candidates(self, name: str) -> list[str]:
-        """The files that may hold the tensor. A config written on Windows has backslashes."""
+        """Lists the files that may hold the tensor. A config written on Windows has backslashes."""
         files = [self.file] if self.file else [f"{name.lstrip('/')}{suffix}" for suffix in (".txt", ".npy", ".pb")]
         return [file.replace("\\", "/") for file in files]
 
     def overridden_by(self, other: "TensorSpec") -> "TensorSpec":
+        """Returns these settings with those that `other` gives laid over them."""
         given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name) is not None}
         if other.dims is not None or other.step_dims:
             given |= {"dims": other.dims, "step_dims": other.step_dims, "inherits_dims": other.inherits_dims}
@@ -64,6 +66,7 @@ class TensorSpec:
         return list(self.step_dims or ([] if self.dims is None else [self.dims]))
 
     def dims_at(self, step: int) -> tuple[int, ...] | None:
+        """Returns the tensor's dims at one step of a stream."""
         return self.step_dims[min(step, len(self.step_dims) - 1)] if self.step_dims else self.dims
 
 
@@ -71,6 +74,7 @@ Specs = dict[str, TensorSpec]
 
 
 def merged(base: Specs, overrides: Specs) -> Specs:
+    """Lays the settings of each tensor in `overrides` over those in `base`."""
     return base | {name: base.get(name, spec).overridden_by(spec) for name, spec in overrides.items()}
 
 
@@ -145,10 +149,10 @@ class Case:
         return not (other and self.model) or other.is_same_model(self.model)
 
     def settings_for(self, target: str, base: str | None = None) -> TargetSettings:
-        """Another build of `base` is held to the same tolerance, but is not expected to have the same faults."""
+        """Returns what the case says of a target. Another build of `base` inherits all but its known failure."""
         inherited = replace(self.targets[base], known_failure=None) if base in self.targets else TargetSettings()
         return self.targets.get(target, inherited)
 
     def shorten(self, message: str) -> str:
-        """Paths in a message count from the case's folder, so that they read the same on every machine."""
+        """Makes the paths in a message relative to the case's folder, so that they read the same everywhere."""
         return message.replace(f"{self.folder}/", "").replace(f"{self.folder}: ", "")

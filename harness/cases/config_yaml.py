@@ -115,13 +115,16 @@ class ConfigYaml:
         self.settings = self._document.parse(_Config)
 
     def model(self) -> ModelFiles | None:
+        """Returns the model that the file names, if any."""
         return self._model_at(self.settings.model, self.settings.weights)
 
     def reference(self) -> Reference | None:
+        """Returns the live reference that the file asks for, if any."""
         given = self.settings.reference
         return Reference(self._model_at(given.model, given.weights), given.target) if given else None
 
     def apply(self, case: Case) -> None:
+        """Lays the file's settings over what the layout has read."""
         settings = self.settings
         if settings.signature:
             if not case.files.format.has_signatures:
@@ -196,7 +199,7 @@ class ConfigYaml:
         return inputs, outputs
 
     def _mnn_entries(self) -> mnn_described.Entries:
-        """MNN's flat keys, spelled as config.txt would spell them."""
+        """Returns MNN's flat keys, spelled as config.txt would spell them."""
         entries = {}
         for key in mnn_described.KEYS:
             value = getattr(self.settings, key)
@@ -221,5 +224,5 @@ class ConfigYaml:
 
 
 def _as_in_config_txt(item: object) -> str:
-    """A name, or the dims of one input."""
+    """Spells a name, or the dims of one input."""
     return ("x".join(map(str, item)) or "scalar") if isinstance(item, list) else str(item or "")

@@ -14,7 +14,7 @@ from harness.support import limits
 
 
 def discover(roots: Sequence[Path]) -> dict[Path, list[Case]]:
-    """The cases of each root, sorted by path."""
+    """Finds the cases of each root, sorted by path. Raises UsageError."""
     found: dict[Path, list[Case]] = {}
     model_only: set[str] = set()
     for root in roots:
@@ -36,7 +36,7 @@ def discover(roots: Sequence[Path]) -> dict[Path, list[Case]]:
 
 
 def case_at(folder: Path) -> Case:
-    """The case that is this very folder."""
+    """Reads the case that is this very folder. Raises UsageError."""
     cases = discover([folder])[folder]
     if not cases or not cases[0].folder.samefile(folder):
         inside = f"; cases inside it: {listing(case.id for case in cases)}" if cases else ""
@@ -89,7 +89,7 @@ class _Walk:
 
 
 def _shared_model_folders(cases: list[Case], model_only: set[str]) -> set[str]:
-    """The ids of folders that are no cases, as they only hold a model that other cases use."""
+    """Finds the folders that are no cases, as they only hold a model that other cases use."""
     if not model_only:
         return set()
     models = [

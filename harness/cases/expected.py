@@ -56,7 +56,10 @@ class ExpectedFile:
         return self._stored.values.size
 
     def at_step(self, step: int, actual: Array) -> Expected:
-        """Steps come in order, since a state that grows makes each step's size depend on the engine's output."""
+        """Returns the expected tensor of a step.
+
+        Steps come in order, since a state that grows makes each step's size depend on the engine's output.
+        """
         return replace(self._at_step(step, actual), clamp=self._clamp)
 
     def _at_step(self, step: int, actual: Array) -> Expected:

@@ -33,6 +33,7 @@ class Folder:
 
     @classmethod
     def at(cls, path: Path) -> "Folder":
+        """Lists a folder. Raises OSError."""
         with os.scandir(path) as scan:
             is_folder = {entry.name: entry.is_dir() for entry in scan if not entry.name.startswith(".")}
         names = sorted(is_folder)
@@ -57,7 +58,7 @@ class Folder:
 
 
 def looks_like_a_tensor(path: Path) -> bool:
-    """A README.txt or a list of labels does not."""
+    """Guesses whether a file holds a tensor. A README.txt or a list of labels does not."""
     if path.suffix == ".txt":
         with contextlib.suppress(BadInput), opened(path) as file:
             return bool(_STARTS_WITH_NUMBERS.match(file.read(200).decode("utf-8-sig", "replace")))
@@ -76,4 +77,5 @@ class Layout:
     recognise: Callable[[Folder], bool] | None = None  # where a file called `sign` is not the test
 
     def fits(self, folder: Folder) -> bool:
+        """Says whether the folder has this layout."""
         return self.recognise(folder) if self.recognise else self.sign in folder.files

@@ -33,6 +33,7 @@ class NamedDims:
                     self._own.add(name)
 
     def count_open(self, declared: Declared | None) -> int:
+        """Counts the symbolic dims among these that have no size yet."""
         return sum(isinstance(dim, str) and not self._settled(dim) for dim in declared or ())
 
     def settle(
@@ -48,7 +49,7 @@ class NamedDims:
         return [tuple(sizes[min(step, len(sizes) - 1)] for sizes in axes) for step in range(steps)]
 
     def _settled(self, dim: int | str) -> tuple[int, ...] | None:
-        """Some exporters give one name to dims that differ. A name with two sizes settles nothing."""
+        """Returns a name's size at each step. An exporter may give one name to dims that differ; it has none then."""
         sizes = self._sizes.get(dim, set()) if isinstance(dim, str) else set()
         return next(iter(sizes)) if len(sizes) == 1 else None
 
@@ -70,10 +71,11 @@ class InputDims:
                 raise spec.origin.fault(cause)
 
     def count_open(self) -> int:
+        """Counts this input's symbolic dims that have no size yet."""
         return self._named.count_open(self.declared)
 
     def given(self) -> StepDims:
-        """The config's dims, or else the model's if they are all fixed. Empty if there are none."""
+        """Returns the config's dims, or else the model's if they are all fixed. Empty if there are none."""
         given = self._spec.all_dims
         if given == [(1,)] and self.declared == ():  # config.txt as MNN knows it cannot spell a scalar
             return [()]
@@ -82,7 +84,7 @@ class InputDims:
         return list(map(self.within_limits, given))
 
     def known(self) -> list[StepDims]:
-        """The dims that the input may have before its values are counted, the likeliest first.
+        """Lists the dims that the input may have before its values are counted, the likeliest first.
 
         Dims that a data set inherits yield to those that its own config gives the other inputs. They yield to what the
         other files show only if they do not fit the count.
@@ -102,7 +104,7 @@ class InputDims:
         return [[self.within_limits(dims or ()) for dims in steps] for steps in fixed if None not in steps]
 
     def for_filling(self) -> tuple[int, ...]:
-        """The dims of an input that has no file. Raises BadInput."""
+        """Chooses dims for an input that has no file. Raises BadInput."""
         dims = next((steps[0] for steps in (self.given(), *self.known()) if steps), self._usual)
         if dims is None and self._spec.open_dims:
             dims = tuple(dim if isinstance(dim, int) else 1 for dim in self._spec.open_dims)
@@ -111,11 +113,11 @@ class InputDims:
         return dims
 
     def as_saved(self, count: int) -> tuple[int, ...] | None:
-        """The dims that the model was saved with, if they hold this count of values."""
+        """Returns the dims that the model was saved with, if they hold this count of values."""
         return self._usual if self._usual is not None and math.prod(self._usual) == count else None
 
     def from_count(self, count: int) -> tuple[int, ...] | None:
-        """The count of values leaves no choice where one dim is open, or where every open dim must be 1."""
+        """Works out dims from the count of values, where one dim is open or every open dim must be 1."""
         declared = self.declared or ()
         for partly_open in (self._named.settle(declared, [declared])[0], declared):
             known = math.prod(dim for dim in partly_open if isinstance(dim, int))
@@ -129,6 +131,7 @@ class InputDims:
         self._named.learn(self.declared, dims, is_own=bool(self._spec.all_dims) and not self._spec.inherits_dims)
 
     def within_limits(self, dims: tuple[int, ...]) -> tuple[int, ...]:
+        """Returns the dims. Raises BadInput if they are past the limits."""
         try:
             return checked_dims(dims)
         except ValueError as error:
@@ -145,5 +148,6 @@ class InputDims:
         )
 
     def missing(self) -> BadInput:
+        """Makes the error for an input whose dims nothing settles."""
         declared = "no dims" if self.declared is None else f"dims {format_dims(self.declared)}"
         return self._spec.origin.fault(f"input {self._name!r} has {declared} in the model; give dims in a config")

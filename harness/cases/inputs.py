@@ -13,14 +13,14 @@ from harness.cases.case import Stream
 from harness.cases.input_dims import InputDims, NamedDims
 from harness.errors import BadInput
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
-from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor, records_form
-from harness.tensors.signature import Array, DType, Signature, Tensors, describe, is_integer, is_text
+from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor
+from harness.tensors.signature import Array, DType, Signature, Tensors, describe, is_integer, is_text, records_form
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
 @dataclass
 class Feed:
-    """A case that is no stream is one step without state."""
+    """The inputs of one data set, at each step. A case that is no stream is one step without state."""
 
     steps: int = 1
     stepped: Mapping[str, Sequence[Array] | Array] = field(default_factory=dict)  # a tensor for each step
@@ -31,23 +31,24 @@ class Feed:
     warnings: list[str] = field(default_factory=list)
 
     def given_at(self, step: int) -> Tensors:
-        """The inputs as the files have them, with the state as it starts."""
+        """Returns a step's inputs as the files have them, with the state as it starts."""
         return self.initial | {name: _at(each, step) for name, each in self.stepped.items()}
 
     def inputs_at(self, step: int, previous_outputs: Tensors) -> Tensors:
+        """Returns a step's inputs, with the state that the previous step gave."""
         inputs = self.given_at(step)
         if step:
             inputs |= {fed: previous_outputs[output] for output, fed in self.state.items()}
         return {name: inputs[name] for name in self.order}
 
     def mapped(self, change: Callable[[Array], Array], names: Collection[str]) -> "Feed":
-        """A copy in which these inputs are changed, at every step."""
+        """Returns a copy in which these inputs are changed, at every step."""
         stepped = {n: [change(np.asarray(step)) for step in self.stepped[n]] for n in names if n in self.stepped}
         initial = {name: change(self.initial[name]) for name in names if name in self.initial}
         return replace(self, stepped={**self.stepped, **stepped}, initial=self.initial | initial)
 
     def renamed(self, names: list[str]) -> "Feed":
-        """For another model. Where each takes one input, its name does not matter."""
+        """Returns the feed for a model with these inputs. Where each takes only one, its name does not matter."""
         if len(self.order) != 1 or len(names) != 1 or self.state:
             return self
         stepped = dict(zip(names, self.stepped.values(), strict=False))
@@ -84,7 +85,7 @@ def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad
 
 
 def padded(values: Array, size: int, path: Path, warnings: list[str]) -> Array:
-    """What MNN's script does without a word."""
+    """Pads or cuts the values to this size, as MNN's script does, and adds a warning."""
     action = "padded with zeros" if values.size < size else "cut"
     warnings.append(f"{path}: {values.size:,} values {action} to {size:,} (--pad-tensors)")
     filler = np.full(max(size - values.size, 0), "" if is_text(values.dtype) else 0, values.dtype)
@@ -92,7 +93,7 @@ def padded(values: Array, size: int, path: Path, warnings: list[str]) -> Array:
 
 
 def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> Array:
-    """A file's values in the dtype that the model holds them in, where nothing is lost."""
+    """Converts a file's values to the dtype that the model holds them in, where nothing is lost."""
     if values.dtype == np.uint16 and dtype is not None and dtype.name == "bfloat16":
         return values.view(dtype)  # older ONNX tests store its bits so
     if not signature.binding_dtypes and dtype == np.int32 and values.dtype in (np.int64, np.bool_):
@@ -102,7 +103,7 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
 
 
 def read_bound(bound: Bound, role: str, dtype: DType | None) -> Stored:
-    """`role` is "input" or "output"."""
+    """Reads a tensor from its file. `role` is "input" or "output"."""
     if bound.spec.member is None:
         return read_tensor(bound.path, dtype, bound.store)
     return Stored(read_stack(bound.path, f"{role}s")[bound.spec.member, ...], True)
@@ -144,7 +145,7 @@ class _Reader:
         return self._cut_into_steps(stored.values, first_steps, 1)[0]
 
     def read_steps(self, steps: int) -> Sequence[Array] | Array:
-        """The file holds one step after another. It is flat if it is text, or if the steps differ in their dims."""
+        """Reads the input of each step. The file is flat if it is text, or if the steps differ in their dims."""
         stored, known = self._stored(), self._dims.known()
         is_uneven = bool(self._bound.spec.step_dims) or (stored.values.ndim == 1 and any(len(k) > 1 for k in known))
         if stored.has_form and not is_uneven:

@@ -14,8 +14,7 @@ from harness.comparison.compare import Expected
 from harness.errors import BadInput
 from harness.models.model import Model
 from harness.tensors.dims import format_dims
-from harness.tensors.files import records_form
-from harness.tensors.signature import Array, TextStore
+from harness.tensors.signature import Array, TextStore, records_form
 
 
 class ExpectedSource(Protocol):
@@ -27,7 +26,8 @@ class ExpectedSource(Protocol):
     def size(self) -> int:
         """The count of its values, over all steps."""
 
-    def at_step(self, step: int, actual: Array) -> Expected: ...
+    def at_step(self, step: int, actual: Array) -> Expected:
+        """Returns the expected tensor of a step, given what the engine made of it."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class LoadedSet:
     masks: dict[str, Mask] = field(default_factory=dict)  # by output
 
     def mask_for(self, output: str, step: int, actual: Array) -> Array | None:
+        """Returns the values that mask an output at this step, if any do."""
         if not (mask := self.masks.get(output)):
             return None
         values = self.feed.given_at(step)[mask.name]
@@ -62,6 +63,7 @@ class LoadedSet:
 def load_inputs(
     case: Case, data_set: DataSet, model: Model, pad: bool = False, store: TextStore | None = None
 ) -> LoadedSet:
+    """Reads a data set's inputs, and leaves its expected tensors to the caller. Raises BadInput."""
     binding = bind(case, data_set, model.signature, store)
     signature = model.signature_feeding(binding.inputs)
     binding.notes += model.notes_on_feeding(binding.inputs)
@@ -73,6 +75,7 @@ def load_inputs(
 def load_from_files(
     case: Case, data_set: DataSet, model: Model, pad: bool, store: TextStore | None = None
 ) -> LoadedSet:
+    """Reads a data set's inputs and its expected files. Raises BadInput."""
     loaded = load_inputs(case, data_set, model, pad, store)
     steps = case.stream.steps if case.stream else None
     for name, bound in loaded.binding.outputs.items():
@@ -81,7 +84,7 @@ def load_from_files(
 
 
 def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedSet], has_a_reference: bool) -> None:
-    """Raises BadInput unless some output has a value, or a recorded shape, to be held to."""
+    """Checks that some output has a value, or a recorded shape, to be compared with. Raises BadInput."""
     if any(source.size for each in data_sets for source in each.expected.values()):
         return
     if any(bound.records_a_shape for each in data_sets for bound in each.binding.outputs.values()):

@@ -44,7 +44,7 @@ def masks_for(case: Case, binding: Binding, model: Model, feed: Feed) -> dict[st
 
 
 def _along_the_mask(mask: str, outputs: list[str], model: Model, feed: Feed) -> list[str]:
-    """The outputs whose first axes are the mask's: by the names of the model's dims, or else by following its graph."""
+    """Finds the outputs whose first axes are the mask's: by the names of the dims, or else by following the graph."""
     # An axis of 1 has no positions to confuse, so the step that counts is the first with the fewest of those.
     inputs = min(map(feed.given_at, range(feed.steps)), key=lambda given: given[mask].shape.count(1))
     shape, signature = inputs[mask].shape, model.signature
@@ -74,6 +74,6 @@ def _along_the_mask(mask: str, outputs: list[str], model: Model, feed: Feed) -> 
 
 
 def _dims_at(info: TensorInfo | None, axes: list[int]) -> list[int | str]:
-    """The dims that the model declares for these axes, with '?' where it says nothing."""
+    """Returns the dims that the model declares for these axes, with '?' where it says nothing."""
     dims = dict(enumerate(info.dims or ())) if info else {}
     return [dims.get(axis, "?") for axis in axes]

@@ -19,6 +19,7 @@ _MISNAMED_CONFIGS = ("config.yml", "config.yaml.txt", "config.txt.txt")
 
 
 def looks_like_a_case(folder: Folder) -> bool:
+    """Says whether a folder was meant to be a case, even one that is broken."""
     if layout_of(folder) or folder.models or _misnamed_configs(folder) or any(map(is_weights, folder.files)):
         return True
     return bool(folder.foreign_models and folder.tensor_files)
@@ -91,7 +92,7 @@ def _only_model(case: Case, folder: Folder, config: "ConfigYaml | None") -> Mode
 
 
 def _has_own_tensors(top: DataSet, folder: Folder) -> bool:
-    """Without any, the top level only holds the defaults of the data sets."""
+    """Says whether the top level has tensor files. Without any, it only holds the defaults of the data sets."""
     any_file = any(name.endswith((".txt", ".npy", ".pb")) and name != "config.txt" for name in folder.files)
     return any_file or _has_files(top, top.inputs | top.outputs)
 

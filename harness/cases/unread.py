@@ -41,7 +41,7 @@ def _refuse_unread_settings(case: Case, folders: list[Folder]) -> None:
 
 
 def _folders(path: Path, depth: int) -> Iterator[Folder]:
-    """The case's folder and those below it, except for other cases. Raises BadInput for one that cannot be read."""
+    """Yields the case's folder and those below it, except for other cases. Raises BadInput."""
     try:
         folder = Folder.at(path)
     except OSError as error:
@@ -66,7 +66,7 @@ def _unlisted_data_sets(case: Case, bindings: Sequence[Binding], folders: list[F
 
 
 def _tensor_files(bindings: Sequence[Binding]) -> set[str]:
-    """The paths that the case's tensors have, or could have, inside a data set."""
+    """Lists the paths that the case's tensors have, or could have, inside a data set."""
     tensors = [item for binding in bindings for item in (*binding.inputs.items(), *binding.outputs.items())]
     files = {file for name, bound in tensors for spec in (TensorSpec(), bound.spec) for file in spec.candidates(name)}
     return files | {bound.spec.fallback_file for _, bound in tensors if bound.spec.fallback_file}

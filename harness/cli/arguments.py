@@ -16,7 +16,7 @@ CACHE = ("cache_dir", "cache_size", "no_cache")
 
 
 def add_options(parser: Parser, *names: str) -> None:
-    """A flag that is absent gives None, so that a suite file can set its option."""
+    """Adds the flags of these options. One that is absent gives None, so that a suite file can set its option."""
     for name in names:
         declared = SETTABLE[name]
         flag: Flag = declared.metadata["flag"]
@@ -34,24 +34,30 @@ def add_options(parser: Parser, *names: str) -> None:
 
 
 def options_in(group: Group) -> list[str]:
+    """Lists the options in one section of `--help`."""
     return [name for name, declared in SETTABLE.items() if declared.metadata["flag"].group is group]
 
 
 def add_roots(parser: Parser) -> None:
+    """Adds the positional roots."""
     parser.add_argument("roots", nargs="+", type=Path, metavar="ROOT", help="a case folder, or a tree of them")
 
 
 def add_targets(parser: Parser, purpose: str) -> None:
+    """Adds `--target`, with `purpose` as its help."""
     parser.add_argument("--target", dest="targets", action="append", metavar="NAME", help=purpose)
 
 
 def add_config(parser: Parser) -> None:
+    """Adds `--config`."""
     parser.add_argument("--config", type=Path, metavar="FILE", help="a suite file: targets, and defaults for options")
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Picks the options of a run out of the parsed arguments."""
     return {name: value for name, value in vars(arguments).items() if name in (*SETTABLE, "targets")}
 
 
 def options_from(arguments: argparse.Namespace) -> Options:
+    """Makes the options from the suite file and the flags. Raises UsageError."""
     return override(suite_options(getattr(arguments, "config", None)), **given_options(arguments))

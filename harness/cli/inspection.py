@@ -17,12 +17,14 @@ from harness.tensors.dims import format_dims
 
 
 def define_list(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `list`."""
     parser.set_defaults(command=list_cases)
     shared.add_roots(parser)
     shared.add_options(parser, "patterns")
 
 
 def list_cases(arguments: argparse.Namespace) -> int:
+    """Prints a table of the cases, without running them."""
     cases = matching([case for found in discover(arguments.roots).values() for case in found], arguments.patterns)
     if not cases:
         terminal.complain("no case found")
@@ -48,12 +50,14 @@ def _outline(case: Case) -> str:
 
 
 def define_targets(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `targets`."""
     parser.set_defaults(command=show_targets)
     shared.add_targets(parser, "also try this, such as llvm@0.26.0; repeatable")
     shared.add_config(parser)
 
 
 def show_targets(arguments: argparse.Namespace) -> int:
+    """Prints which targets work on this machine, and why not."""
     options = shared.options_from(arguments)
     options.add_plug_in_targets()
     targets = options.known_targets.values()
@@ -68,6 +72,7 @@ def show_targets(arguments: argparse.Namespace) -> int:
 
 
 def define_cache(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `cache`."""
     parser.set_defaults(command=show_cache)
     parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show", help="default: show")
     parser.add_argument("--clear", action="store_true", help="the same as the action `clear`")
@@ -76,6 +81,7 @@ def define_cache(parser: argparse.ArgumentParser) -> None:
 
 
 def show_cache(arguments: argparse.Namespace) -> int:
+    """Prints what the cache holds, and clears it if asked to."""
     from harness.engines.builds.environments import clear_environments, environments_in
 
     cache = Cache(shared.options_from(arguments).cache_folder())

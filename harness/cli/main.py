@@ -24,6 +24,7 @@ _VERBS = {
 
 
 def main() -> int:
+    """Runs the command that the arguments name, and returns its exit status."""
     parser = argparse.ArgumentParser(prog="model-harness", description="Regression tests for neural-network models.")
     parser.add_argument("--version", action="version", version=f"model-harness {VERSION}")
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

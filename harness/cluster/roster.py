@@ -24,6 +24,7 @@ class Roster:
         self._last_change = time.monotonic()
 
     def refresh(self) -> None:
+        """Registers the workers that have joined, and notes those that have left."""
         try:
             present = set(self._client.nthreads()) if self._client.status == "running" else set()
             if new := sorted(present - self._ever.keys()):
@@ -38,7 +39,7 @@ class Roster:
             self._present, self._last_change = present & self._ever.keys(), time.monotonic()
 
     def needs_of(self, job: Job) -> list[Target]:
-        """The targets that a worker must have to take the job: its baseline too, if any worker has both."""
+        """Returns the targets that a worker must have to take the job: its baseline too, if any worker has both."""
         both = [job.target, job.baseline_target] if job.baseline_target else []
         return both if both and any(_has_all(abilities, both) for abilities in self._ever.values()) else [job.target]
 

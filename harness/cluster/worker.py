@@ -37,6 +37,7 @@ class Abilities:
     targets: dict[str, Availability] = field(default_factory=dict)
 
     def of(self, target: str) -> Availability:
+        """Says whether the worker can run this target."""
         return Availability(False, self.fault) if self.fault else self.targets[target]
 
 
@@ -52,6 +53,7 @@ _runs: dict[str, _RunState] = {}
 
 
 def resource_for(run_id: str, target: Target) -> str:
+    """Names the Dask resource that a worker announces if it can run this target."""
     return f"model-harness {run_id} {target.name}"
 
 
@@ -73,6 +75,7 @@ def _abilities(request: Request) -> Abilities:
 
 
 def run_job(run_id: str, job: Job) -> Measurement:
+    """Measures one job in an isolated process, once its devices are free."""
     from distributed import Semaphore, get_worker
 
     worker, run = get_worker(), _runs.setdefault(run_id, _RunState())
@@ -98,6 +101,7 @@ def run_job(run_id: str, job: Job) -> Measurement:
 
 
 def end_run(run_id: str) -> None:
+    """Ends the processes of a run, and prunes its caches."""
     run = _runs.pop(run_id, _RunState())
     for pool in run.pools.values():
         pool.close()

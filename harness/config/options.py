@@ -54,15 +54,17 @@ class Decides(Enum):
 
 
 def option(default: Any, flag: Flag, declared: Declared | None = None, decides: Decides = Decides.NOTHING) -> Any:
+    """Declares an option: its default, its flag, its checks, and what it can change about a result."""
     return setting(default, declared, flag=flag, decides=decides)
 
 
 def report_file(render: Renderer, purpose: str) -> Any:
-    """An option that names a file to write the report to."""
+    """Declares an option that names a file to write the report to."""
     return setting(None, flag=Flag(Group.REPORTS, "FILE", purpose), render=render)
 
 
 def parse_shard(text: str) -> tuple[int, int]:
+    """Reads `I/N`. Raises ValueError."""
     match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ValueError(f"is I/N with I from 1 to N, as in 2/3, not {text!r}")
@@ -166,7 +168,7 @@ class Options:
     scheduler: str | None = option(None, Flag(RESOURCES, "ADDRESS", "run the jobs on this Dask cluster"))
 
     def check(self) -> None:
-        """Raises UsageError."""
+        """Checks each value, and that the options go together. Raises UsageError."""
         for name, declared in SETTABLE.items():
             check, value = declaration_of(declared).check, getattr(self, name)
             try:
@@ -191,7 +193,7 @@ class Options:
             raise UsageError(f"{self.reference} cannot be both the reference and a target")
 
     def for_verdicts_alone(self, deciding: Sequence[str] | None = None) -> "Options":
-        """A copy that runs on this machine, writes no file, and explains nothing.
+        """Returns a copy that runs on this machine, writes no file, and explains nothing.
 
         It keeps the targets, the workers and the cache, and the options in `deciding`: by default, VERDICT_OPTIONS.
         """
@@ -200,7 +202,7 @@ class Options:
         return replace(self, **{name: getattr(defaults, name) for name in SETTABLE if name not in kept})
 
     def target_named(self, name: str) -> Target:
-        """Also takes `name@build`, and from then on knows it. A name that a suite file defines wins."""
+        """Looks a target up, also as `name@build`. A name that a suite file defines wins. Raises UsageError."""
         if name not in self.known_targets and name.partition("@")[0] not in self.known_targets:
             self.add_plug_in_targets()
         if name not in self.known_targets:
@@ -221,24 +223,28 @@ class Options:
             self.known_targets.setdefault(name, target)
 
     def at_home(self, target: Target) -> Target:
-        """The target, with its build kept beside this run's cache."""
+        """Returns the target with its build's environment in this run's cache folder."""
         return replace(target, build=replace(target.build, home=self.cache_folder())) if target.build else target
 
     def cache_folder(self) -> Path:
+        """Returns the folder for compiled models and environments."""
         return (self.cache_dir or default_folder()).absolute()
 
     def usual_reference(self, format: Format) -> Target:
-        """The target whose numbers count as right where none is named."""
+        """Returns the target whose numbers count as right where none is named."""
         return self.target_named(format.reference).as_written()
 
     def override_tolerance(self) -> Tolerance | None:
+        """Returns the tolerance that the flags set, over every other. Raises ValueError."""
         source = "--tolerance" if self.tolerance is not None else "--rtol and --atol"
         return Tolerance.given(source, self.tolerance, self.rtol, self.atol)
 
     def shard_numbers(self) -> tuple[int, int] | None:
+        """Returns I and N of `--shard I/N`."""
         return None if self.shard is None else parse_shard(self.shard)
 
     def report_files(self) -> list[tuple[Path, Renderer]]:
+        """Returns each report file to write, with the function that renders it."""
         return [(path, render) for name, render in RENDERERS.items() if (path := getattr(self, name))]
 
 
@@ -250,4 +256,5 @@ RERUN_OPTIONS = ("last_failed", "rerun")  # these are for one call, so no suite 
 
 
 def flag_for(name: str) -> str:
+    """Returns the flag for an option's name."""
     return f"--{name.replace('_', '-')}"

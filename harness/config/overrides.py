@@ -14,6 +14,7 @@ _IGNORED_BY_A_RERUN = {*RENDERERS, "history", "update_known_failures", "shard"}
 
 
 def suite_options(config: str | os.PathLike[str] | None) -> Options:
+    """Returns the options that a suite file sets, or the defaults if there is none. Raises UsageError."""
     if config is None:
         return Options()
     from harness.config.suite_file import read_suite_file
@@ -25,7 +26,10 @@ def suite_options(config: str | os.PathLike[str] | None) -> Options:
 
 
 def override(options: Options, targets: Sequence[str] | None = None, **given: Any) -> Options:
-    """Changes `options` in place, so that a caller can still report under them if they prove wrong."""
+    """Applies a call's options, and checks them. Raises UsageError.
+
+    It changes `options` in place, so that a caller can still report under them if they prove wrong.
+    """
     for name, value in given.items():
         if name not in SETTABLE:
             raise UsageError(f"unknown option {name!r}; {suggestion(name, SETTABLE)}")

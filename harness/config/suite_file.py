@@ -31,7 +31,7 @@ class _AnyTarget(ToleranceSettings):
     env: dict[str, str] = {}
 
     def build(self, base: Build | None) -> Build | None:
-        """Raises ValueError."""
+        """Returns the build that these keys describe, on top of `base`. Raises ValueError."""
         build = base or Build()
         if self.packages:
             from packaging.requirements import Requirement
@@ -58,7 +58,7 @@ class _Suite(ToleranceSettings):
 
 
 def read_suite_file(path: Path) -> Options:
-    """Raises BadInput."""
+    """Reads a suite file into options. Raises BadInput."""
     document = read_yaml(path)
     if document.data is None:
         raise empty_file_fault(path, "write `{}` in it, or leave --config out")
@@ -101,7 +101,7 @@ def _target(document: Document, name: str, keys: dict[str, Any], warnings: list[
 
 
 def _engine_of(document: Document, name: str, keys: dict[str, Any], warnings: list[str]) -> EngineKind:
-    """The one that is named, or that of the installed target of this name, or the first that has all of these keys."""
+    """Picks the engine that is named, else the installed target's of this name, else the first with these keys."""
     location = ("targets", name)
     if engine := keys.get("engine"):
         if not (kind := engine_named(str(engine))):

@@ -18,7 +18,7 @@ _LEAST_ROOM_BYTES = 1 << 20
 
 
 def is_a_moved_api(error: BaseException, engine: EngineKind) -> bool:
-    """Whether our own code asked an engine, which did import, for a name or a signature that it does not have."""
+    """Says whether our own code asked an engine, which did import, for a name or a signature that it does not have."""
     if engine.module not in sys.modules or not isinstance(error, ImportError | AttributeError | TypeError):
         return False
     if isinstance(error, ImportError) and not (error.name or "").startswith(engine.module or ""):
@@ -28,6 +28,7 @@ def is_a_moved_api(error: BaseException, engine: EngineKind) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Says whether an error comes from a failed allocation."""
     return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
@@ -45,7 +46,7 @@ def unless_a_disk_is_full(failure: Failure, temporary: Path, log: str = "") -> F
 
 
 def failure_of(error: BaseException, engine: EngineKind) -> Failure:
-    """The detail is one line. An engine's traceback goes to the log."""
+    """Turns an engine's exception into a failure of one line, and prints its traceback to the log."""
     if isinstance(error, HarnessError):
         return error.failure
     traceback.print_exception(error, limit=-6, file=sys.stderr)

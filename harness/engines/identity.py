@@ -26,10 +26,12 @@ class Identity:
 
     @classmethod
     def of(cls, target: Target, version: str, code: list[str]) -> "Identity":
+        """Makes the identity of a started engine. `code` is from `loaded_code`."""
         engine = target.engine, target.settings
         return cls(digest_of(engine, target.build), digest_of(engine, version, code))
 
     def is_same_as(self, other: "Identity | None") -> bool:
+        """Says whether the two are defined alike, or have loaded the same code."""
         return other is not None and (self.defined == other.defined or self.loaded == other.loaded)
 
 
@@ -46,7 +48,7 @@ def loaded_code(target: Target, engine: Engine) -> list[str]:
 
 
 def _library_folders(target: Target, own: set[Path]) -> set[Path]:
-    """The folders outside the engine's package from which it took its own libraries, or any by LD_LIBRARY_PATH.
+    """Finds the folders outside the engine's package from which it took its own libraries, or any by LD_LIBRARY_PATH.
 
     Folders, and not files, since a start from the compile cache loads only some of TVM's libraries.
     """

@@ -28,7 +28,7 @@ class PlugInSettings(EngineSettings):
 
 
 def plug_ins() -> dict[str, EngineKind]:
-    """By the names of their entry points."""
+    """Returns the engines of other packages, by the names of their entry points."""
     return _plug_ins_on(tuple(sys.path))
 
 

@@ -29,10 +29,10 @@ class Context(Protocol):
     growing: Growing
 
     def cores(self) -> int:
-        """How many threads an inference is to use. It is the same in every job of a target."""
+        """Returns how many threads an inference is to use. It is the same in every job of a target."""
 
     def spare_cores(self) -> int:
-        """How many cores are free just now, for work that cannot change a result, such as compiling."""
+        """Returns how many cores are free just now, for work that cannot change a result, such as compiling."""
 
     def warn(self, text: str) -> None:
         """Adds a warning to the job's result."""
@@ -57,6 +57,7 @@ class Program:
     timer: Callable[[Tensors], Timer] | None = None
 
     def timer_for(self, inputs: Tensors) -> Timer:
+        """Returns a function that times inferences on these inputs."""
         if self.timer:
             return self.timer(inputs)
         if self.bind:
@@ -83,6 +84,6 @@ class Engine(Protocol):
 
 
 def graph_for(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Graph:
-    """The model as an ONNX graph with the dims of these inputs. Its first outputs are the ones asked for."""
+    """Returns the model as an ONNX graph with the dims of these inputs. Its first outputs are the ones asked for."""
     assert isinstance(model, GraphModel)
     return model.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs)

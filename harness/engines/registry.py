@@ -24,12 +24,12 @@ BUILT_IN = {target.name: target for kind in ENGINES for target in kind.built_in_
 
 
 def engine_named(name: str) -> EngineKind | None:
-    """One of ours, or else one from another package."""
+    """Looks an engine up among ours, and then among those of other packages."""
     return next((kind for kind in ENGINES if kind.name == name), None) or plug_ins().get(name)
 
 
 def plug_in_targets() -> dict[str, Target]:
-    """The targets that the engines of other packages bring, by name."""
+    """Returns the targets that the engines of other packages bring, by name."""
     targets = (
         target for kind in plug_ins().values() if engine_named(kind.name) is kind for target in kind.built_in_targets()
     )
@@ -37,12 +37,12 @@ def plug_in_targets() -> dict[str, Target]:
 
 
 def installed_target(name: str) -> Target | None:
-    """The target of this name that needs no suite file."""
+    """Looks up a target that needs no suite file."""
     return BUILT_IN.get(name) or plug_in_targets().get(name)
 
 
 def variables_of(target: Target) -> dict[str, str]:
-    """The environment variables for a process that is to run the target."""
+    """Returns the environment variables for a process that is to run the target."""
     # Those of all our engines, since one from another package may be built on any of them.
     fixed = {name: value for kind in (*ENGINES, target.kind) for name, value in kind.variables.items()}
     return fixed | dict.fromkeys(target.kind.thread_variables, str(target.threads))

@@ -22,11 +22,11 @@ class EngineSettings:
         return False
 
     def as_written(self) -> Self:
-        """The same with the optimiser off, so that each node is computed as the model writes it."""
+        """Returns these settings with the optimiser off, so that each node is computed as the model writes it."""
         return self
 
     def without_passes(self, names: Sequence[str]) -> Self | None:
-        """The same with these passes of its optimiser off, if the engine can do that."""
+        """Returns these settings with these passes of the optimiser off, if the engine can do that."""
         return None
 
     @property
@@ -99,6 +99,7 @@ class EngineKind:
     operator_variables: tuple[str, ...] = field(default=(), repr=False)
 
     def built_in_targets(self) -> list["Target"]:
+        """Returns the engine's targets that need no suite file."""
         named = self.targets or {self.name: self.settings()}
         return [Target(name, self, settings) for name, settings in named.items()]
 
@@ -121,20 +122,20 @@ class Target:
     is_reference: bool = False  # it gives the expected values, and is not under test
 
     def as_reference(self) -> "Target":
-        """The target as a source of expected values. It has one thread, so that no race gets into them."""
+        """Returns the target as a source of expected values. It has one thread, so that no race gets into them."""
         return replace(self, is_reference=True, threads=1)
 
     def as_written(self) -> "Target":
-        """The target with its optimiser off, which can change values: onnxruntime's saturates int8 on some CPUs."""
+        """Returns the target with its optimiser off. onnxruntime's optimiser saturates int8 on some CPUs."""
         return replace(self, settings=self.settings.as_written())
 
     def at(self, spelled: str) -> "Target":
-        """The target `name@spelled`. Raises ValueError."""
+        """Returns the target `name@spelled`. Raises ValueError."""
         build = (self.build or Build()).at(spelled)
         return replace(self, name=f"{self.name}@{spelled}", base_name=self.name).on(build)
 
     def on(self, build: Build) -> "Target":
-        """Raises ValueError."""
+        """Returns the target on another build. Raises ValueError if there can be no such release."""
         if build.version:
             from packaging.version import Version
 
@@ -180,10 +181,12 @@ class Target:
         )
 
     def settings_as(self, kind: type[SettingsT]) -> SettingsT:
+        """Returns the settings with their engine's own type, for type checkers."""
         assert isinstance(self.settings, kind)
         return self.settings
 
     def takes(self, format: Format) -> bool:
+        """Says whether the engine runs models of this format."""
         return format.runs_as in self.kind.formats
 
     @property

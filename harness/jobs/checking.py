@@ -47,7 +47,7 @@ class OutputChecker:
         return all(verdicts)
 
     def added_to(self, measured: Measurement) -> Measurement:
-        """The measurement, with the outputs so far and their failures."""
+        """Returns the measurement with the outputs so far, and their failures."""
         messages = list(self._messages.values())
         if len(messages) > _MESSAGES_SHOWN:
             messages[_MESSAGES_SHOWN:] = [f"and {len(messages) - _MESSAGES_SHOWN} more"]

@@ -81,7 +81,7 @@ def _settled(folder: Path, measured: Measurement) -> Measurement:
 
 
 def _first_new_error(folder: Path, link: Link) -> str | None:
-    """In a worker, which spares the parent numpy and the memory."""
+    """Compares the saved outputs. It runs in a worker, which spares the parent numpy and the memory."""
     from harness.jobs.saved_outputs import first_new_error
 
     link.enter(Stage.COMPARE)

@@ -51,10 +51,12 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
 
 
 def task_for(job: Job) -> Task[Job, Measurement]:
+    """Makes the task that measures a job in one of its target's workers."""
     return task_on(job.target, _measure, job, job.timeout)
 
 
 def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurement:
+    """Returns the measurement of a finished task, also of one that crashed or hung."""
     job, measured, progress = finished.task.argument, finished.value, finished.progress
     if isinstance(measured, Failure):
         measured = replace(job.ended_by(measured, progress.stage, finished.partial), seconds=progress.seconds)
@@ -67,21 +69,21 @@ def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurem
 
 
 def _examination_of(job: Job, measured: Measurement) -> Task[_Failed, Measurement] | None:
-    """The task that looks for a fault of the folder, if the engine or the reference has failed the case."""
+    """Makes the task that looks for a fault of the folder, if the engine or the reference has failed the case."""
     if job.timing or job.is_baseline or not any(failure.kind in _MAY_BE_THE_FOLDERS for failure in measured.failures):
         return None
     return Task(_examine, (job, measured), min(job.timeout, _LONGEST_EXAMINATION), owner=owner_for(job.target))
 
 
 def _examined(finished: Finished[_Failed, Measurement]) -> Measurement:
-    """An examination that crashes or hangs changes nothing more than it had found by then."""
+    """Returns what the examination found. One that crashed or hung counts for what it had found by then."""
     if isinstance(finished.value, Failure):
         return finished.partial or finished.task.argument[1]
     return finished.value
 
 
 def _rest_of(job: Job, measured: Measurement) -> Job | None:
-    """The job for the data sets after the one in which the engine failed, if they have to run."""
+    """Makes the job for the data sets after the one in which the engine failed, if they have to run."""
     error = next((failure for failure in measured.failures if failure.tensor is None), None)
     if not job.runs_every_data_set or job.timing or not error or measured.stage in (None, Stage.LOAD):
         return None

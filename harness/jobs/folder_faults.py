@@ -89,7 +89,7 @@ def _index_error(fault: IndexFault, inputs: Tensors, files: Mapping[str, Path]) 
 
 
 def _dims_error(fault: DimsFault, model: Model, inputs: Tensors) -> BadInput | None:
-    """None if the inputs behind the node are all as the model declares them."""
+    """Says which inputs were resized. Returns None if all are as the model declares them."""
     changes: defaultdict[str, list[str]] = defaultdict(list)
     for name in fault.inputs:
         declared, dims = model.declared_dims(name), format_dims(inputs[name].shape)
@@ -136,7 +136,7 @@ def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: M
 
 
 def is_empty_file(name: str, bound: Bound, model: Model) -> bool:
-    """Whether an output's file holds no value. Raises BadInput."""
+    """Says whether an output's file holds no value. Raises BadInput."""
     if model.signature.outputs.get(name, TensorInfo()).container or bound.path.stat().st_size > _LARGEST_EMPTY_FILE:
         return False
     return not read_bound(bound, "output", model.dtype_of(name)).values.size

@@ -84,7 +84,7 @@ class Job:
         return f"{self.case.folder} on {self.target.name}"
 
     def opening(self, place: Place) -> str:
-        """The words that open a message about this place."""
+        """Returns the words that open a message about this place, as in "step 3: "."""
         parts = []
         if place.reference:
             parts.append(f"the reference, {place.reference}")
@@ -97,7 +97,7 @@ class Job:
         return "".join(f"{part}: " for part in parts)
 
     def ended_by(self, failure: Failure, stage: Stage, so_far: Measurement | None = None) -> Measurement:
-        """The measurement of a job that an error, a crash or a hang cut short. `so_far` is what it had found."""
+        """Makes the measurement of a job that an error, a crash or a hang cut short, from what it had found."""
         measured = so_far or Measurement(*self.key)
         message, at = self.opening(failure) + failure.text, Stage.LOAD if failure.blocks else stage
         if failure.blocks and not measured.identity:  # the engine has not started

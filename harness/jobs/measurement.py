@@ -41,6 +41,7 @@ class Measurement:
 
     @classmethod
     def not_run(cls, key: Key, failure: Failure, stage: Stage | None = None) -> "Measurement":
+        """Makes the measurement of a case that never reached its engine."""
         return cls(*key, stage, failure.text, [failure])
 
     @property

@@ -22,7 +22,7 @@ from harness.workers.link import Link
 
 
 def measure_job(job: Job, link: Link) -> Measurement:
-    """The one place where a job's errors become data."""
+    """Runs a job to its end. This is the one place where a job's errors become data."""
     run = _JobRun(job, link)
     try:
         measured = run.to_its_end()
@@ -75,7 +75,7 @@ class _JobRun:
         return self._checker.added_to(self._start)
 
     def may_have_damaged_memory(self) -> bool:
-        """Whether the model writes at indices, which a compiled model does not check."""
+        """Says whether the model scatters, since compiled code does not check the indices that it writes at."""
         with contextlib.suppress(Exception):  # the model may be one that cannot be inlined
             return bool(self._model and any("scatter" in operator for operator in self._model.operators))
         return False
@@ -99,11 +99,8 @@ class _JobRun:
         job, default = self._job, self._job.case.layout_tolerance
         suited = max(FLOAT32_TOLERANCE, job.policy.floor.relative if job.policy.floor else 0)
         by_default = output.tolerance_source == default.source and not default.elementwise
-        if (
-            not by_default
-            or (output.relative_max_diff or 0) <= suited
-            or self._checker.dtypes[output.name] != "float32"
-        ):
+        is_float32 = self._checker.dtypes[output.name] == "float32"
+        if not (by_default and is_float32 and (output.relative_max_diff or 0) > suited):
             return output
         # Two models may differ for reasons of their own.
         if not job.case.has_one_model or model.precision_of(output.name).is_reduced:

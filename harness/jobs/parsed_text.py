@@ -26,6 +26,7 @@ class ParsedText:
     cache: Cache
 
     def parsed(self, path: Path, dtype: DType | None, parse: Callable[[], Array]) -> Array:
+        """Returns the file's values from the cache, or else calls `parse` and keeps what it gives."""
         if not path.is_file() or path.stat().st_size < _FROM_BYTES:
             return parse()
         with contextlib.suppress(OSError):  # `parse` says what is wrong with the file

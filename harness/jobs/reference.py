@@ -47,7 +47,7 @@ class _Computed:
 
 
 def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
-    """Whether the reference would run the same model on the same code as the target, and so agree with any result."""
+    """Says whether the reference would run the same model on the same code as the target, and so always agree."""
     if not job.case.has_one_model or reference.engine != job.target.engine:
         return False
     link.move_to(Place(reference=reference.name), Stage.LOAD)
@@ -80,6 +80,7 @@ def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[Da
 
 
 def counterpart(name: str, model: Model, other: Model) -> str:
+    """Returns the other model's name for one of this model's tensors. Raises BadInput."""
     theirs = other.signature
     if name in theirs.outputs:
         return name
@@ -91,7 +92,7 @@ def counterpart(name: str, model: Model, other: Model) -> str:
 
 
 def feed_for(other: Model, feed: Feed) -> Feed:
-    """The same values for another model, which may call its only input otherwise, or take floats of another width.
+    """Adapts the inputs to another model, which may call its only input otherwise, or take floats of another width.
 
     Raises BadInput for a value that its float16 cannot hold.
     """
@@ -102,7 +103,7 @@ def feed_for(other: Model, feed: Feed) -> Feed:
 
 
 def _other_widths(other: Model, feed: Feed) -> dict[str, DType]:
-    """The inputs that the other model takes as floats of another width, with its dtype for each."""
+    """Finds the inputs that the other model takes as floats of another width, with its dtype for each."""
     signature = other.signature_feeding(feed.order)
     infos = signature.inputs | signature.weights
     dtypes = {name: infos[name].dtype for name in feed.order if name in infos}

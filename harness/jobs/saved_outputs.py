@@ -45,6 +45,7 @@ class OutputSaver:
         self._saved: defaultdict[Path, set[str]] = defaultdict(set)
 
     def save_targets(self, output: WrongOutput, digest: str) -> None:
+        """Saves a wrong output of the target's."""
         if digest not in self._saved[folder := _baselines_folder(self._folder, output.name, output.place)]:
             self._saved[folder].add(digest)
             _append(self._folder / _TARGETS_FILE, output, baselines=folder)

@@ -54,6 +54,7 @@ class Session:
         self._link.cleanup.callback(callback)
 
     def prepare(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
+        """Returns the program for these inputs. It imports and compiles the model unless it has one that fits."""
         if kept := next((program for key, program in self._programs if key == _key(inputs, outputs, program)), None):
             return kept
         if any(program.has_state for _, program in self._programs):
@@ -71,6 +72,7 @@ class Session:
         return program
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
+        """Runs the model once, and returns copies of these outputs."""
         program = self.prepare(inputs, outputs)
         self._enter(Stage.RUN)
         given = copies_of(inputs)
@@ -81,6 +83,7 @@ class Session:
         return copies_of(dict(zip(outputs, map(from_python, values), strict=True)))
 
     def timer(self, inputs: Tensors, outputs: Sequence[str]) -> Timer:
+        """Returns a function that times inferences on these inputs."""
         program = self.prepare(inputs, outputs)
         with engines_float_mode():
             return engines_float_mode()(program.timer_for(copies_of(inputs)))
@@ -99,10 +102,11 @@ class Session:
         self._link.enter(stage)
 
     def forget_state(self) -> None:
+        """Drops the programs that keep state, so that the next run starts afresh."""
         self._programs[:] = [(key, program) for key, program in self._programs if not program.has_state]
 
     def steps(self, feed: Feed, outputs: Sequence[str], place: Place) -> Iterator[Tensors]:
-        """The outputs of each step. The link's place follows along."""
+        """Runs a data set, and yields the outputs of each step. The link's place follows along."""
         self.forget_state()
         results: Tensors = {}
         inputs: Tensors = {}
@@ -124,7 +128,10 @@ def failure_in_worker(error: BaseException, target: Target, link: Link) -> Failu
 
 
 def _growing(feed: Feed, step: int, before: Tensors, inputs: Tensors) -> dict[str, list[int]]:
-    """Step 0 may be a prompt, unlike all that follow. So a step is compared with the next, where that is known."""
+    """Finds the axes of each input that grow from step to step.
+
+    Step 0 may be a prompt, unlike all that follow. So a step is compared with the next, where that is known.
+    """
     neighbours = before | {name: feed.given_at(step + 1)[name] for name in feed.stepped if step + 1 < feed.steps}
     axes = {
         name: [axis for axis, dim in enumerate(array.shape) if dim != neighbours[name].shape[axis]]

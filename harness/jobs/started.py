@@ -25,13 +25,14 @@ _identities: dict[str, Identity] = {}
 
 
 def owner_for(target: Target) -> Owner:
+    """Returns the owner of the target's workers."""
     return Owner(target.process_key, tuple(variables_of(target).items()))
 
 
 def task_on(
     target: Target, function: Callable[[Argument, Link], Value], argument: Argument, timeout: float
 ) -> Task[Argument, Value]:
-    """A task for one of the target's own workers, which waits for its turn on the target's device."""
+    """Makes a task for one of the target's own workers, which waits for its turn on the target's device."""
     return Task(function, argument, timeout, target.shared_device, owner_for(target))
 
 
@@ -42,7 +43,7 @@ def start_early(target: Target, link: Link) -> None:
 
 
 def engine_for(target: Target, link: Link) -> Engine:
-    """Raises a HarnessError. Either answer holds for the life of the worker."""
+    """Returns the target's engine, which is started once for the life of the worker. Raises a HarnessError."""
     if isinstance(engine := _start(target, link), HarnessError):
         raise engine.with_traceback(None)
     return engine

@@ -29,19 +29,22 @@ _FOREIGN_SUFFIXES = (
 
 
 def is_foreign_model(name: str) -> bool:
+    """Says whether a file's name is that of a model in a format that the harness cannot read."""
     return name.lower().endswith(_FOREIGN_SUFFIXES)
 
 
 def format_of(name: str) -> Format | None:
+    """Returns the format that a model file of this name has, if any."""
     return _BY_PATTERN.get(name) or _BY_PATTERN.get(_suffix_pattern(name))
 
 
 def is_weights(name: str) -> bool:
+    """Says whether a file's name is that of a model's separate weights."""
     return name in _WEIGHTS_PATTERNS or _suffix_pattern(name) in _WEIGHTS_PATTERNS
 
 
 def model_files(path: Path, weights: Path | None = None) -> ModelFiles:
-    """The model at `path`, with the weights that stand beside it in formats that keep them apart."""
+    """Finds the format of the model at `path`, and its weights where they stand apart. Raises BadInput."""
     by_suffix = (f for f in FORMATS if f.named_suffix == path.suffix and (weights or not f.find_weights))
     format = format_of(path.name) or next(by_suffix, None)
     if format is None:
@@ -56,7 +59,7 @@ def model_files(path: Path, weights: Path | None = None) -> ModelFiles:
 
 
 def open_model(files: ModelFiles) -> Model:
-    """Raises BadInput, or Unavailable where the format's extra is not installed."""
+    """Reads a model. Raises BadInput, or Unavailable where the format's extra is not installed."""
     try:
         return files.format.read(files)
     except ModuleNotFoundError as error:

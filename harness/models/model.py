@@ -69,6 +69,7 @@ class ModelFiles:
     signature: str | None = None  # the entry point to run, in a format that has several
 
     def is_same_model(self, other: ModelFiles) -> bool:
+        """Says whether both name the same files."""
         ours, theirs = ([path and path.resolve() for path in (each.path, each.weights)] for each in (self, other))
         return ours == theirs
 
@@ -98,29 +99,30 @@ class Model:
         return ()
 
     def signature_feeding(self, inputs: Collection[str]) -> Signature:
-        """Its signature, in which the intermediate tensors among these inputs can be fed as weights can."""
+        """Returns its signature, in which the intermediate tensors among these inputs can be fed as weights can."""
         signature = self.signature
         inside = [name for name in inputs if signature.feeds_intermediates and name in signature.intermediates]
         weights = {name: TensorInfo(self.dtype_of(name)) for name in inside}
         return replace(signature, weights=signature.weights | weights) if weights else signature
 
     def declared_dims(self, name: str) -> tuple[int | str, ...] | None:
-        """The dims that the model gives an input or a weight, if it says."""
+        """Returns the dims that the model gives an input or a weight, if it says."""
         return (self.signature.inputs.get(name) or self.signature.weights.get(name, TensorInfo())).dims
 
     def notes_on_feeding(self, inputs: Collection[str]) -> list[str]:
+        """Returns what a result should say where these tensors are fed."""
         return []
 
     def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> Model:
-        """The model in a form that can be sent to another Python, where our readers' libraries may be missing."""
+        """Returns the model in a form that can be sent to another Python, which may lack our readers' libraries."""
         return self
 
     def skeleton(self, inputs: Tensors, outputs: Sequence[str]) -> Graph:
-        """For `explain`: its nodes as a graph that can be cut, whose first outputs are the ones asked for."""
+        """Returns its nodes as a graph that `explain` can cut, whose first outputs are the ones asked for."""
         raise NotImplementedError
 
     def of_part(self, part: Part) -> Model:
-        """The model that runs a part of the skeleton. Its signature has the part's tensors in their order."""
+        """Returns the model that runs a part of the skeleton. Its signature has the part's tensors in their order."""
         raise NotImplementedError
 
     def save_part(self, part: Part, folder: Path) -> str:
@@ -140,7 +142,7 @@ class Model:
         return None
 
     def dims_of(self, output: str, inputs: Tensors) -> tuple[int, ...] | None:
-        """The dims that this output must have for these inputs, if that is known without running the model."""
+        """Returns the dims that this output must have for these inputs, if they are known without a run."""
         sizes: dict[int | str, int] = {}
         for name, array in inputs.items():
             sizes |= dict(zip(self.declared_dims(name) or (), array.shape, strict=False))
@@ -150,11 +152,11 @@ class Model:
         return TensorInfo(dims=tuple(dim if dim == "?" else sizes.get(dim, dim) for dim in declared)).static_dims
 
     def precision_of(self, tensor: str) -> Precision:
-        """How precisely the model computes an output or an intermediate tensor, as far as its format shows."""
+        """Says how precisely the model computes an output or an intermediate tensor, as far as its format shows."""
         return Precision()
 
     def dtype_of(self, tensor: str) -> DType | None:
-        """The dtype that the model gives an output or an intermediate tensor, if it says."""
+        """Returns the dtype that the model gives an output or an intermediate tensor, if it says."""
         return self.signature.outputs.get(tensor, TensorInfo()).dtype
 
 
@@ -163,7 +165,7 @@ class GraphModel(Model, ABC):
 
     @abstractmethod
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
-        """The graph for these inputs. Its first outputs are the ones asked for, in order, under any names."""
+        """Returns the graph for these inputs. Its first outputs are the ones asked for, in order, under any names."""
 
     def ready_for(self, inputs: Tensors, outputs: Sequence[str]) -> Model:
         graph = self.graph({name: TensorInfo.of(array) for name, array in inputs.items()}, outputs)
@@ -194,7 +196,7 @@ class GraphModel(Model, ABC):
         return None if not found or first_node_that_fails(self.skeleton(usual, []), usual, run) else found
 
     def _in_its_fixed_dims(self, name: str, array: Array) -> Array:
-        """The input's values, repeated or cut to the dims that the model fixes."""
+        """Repeats or cuts the input's values to the dims that the model fixes."""
         import numpy as np
 
         pairs = zip(self.declared_dims(name) or array.shape, array.shape, strict=True)
@@ -202,13 +204,13 @@ class GraphModel(Model, ABC):
         return array if dims == array.shape else np.resize(array, dims)
 
     def graph_as_declared(self, inputs: Tensors) -> Graph | None:
-        """The graph for the dims that the model itself gives these inputs, if it has one."""
+        """Returns the graph for the dims that the model itself gives these inputs, if it has one."""
         return self.graph(
             {name: TensorInfo(array.dtype, self.declared_dims(name)) for name, array in inputs.items()}, []
         )
 
     def dims_of(self, output: str, inputs: Tensors) -> tuple[int, ...] | None:
-        """Goes by inference alone, since an exporter may declare the dims that it happened to trace."""
+        """Uses shape inference alone, since an exporter may declare the dims that it happened to trace."""
         from harness.models.graphs.inference import Inference
         from harness.models.graphs.specialise import shape_inputs, specialised
 

@@ -69,4 +69,5 @@ class Changes:
         return "none among the results that could be compared" if self.is_partial or self.not_compared else "none"
 
     def sort(self) -> None:
+        """Puts the most urgent changes first."""
         self.items.sort(key=lambda change: change.urgency)

@@ -75,6 +75,7 @@ class Failure(Place):
     in_setup: bool = False  # the target's engine never started, or the machine is at fault
 
     def at(self, place: Place) -> "Failure":
+        """Returns the same failure at this place."""
         return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
 
     @property

@@ -94,6 +94,7 @@ class Report:
         return self.exit_status == Exit.OK
 
     def note_engine_versions(self) -> None:
+        """Copies the engines' versions from the results, and warns where they differ for one engine."""
         versions: dict[str, list[str]] = {}
         # Another build than the installed one goes by its target's name.
         for build, text in sorted({(r.target if r.build else "", r.engine) for r in self.results if r.engine}):
@@ -122,6 +123,7 @@ class Report:
         ]
 
     def require_that_something_ran(self) -> None:
+        """Adds a fault if no case ran, so that an empty run is never green."""
         if not self.faults and all(r.status is Status.SKIPPED and not r.built_only for r in self.results):
             cause = "every case was skipped" if self.results else "no case was selected"
             self.faults.append(Fault(f"nothing ran: {cause}", Exit.NOTHING_RAN))

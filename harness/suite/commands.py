@@ -11,6 +11,7 @@ from harness.results import Result
 
 
 def rerun_command(program: str, roots: Sequence[Path], result: Result, options: Options) -> str:
+    """Returns the command that runs this one result again, with the same verdict settings."""
     pattern = _printable_pattern(result.case)
     words = [*map(_path, roots), *([f"-k={pattern}"] if pattern.startswith("-") else ["-k", pattern])]
     words += ["--target", result.target, *_flags(options, VERDICT_OPTIONS), *(["--rerun"] if options.config else [])]
@@ -18,6 +19,7 @@ def rerun_command(program: str, roots: Sequence[Path], result: Result, options: 
 
 
 def explain_command(program: str, case: Case, target: str, options: Options) -> str:
+    """Returns the command that explains a case on a target."""
     # run_tests.py takes no verbs.
     command = "python -m harness" if program.endswith(".py") else program.removesuffix(" run")
     folder = case.folder.relative_to(Path.cwd()) if case.folder.is_relative_to(Path.cwd()) else case.folder
@@ -26,13 +28,12 @@ def explain_command(program: str, case: Case, target: str, options: Options) -> 
 
 
 def _flags(options: Options, names: list[str]) -> Iterator[str]:
-    """The words that set those of these options that were set, and name the suite file."""
+    """Yields the flags for those of these options that were set, and for the suite file."""
     for name in ("config", *names):
         value = getattr(options, name)
         # A flag that gives the default may still override the suite file.
-        if value != getattr(Options, name) or (
-            options.config and name in options.given and value is not False and value is not None
-        ):
+        overrides_the_file = options.config and name in options.given and value is not False and value is not None
+        if value != getattr(Options, name) or overrides_the_file:
             yield flag_for(name)
             if value is not True:
                 yield _path(value) if isinstance(value, Path) else str(value)

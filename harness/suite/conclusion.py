@@ -33,7 +33,7 @@ class Evidence:
         return decide(measured, own or self.known.find(measured.key), self.baselines.get(measured.case))
 
     def for_the_known_failures_file(self) -> list[Result]:
-        """The results before any excuse. A case that declares its own known failure is not the file's business."""
+        """Returns the results before any excuse, without the cases that declare their own known failure."""
         return [
             decide(measured)
             for measured in self.measurements.values()
@@ -42,6 +42,7 @@ class Evidence:
 
 
 def unfinished(key: Key) -> Measurement:
+    """Makes the measurement that stands for a job until it has ended."""
     return Measurement.not_run(key, UNFINISHED)
 
 

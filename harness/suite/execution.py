@@ -40,6 +40,7 @@ class Executor:
         self.close()
 
     def close(self) -> None:
+        """Ends the workers, saves how long each job took, and prunes the cache."""
         self._pool.close()
         if self._cache and self._durations:
             self._cache.remember_durations(self._durations)
@@ -80,7 +81,10 @@ class Executor:
                 yield failure.at(Place() if target is job.target else Place(reference=target.name))
 
     def _installed(self, target: Target) -> Failure | None:
-        """Here and not in a worker, so that it shows its progress, counts against no timeout, and is tried once."""
+        """Installs the target's build once, and returns the failure if that does not work.
+
+        It is done here and not in a worker, so that it shows its progress and counts against no timeout.
+        """
         from harness.engines.builds.environments import interpreter_for
 
         if target.name not in self._builds:

@@ -47,7 +47,7 @@ def with_selection(report: Report, selection: Selection, options: Options) -> Re
 
 
 def _verdict_settings(options: Options, known: KnownFailures) -> dict[str, str]:
-    """All that decides a verdict, beside the cases and the engines. Shards must agree on it."""
+    """Collects all that decides a verdict, beside the cases and the engines. Shards must agree on it."""
     settings = {name: str(getattr(options, name)) for name in (*VERDICT_OPTIONS, "suite_tolerance")}
     # The list counts by its content. Shards that update it read it at different times, and judge by what they write.
     entries = {(t, case): (k.stage, k.symptoms) for t, cases in known.entries.items() for case, k in cases.items()}

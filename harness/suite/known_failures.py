@@ -1,4 +1,4 @@
-"""Expected failures, by target and case: finding the entry for a result, and how a run updates them."""
+"""Known failures, by target and case: finding the entry for a result, and how a run updates them."""
 
 import fnmatch
 import glob
@@ -39,38 +39,38 @@ class KnownFailures:
         has the name of every target that the run knows.
         """
         decided = {(r.target, r.case): r for r in results if r.status in (Status.PASSED, Status.FAILED) or r.built_only}
-        kept = KnownFailures(self._without_disproved(decided, found, targets))
-        entries = {target: dict(cases) for target, cases in kept.entries.items()}
         failed = [result for result in decided.values() if _has_failed(result)]
-        covered: dict[tuple[str, str], list[Result]] = {}
+        kept = KnownFailures(self._without_disproved(decided, found, targets))
+        narrowed = KnownFailures(kept._narrowed(failed, decided, found))
+        entries = _copy_of(narrowed.entries)
         for result in failed:
-            key = next(iter(kept._keys_for(result.key)), None)
-            if key and not kept.entries[key[0]][key[1]].difference(result.stage, result.failures):
-                covered.setdefault(key, []).append(result)
-        # An entry learns just what fails, once this run has seen every case that it stands for.
-        for (target, pattern), its_results in covered.items():
-            if all((target, case) in decided for case in fnmatch.filter(found, pattern) or [pattern]):
-                old = entries[target][pattern]
-                stage = old.stage if any(result.stage is old.stage for result in its_results) else Stage.COMPARE
-                failures = [failure for result in its_results for failure in result.failures]
-                new = KnownFailure.of(stage, failures, old.reason, old.symptoms)
-                entries[target][pattern] = old if _is_alike(old, new) else new
-        # A result gets an entry of its own unless one covers it, and about as narrowly where values are wrong.
-        learnt = KnownFailures({target: dict(cases) for target, cases in entries.items()})
-        for result in failed:
-            before, entry = self.find(result.key), learnt.find(result.key)
-            reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
-            own = KnownFailure.of(result.stage, result.failures, reason, before.symptoms if before else ())
-            is_covered = entry and not entry.difference(result.stage, result.failures)
-            if not (entry and is_covered and (result.stage is not Stage.COMPARE or _is_alike(entry, own))):
+            own = _entry_for(result, self.find(result.key))
+            if not _covers(narrowed.find(result.key), result, own):
                 cases = entries.setdefault(result.target, {})
                 cases.pop(result.case, None)
                 cases[glob.escape(result.case)] = own
         return KnownFailures(entries)
 
+    def _narrowed(self, failed: list[Result], decided: _Decided, found: Collection[str]) -> Entries:
+        """Narrows each entry to just what fails, once this run has seen every case that it stands for."""
+        excused: dict[tuple[str, str], list[Result]] = {}
+        for result in failed:
+            key = next(iter(self._keys_for(result.key)), None)
+            if key and not self.entries[key[0]][key[1]].difference(result.stage, result.failures):
+                excused.setdefault(key, []).append(result)
+        entries = _copy_of(self.entries)
+        for (target, pattern), results in excused.items():
+            if all((target, case) in decided for case in fnmatch.filter(found, pattern) or [pattern]):
+                old = entries[target][pattern]
+                stage = old.stage if any(result.stage is old.stage for result in results) else Stage.COMPARE
+                failures = [failure for result in results for failure in result.failures]
+                new = KnownFailure.of(stage, failures, old.reason, old.symptoms)
+                entries[target][pattern] = old if _is_alike(old, new) else new
+        return entries
+
     def _without_disproved(self, decided: _Decided, found: Collection[str], targets: Collection[str]) -> Entries:
-        """A glob that is wrong for one result gives way to entries for the cases and targets that did not run."""
-        entries = {target: dict(cases) for target, cases in self.entries.items()}
+        """Drops the entries that a pass disproves. A glob gives way to entries for what did not run."""
+        entries = _copy_of(self.entries)
         disproved = {
             (target, pattern)
             for result in decided.values()
@@ -89,20 +89,37 @@ class KnownFailures:
         return entries
 
     def _keys_for(self, key: Key) -> list[tuple[str, str]]:
-        """The entries for a case and a target, the most specific first."""
+        """Finds the entries for a case and a target, the most specific first."""
         case, target = key
         exact = [(target, name) for name in (case, glob.escape(case)) if name in self.entries.get(target, ())]
         matches = fnmatch.fnmatchcase
         return exact + [each for each in self._globs if matches(target, each[0]) and matches(case, each[1])]
 
 
+def _copy_of(entries: Entries) -> Entries:
+    return {target: dict(cases) for target, cases in entries.items()}
+
+
+def _entry_for(result: Result, before: KnownFailure | None) -> KnownFailure:
+    """Makes the narrowest entry for a result, with the reason that was on record."""
+    reason = (before and before.reason) or result.message[:_REASON_CHARACTERS]
+    return KnownFailure.of(result.stage, result.failures, reason, before.symptoms if before else ())
+
+
+def _covers(entry: KnownFailure | None, result: Result, narrowest: KnownFailure) -> bool:
+    """Says whether an entry excuses a result and, where values are wrong, about as narrowly as its own would."""
+    if not entry or entry.difference(result.stage, result.failures):
+        return False
+    return result.stage is not Stage.COMPARE or _is_alike(entry, narrowest)
+
+
 def _has_failed(result: Result) -> bool:
-    """A slowdown is never excused, and so is not for the list."""
+    """Says whether a result belongs on the list. A slowdown is never excused, and so does not."""
     return bool(result.failures) and not result.is_too_slow
 
 
 def _is_alike(entry: KnownFailure, narrowest: KnownFailure) -> bool:
-    """Whether an entry that covers a failure allows little more. Rewriting it would then only let the error creep."""
+    """Says whether an entry allows little more than the narrowest would. Rewriting it would let the error creep."""
     wide = {symptom.without_size(): symptom for symptom in entry.symptoms}
     narrow = {symptom.without_size(): symptom for symptom in narrowest.symptoms}
     if wide.keys() != narrow.keys():

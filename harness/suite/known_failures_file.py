@@ -21,7 +21,7 @@ _HEADER = "# Known failures: target, then case id or glob, then how it fails and
 
 
 def read_known_failures(path: Path) -> KnownFailures:
-    """Raises UsageError."""
+    """Reads a file of known failures. Raises UsageError."""
     try:
         document = read_yaml(path, _SIZE_LIMIT)
         given = document.parse(RootModel[dict[str, dict[str, KnownFailureSettings] | None] | None]).root or {}
@@ -33,7 +33,10 @@ def read_known_failures(path: Path) -> KnownFailures:
 def update_known_failures(
     path: Path, results: list[Result], found: Collection[str], targets: Collection[str] = ()
 ) -> KnownFailures:
-    """Starts from the file as it is now, since another run may have updated it meanwhile."""
+    """Rewrites the file so that these results are green, and returns its entries.
+
+    It starts from the file as it is now, since another run may have updated it meanwhile.
+    """
     folder = path.resolve().parent
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):

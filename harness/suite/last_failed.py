@@ -79,7 +79,7 @@ class LastFailed:
         return str(self._roots[root] / case.folder.relative_to(root)), target
 
     def _read(self) -> set[_Entry]:
-        """A list that is missing or damaged is an empty one."""
+        """Reads the list. One that is missing or damaged counts as empty."""
         try:
             lines = map(json.loads, self._file.read_bytes().splitlines())
             return {(str(folder), None if target is None else str(target)) for folder, target in lines}
@@ -88,20 +88,21 @@ class LastFailed:
 
 
 def forget_last_failed(cache_folder: Path) -> None:
+    """Removes the list."""
     with suppress(OSError):
         (cache_folder / _FILE).unlink(missing_ok=True)
         (cache_folder / _FILE).parent.rmdir()
 
 
 def _of_existing_roots(entries: set[_Entry]) -> list[_Entry]:
-    """A case that is missing stays listed while its root is there, since it may be on another branch."""
+    """Drops the entries of roots that are gone. A missing case stays listed, since it may be on another branch."""
     roots = {folder for folder, target in entries if target is None and os.path.lexists(folder)}
     red = [(f, target) for f, target in entries if target and not roots.isdisjoint([f, *map(str, Path(f).parents)])]
     return [*((root, None) for root in sorted(roots)), *sorted(red)]
 
 
 def _tells_nothing(result: Result) -> bool:
-    """Whether the run ended first, the target is not available, or only a baseline excuses the failure."""
+    """Says whether the run ended first, the target is not available, or only a baseline excuses the failure."""
     if result.status is Status.XFAILED:
         return bool(result.baseline and result.baseline.status.is_wrong)
     return UNFINISHED in result.failures or (result.status is Status.SKIPPED and bool(result.failures))

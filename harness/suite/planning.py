@@ -34,6 +34,7 @@ class Planner:
         self._threads = options.threads or min(_THREADS_FOR_A_RACE, usable_cores())
 
     def targets_of(self, case: Case) -> list[Target]:
+        """Returns the run's targets or, if it names none, the default for the case's format."""
         default = self._options.target_named(case.model.format.default_target if case.model else "llvm")
         return self._options.targets or [replace(default, required=True)]
 
@@ -49,10 +50,11 @@ class Planner:
         return [self._plan(case, target) for target in targets]
 
     def plan_baseline(self, case: Case) -> Job | Measurement:
-        """The same for the baseline, which must not be absent."""
+        """Plans the case on the baseline, which must not be absent."""
         return self._plan(case, replace(self._options.target_named(self._options.baseline or ""), required=True))
 
     def job(self, case: Case, target: Target) -> Job:
+        """Makes the job for a case on a target, with the run's options."""
         options, own = self._options, case.settings_for(target.name, target.base_name)
         reference = options.known_targets.get(self._reference_name(case) or "")
         if reference and not options.reference and not (case.reference and case.reference.target):
@@ -70,13 +72,16 @@ class Planner:
         )
 
     def with_baseline(self, job: Job, baseline: Measurement | None) -> Job:
-        """Where the baseline got outputs wrong, has the job compare its own wrong outputs with those."""
+        """Has the job compare its wrong outputs with the baseline's, if that got outputs wrong too."""
         if baseline and baseline.has_wrong_outputs and isinstance(rerun := self.plan_baseline(job.case), Job):
             return replace(job, baseline=WrongBaseline(rerun, baseline.digests))
         return job
 
     def timing_job(self, job: Job, measured: Measurement, baseline: Measurement | None) -> Job:
-        """The job that times a case which has passed, against the baseline if that passed too."""
+        """Makes the job that times a case which has passed, against the baseline if that passed too.
+
+        It checks the outputs first, since timing uses another number of threads, and a wrong result has no latency.
+        """
         options = self._options
         threads = options.threads or 1
         against = (

@@ -35,6 +35,7 @@ def start_publishing(report: Report, options: Options) -> None:
 
 
 def mark_as_unfinished(report: Report, options: Options) -> None:
+    """Replaces each report file with one that says that the run has not finished."""
     write_reports(replace(report, faults=[_NOT_FINISHED]), options.report_files())
 
 
@@ -52,7 +53,7 @@ def publish(report: Report, options: Options, found: Collection[str] | None = No
 
 
 def write_reports_of_fault(report: Report, options: Options) -> None:
-    """Last night's green report must not outlive tonight's fault. Writes those that can be written safely."""
+    """Writes the reports of a run that could not start, so that last night's green ones do not outlive it."""
     if options.history and options.history.is_file() and report.root_names:
         from harness.history.database import open_history
         from harness.history.records import RunRecord

@@ -25,6 +25,7 @@ class Selection:
     only: Collection[Key] | None = None  # the results to get, where that is not each case on every target
 
     def has(self, key: Key) -> bool:
+        """Says whether this case is to run on this target."""
         return self.only is None or key in self.only
 
 
@@ -52,7 +53,7 @@ def select_cases(roots: Sequence[Path], options: Options) -> Selection:
 
 
 def matching(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
-    """A pattern is a whole id if there is such a case, so that a rerun command runs one; else a glob or a part."""
+    """Selects cases by `-k`. A pattern is a whole id if there is such a case, and else a glob or a part of one."""
     if not patterns:
         return cases
     ids = {case.id for case in cases}
@@ -66,6 +67,6 @@ def matching(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
 
 
 def shard_of(cases: list[Case], part: int, parts: int) -> list[Case]:
-    """Deals the sorted ids round, which needs nothing that differs between machines."""
+    """Deals the sorted ids round robin, which needs nothing that differs between machines."""
     mine = set(sorted(case.id for case in cases)[part - 1 :: parts])
     return [case for case in cases if case.id in mine]

@@ -54,17 +54,18 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
 
 
 def says_something_about(built_only: bool, stage: Stage | None) -> bool:
-    """Whether a success rules out a failure at this stage. A mere build says nothing about running."""
+    """Says whether a success rules out a failure at this stage. Compiling alone says nothing about running."""
     return not built_only or stage in BUILD_STAGES
 
 
 def has_run(result: Result) -> bool:
-    """Whether its engine started, and was given the model."""
+    """Says whether the result's engine started, and was given the model."""
     was_tested = result.status.is_right or result.status.is_wrong
     return result.built_only or (was_tested and result.stage is not Stage.LOAD)
 
 
 def is_same_code(measured: Measurement, baseline: Measurement) -> bool:
+    """Says whether the target and the baseline are one engine under two names."""
     return measured.identity is not None and measured.identity.is_same_as(baseline.identity)
 
 

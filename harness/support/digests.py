@@ -14,12 +14,12 @@ _BLOCK_BYTES = 1 << 18
 
 
 def digest_of(*parts: Any) -> str:
-    """Takes bytes, flat arrays of bytes, and anything whose repr says all about it."""
+    """Hashes bytes, flat arrays of bytes, and anything whose repr says all about it."""
     return _digest(part if _is_a_buffer(part) else repr(part).encode("utf-8", "backslashreplace") for part in parts)
 
 
 def file_digest(path: Path, offset: int = 0, length: int | None = None) -> str:
-    """The same as `digest_of` gives for those bytes, without holding them."""
+    """Hashes a file, or a part of it, as `digest_of` would its bytes, without holding them."""
     hasher = _hasher()
     with path.open("rb", buffering=0) as file:
         file.seek(offset)

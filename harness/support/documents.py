@@ -52,7 +52,7 @@ class KeyFault(ValueError):
 
 
 def schema_of(settings: Iterable[Field[Any]], base: type[Settings] = Settings) -> type[Settings]:
-    """The schema that checks these fields of a dataclass. `given_values` reads what it parsed."""
+    """Makes the schema that checks these fields of a dataclass. `given_values` reads what it parsed."""
     definitions: dict[str, Any] = {}
     for each in settings:
         declared = declaration_of(each)
@@ -71,7 +71,7 @@ def schema_of(settings: Iterable[Field[Any]], base: type[Settings] = Settings) -
 
 
 def given_values(parsed: Settings) -> dict[str, Any]:
-    """Of the fields that `schema_of` was given, those that the file sets."""
+    """Returns the values that the file sets, of the fields that `schema_of` was given."""
     names = (name for name in parsed.model_fields_set if name.startswith(_DECLARED))
     return {name.removeprefix(_DECLARED): getattr(parsed, name) for name in names}
 
@@ -98,13 +98,16 @@ class Document:
     lines: dict[Location, int] = field(default_factory=dict)
 
     def fault(self, location: Location, cause: str) -> BadInput:
+        """Makes the error for this place in the file, with its line."""
         prefixes = (location[:length] for length in range(len(location), -1, -1))
         return BadInput(cause, self.path, next((self.lines[p] for p in prefixes if p in self.lines), None))
 
     def parse(self, schema: type[SettingsT]) -> SettingsT:
+        """Validates the whole file against a schema. Raises BadInput."""
         return self.parse_part(schema, self.data, ())
 
     def parse_part(self, schema: type[SettingsT], data: Any, start: Location) -> SettingsT:
+        """Validates the data that stands at `start` in the file. Raises BadInput."""
         try:
             return schema.model_validate(data)
         except pydantic.ValidationError as errors:
@@ -123,6 +126,7 @@ class Document:
 
 
 def read_yaml(path: Path, size_limit: int = limits.CONFIG_BYTES) -> Document:
+    """Reads a YAML file, within the limits. Raises BadInput."""
     text = read_text(path, size_limit)
     document = Document(path)
     try:
@@ -141,7 +145,7 @@ def read_yaml(path: Path, size_limit: int = limits.CONFIG_BYTES) -> Document:
 
 
 def _check_depth(text: str, path: Path) -> None:
-    """The composer recurses in C, so depth is counted on the flat event stream first."""
+    """Refuses deep nesting. The composer recurses in C, so depth is counted on the flat event stream first."""
     depth = 0
     for event in yaml.parse(text, _LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

@@ -24,6 +24,7 @@ FileVersion = tuple[int, int, int] | None
 
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
+    """Opens a user's file for reading. Raises BadInput, also for an OSError inside the block."""
     try:
         # Opening a named pipe would wait for ever.
         if not stat.S_ISREG(path.stat().st_mode):
@@ -37,6 +38,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """Reads a whole file of at most `limit` bytes. Raises BadInput."""
     with opened(path) as file:
         if limit is not None and path.stat().st_size > limit:
             raise BadInput(f"larger than the limit of {limit:,} bytes", path)
@@ -44,6 +46,7 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
 
 
 def read_text(path: Path, limit: int | None = limits.CONFIG_BYTES) -> str:
+    """Reads a UTF-8 file, with or without a byte order mark. Raises BadInput."""
     try:
         text = read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -55,6 +58,7 @@ def read_text(path: Path, limit: int | None = limits.CONFIG_BYTES) -> str:
 
 
 def read_json(path: Path, limit: int | None = limits.CONFIG_BYTES) -> Any:
+    """Reads a JSON file. Raises BadInput."""
     try:
         return json.loads(read_text(path, limit))
     except json.JSONDecodeError as error:
@@ -64,7 +68,7 @@ def read_json(path: Path, limit: int | None = limits.CONFIG_BYTES) -> Any:
 
 
 def empty_file_fault(path: Path | None, remedy: str) -> BadInput:
-    """A full disk or a bad merge leaves a config like this, and the tolerance that it had would be lost unseen."""
+    """Makes the error for an empty config. A full disk or a bad merge leaves one, and its tolerance would be lost."""
     return BadInput(f"has no settings, as if it had been emptied by accident; if that is meant, {remedy}", path)
 
 
@@ -84,6 +88,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes a text file atomically."""
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", "backslashreplace")
 
@@ -101,7 +106,7 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    """A folder that is removed afterwards or, if this process is killed, by the next one that makes its like."""
+    """Makes a folder that is removed afterwards or, if this process is killed, by the next one with this prefix."""
     for other in parent.glob(f"{prefix}*{_SCRATCH}"):
         _remove_if_abandoned(other)
     folder = parent / f"{prefix}{uuid.uuid4().hex[:12]}{_SCRATCH}"
@@ -116,7 +121,7 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
 
 
 def temporary_folder() -> AbstractContextManager[Path]:
-    """A scratch folder among the system's temporary files."""
+    """Makes a scratch folder among the system's temporary files."""
     return scratch_folder(Path(tempfile.gettempdir()), "model-harness-")
 
 
@@ -140,6 +145,7 @@ def version_of(path: Path) -> FileVersion:
 
 
 def check_writable(path: Path) -> None:
+    """Checks that a file can be written at this path. Raises UsageError."""
     path = path.resolve()
     folder = next(parent for parent in path.parents if os.path.lexists(parent))
     if os.path.lexists(path) and not path.is_file():

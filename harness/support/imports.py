@@ -9,7 +9,7 @@ from types import ModuleType
 
 @contextmanager
 def hidden(package: str) -> Iterator[None]:
-    """Inside, the package looks as if it were not installed, unless it has been imported already."""
+    """Makes a package look as if it were not installed, unless it has been imported already."""
     is_hidden = sys.modules.setdefault(package, None) is None  # type: ignore[arg-type]
     try:
         yield
@@ -28,6 +28,7 @@ class OwnImports:
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
+        """Puts the folder's search path and modules in place for the length of the block."""
         shared_path, shared_modules, no_bytecode = list(sys.path), set(sys.modules), sys.dont_write_bytecode
         sys.path[:] = self._path
         sys.modules.update(self._modules)
@@ -43,7 +44,7 @@ class OwnImports:
 
 
 def _is_own(module: ModuleType, own: set[Path], shared: set[Path]) -> bool:
-    """The nearest entry of the search path above its file decides. A module from none of them was loaded by hand."""
+    """Says whether a module is from the folder's search path, or was loaded by hand. The nearest entry decides."""
     place = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
     if not place:
         return False

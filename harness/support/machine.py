@@ -12,7 +12,7 @@ _FEWEST_FREE_FILES = 64
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
+    """Counts the cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -30,11 +30,12 @@ def _cpu_facts() -> dict[str, str]:
 
 
 def cpu_features() -> str:
+    """Returns the CPU's feature flags."""
     return _cpu_facts().get("flags") or _cpu_facts().get("Features") or platform.processor()
 
 
 def loaded_libraries() -> list[Path]:
-    """The shared libraries in this process, where the system says."""
+    """Lists the shared libraries in this process, where the system says."""
     with contextlib.suppress(OSError):
         mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
         return sorted(Path(path) for path in mapped if ".so" in path)
@@ -42,7 +43,7 @@ def loaded_libraries() -> list[Path]:
 
 
 def is_nearly_full(folder: Path, least_bytes: int) -> bool:
-    """Whether its disk has fewer free bytes than that, or room for hardly any more files."""
+    """Says whether the folder's disk has fewer free bytes than that, or hardly any free inodes."""
     try:
         disk = os.statvfs(folder)
     except OSError:
@@ -52,11 +53,12 @@ def is_nearly_full(folder: Path, least_bytes: int) -> bool:
 
 
 def folders_in(search_path: str | None) -> list[Path]:
-    """The folders that a variable such as PATH lists."""
+    """Splits a variable such as PATH into its folders."""
     return [Path(entry) for entry in (search_path or "").split(os.pathsep) if entry]
 
 
 def describe_machine() -> dict[str, str]:
+    """Describes this machine for a report."""
     return {
         "host": platform.node(),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -66,12 +68,11 @@ def describe_machine() -> dict[str, str]:
 
 
 def place_in_git(folder: Path) -> tuple[str, str | None]:
-    """The folder's path in its repository, or else its name, and the commit checked out."""
+    """Returns the folder's path in its repository, or else its name, and the commit checked out."""
     command = ["git", "-C", str(folder), "rev-parse", "HEAD", "--show-prefix"]
     try:
-        commit, prefix = os.fsdecode(subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)).split(
-            "\n"
-        )[:2]
+        printed = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)
     except (OSError, subprocess.SubprocessError):
         return folder.resolve().name, None
+    commit, prefix = os.fsdecode(printed).split("\n")[:2]
     return prefix.rstrip("/") or ".", commit

@@ -52,7 +52,7 @@ _engines_mode = functools.cache(_float_mode)
 
 
 def cause_of_death(process: "subprocess.Popen[bytes]") -> Failure:
-    """For a process that has stopped answering, and is about to be gone."""
+    """Says how a process ended that has stopped answering, and is about to be gone."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(5)
     code = process.returncode

@@ -25,6 +25,7 @@ class Declared:
 
 
 def setting(default: Any = MISSING, declared: Declared | None = None, **metadata: Any) -> Any:
+    """Declares a field of a dataclass of settings, with its parser and check."""
     metadata["declared"] = declared or Declared()
     if isinstance(default, list | dict):
         return field(default_factory=lambda: copy.copy(default), metadata=metadata)
@@ -32,15 +33,19 @@ def setting(default: Any = MISSING, declared: Declared | None = None, **metadata
 
 
 def declaration_of(setting: Field[Any]) -> Declared:
+    """Returns what `setting` declared for a field."""
     return setting.metadata.get("declared", Declared())
 
 
 def above_zero(value: float) -> None:
+    """Checks that a number is finite and above 0. Raises ValueError."""
     if not (value > 0 and math.isfinite(value)):
         raise ValueError(f"must be a number above 0, not {value}")
 
 
 def within(least: int, most: float = math.inf) -> Declared:
+    """Declares a setting that must lie in this range."""
+
     def check(value: int) -> None:
         if not least <= value <= most:
             bounds = f"from {least} to {most}" if math.isfinite(most) else f"{least} or more"
@@ -50,7 +55,7 @@ def within(least: int, most: float = math.inf) -> Declared:
 
 
 def typed(value: Any) -> Any:
-    """Numbers and booleans for the YAML scalars that look like them, where no schema says what to expect."""
+    """Converts the YAML scalars that look like numbers and booleans, where no schema says what to expect."""
     if isinstance(value, list):
         return [typed(item) for item in value]
     if isinstance(value, dict):

@@ -17,10 +17,12 @@ NOTHING = np.empty(0, [("nothing", object)])
 
 
 def is_container(array: Array) -> bool:
+    """Says whether an array holds a sequence or an empty optional."""
     return array.dtype.names is not None
 
 
 def sequence_of(items: Sequence[Array]) -> Array:
+    """Makes a sequence of these tensors."""
     sequence = np.empty(len(items), _SEQUENCE)
     for position, item in enumerate(items):
         sequence["sequence"][position] = item
@@ -28,6 +30,7 @@ def sequence_of(items: Sequence[Array]) -> Array:
 
 
 def items_of(container: Array) -> list[Array]:
+    """Returns the tensors of a sequence, and none for an empty optional."""
     return list(container["sequence"]) if container.dtype == _SEQUENCE else []
 
 
@@ -37,7 +40,7 @@ def copies_of(tensors: Tensors) -> Tensors:
 
 
 def kind_of(array: Array) -> str:
-    """Words for a message. Two containers can be compared item by item only where these are equal."""
+    """Names an array's kind for a message. Two containers can be compared item by item only where these are equal."""
     if array.dtype == _SEQUENCE:
         return f"a sequence of {len(array)}"
     return "an empty optional" if is_container(array) else "a tensor"
@@ -56,6 +59,7 @@ def from_python(value: Any) -> Array:
 
 
 def to_python(array: Array) -> Any:
+    """Undoes `from_python`."""
     if not is_container(array):
         return array
     return [to_python(item) for item in items_of(array)] if array.dtype == _SEQUENCE else None

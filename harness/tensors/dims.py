@@ -27,6 +27,7 @@ def parse_dims(given: object) -> tuple[int, ...]:
 
 
 def checked_dims(dims: Sequence[int]) -> tuple[int, ...]:
+    """Returns the dims as a tuple. Raises ValueError if they are negative or past the limits."""
     if len(dims) > limits.TENSOR_RANK:
         raise ValueError(f"{len(dims)} dims are past the limit of {limits.TENSOR_RANK}")
     if min(dims, default=0) < 0:
@@ -45,25 +46,26 @@ def without_final_repeats(steps: Sequence[_Entry]) -> list[_Entry]:
 
 
 def count_over(dims: StepDims, steps: int) -> int:
-    """How many values a tensor has in all these steps together."""
+    """Counts the values that a tensor has in all these steps together."""
     return sum(map(math.prod, dims[:steps])) + max(steps - len(dims), 0) * math.prod(dims[-1])
 
 
 def format_dims(dims: Sequence[int | str]) -> str:
-    """As in 1x3x8x8, or as in [batch, 3] where a dim has a name that the x would run into."""
+    """Writes dims as in 1x3x8x8, or as in [batch, 3] where a dim has a name that the x would run into."""
     if any(isinstance(dim, str) and dim != "?" for dim in dims):
         return f"[{', '.join(map(str, dims))}]"
     return "x".join(map(str, dims)) or "scalar"
 
 
 def format_step_dims(dims: StepDims, steps: int) -> str:
+    """Writes the dims of each step of a stream."""
     if len(dims) > 1:
         return f"{listing(map(format_dims, dims), 4)} over {steps} steps"
     return format_dims(dims[0]) + (f" at each of {steps} steps" if steps > 1 else "")
 
 
 def what_would_fit(count: int, dims: StepDims, steps: int, declared: Sequence[int | str] | None) -> str:
-    """The closing words of a message about a file with this count of values. Empty if nothing simple fits it."""
+    """Suggests dims or steps that this count of values would fit, to close a message. Empty if none does."""
     if len(dims) > 1:
         return ""
     size, fitting = math.prod(dims[0]), []

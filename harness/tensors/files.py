@@ -14,7 +14,7 @@ from harness.errors import BadInput, suggestion
 from harness.support.files import opened, read_bytes
 from harness.tensors.containers import from_python, is_container
 from harness.tensors.dims import checked_dims
-from harness.tensors.signature import FORMS_RECORDED, Array, DType, TextStore, is_text
+from harness.tensors.signature import Array, DType, TextStore, is_text
 from harness.tensors.text import read_text_tensor, read_widest, write_text_tensor
 
 _DTYPES = {
@@ -32,17 +32,14 @@ class Stored:
 
 
 def dtype_named(name: str) -> DType:
+    """Looks up an ONNX dtype by numpy's name for it. Raises ValueError."""
     if name not in _DTYPES:
         raise ValueError(f"unknown dtype {name!r}; {suggestion(name, _DTYPES)}")
     return _DTYPES[name]
 
 
-def records_form(path: Path) -> bool:
-    return path.suffix in FORMS_RECORDED
-
-
 def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None) -> Stored:
-    """`dtype` is what text is read as. With None, no digit of it is lost."""
+    """Reads a tensor file of any kind. `dtype` is what text is read as; with None, no digit of it is lost."""
     if path.suffix == ".npy":
         return Stored(_read_npy(path, dtype), True)
     if path.suffix == ".pb":
@@ -52,7 +49,7 @@ def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None)
 
 
 def read_container(path: Path, kind: str) -> Array:
-    """`kind` is "sequence" or "optional". The file does not say which it holds."""
+    """Reads a "sequence" or an "optional". The file does not say which it holds."""
     data = read_bytes(path)
     try:
         if kind == "sequence":
@@ -63,7 +60,7 @@ def read_container(path: Path, kind: str) -> Array:
 
 
 def read_stack(path: Path, key: str) -> Array:
-    """One array of an `.npz` file, whose first axis counts tensors. Nothing is ever unpickled."""
+    """Reads one array of an `.npz` file, whose first axis counts tensors. Nothing is ever unpickled."""
     try:
         with opened(path) as file, zipfile.ZipFile(file) as archive:
             size = archive.getinfo(f"{key}.npy").file_size
@@ -85,6 +82,7 @@ def read_stack(path: Path, key: str) -> Array:
 
 
 def write_tensor(path: Path, array: Array, name: str = "") -> None:
+    """Writes a tensor in the format that the path's suffix names."""
     if is_container(array):
         raise BadInput(f"{name or 'an output'} is a sequence or an optional, and only tensors can be written")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,6 +97,7 @@ def write_tensor(path: Path, array: Array, name: str = "") -> None:
 
 
 def embedded_name(path: Path) -> str:
+    """Returns the tensor's name inside a `.pb` file."""
     return _tensor_proto(path).name
 
 
@@ -115,7 +114,7 @@ def _read_npy(path: Path, dtype: DType | None) -> Array:
 
 
 def _plain(stored: Array, dtype: DType | None, path: Path) -> Array:
-    """A copy in this machine's byte order, with the dtype that numpy could not record."""
+    """Copies an array into this machine's byte order, with the dtype that numpy could not record."""
     array = np.array(stored, stored.dtype.newbyteorder("="), order="C")
     if is_text(array.dtype):
         return (np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array).astype(object)

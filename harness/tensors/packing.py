@@ -9,15 +9,18 @@ from harness.tensors.signature import Array, DType
 
 
 def bits_of(dtype: DType) -> int:
+    """Returns the bits that one element takes when packed."""
     narrow = re.match(r"(?:u?int|float)([246])(?!\d)", dtype.name)
     return int(narrow[1]) if narrow else 8 * dtype.itemsize
 
 
 def packed_size(shape: tuple[int, ...], dtype: DType) -> int:
+    """Returns the bytes that a tensor takes when packed."""
     return (math.prod(shape) * bits_of(dtype) + 7) // 8
 
 
 def packed(array: Array) -> Array:
+    """Returns a tensor's bytes as an engine holds them."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     bits = bits_of(array.dtype)
     if bits >= 8:
@@ -26,6 +29,7 @@ def packed(array: Array) -> Array:
 
 
 def unpacked(data: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Undoes `packed`."""
     bits = bits_of(dtype)
     if bits < 8:
         elements = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)

@@ -22,6 +22,7 @@ class Precision:
 
     @classmethod
     def of(cls, computed: Iterable[DType | None], weights: Iterable[DType | None], is_quantized: bool) -> "Precision":
+        """Works the precision out from the dtypes of the tensors and the weights on the way."""
         names = [{dtype.name for dtype in side if dtype is not None} for side in (computed, weights)]
         has_tiny_floats = any(name.startswith(("float8", "float6", "float4")) for name in names[0] | names[1])
         return cls(least_precise(names[0]), least_precise(names[1]), is_quantized or has_tiny_floats)
@@ -43,11 +44,11 @@ def tolerance_for(dtype: DType, *inside: str | None) -> float | None:
 
 
 def is_halved(ours: DType | None, theirs: DType | None) -> bool:
-    """Whether one is float32, and the other the float16 or bfloat16 that a converter makes of it."""
+    """Says whether one is float32, and the other the float16 or bfloat16 that a converter makes of it."""
     names = {dtype.name for dtype in (ours, theirs) if dtype is not None}
     return names in ({"float32", "float16"}, {"float32", "bfloat16"})
 
 
 def least_precise(names: Collection[str | None]) -> str | None:
-    """Of the floats among these dtypes."""
+    """Picks the least precise float among these dtypes."""
     return next((name for name in _FLOATS if name in names), None)

@@ -14,8 +14,6 @@ else:  # the parent process reads these types, and starts faster without numpy
     Array = DType = Any
 Tensors = dict[str, Array]
 
-FORMS_RECORDED = (".npy", ".npz", ".pb")  # the files that record a tensor's shape and dtype; any other is text
-
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -29,6 +27,7 @@ class TensorInfo:
 
     @classmethod
     def of(cls, array: Array) -> "TensorInfo":
+        """Describes an array."""
         return cls(array.dtype, array.shape)
 
     @property
@@ -57,17 +56,26 @@ class Signature:
 class TextStore(Protocol):
     """Keeps what was parsed from large text files."""
 
-    def parsed(self, path: Path, dtype: DType | None, parse: Callable[[], Array]) -> Array: ...
+    def parsed(self, path: Path, dtype: DType | None, parse: Callable[[], Array]) -> Array:
+        """Returns the values that were kept for this file, or else calls `parse`."""
+
+
+def records_form(path: Path) -> bool:
+    """Says whether a file of this kind records its tensor's shape and dtype. Any other is text."""
+    return path.suffix in (".npy", ".npz", ".pb")
 
 
 def is_text(dtype: DType) -> bool:
+    """Says whether a dtype holds strings."""
     return dtype.kind in "OUS"
 
 
 def is_integer(dtype: DType) -> bool:
+    """Says whether a dtype holds integers, of any width."""
     # numpy knows the 2-bit and 4-bit integers of ml_dtypes by name only.
     return dtype.name.startswith(("int", "uint"))
 
 
 def describe(array: Array) -> str:
+    """Writes an array's dtype and shape, as in float32[1, 4]."""
     return f"{'string' if is_text(array.dtype) else array.dtype.name}{list(array.shape)}"

@@ -31,7 +31,7 @@ class _BadToken(Exception):
 
 
 def read_text_tensor(path: Path, dtype: DType) -> Array:
-    """All values of the file, flat."""
+    """Reads all values of the file into a flat array. Raises BadInput."""
     if is_text(dtype):
         return _read_strings(path)
     if dtype.kind == "c":
@@ -53,7 +53,7 @@ def read_text_tensor(path: Path, dtype: DType) -> Array:
 
 
 def read_widest(path: Path) -> Array:
-    """For a tensor of unknown dtype: float64, unless the text holds booleans or integers too large for that."""
+    """Reads a tensor of unknown dtype as float64, unless the text holds booleans or integers too large for that."""
     try:
         values = read_text_tensor(path, np.dtype(np.float64))
     except BadInput as not_numbers:
@@ -69,7 +69,7 @@ def read_widest(path: Path) -> Array:
 
 
 def write_text_tensor(path: Path, array: Array) -> None:
-    """One row of the last axis a line, in the fewest digits that read back exactly."""
+    """Writes one row of the last axis a line, in the fewest digits that read back exactly."""
     if is_text(array.dtype):
         lines: Iterator[str] = (json.dumps(str(value), ensure_ascii=False) for value in array.flat)
     else:
@@ -117,7 +117,7 @@ def _floats_that_do_not_fit(values: Array, wide: Array, block: bytes) -> Array:
 
 
 def _parse_with_arrow(block: bytes) -> Array | None:
-    """None if anything is unusual, which the slow parser then takes or names."""
+    """Parses plain numbers quickly. Returns None if anything is unusual, which the slow parser then takes or names."""
     import pyarrow
 
     # Where each number starts and ends once the line feeds are gone; an empty line repeats an offset.
@@ -167,7 +167,7 @@ def _exact_integer(token: str, dtype: DType) -> int:
 
 
 def _read_strings(path: Path) -> Array:
-    """One string a line: as it stands, or in JSON's double quotes."""
+    """Reads one string a line: as it stands, or in JSON's double quotes."""
     strings = []
     for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path, limit=None)), 1):
         if (line := line.strip()) and not line.startswith("#"):

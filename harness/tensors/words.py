@@ -65,13 +65,14 @@ def blocks(file: BinaryIO, path: Path) -> Iterator[bytes]:
 
 
 def words_of(block: bytes) -> list[str]:
+    """Splits a block into its words, without what numpy and PyTorch print around them."""
     words = block.decode(errors="replace").split()
     is_wrapped = b"(" in block or b")" in block or b"=" in block or b":" in block
     return [word for word in words if not _WRAPPING.fullmatch(word)] if is_wrapped else words
 
 
 def fault_of(word: str, cause: str, path: Path) -> BadInput:
-    """The error for a word that is no value. Its line is looked up only now."""
+    """Makes the error for a word that is no value. Its line is looked up only now."""
     holding = (number for number, text in _lines(path) if word in words_of(text.translate(_TO_LINES)))
     line = next(holding, None)
     if "\0" in word or "\ufffd" in word:
@@ -80,7 +81,7 @@ def fault_of(word: str, cause: str, path: Path) -> BadInput:
 
 
 def has_decimal_commas(path: Path, needed: int, dtype: DType | None) -> bool:
-    """Whether the file would hold the needed count of values, if its commas were decimal commas."""
+    """Says whether the file would hold the needed count of values, if its commas were decimal commas."""
     if dtype is not None and "float" not in dtype.name:
         return False
     count, has_commas = 0, False

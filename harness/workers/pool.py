@@ -48,6 +48,7 @@ class Pool:
         self.close()
 
     def close(self) -> None:
+        """Ends every worker, and removes the scratch folder."""
         workers = [*self._idle, *self._busy]
         self._idle, self._busy = [], {}
         for worker in workers:
@@ -61,6 +62,7 @@ class Pool:
         self._keep_idle([worker for worker in self._idle if worker.owner not in owners])
 
     def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
+        """Runs one task, and waits for it."""
         (finished,) = self.run([task])
         return finished
 

@@ -48,6 +48,7 @@ class TaskQueue(Generic[Argument, Value]):
         return any(self._waiting.values())
 
     def put_first(self, task: Task[Argument, Value]) -> None:
+        """Adds a task ahead of its owner's others."""
         self._waiting[task.owner].appendleft(task)
 
     def take(self, idle: Collection[Owner] = (), busy: Sequence[Owner] = ()) -> Task[Argument, Value] | None:
@@ -62,6 +63,7 @@ class TaskQueue(Generic[Argument, Value]):
         return task
 
     def finish(self, task: Task[Argument, Value]) -> None:
+        """Frees the device of a task that has ended."""
         self.served.add(task.owner)
         if task.device:
             self._on_device[task.device[0]] -= 1

@@ -6,7 +6,7 @@ from harness.cases.layouts import mnn_converter, mnn_described, mnn_plain, onnx_
 
 
 def _read_own_layout(case: Case, folder: Folder) -> None:
-    """Our own layout has nothing but its `config.yaml`, and files that are called after their tensors."""
+    """Reads our own layout: a `config.yaml`, and files that are called after their tensors."""
     case.data_sets = [DataSet(folder.path)]
 
 

@@ -27,11 +27,13 @@ class Entry:
     origin: Origin
 
     def truth(self, key: str) -> bool:
+        """Reads the value as a boolean. Raises BadInput."""
         if self.value.lower() not in _BOOLEANS:
             raise self.origin.fault(f"{key} should be true or false, not {self.value!r}")
         return _BOOLEANS[self.value.lower()]
 
     def items(self) -> list[str]:
+        """Reads the value as a list with commas."""
         items = [item.strip() for item in self.value.rstrip(", \t").split(",")] if self.value else []
         return [item[1:-1] if re.fullmatch(r"\".+\"|'.+'", item) else item for item in items]
 
@@ -40,6 +42,7 @@ Entries = dict[str, Entry]
 
 
 def read_entries(path: Path, separators: str = "=") -> Entries:
+    """Reads a file of `key = value` lines. Raises BadInput."""
     entries: Entries = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
         if not (line := _without_comment(line, path.parent).strip()):
@@ -55,7 +58,7 @@ def read_entries(path: Path, separators: str = "=") -> Entries:
 
 
 def _without_comment(line: str, folder: Path) -> str:
-    """A `#` inside a name is part of it, unless the files show that the name ends there."""
+    """Cuts off a line's comment. A `#` inside a name is part of it, unless the files show that the name ends there."""
     before = line.partition("#")[0]
     if before == line or not re.match(r"\s*(in|out)put_names\s*=", before, re.IGNORECASE):
         return before
@@ -84,6 +87,7 @@ def _read(case: Case, folder: Folder) -> None:
 
 
 def apply_mnn_keys(case: Case, data_set: DataSet, entries: Entries) -> None:
+    """Gives the data set the inputs and outputs that MNN's keys describe. Raises BadInput."""
     if entry := entries.get("control_flow"):
         case.control_flow = entry.truth("control_flow")
     data_set.inputs = _inputs(entries)

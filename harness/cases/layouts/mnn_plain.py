@@ -48,7 +48,7 @@ def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet
 
 
 def _owner(file: str, names: Collection[str]) -> str:
-    """The tensor that has the file's name, or else the first."""
+    """Picks the tensor that has the file's name, or else the first."""
     return stem if (stem := file.removesuffix(".txt")) in names else next(iter(names))
 
 

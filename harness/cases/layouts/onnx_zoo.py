@@ -110,7 +110,7 @@ def _with_usual_files(specs: Specs, kind: str) -> Specs:
 
 
 def _archived(path: Path, kind: str, signature: Signature) -> Specs:
-    """The file has the arrays `inputs` and `outputs`, with a tensor at each position of their first axis."""
+    """Matches tensors with an `.npz` file, whose arrays `inputs` and `outputs` have one at each position."""
     from harness.tensors.files import read_stack
 
     names = list(signature.inputs if kind == "input" else signature.outputs)
@@ -120,7 +120,7 @@ def _archived(path: Path, kind: str, signature: Signature) -> Specs:
 
 
 def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
-    """A file belongs to the tensor whose name is inside it, or else to the one at its position."""
+    """Matches each numbered file with the tensor whose name is inside it, or else with the one at its position."""
     from harness.tensors.files import embedded_name
 
     infos = signature.inputs if kind == "input" else signature.outputs

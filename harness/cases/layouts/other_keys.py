@@ -52,5 +52,5 @@ def check_unknown_keys(origins: Mapping[str, Origin], known: Collection[str]) ->
 
 
 def _is_near(word: str, known: Collection[str]) -> bool:
-    """Whether it is a slip of a letter or two away from a known word, or has the same letters in another order."""
+    """Says whether a word is a typo of a known one: a letter or two away, or with its letters in another order."""
     return bool(difflib.get_close_matches(word, known, cutoff=0.8)) or sorted(word) in map(sorted, known)

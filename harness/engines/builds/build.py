@@ -28,7 +28,7 @@ class Build:
     home: Path = Path()  # the cache's folder, in which environments are kept
 
     def at(self, spelled: str) -> "Build":
-        """The build that follows `@` in a target's name."""
+        """Returns the build that follows `@` in a target's name: a version, or the path of an environment."""
         if re.fullmatch(VERSION_PATTERN, spelled):
             return replace(self, version=spelled, python=self.python if self.version else None)
         return replace(self, version=None, python=python_path(spelled), packages=())
@@ -51,5 +51,6 @@ class LoadedBuild:
 
 
 def python_path(given: str | Path) -> Path:
+    """Makes the path of an environment or its interpreter absolute."""
     # Not resolved: an environment's interpreter is a link to one that does not know the environment.
     return Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100

@@ -63,7 +63,7 @@ def main(channel: Channel) -> None:
 
 
 def _missing_package(error: BaseException, target: Target) -> Failure | None:
-    """What the build lacks beside its engine says nothing about the engine, and so blocks the case."""
+    """Returns a failure that blocks the case if the build lacks a package beside its engine."""
     cause = error.__context__ if isinstance(error, Unavailable) else error
     if not target.build or not isinstance(cause, ImportError) or is_a_moved_api(cause, target.kind):
         return None
@@ -118,6 +118,7 @@ class Host:
         return number, None
 
     def compile(self, number: int) -> Program:
+        """Compiles a model that `prepare` has imported."""
         return self._keep(number, self._imported.pop(number)())
 
     def _keep(self, number: int, program: Program) -> Program:
@@ -126,6 +127,7 @@ class Host:
         return replace(program, run=_runs_in_the_host, bind=None, timer=None)
 
     def run(self, number: int, inputs: Tensors) -> list[Array]:
+        """Runs a program once."""
         # Not at the top: a build that lacks numpy has to get as far as saying so.
         from harness.tensors.containers import from_python
 
@@ -133,17 +135,21 @@ class Host:
             return list(map(from_python, self._programs[number].run(inputs)))
 
     def make_timer(self, number: int, inputs: Tensors) -> None:
+        """Makes a program ready for `time`, on these inputs."""
         self._timers[number] = self._programs[number].timer_for(inputs)
 
     def time(self, number: int, runs: int) -> list[float]:
+        """Returns the seconds of each of this many inferences."""
         return self._timers[number](runs)
 
     def forget(self, numbers: list[int]) -> None:
+        """Frees these programs."""
         for number in numbers:
             self._programs.pop(number, None)
             self._timers.pop(number, None)
 
     def end_job(self) -> None:
+        """Frees all programs, and calls what the engine has left for the end of the job."""
         self.forget(list(self._programs))
         self._imported.clear()
         ended, self._cleanup = self._cleanup, ExitStack()

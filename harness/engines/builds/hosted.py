@@ -66,7 +66,7 @@ class HostedEngine:
         return stand_in(program) if program else lambda: stand_in(host.call(context, "compile", number))
 
     def _end_job(self, host: "_HostProcess") -> None:
-        """A crash while the programs are freed fails the job, as it does in a worker. A reference has done its part."""
+        """Frees the job's programs. A crash in that fails the job, as in a worker, unless this is a reference."""
         try:
             if not host.is_lost:
                 host.call(None, "end_job")
@@ -155,7 +155,7 @@ class _HostProcess(ChildProcess):
 
 
 def variables_for(target: Target) -> dict[str, str]:
-    """The environment of a process that runs the target's engine."""
+    """Returns the whole environment of a host that runs the target's engine."""
     build = target.build or Build()
     variables = {**os.environ, **variables_of(target), "PYTHONSAFEPATH": "1"}
     if build.version or build.python:

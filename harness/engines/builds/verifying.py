@@ -16,7 +16,7 @@ _MODULES = ("*.py", "*.so", "*/__init__.py", "*.dist-info")  # some model may ne
 
 
 def check_what_was_loaded(target: Target, loaded: LoadedBuild) -> None:
-    """Raises BuildFailed."""
+    """Checks that the host has loaded the target's build, and no other. Raises BuildFailed."""
     if target.build and (fault := next(_faults(target.build, target.kind.module, loaded), None)):
         raise BuildFailed(f"{target.name} loaded {loaded.engine} from {loaded.path}, but {fault}")
 
@@ -34,7 +34,7 @@ def _faults(build: Build, module: str | None, loaded: LoadedBuild) -> Iterator[s
 
 
 def _library_path_faults(folders: list[Path]) -> Iterator[str]:
-    """Only the folders that the target adds count. Those that it takes over from the shell may well be stale."""
+    """Finds useless folders among those that the target adds. Those from the shell may well be stale."""
     inherited = folders_in(os.environ.get("LD_LIBRARY_PATH"))
     added = [folder for folder in folders if folder not in inherited]
     yield from (f"its LD_LIBRARY_PATH has {folder}, which does not exist" for folder in added if not folder.exists())
@@ -59,7 +59,7 @@ def _python_path_faults(build: Build, module: str | None, place: Path, used: set
 
 
 def _package_near(entry: Path, module: str, is_used: bool) -> Path | None:
-    """The engine's package, if the entry is too high for it, too deep, or another folder of its checkout."""
+    """Finds the engine's package, if the entry is too high for it, too deep, or another folder of its checkout."""
     candidates = [*entry.glob(f"*/{module}"), *([entry] if entry.name == module else [])]
     if not is_used:
         candidates += [

@@ -87,6 +87,7 @@ class OnnxModel(GraphModel):
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
+    """Reads a binary or text model, and leaves large weights in the file. Raises BadInput."""
     if path.suffix.lower() == ".onnxtxt":
         return parse_onnx_text(read_text(path, limit=None), path)
     try:
@@ -103,6 +104,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 
 def parse_onnx_text(text: str, path: Path) -> onnx.ModelProto:
+    """Parses ONNX's text syntax. `path` is for messages. Raises BadInput."""
     try:
         return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, IndexError) as error:
@@ -112,7 +114,7 @@ def parse_onnx_text(text: str, path: Path) -> onnx.ModelProto:
 
 
 def detach_weights(proto: onnx.ModelProto, folder: Path) -> Graph:
-    """Takes `proto` over."""
+    """Makes a graph whose large weights are read only when needed. It takes `proto` over."""
     weights: dict[str, Callable[[], bytes | Array]] = {}
     initializers = list(proto.graph.initializer)
     proto.graph.ClearField("initializer")
@@ -148,7 +150,7 @@ def _location(tensor: onnx.TensorProto) -> str:
 
 
 def _external(tensor: onnx.TensorProto, folder: Path, file_at: Callable[[Path], WeightFile]) -> StoredWeight:
-    """onnx's own loader refuses symbolic links, which model hubs' caches are made of."""
+    """Locates a tensor's external data. onnx's own loader refuses links, which model hubs' caches are made of."""
     path = folder / _location(tensor)
     if Path(_location(tensor)).is_absolute() or ".." in Path(_location(tensor)).parts:
         raise BadInput(f"the external data of {tensor.name!r} is outside the model's folder", path)

@@ -22,7 +22,7 @@ class _Field(NamedTuple):
 
 
 def parse_leaving_weights(data: memoryview, file_name: str) -> onnx.ModelProto:
-    """Each large initializer becomes external data that points into this very file. Raises DecodeError."""
+    """Parses a model, with each large initializer as external data in this very file. Raises DecodeError."""
     model = onnx.ModelProto()
     for field in _fields(data, 0, len(data)):
         if field.number == _MODEL_GRAPH and field.value is not None:
@@ -71,7 +71,7 @@ def _fields(data: memoryview, position: int, end: int) -> Iterator[_Field]:
 
 
 def _varint(data: memoryview, position: int, end: int) -> tuple[int, int]:
-    """The number, and the position after it."""
+    """Reads a varint. Returns it, and the position after it."""
     number = 0
     for count, place in enumerate(range(position, min(position + 10, end))):
         number |= (data[place] & 0x7F) << (7 * count)
