@@ -14,7 +14,7 @@ from harness.cli import terminal
 from harness.config.options import Group, Options
 from harness.config.overrides import override, suite_options
 from harness.errors import HarnessError, UsageError
-from harness.reports.progress import Progress
+from harness.reports.progress import ProgressPrinter
 from harness.reports.summary import check_suite_id, check_suite_name
 from harness.results import Exit, Fault, Report
 from harness.runner import run_suite
@@ -48,7 +48,8 @@ def run_tests() -> int:
 
 def command(arguments: argparse.Namespace) -> int:
     def execute(options: Options) -> Report:
-        return run_suite(arguments.roots, options, Progress(terminal.finish_undisturbed), program=arguments.program)
+        progress = ProgressPrinter(options.verbose, on_end=terminal.finish_undisturbed)
+        return run_suite(arguments.roots, options, progress, program=arguments.program)
 
     return with_summary_lines(arguments, arguments.roots, execute)
 

@@ -8,7 +8,7 @@ import sys
 
 from harness.reports import console
 from harness.reports.summary import summary_lines
-from harness.reports.text import defused, one_line
+from harness.reports.text import escape_summary_markers, one_line
 from harness.results import Report
 from harness.support.signals import STOP_SIGNALS
 
@@ -34,11 +34,11 @@ def _interrupt(*_: object) -> None:
 
 
 def show(text: str) -> None:
-    _write(defused(text))
+    _write(escape_summary_markers(text))
 
 
 def complain(text: str) -> None:
-    print(defused(one_line(text)), file=sys.stderr)
+    print(escape_summary_markers(one_line(text)), file=sys.stderr)
 
 
 def show_report(report: Report, verbose: bool = False, summary: bool = True) -> None:

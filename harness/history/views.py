@@ -7,10 +7,10 @@ from harness.history.changes import changes_between
 from harness.history.database import History, open_history
 from harness.history.keeping import older_verdicts
 from harness.history.records import RunRecord, Sample
+from harness.reports.causes import untested_lines
 from harness.reports.console import changes_text, table
 from harness.reports.json_report import read_report
 from harness.reports.text import counted, duration, one_line
-from harness.reports.untested import untested_lines
 
 
 def list_runs(path: Path, most: int) -> str:

@@ -1,10 +1,11 @@
-"""Groups failures by cause, so that hundreds of one kind read as one."""
+"""Groups failed and untested results by cause, so that hundreds of one kind read as one."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from harness.errors import listing
-from harness.reports.text import shortened
-from harness.results import Failure, FailureKind, Report, Result, Stage, Status
+from harness.reports.text import counted, first_reasons, grouped, shortened
+from harness.results import Failure, FailureKind, Key, Report, Result, Stage, Status
 
 _TITLES = {
     FailureKind.MISMATCH: "Wrong numbers",
@@ -17,6 +18,7 @@ _TITLES = {
     FailureKind.UNAVAILABLE: "Target not available",
 }
 _TITLE_CHARACTERS = 110
+_MOST_UNTESTED_REASONS = 10
 
 
 @dataclass
@@ -25,22 +27,21 @@ class Cause:
 
     title: str
     stage: Stage | None
-    results: list[Result] = field(default_factory=list)
+    results: list[Result]
 
     @property
-    def red(self) -> int:
-        return sum(result.status.is_red for result in self.results)
+    def red(self) -> list[Result]:
+        """Its results without the known failures."""
+        return [result for result in self.results if result.status.is_red]
 
 
 def causes_of(report: Report) -> list[Cause]:
     """Groups the red results that were tested, and the known failures. The causes with most red results come first."""
-    causes: dict[tuple[str, Stage | None], Cause] = {}
-    for result in sorted(report.results, key=lambda result: -_slowdown(result)):
-        if (result.status.is_red or result.status is Status.XFAILED) and not result.is_untested:
-            title = _title_of(result)
-            cause = causes.setdefault((title, result.stage), Cause(title, result.stage))
-            cause.results.append(result)
-    return sorted(causes.values(), key=lambda cause: (-cause.red, -len(cause.results)))
+    failing = [r for r in report.results if (r.status.is_red or r.status is Status.XFAILED) and not r.is_untested]
+    failing.sort(key=_slowdown, reverse=True)
+    groups = grouped(failing, lambda result: (_title_of(result), result.stage))
+    causes = [Cause(title, stage, results) for (title, stage), results in groups.items()]
+    return sorted(causes, key=lambda cause: (-len(cause.red), -len(cause.results)))
 
 
 def _slowdown(result: Result) -> float:
@@ -48,27 +49,41 @@ def _slowdown(result: Result) -> float:
 
 
 def _title_of(result: Result) -> str:
-    """The title leads with the operator, where one is known."""
+    """Names a result's cause, leading with the operator where one is known."""
     if result.status is Status.XPASSED:
         return "Known failure that now passes"
     operators = [result.culprit.op_type] if result.culprit else []
-    if not result.failures:  # in a report of the first release
-        what = f"Failed at {result.stage}" if result.stage else "Not run"
-    elif (failure := result.failures[0]).kind is FailureKind.UNSUPPORTED and failure.operators:
-        what, operators = "not supported", list(failure.operators)
+    failure = result.failures[0] if result.failures else None
+    if not failure:  # as where no output was compared
+        title = f"Failed at {result.stage}" if result.stage else "Not run"
+    elif failure.kind is FailureKind.UNSUPPORTED and failure.operators:
+        title, operators = "not supported", list(failure.operators)
     else:
-        what, operators = (
-            _TITLES.get(failure.kind) or _in_words(failure),
-            operators or list(filter(None, [failure.operator])),
-        )
-    what = shortened(what, _TITLE_CHARACTERS) + (
-        f", from the pass {' with '.join(result.passes)}" if result.passes else ""
-    )
-    return f"{listing(operators, 3)}: {what}" if operators else what
+        title = shortened(_TITLES.get(failure.kind) or _error_title(failure), _TITLE_CHARACTERS)
+        if failure.operator and not operators:
+            operators = [failure.operator]
+    if result.passes:
+        title += f", from the pass {' with '.join(result.passes)}"
+    return f"{listing(operators, 3)}: {title}" if operators else title
 
 
-def _in_words(failure: Failure) -> str:
-    """All that a KeyError says is its key."""
-    if failure.error_type == "KeyError":
+def _error_title(failure: Failure) -> str:
+    if failure.error_type == "KeyError":  # whose text is only the key
         return f"the engine looked for {failure.detail}, and did not find it"
     return replace(failure, error_type=None).gist or failure.gist
+
+
+def untested_in(report: Report) -> list[str]:
+    """Returns the lines that open a report in which some results were not tested."""
+    return untested_lines({result.key: result.message for result in report.results if result.is_untested})
+
+
+def untested_lines(messages: Mapping[Key, str]) -> list[str]:
+    """Returns a line for each reason why results were not tested, the commonest first."""
+    by_message = grouped(messages, messages.__getitem__)
+    lines = {}
+    for message, keys in sorted(by_message.items(), key=lambda reason: -len(reason[1])):
+        cases, targets = (list(dict.fromkeys(names)) for names in zip(*keys, strict=True))
+        subject = listing(cases) if len(cases) <= 3 else counted(len(cases), "case")
+        lines[f"Not tested: {subject} on {listing(targets, 3)}: {message}"] = len(keys)
+    return first_reasons(lines, _MOST_UNTESTED_REASONS, "Not tested", "result")

@@ -5,11 +5,10 @@ import shlex
 from dataclasses import fields
 from typing import Any
 
-from harness.reports.causes import causes_of
+from harness.reports.causes import causes_of, untested_in
 from harness.reports.changes import not_compared_lines, rows_by_title, slowdowns
 from harness.reports.console import totals
 from harness.reports.text import visible
-from harness.reports.untested import untested_in
 from harness.results import Change, Changes, Report, Result
 
 # In the order in which they need each other.
@@ -35,7 +34,7 @@ def render(report: Report) -> str:
         "report": report,
         "causes": causes,
         "changeLists": [_change_list(changes) for changes in report.all_changes],
-        "slowdowns": [[*key, words] for key, words in slowdowns(report).items()],
+        "slowdowns": [[*key, own] for key, own in slowdowns(report).items()],
         "shell": _shell(report),
     }
     data = json.dumps(content, default=_given, separators=(",", ":"), allow_nan=False)

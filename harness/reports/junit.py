@@ -3,9 +3,9 @@
 from collections import Counter
 from xml.etree import ElementTree as Xml
 
+from harness.reports.causes import untested_in
 from harness.reports.console import changes_text, detail_lines
 from harness.reports.text import one_line, visible
-from harness.reports.untested import untested_in
 from harness.results import Report, Result, Status
 
 _TAGS = {"failed": "failure", "blocked": "error", "skipped": "skipped"}

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from harness.reports.causes import Cause, causes_of
+from harness.reports.causes import Cause, causes_of, untested_in
 from harness.reports.changes import not_compared_lines, rows_by_title
 from harness.reports.console import totals, worst_under_rules
 from harness.reports.text import counted, one_line, shortened
-from harness.reports.untested import untested_in
 from harness.results import Changes, Report, Status
 
 # GitHub takes 65,536 characters. No way of counting them gives more than the bytes of UTF-8, and the rest is left for
@@ -102,7 +101,7 @@ class _Summary:
         yield _more(len(targets) - len(rows), "target")
 
     def _cause(self, cause: Cause) -> Iterator[str]:
-        red = [result for result in cause.results if result.status.is_red]
+        red = cause.red
         known = len(cause.results) - len(red)
         facts = [f"{count} {what}" for count, what in ((len(red), "red"), (known, "known")) if count]
         if cause.stage:

@@ -3,42 +3,54 @@
 import contextlib
 import shutil
 import sys
+import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from harness.reports.text import defused, one_line
-from harness.results import Result
+from harness.reports.text import SCREENFUL, escape_summary_markers, one_line, status_counts
+from harness.results import Result, Status
+
+SECONDS_BETWEEN_LINES = 30
+RED_LINES = 10
 
 
 class Observer:
-    """Hears how a run goes, and says nothing."""
+    """Receives the events of a run, and ignores them."""
 
     def started(self, total: int) -> None:
-        pass
+        """Receives the number of results to come."""
 
     def finished(self, result: Result) -> None:
-        """Its status takes the known failures into account."""
+        """Receives a result, whose status takes the known failures into account."""
 
     def say(self, text: str) -> None:
-        pass
+        """Receives a line that must be shown."""
 
     def working(self, text: str) -> None:
-        """A step that a terminal need not keep on the screen."""
+        """Receives a step that need not be shown, nor stay on the screen."""
 
     def ended(self) -> None:
-        pass
+        """Learns that only the reports are left to write."""
 
 
-class Progress(Observer):
-    """Shows each result as it comes."""
+class ProgressPrinter(Observer):
+    """Shows each result as it comes. Of a large run it shows the first red ones, and the counts now and then."""
 
-    def __init__(self, on_end: Callable[[], object] = lambda: None) -> None:
-        self._on_end = on_end
+    def __init__(self, verbose: bool = False, on_end: Callable[[], object] = lambda: None) -> None:
+        self._verbose, self._on_end = verbose, on_end
         self._bar: Any = None
-        self._total = self._done = self._red = 0
+        self._total = self._red = 0
+        self._steps_before_start = 0  # of a baseline, which runs before the total is known
+        self._counts: Counter[Status] = Counter()
+        self._next_line_at = 0.0
+
+    @property
+    def _is_large(self) -> bool:
+        return not self._verbose and max(self._total, self._steps_before_start) > SCREENFUL
 
     def started(self, total: int) -> None:
-        self._total = total
+        self._total, self._next_line_at = total, 0.0
         if sys.stderr.isatty():
             from tqdm import tqdm
 
@@ -46,27 +58,38 @@ class Progress(Observer):
 
     def finished(self, result: Result) -> None:
         status = result.status
-        self._done += 1
+        self._counts[status] += 1
         self._red += status.is_red
-        line = f"{status:7} {result.case} on {result.target} ({result.total_seconds:.2f} s)"
-        if self._bar is None:
-            self.say(f"[{self._done:{len(str(self._total))}}/{self._total}] {line}")
-            return
-        if status.is_red:
+        done = self._counts.total()
+        position = f"[{done:{len(str(self._total))}}/{self._total}] " if self._bar is None else ""
+        line = f"{position}{status:7} {result.case} on {result.target} ({result.total_seconds:.2f} s)"
+        if not self._is_large:
+            if status.is_red or self._bar is None:
+                self.say(line)
+        elif status.is_red and self._red <= RED_LINES:
             self.say(line)
-            self._bar.set_postfix_str(f"{self._red} red", refresh=False)
-        self._bar.update()
+        elif status.is_red and self._red == RED_LINES + 1:
+            self.say(f"{position}more are red; the report at the end has them")
+
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"{self._red} red" if self._red else "", refresh=False)
+            self._bar.update()
+        elif self._is_large and (done == self._total or self._is_time_for_a_line()):
+            self.say(f"{position}{status_counts(self._counts)}; last: {result.case} on {result.target}")
 
     def say(self, text: str) -> None:
+        write = print if self._bar is None else self._bar.write
         # A log that can no longer be written is no reason to stop the run.
         with contextlib.suppress(OSError):
-            (print if self._bar is None else self._bar.write)(defused(one_line(text)), file=sys.stderr)
+            write(escape_summary_markers(one_line(text)), file=sys.stderr)
 
     def working(self, text: str) -> None:
+        if not self._total:
+            self._steps_before_start += 1
         if sys.stderr.isatty():
             width = shutil.get_terminal_size().columns - 1
             print(f"\r{one_line(text)[:width]:{width}}\r", end="", file=sys.stderr)
-        else:
+        elif not self._is_large or self._is_time_for_a_line():
             self.say(text)
 
     def ended(self) -> None:
@@ -74,3 +97,10 @@ class Progress(Observer):
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+    def _is_time_for_a_line(self) -> bool:
+        """Says whether the log is due a line, and if so starts the next interval."""
+        if time.monotonic() < self._next_line_at:
+            return False
+        self._next_line_at = time.monotonic() + SECONDS_BETWEEN_LINES
+        return True

@@ -19,7 +19,11 @@ for (const change of allChanges.flatMap((changes) => changes.items ?? [])) {
   if (result) (result.changes ??= []).push(change);
 }
 // `slowness` is highest for the worst.
-slowdowns.forEach(([name, target, words], rank) => Object.assign(resultOf(name, target) ?? {}, { slower: words.map((text) => text.replace("x ", "× ")), slowness: slowdowns.length - rank }));
+slowdowns.forEach(([name, target, own], rank) => Object.assign(resultOf(name, target) ?? {}, {
+  slower: own.map(([words]) => words.replace("x ", "× ")),
+  slowerThanBaseline: own.some(([, isAgainstBaseline]) => isAgainstBaseline),
+  slowness: slowdowns.length - rank,
+}));
 
 const isRed = (result) => STATUSES.indexOf(result.status) < 3;
 const works = (result) => result.status === "passed" || result.status === "xpassed";
@@ -43,8 +47,8 @@ function tally(some) {
 // What a cell says beside the status.
 function remarkOn(result) {
   const { latency, culprit, passes, stage } = result;
-  const ratio = latency?.ratio && `${times(latency.ratio)}×`;
-  const timing = latency && duration(latency.median) + (ratio && !result.slower?.includes(`${ratio} slower`) ? ` · ${ratio}` : "");
+  const ratio = latency?.ratio && !result.slowerThanBaseline ? ` · ${times(latency.ratio)}×` : "";
+  const timing = latency && duration(latency.median) + ratio;
   if (result.is_untested) return "not tested";
   if (works(result)) return [result.accuracy, timing].filter(Boolean).join(" · ");
   const failure = result.failures?.[0];
