@@ -10,6 +10,7 @@ from harness.results import Exit
 
 
 def define(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `history` to its parser."""
     parser.set_defaults(command=command)
     parser.add_argument(
         "database", nargs="?", type=Path, metavar="DB", help="what --history wrote; alone, lists its runs"
@@ -22,6 +23,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def command(arguments: argparse.Namespace) -> int:
+    """Prints the runs, one case over time, or the changes between two runs."""
     from harness.history import views
 
     if arguments.last < 1:

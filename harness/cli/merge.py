@@ -17,12 +17,14 @@ from harness.suite.publishing import publish, start_publishing
 
 
 def define(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `merge` to its parser."""
     parser.set_defaults(command=command)
     parser.add_argument("parts", nargs="+", type=Path, metavar="REPORT", help="the JSON report of each shard")
     shared.add_options(parser, *shared.options_in(Group.REPORTS))
 
 
 def command(arguments: argparse.Namespace) -> int:
+    """Joins the reports, writes and prints the result, and returns its exit status."""
     parts = {path.resolve() for path in arguments.parts}
     clashes = [kind for kind in RENDERERS if getattr(arguments, kind) and getattr(arguments, kind).resolve() in parts]
     for kind in clashes:  # so that not even the report of the refusal overwrites it

@@ -26,6 +26,7 @@ EPILOG = "Exit status: 0 all well, 1 something failed or was blocked, 2 wrong ca
 
 
 def define(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `run` to its parser."""
     parser.description, parser.epilog = DESCRIPTION, EPILOG
     parser.usage = "%(prog)s ROOT... [options]"
     parser.set_defaults(command=command, program="model-harness run")
@@ -39,6 +40,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run_tests() -> int:
+    """Runs `python run_tests.py`, and returns its exit status."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     define(parser)
     parser.set_defaults(program=f"python {shlex.quote(sys.argv[0])}")
@@ -47,6 +49,8 @@ def run_tests() -> int:
 
 
 def command(arguments: argparse.Namespace) -> int:
+    """Runs the suite, prints the report, and returns its exit status."""
+
     def execute(options: Options) -> Report:
         progress = ProgressPrinter(options.verbose, on_end=terminal.finish_undisturbed)
         return run_suite(arguments.roots, options, progress, program=arguments.program)
@@ -55,7 +59,7 @@ def command(arguments: argparse.Namespace) -> int:
 
 
 def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: Callable[[Options], Report]) -> int:
-    """Dashboards read the summary lines and not the exit status, so they are printed whatever goes wrong."""
+    """Makes a report and prints it, with the summary lines whatever goes wrong, since dashboards read only those."""
     given = shared.given_options(arguments)
     options = Options()
     try:

@@ -14,6 +14,7 @@ from harness.support.signals import STOP_SIGNALS
 
 
 def set_up() -> None:
+    """Sets the streams to UTF-8, and makes each stop signal act as Ctrl-C does."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -23,7 +24,7 @@ def set_up() -> None:
 
 
 def finish_undisturbed() -> None:
-    """From here on only the reports are left to write, and a signal must not cut them short."""
+    """Ignores stop signals from here on, so that none cuts the reports short."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
@@ -34,16 +35,20 @@ def _interrupt(*_: object) -> None:
 
 
 def show(text: str) -> None:
+    """Prints text on standard output, where it cannot pass for a summary line."""
     _write(escape_summary_markers(text))
 
 
 def complain(text: str) -> None:
+    """Prints one line on standard error."""
     print(escape_summary_markers(one_line(text)), file=sys.stderr)
 
 
 def show_report(report: Report, verbose: bool = False, summary: bool = True) -> None:
+    """Prints a report, with its summary lines unless told otherwise."""
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    _write("\n".join([console.render(report, verbose, colour), *(["", *summary_lines(report)] if summary else [])]))
+    text = console.render(report, verbose, colour)
+    _write("\n".join([text, "", *summary_lines(report)]) if summary else text)
 
 
 def _write(text: str) -> None:

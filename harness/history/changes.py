@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
-from harness.history.records import Past, RunRecord, Sample
+from harness.history.records import PastSample, RunRecord, Sample
 from harness.reports.text import duration, durations, rounded
 from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
 
@@ -16,7 +16,9 @@ TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2
 _AGAINST_A_BASELINE = {ChangeKind.NEWLY_FAILING: ChangeKind.BROKEN, ChangeKind.ERROR_GROWING: ChangeKind.ERROR_GREW}
 
 
-class _Found(NamedTuple):
+class _Difference(NamedTuple):
+    """A change, without its case and target."""
+
     kind: ChangeKind
     detail: str
     ratio: float | None = None
@@ -31,18 +33,23 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
     old, new = Sample.of(before, 1), Sample.of(now, 1)
     if now.is_too_slow:
         new = new._replace(status=Status.PASSED)
-    found = [*_verdict_change(old, new, difference, "on the baseline"), *_skip(old, new), *_error_growth([old], new)]
+    found = [
+        *_verdict_change(old, new, difference, "on the baseline"),
+        *_newly_skipped(old, new),
+        *_error_growth([old], new),
+    ]
     if latency := now.latency:
         if now.is_too_slow or is_over(latency, NOTICEABLE):
-            found.append(_Found(ChangeKind.SLOWER, _both_times(latency), latency.ratio))
+            found.append(_Difference(ChangeKind.SLOWER, _both_times(latency), latency.ratio))
         elif is_under(latency, NOTICEABLE):
-            found.append(_Found(ChangeKind.FASTER, _both_times(latency), latency.ratio))
+            found.append(_Difference(ChangeKind.FASTER, _both_times(latency), latency.ratio))
     return [each._replace(kind=_AGAINST_A_BASELINE.get(each.kind, each.kind)).at(now.key) for each in found]
 
 
 def _both_times(latency: Latency) -> str:
-    """Gives the ratio, with two measured times that have it: the medians, or else those of the median round."""
-    for times, where in ((latency.baseline_median, latency.median), ""), (latency.median_round, " in the median round"):
+    """Writes the ratio, with two measured times that have it: the medians, or else those of the median round."""
+    candidates = {"": (latency.baseline_median, latency.median), " in the median round": latency.median_round}
+    for where, times in candidates.items():
         if times and times[0] and (shown := durations(times[0], times[1], latency.ratio or 1)):
             return f"{' -> '.join(shown)}{where}, {latency.comparison}"
     return latency.comparison
@@ -52,7 +59,7 @@ def changes_between(
     earlier: Sequence[RunRecord],
     now: RunRecord,
     found: Collection[str] | None = None,
-    older_verdicts: Mapping[Key, Past] | None = None,
+    older_verdicts: Mapping[Key, PastSample] | None = None,
 ) -> Changes:
     """Lists what differs in a whole run.
 
@@ -60,7 +67,7 @@ def changes_between(
     `older_verdicts` has the last verdict from before `earlier`, for the results that have none in it.
     """
     last = earlier[-1]
-    changes = Changes(last.label, versions=list(_differences_in_setting(earlier, now)))
+    changes = Changes(last.label, versions=list(_version_changes(earlier, now)))
     timed = [run for run in earlier if _hardware(run) == _hardware(now)]
     known_cases = {case for case, _ in last.samples}
     has_every_case = bool(known_cases) and not last.shard and last.patterns in ([], now.patterns)
@@ -85,7 +92,7 @@ def changes_between(
             changes.items.append(Change(ChangeKind.NO_PAST, *key, _outcome(sample)))
     changes.compared = compared
 
-    if found is None and now.complete and not now.is_partial:
+    if found is None and now.complete and not now.patterns and not now.shard:
         found = {case for case, _ in now.samples}
     if found is not None:
         gone = ((key, sample) for key, sample in last.samples.items() if key[0] not in found)
@@ -94,10 +101,10 @@ def changes_between(
     return changes
 
 
-def _past_of(key: Key, earlier: Sequence[RunRecord], older_verdicts: Mapping[Key, Past]) -> list[Past]:
-    """Gives the earlier results, oldest first, without those that were not tested."""
+def _past_of(key: Key, earlier: Sequence[RunRecord], older_verdicts: Mapping[Key, PastSample]) -> list[PastSample]:
+    """Returns the earlier results, oldest first, without those that were not tested."""
     past = [older_verdicts[key]] if key in older_verdicts else []
-    past += [Past(run, run.samples[key]) for run in earlier if key in run.samples]
+    past += [PastSample(run, run.samples[key]) for run in earlier if key in run.samples]
     return [each for each in past if not each.sample.is_untested]
 
 
@@ -105,7 +112,7 @@ def _hardware(run: RunRecord) -> tuple[str | None, ...]:
     return run.machine.get("cpu"), run.machine.get("cores")
 
 
-def _differences_in_setting(earlier: Sequence[RunRecord], now: RunRecord) -> Iterator[str]:
+def _version_changes(earlier: Sequence[RunRecord], now: RunRecord) -> Iterator[str]:
     last = earlier[-1]
     before, after = (
         run.versions | {"suite commit": (run.commit or "")[:10], "cpu": run.machine.get("cpu", "")}
@@ -121,59 +128,64 @@ def _differences_in_setting(earlier: Sequence[RunRecord], now: RunRecord) -> Ite
 
 
 def _outcome(sample: Sample) -> str:
-    status = f"{sample.status} at {sample.stage}" if sample.stage else str(sample.status)
-    return f"{status}: {sample.message}" if sample.message else status
+    return f"{sample.status_text}: {sample.message}" if sample.message else sample.status_text
 
 
-def _to_compare_with(past: list[Past], now: Sample) -> Past:
+def _to_compare_with(past: list[PastSample], now: Sample) -> PastSample:
     """Picks the last result that was not skipped. After a block, a failure on either side goes by the last verdict."""
-    tried = [each for each in past if each.sample.was_tried] or past
-    verdict = next((each for each in reversed(past) if each.sample.has_verdict), None)
-    return verdict if verdict and now.has_verdict and (now.broken or verdict.sample.broken) else tried[-1]
+    verdicts = [each for each in past if each.sample.has_verdict]
+    if verdicts and now.has_verdict and (now.is_failing or verdicts[-1].sample.is_failing):
+        return verdicts[-1]
+    tried = [each for each in past if each.sample.was_tried]
+    return tried[-1] if tried else past[-1]
 
 
-def _changes_in(past: list[Past], now: Sample, last: RunRecord) -> Iterator[_Found]:
+def _changes_in(past: list[PastSample], now: Sample, last: RunRecord) -> Iterator[_Difference]:
     """Compares one result with its past."""
     run, before = _to_compare_with(past, now)
     then = "last time" if run is last else f"in {run.label}"
-    for found in _verdict_change(before, now, _difference(before, now), then):
+    for found in _verdict_change(before, now, _how_failures_differ(before, now), then):
         is_after_a_gap = found.kind is ChangeKind.NEWLY_FAILING and not (run is last and before.has_verdict)
         yield found._replace(detail=f"{found.detail}; {then}: {before.status}") if is_after_a_gap else found
-    yield from _skip(past[-1].sample, now)
+    yield from _newly_skipped(past[-1].sample, now)
     samples = [each.sample for each in past]
-    works = [sample.works for sample in (*samples, now) if sample.works or sample.status.is_wrong]
-    flips = sum(first != second for first, second in itertools.pairwise(works))
+    passes = [sample.status.is_right for sample in (*samples, now) if sample.status.is_right or sample.status.is_wrong]
+    flips = sum(first != second for first, second in itertools.pairwise(passes))
     if flips >= FLAKY_FLIPS:
-        yield _Found(ChangeKind.FLAKY, f"changed its verdict {flips} times in {len(works)} runs")
+        yield _Difference(ChangeKind.FLAKY, f"changed its verdict {flips} times in {len(passes)} runs")
     yield from _error_growth(samples, now)
 
 
-def _verdict_change(before: Sample, now: Sample, difference: str | None, then: str) -> Iterator[_Found]:
-    """`then` says in words when or where `before` was."""
-    is_fixed = now.works or (now.built_only and before.stage in BUILD_STAGES)
-    if now.broken and (not before.broken or (now.status.is_red and not before.status.is_red)):
-        yield _Found(ChangeKind.NEWLY_FAILING, _outcome(now))
-    elif now.broken and difference:
-        yield _Found(ChangeKind.FAILS_DIFFERENTLY, f"{difference}; {then}: {_outcome(before)}")
-    elif is_fixed and before.broken:
+def _verdict_change(before: Sample, now: Sample, difference: str | None, then: str) -> Iterator[_Difference]:
+    """Finds a new, different or fixed failure. `then` says in words when or where `before` was."""
+    has_turned_red = now.status.is_red and not before.status.is_red
+    if now.is_failing and (has_turned_red or not before.is_failing):
+        yield _Difference(ChangeKind.NEWLY_FAILING, _outcome(now))
+    elif now.is_failing and difference:
+        yield _Difference(ChangeKind.FAILS_DIFFERENTLY, f"{difference}; {then}: {_outcome(before)}")
+    elif _is_fixed(before, now):
         listed = "; still listed as a known failure" if now.status is Status.XPASSED else ""
-        yield _Found(ChangeKind.FIXED, f"{then}: {_outcome(before)}{listed}")
+        yield _Difference(ChangeKind.FIXED, f"{then}: {_outcome(before)}{listed}")
 
 
-def _skip(before: Sample, now: Sample) -> Iterator[_Found]:
-    now_builds = now.built_only and before.broken and before.stage in BUILD_STAGES
-    if now.status is Status.SKIPPED and before.status is not Status.SKIPPED and not now_builds:
-        yield _Found(ChangeKind.NO_LONGER_RUN, now.message)
+def _is_fixed(before: Sample, now: Sample) -> bool:
+    """A target that only compiles can show that a failure to import or compile is gone."""
+    return before.is_failing and (now.status.is_right or (now.built_only and before.stage in BUILD_STAGES))
 
 
-def _difference(before: Sample, now: Sample) -> str | None:
+def _newly_skipped(before: Sample, now: Sample) -> Iterator[_Difference]:
+    if now.status is Status.SKIPPED and before.status is not Status.SKIPPED and not _is_fixed(before, now):
+        yield _Difference(ChangeKind.NO_LONGER_RUN, now.message)
+
+
+def _how_failures_differ(before: Sample, now: Sample) -> str | None:
     """Says how tonight's failure goes beyond the last one, if both are failures."""
-    if not (before.broken and now.broken):
+    if not (before.is_failing and now.is_failing):
         return None
     if all(sample.failures and all(failure.stage for failure in sample.failures) for sample in (before, now)):
         known = KnownFailure.of(before.failures[0].stage, before.failures)
         return known.difference(now.failures[0].stage, now.failures)
-    # Of a case that never ran, and of a failure that 0.1.0 recorded, only some words and one figure are known.
+    # Without the stage of each failure, as for a case that never ran, only the outlines can be compared.
     if (before.status is Status.BLOCKED, before.stage) != (now.status is Status.BLOCKED, now.stage):
         return _outcome(now)
     for old, new in ((before.kind, now.kind), (before.symptoms, now.symptoms)):
@@ -182,36 +194,40 @@ def _difference(before: Sample, now: Sample) -> str | None:
     return f"it went from {before.accuracy} to {now.accuracy}" if has_worsened(before.accuracy, now.accuracy) else None
 
 
-def _error_growth(past: list[Sample], now: Sample) -> Iterator[_Found]:
-    if not (now.works and now.accuracy):
+def _error_growth(past: list[Sample], now: Sample) -> Iterator[_Difference]:
+    if not (now.status.is_right and now.accuracy):
         return
-    earlier = [s.accuracy for s in past if s.works and s.accuracy and s.accuracy.rule == now.accuracy.rule]
+    earlier = [s.accuracy for s in past if s.status.is_right and s.accuracy and s.accuracy.rule == now.accuracy.rule]
     earlier.sort(key=lambda accuracy: accuracy.error)
     # Against the least, so that a slow creep shows; over the greatest, so that it is said only while it grows.
     if earlier and now.accuracy.error > earlier[-1].error and has_worsened(earlier[0], now.accuracy):
         detail = f"{earlier[0]} -> {now.accuracy}, with a tolerance of {now.tolerance:g}"
-        yield _Found(ChangeKind.ERROR_GROWING, detail)
+        yield _Difference(ChangeKind.ERROR_GROWING, detail)
 
 
-def _slowdowns(past: list[Sample], now: Sample) -> Iterator[_Found]:
+def _slowdowns(past: list[Sample], now: Sample) -> Iterator[_Difference]:
     latencies = [sample.latency for sample in past if sample.latency and sample.threads == now.threads]
     is_timed = bool(now.latency) and len(latencies) >= TIMED_RUNS
     if now.latency and is_timed and is_slower(now.latency, latencies, LATENCY_SLOWDOWN):
         yield _slowdown(None, now.latency, latencies)
     for stage in (Stage.COMPILE,) if is_timed else (Stage.COMPILE, Stage.RUN):
         seconds = now.seconds_in(stage)
-        if not now.works or seconds < SMALLEST_SLOWDOWN_SECONDS:
+        if not now.status.is_right or seconds < SMALLEST_SLOWDOWN_SECONDS:
             continue
-        alike = [s for s in past if s.works and (stage is Stage.RUN or bool(s.cache_hit) == bool(now.cache_hit))]
-        alike = [s for s in alike if stage is not Stage.RUN or s.run_threads == now.run_threads]
-        times = [sample.seconds_in(stage) for sample in alike if sample.repeat == now.repeat]
+        alike = [s for s in past if s.status.is_right and _conditions(s, stage) == _conditions(now, stage)]
+        times = [sample.seconds_in(stage) for sample in alike]
         if len(times) >= TIMED_RUNS and is_slower(seconds, times, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS):
             yield _slowdown(stage, seconds, times)
 
 
-def _slowdown(stage: Stage | None, seconds: float, earlier: list[float]) -> _Found:
+def _conditions(sample: Sample, stage: Stage) -> tuple[int, int]:
+    """Returns what must be equal for two times of a stage to be comparable."""
+    return sample.repeat, sample.run_threads if stage is Stage.RUN else bool(sample.cache_hit)
+
+
+def _slowdown(stage: Stage | None, seconds: float, earlier: list[float]) -> _Difference:
     took, usual = f"{stage or 'one inference'} took {duration(seconds)}", statistics.median(earlier)
     if not usual:
-        return _Found(ChangeKind.SLOWER, f"{took}; usually too quick to measure", None, stage)
+        return _Difference(ChangeKind.SLOWER, f"{took}; usually too quick to measure", None, stage)
     ratio = rounded(seconds) / rounded(usual)
-    return _Found(ChangeKind.SLOWER, f"{took}; usually {duration(usual)} ({ratio_text(ratio)}x)", ratio, stage)
+    return _Difference(ChangeKind.SLOWER, f"{took}; usually {duration(usual)} ({ratio_text(ratio)}x)", ratio, stage)

@@ -11,8 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness.errors import UsageError, listing
-from harness.history.records import Past, RunRecord, Sample
-from harness.results import MISSING_BUILD, Accuracy, Failure, FailureKind, Key, Status
+from harness.history.records import PastSample, RunRecord, Sample
+from harness.reports.upgrade import error_of_figure, upgraded_failures
+from harness.results import Accuracy, Failure, FailureKind, Key, Status
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = 0x4D484152  # "MHAR"
@@ -28,7 +29,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {SCHEMA_VERSION}",
 )
-# What `results` has no column for. The first release passes this table over, so the schema's version stays.
+# What `results` has no column for. The table is optional, so it leaves the schema's version as it is.
 _DETAILS_SCHEMA = (
     "CREATE TABLE IF NOT EXISTS details (run INTEGER NOT NULL REFERENCES runs,"
     " subject INTEGER NOT NULL REFERENCES subjects, facts TEXT NOT NULL, PRIMARY KEY (run, subject)) WITHOUT ROWID"
@@ -37,8 +38,6 @@ _DETAILS_SCHEMA = (
 _BY_SUBJECT, _JOINED = "subjects CROSS JOIN runs CROSS JOIN results", "run = runs.id AND subject = subjects.id"
 _FACTS = [field.name for field in fields(RunRecord) if field.name not in ("label", "number", "samples")]
 _STATUSES = {status.value: status for status in Status}
-
-
 _RUN_CHECKER, _FAILURES_CHECKER = TypeAdapter(RunRecord), TypeAdapter(list[Failure])
 
 
@@ -48,7 +47,7 @@ class DamagedHistory(UsageError):
 
 @contextmanager
 def open_history(path: Path, create: bool = False) -> Iterator["History"]:
-    """Raises UsageError for a file that is not ours, or that cannot be read or written."""
+    """Opens the database. Raises UsageError for a file that is no history, or that cannot be read or written."""
     if not create and not path.is_file():
         raise UsageError(f"{path}: no such history")
     try:
@@ -86,7 +85,7 @@ class History:
         return [f"{self._path}: damaged rows were passed over, in run {runs}"] if self._damaged_runs else []
 
     def add(self, run: RunRecord) -> int:
-        """Returns its number."""
+        """Stores a run with its samples, and returns its number."""
         facts = json.dumps({name: getattr(run, name) for name in _FACTS})
         with self._database as database:
             database.execute("BEGIN IMMEDIATE")
@@ -104,7 +103,7 @@ class History:
         return number or 0
 
     def runs(self) -> list[RunRecord]:
-        """Oldest first, without their samples."""
+        """Returns all runs, oldest first, without their samples."""
         runs = []
         for number, started, facts in self._database.execute("SELECT id, started, facts FROM runs ORDER BY id"):
             with self._passing_over_damage(number):
@@ -114,19 +113,20 @@ class History:
         return runs
 
     def with_samples(self, run: RunRecord) -> RunRecord:
+        """Loads the samples of a run into it, and returns it."""
         found = self._samples("results JOIN subjects ON id = subject", "run = ?", run.number)
         run.samples = {key: sample for key, _, sample in found}
         return run
 
     def samples_of(self, case: str) -> dict[Key, dict[int, Sample]]:
-        """By run number."""
+        """Returns the samples of a case on each target, by run number."""
         condition = f"case_id = ? AND {_JOINED} ORDER BY target, runs.id"
         samples: dict[Key, dict[int, Sample]] = {}
         for key, number, sample in self._samples(_BY_SUBJECT, condition, case):
             samples.setdefault(key, {})[number] = sample
         return samples
 
-    def last_verdicts(self, keys: Iterable[Key], runs: Iterable[RunRecord]) -> dict[Key, Past]:
+    def last_verdicts(self, keys: Iterable[Key], runs: Iterable[RunRecord]) -> dict[Key, PastSample]:
         """Finds, for each result, the latest of these runs that has a verdict on it."""
         by_number = {run.number: run for run in runs}
         # Of the skipped rows, only one that was built has a verdict. Leaving the others out saves parsing them.
@@ -138,9 +138,13 @@ class History:
         for key in keys:
             for _, number, sample in self._samples(_BY_SUBJECT, condition, *key):
                 if number in by_number and sample.has_verdict:
-                    verdicts[key] = Past(by_number[number], sample)
+                    verdicts[key] = PastSample(by_number[number], sample)
                     break
         return verdicts
+
+    def cases(self) -> list[str]:
+        """Returns the id of every case that any run had."""
+        return [case for (case,) in self._database.execute("SELECT DISTINCT case_id FROM subjects")]
 
     def _samples(self, tables: str, condition: str, *values: object) -> Iterator[tuple[Key, int, Sample]]:
         details = "SELECT facts FROM details d WHERE d.run = results.run AND d.subject = results.subject"
@@ -159,9 +163,6 @@ class History:
         except (ValueError, TypeError, KeyError, AttributeError):
             self._damaged_runs.add(run)
 
-    def cases(self) -> list[str]:
-        return [case for (case,) in self._database.execute("SELECT DISTINCT case_id FROM subjects")]
-
     def _value(self, query: str) -> Any:
         return self._database.execute(query).fetchone()[0]
 
@@ -172,27 +173,34 @@ def _row(sample: Sample) -> tuple[Any, ...]:
 
 
 def _details(sample: Sample) -> dict[str, Any]:
-    details = {
-        name: value for name, usual in Sample._field_defaults.items() if (value := getattr(sample, name)) != usual
-    }
+    """Returns the fields that `results` has no column for, without those that have their default."""
+    defaults = Sample._field_defaults
+    details = {name: getattr(sample, name) for name in defaults if getattr(sample, name) != defaults[name]}
     if sample.failures:
         details["failures"] = [{key: value for key, value in asdict(each).items() if value} for each in sample.failures]
     return details
 
 
 def _sample(row: tuple[Any, ...], details: str | None) -> Sample:
-    """Raises for a row that does not hold what its columns should."""
+    """Reads a row and its details. Raises if they do not hold what they should."""
     status, stage, message, diff, tolerance, cache_hit, *seconds = row
+    status, message = _STATUSES[status], str(message)
     diff, tolerance = (None if number is None else float(number) for number in (diff, tolerance))
     known = {name: value for name, value in json.loads(details or "{}").items() if name in Sample._field_defaults}
     if "failures" in known:
         known["failures"] = tuple(_FAILURES_CHECKER.validate_python(known["failures"]))
-    if status == Status.BLOCKED and MISSING_BUILD.match(message):
-        known["failures"] = (Failure(FailureKind.BAD_INPUT, in_setup=True),)
     if "figure" in known:
-        value, rule, *error = known["figure"]
-        # 0.1.0 stored no error. Its rules, cosine and top_k, are both perfect at 1.
-        known["figure"] = Accuracy(value, rule, *error or [1 - value])
-    return Sample(
-        _STATUSES[status], stage, str(message), diff, tolerance, cache_hit, tuple(map(float, seconds)), **known
-    )
+        known["figure"] = Accuracy(*known["figure"])
+    return _upgraded(Sample(status, stage, message, diff, tolerance, cache_hit, tuple(map(float, seconds)), **known))
+
+
+def _upgraded(sample: Sample) -> Sample:
+    """Fills in what 0.1.0 did not store: a figure's error, and the failure of a result that was not tested."""
+    if sample.figure and sample.figure.rule_error is None:
+        sample = sample._replace(figure=sample.figure._replace(rule_error=error_of_figure(sample.figure.value)))
+    if sample.status in (Status.BLOCKED, Status.SKIPPED):
+        stored = sample.failures or [Failure(FailureKind(sample.kind or FailureKind.BAD_INPUT))]
+        failures = upgraded_failures(sample.status, sample.message, stored)
+        if all(failure.is_outside_the_case for failure in failures):
+            sample = sample._replace(failures=failures, kind=failures[0].kind)
+    return sample

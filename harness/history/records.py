@@ -1,27 +1,20 @@
 """What the history keeps of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from harness.comparison.symptoms import telling_words
-from harness.results import (
-    OUTSIDE_THE_CASE,
-    UNFINISHED,
-    Accuracy,
-    Exit,
-    Failure,
-    FailureKind,
-    Key,
-    Report,
-    Result,
-    Stage,
-    Status,
-)
+from harness.results import Accuracy, Exit, Failure, FailureKind, Key, Report, Result, Stage, Status
+
+_STAGES = list(Stage)
 
 
 class Sample(NamedTuple):
-    """One result of one run."""
+    """What the history keeps of one result. Its fields are the stored format.
+
+    It is untested, skipped, blocked, or has a verdict on the engine: right, wrong or only compiled.
+    """
 
     status: Status
     stage: str | None
@@ -30,7 +23,7 @@ class Sample(NamedTuple):
     tolerance: float | None
     cache_hit: bool | None
     seconds: tuple[float, ...]  # by stage
-    symptoms: str = ""  # its failures in words, which is all that 0.1.0 kept of them
+    symptoms: str = ""  # its failures in words, where `failures` was not stored
     repeat: int = 1
     latency: float | None = None  # its median
     threads: int | None = None  # of that latency
@@ -42,24 +35,24 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, result: Result, repeat: int) -> "Sample":
+        """Makes the sample of a result, whose case was run `repeat` times."""
         worst = max(result.outputs, key=lambda output: output.accuracy.error if output.accuracy else 0, default=None)
-        seconds = tuple(result.seconds.get(stage, 0.0) for stage in Stage)
-        tolerance = worst.tolerance if worst else None
-        verdict = result.status, result.stage, result.message, result.relative_max_diff, tolerance
-        figure = result.accuracy if result.accuracy and result.accuracy.rule else None
-        sample = cls(
-            *verdict,
+        return cls(
+            result.status,
+            result.stage,
+            result.message,
+            result.relative_max_diff,
+            worst.tolerance if worst else None,
             result.cache_hit,
-            seconds,
+            tuple(result.seconds.get(stage, 0.0) for stage in Stage),
             repeat=repeat,
+            latency=result.latency.median if result.latency else None,
+            threads=result.latency.threads if result.latency else None,
             kind=result.failures[0].kind if result.failures else None,
-            figure=figure,
+            figure=result.accuracy if result.accuracy and result.accuracy.rule else None,
             failures=tuple(replace(each, detail=telling_words(each), error_type=None) for each in result.failures),
             built_only=result.built_only,
             run_threads=result.threads or cls._field_defaults["run_threads"],
-        )
-        return (
-            sample._replace(latency=result.latency.median, threads=result.latency.threads) if result.latency else sample
         )
 
     @property
@@ -69,40 +62,38 @@ class Sample(NamedTuple):
         return None if self.relative_max_diff is None else Accuracy(self.relative_max_diff)
 
     @property
-    def works(self) -> bool:
-        return self.status.is_right
+    def is_untested(self) -> bool:
+        """Whether its engine never started, the machine was at fault or the run ended, as for a `Result`."""
+        return bool(self.failures) and all(failure.is_outside_the_case for failure in self.failures)
 
     @property
     def is_unfinished(self) -> bool:
-        """The first release recorded no kind."""
-        return self.kind == FailureKind.UNFINISHED or self.message == UNFINISHED.detail
-
-    @property
-    def is_untested(self) -> bool:
-        """See `Result.is_untested`. Earlier releases kept only the first failure's kind, or not even that."""
-        if self.failures:
-            return all(failure.is_outside_the_case for failure in self.failures)
-        return self.kind in OUTSIDE_THE_CASE or self.is_unfinished
+        """Whether it is untested because the run was interrupted."""
+        return self.kind == FailureKind.UNFINISHED
 
     @property
     def has_verdict(self) -> bool:
         """Whether it says something about the engine."""
-        return self.works or self.status.is_wrong or self.built_only
+        return self.status.is_right or self.status.is_wrong or self.built_only
 
     @property
-    def broken(self) -> bool:
-        return self.status in (Status.FAILED, Status.BLOCKED, Status.XFAILED) and not self.is_untested
+    def is_failing(self) -> bool:
+        """Whether it failed, as a known failure or not, or was blocked by a fault of its case."""
+        return (self.status.is_wrong or self.status is Status.BLOCKED) and not self.is_untested
 
     @property
     def was_tried(self) -> bool:
         """Whether it has a verdict or is blocked, unlike one that was skipped or not tested."""
-        return self.has_verdict or self.broken
+        return self.has_verdict or self.is_failing
+
+    @property
+    def status_text(self) -> str:
+        """Its status with its stage, as in "failed at compile"."""
+        return f"{self.status} at {self.stage}" if self.stage else str(self.status)
 
     def seconds_in(self, stage: Stage) -> float:
+        """Returns the time of one stage."""
         return self.seconds[_STAGES.index(stage)]
-
-
-_STAGES = list(Stage)
 
 
 @dataclass
@@ -128,6 +119,7 @@ class RunRecord:
 
     @classmethod
     def of(cls, report: Report, label: str = "") -> "RunRecord":
+        """Makes the record of a report, with its samples."""
         samples = {result.key: Sample.of(result, report.repeat) for result in report.results}
         run = cls(
             report.started,
@@ -155,19 +147,26 @@ class RunRecord:
         samples = self.samples.values()
         return any(s.is_untested for s in samples) and not any(s.has_verdict or s.is_unfinished for s in samples)
 
-    @property
-    def is_partial(self) -> bool:
-        return bool(self.patterns or self.shard)
-
-    def is_alike(self, later: "RunRecord") -> bool:
-        """Whether it was over at least the same part of the same suite."""
-        covers = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)
+    def covers(self, later: "RunRecord") -> bool:
+        """Says whether it ran at least the same part of the same suite."""
+        has_the_cases = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)
         shares_a_target = not later.targets or not self.targets or not set(self.targets).isdisjoint(later.targets)
-        return self.suite == later.suite and covers and shares_a_target
+        return self.suite == later.suite and has_the_cases and shares_a_target
 
 
-class Past(NamedTuple):
+class PastSample(NamedTuple):
     """A result of an earlier run."""
 
     run: RunRecord
     sample: Sample
+
+
+def start_of_last_failure(samples: Mapping[int, Sample]) -> int | None:
+    """Returns the number of the run in which the latest streak of failures began. Only a pass ends a streak."""
+    start, is_in_a_streak = None, False
+    for number, sample in samples.items():
+        if sample.status.is_right:
+            is_in_a_streak = False
+        elif sample.is_failing and not is_in_a_streak:
+            start, is_in_a_streak = number, True
+    return start

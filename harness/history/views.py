@@ -6,7 +6,7 @@ from harness.errors import UsageError, suggestion
 from harness.history.changes import changes_between
 from harness.history.database import History, open_history
 from harness.history.keeping import older_verdicts
-from harness.history.records import RunRecord, Sample
+from harness.history.records import RunRecord, Sample, start_of_last_failure
 from harness.reports.causes import untested_lines
 from harness.reports.console import changes_text, table
 from harness.reports.json_report import read_report
@@ -14,6 +14,7 @@ from harness.reports.text import counted, duration, one_line
 
 
 def list_runs(path: Path, most: int) -> str:
+    """Returns a table of the last runs."""
     with open_history(path) as history:
         runs = history.runs()
         shown = [run if run.complete else history.with_samples(run) for run in runs[-most:]]
@@ -30,6 +31,7 @@ def list_runs(path: Path, most: int) -> str:
 
 
 def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) -> str:
+    """Returns a table of a case's last results on each target, with the run in which it went red."""
     with open_history(path) as history:
         runs = {run.number: run for run in history.runs()}
         subjects = {key: s for key, s in history.samples_of(case).items() if not targets or key[1] in targets}
@@ -42,13 +44,13 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
         samples = {n: sample for n, sample in samples.items() if n in runs and not sample.is_unfinished}
         rows = [_case_row(runs[number], sample) for number, sample in list(samples.items())[-most:]]
         headers = ["run", "started (UTC)", "status", "diff", "latency", "took", "commit", "engines", "message"]
-        title = one_line(f"{case} on {target}: {_story(samples, runs)}")
+        title = one_line(f"{case} on {target}: {_headline(samples, runs)}")
         sections.append(f"{title}\n{table(rows, headers)}{_more(len(samples) - most)}")
     return "\n\n".join(sections) + _warnings(history)
 
 
 def compare(path: Path | None, earlier: str, later: str) -> str:
-    """Each is the number of a run, or the path of a JSON report."""
+    """Lists the changes between two runs, each given by its number or by the path of its JSON report."""
     old, new = _named(path, earlier), _named(path, later)
     older = {}
     is_forward = old.number < new.number if new.number else old.started < new.started
@@ -76,11 +78,11 @@ def _named(path: Path | None, name: str) -> RunRecord:
     raise UsageError(f"{path} has no run {name}")
 
 
-def _story(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
+def _headline(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
     """Says since when a case has not been tested, if that is so, and when it went red."""
     tested = [number for number, sample in samples.items() if not sample.is_untested]
     since = [number for number in samples if number > max(tested, default=0)]
-    passed = [number for number, sample in samples.items() if sample.works]
+    passed = [number for number, sample in samples.items() if sample.status.is_right]
     red = _first_red(samples, runs)
     if since:
         last = f"last passed in run {passed[-1]}" if passed else "never passed"
@@ -89,17 +91,15 @@ def _story(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str:
 
 
 def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str | None:
-    """Says where the latest spell of failures began."""
-    first, last_good, mended = None, None, False
-    previous = None
-    for number, sample in samples.items():
-        if sample.broken and (first is None or mended):
-            first, last_good, mended = number, previous, False
-        elif sample.works:
-            previous, mended = number, True
+    """Says in which run the latest streak of failures began, and what differed from the last pass before it."""
+    first = start_of_last_failure(samples)
     if first is None:
         return None
-    text = f"first went red in {runs[first].label}" + (", and has passed since" if mended else "")
+    passed = [number for number, sample in samples.items() if sample.status.is_right]
+    text = f"first went red in {runs[first].label}"
+    if passed and passed[-1] > first:
+        text += ", and has passed since"
+    last_good = max((number for number in passed if number < first), default=None)
     if last_good is None:
         return text
     differences = changes_between([runs[last_good]], runs[first]).versions
@@ -107,11 +107,10 @@ def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str | 
 
 
 def _case_row(run: RunRecord, sample: Sample) -> list[object]:
-    status = f"{sample.status} at {sample.stage}" if sample.stage else sample.status
     diff = str(sample.accuracy or "")
     latency = duration(sample.latency) if sample.latency else ""
     texts = [f"{sum(sample.seconds):.2f} s", (run.commit or "")[:10], _engines(run), sample.message[:60]]
-    return [run.number, run.started[:16].replace("T", " "), status, diff, latency, *map(one_line, texts)]
+    return [run.number, run.started[:16].replace("T", " "), sample.status_text, diff, latency, *map(one_line, texts)]
 
 
 def _engines(run: RunRecord) -> str:

@@ -1,7 +1,7 @@
 """The report for a terminal or a log. Past a screenful it is condensed, unless it is verbose."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from harness.errors import listing
@@ -186,13 +186,9 @@ def _target_label(result: Result) -> str:
 
 def _results_in_full(report: Report, verbose: bool) -> list[list[Result]]:
     """Returns the results of each block of details. A folder that is blocked on every target has one block."""
-    groups: defaultdict[object, list[Result]] = defaultdict(list)
-    for result in report.results:
-        wanted = result.status.is_red or (verbose and (result.log or result.status is Status.XFAILED))
-        if wanted and not result.is_untested:
-            target = None if result.status is Status.BLOCKED else result.target
-            groups[result.case, result.message, target].append(result)
-    return list(groups.values())
+    tested = [result for result in report.results if not result.is_untested]
+    shown = [r for r in tested if r.status.is_red or (verbose and (r.log or r.status is Status.XFAILED))]
+    return list(grouped(shown, lambda r: (r.case, r.message, "" if r.status is Status.BLOCKED else r.target)).values())
 
 
 def _details(results: list[Result], verbose: bool, colour: bool) -> str:

@@ -12,7 +12,7 @@ from harness.reports.text import visible
 from harness.results import Change, Changes, Report, Result
 
 # In the order in which they need each other.
-_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "missing", "main")
+_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "main")
 # What the page needs beside the fields.
 _PROPERTIES: dict[type, tuple[str, ...]] = {
     Result: ("is_untested", "on_both_builds"),
@@ -22,6 +22,7 @@ _PROPERTIES: dict[type, tuple[str, ...]] = {
 
 
 def render(report: Report) -> str:
+    """Writes the report as one HTML page."""
     import jinja2
     from markupsafe import Markup
 
@@ -37,7 +38,7 @@ def render(report: Report) -> str:
         "slowdowns": [[*key, own] for key, own in slowdowns(report).items()],
         "shell": _shell(report),
     }
-    data = json.dumps(content, default=_given, separators=(",", ":"), allow_nan=False)
+    data = json.dumps(content, default=_filled_fields, separators=(",", ":"), allow_nan=False)
     loader = jinja2.PackageLoader("harness.reports", "page")
     pages = jinja2.Environment(loader=loader, autoescape=True)
     style, *scripts = (loader.get_source(pages, name)[0] for name in ("page.css", *(f"{s}.js" for s in _SCRIPTS)))
@@ -54,7 +55,7 @@ def render(report: Report) -> str:
 
 
 def _change_list(changes: Changes) -> dict[str, Any]:
-    """Each row opens the result of its first target, which is the worst."""
+    """Returns the page's data for a list of changes. Each row opens the result of its worst target, the first."""
     groups = {
         title: [
             {"case": r.case, "target": r.changes[0].target, "targets": r.targets, "details": r.details} for r in rows
@@ -65,15 +66,15 @@ def _change_list(changes: Changes) -> dict[str, Any]:
 
 
 def _shell(report: Report) -> dict[str, str]:
-    """For each word that a command can start with, what makes it work when pasted into any terminal."""
+    """Returns what replaces the first word of a command, so that it works when pasted into any terminal."""
     if not (report.directory and report.python):
         return {}
     python = f"cd {shlex.quote(report.directory)} && {shlex.quote(report.python)}"
     return {"python": python, "model-harness": f"{python} -m harness"}
 
 
-def _given(record: Any) -> dict[str, Any]:
-    """Without its empty fields, which are most of a large report."""
+def _filled_fields(record: Any) -> dict[str, Any]:
+    """Returns a record without its empty fields, which are most of a large report."""
     values = {field.name: getattr(record, field.name) for field in fields(record)}
     values |= {name: getattr(record, name) for name in _PROPERTIES.get(type(record), ())}
     if isinstance(record, Result):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree as Xml
 
 from harness.reports.causes import untested_in
 from harness.reports.console import changes_text, detail_lines
-from harness.reports.text import one_line, visible
+from harness.reports.text import grouped, one_line, visible
 from harness.results import Report, Result, Status
 
 _TAGS = {"failed": "failure", "blocked": "error", "skipped": "skipped"}
@@ -13,7 +13,8 @@ _COUNTS = {"failures": "failed", "errors": "blocked", "skipped": "skipped"}
 
 
 def render(report: Report) -> str:
-    suites = {target: [result for result in report.results if result.target == target] for target in report.targets}
+    """Writes the report as JUnit XML. Faults of the run itself make a suite of their own."""
+    suites = grouped(report.results, lambda result: result.target)
     if report.faults:
         message = "; ".join(fault.message for fault in report.faults)
         suites["the run itself"] = [Result("run", "model-harness", Status.BLOCKED, message=message)]

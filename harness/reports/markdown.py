@@ -17,7 +17,7 @@ MOST_BYTES = 64_000
 _SHORTENED = "Shortened to fit a comment on GitHub. The HTML and JSON reports have everything."
 
 
-class _Limits(NamedTuple):
+class _SizeLimits(NamedTuple):
     """The most that is shown of each thing."""
 
     cases_per_change: int
@@ -29,18 +29,19 @@ class _Limits(NamedTuple):
 
 # The first that fits is taken. The last always does, as escaping makes at most 9 bytes of a character.
 _LIMITS = (
-    _Limits(100, 40, 10, 40, 300),
-    _Limits(100, 40, 3, 40, 300),
-    _Limits(50, 40, 1, 20, 300),
-    _Limits(25, 20, 1, 20, 300),
-    _Limits(10, 10, 1, 10, 300),
-    _Limits(5, 5, 1, 5, 200),
-    _Limits(3, 3, 1, 3, 100),
-    _Limits(1, 1, 1, 2, 40),
+    _SizeLimits(100, 40, 10, 40, 300),
+    _SizeLimits(100, 40, 3, 40, 300),
+    _SizeLimits(50, 40, 1, 20, 300),
+    _SizeLimits(25, 20, 1, 20, 300),
+    _SizeLimits(10, 10, 1, 10, 300),
+    _SizeLimits(5, 5, 1, 5, 200),
+    _SizeLimits(3, 3, 1, 3, 100),
+    _SizeLimits(1, 1, 1, 2, 40),
 )
 
 
 def render(report: Report) -> str:
+    """Writes the report as Markdown, with as much detail as fits."""
     causes = causes_of(report)
     if report.changes and report.changes.baseline:
         # On a pull request, the old failures are only a number.
@@ -55,10 +56,11 @@ def render(report: Report) -> str:
 class _Summary:
     """Writes a report within one set of limits. Each list says how much it leaves out."""
 
-    def __init__(self, limits: _Limits) -> None:
+    def __init__(self, limits: _SizeLimits) -> None:
         self._most = limits
 
     def blocks(self, report: Report, causes: list[Cause]) -> Iterator[str]:
+        """Yields the headings, paragraphs and tables."""
         yield f"# {'✅' if report.ok else '❌'} {self._text(report.suite_name)}"
         yield _escaped(totals(report))
         yield from self._lines("**Error:** ", [fault.message for fault in report.faults], "error")
@@ -115,7 +117,7 @@ class _Summary:
         yield _more(len(red) - len(rows), "result")
 
     def _command(self, text: str) -> str:
-        """Half a command could run something else, so a long one is left out."""
+        """Escapes a command. Half of one could run something else, so a long one is left out."""
         return _escaped(text) if len(text) <= 3 * self._most.characters else "(too long; see the HTML or JSON report)"
 
     def _lines(self, label: str, texts: Sequence[str], what: str) -> Iterator[str]:

@@ -13,27 +13,10 @@ _FAR_APART = timedelta(hours=6)
 
 
 def merge_reports(paths: Sequence[Path]) -> Report:
-    """Raises a HarnessError unless the files are each part of one run, once."""
-    parts: dict[int, tuple[Path, Report]] = {}
+    """Joins JSON reports into one. Raises a HarnessError unless they are the parts of one run, each once."""
     reports = [(path, read_report(path)) for path in paths]
-    first = reports[0][1]
-    for path, report in reports:
-        if report.exit_status == Exit.INTERRUPTED and not report.results:
-            raise UsageError(f"{path} is from a run that has not finished")
-        if not report.shard or not first.shard:
-            why = f", or did not start: {report.faults[0].message}" if report.faults else ""
-            raise UsageError(f"{path} is from a run that had no --shard{why}")
-        number, count = report.shard
-        if (count, report.suite_digest, report.suite_id) != (first.shard[1], first.suite_digest, first.suite_id):
-            raise UsageError(f"{path} and {paths[0]} differ in their cases, targets, suite id or number of shards")
-        _refuse_unlike(path, report, paths[0], first)
-        if number in parts:
-            raise UsageError(f"shard {number}/{count} is repeated: {parts[number][0]} and {path}")
-        parts[number] = path, report
-    if len(parts) < count:
-        missing = (f"{number}/{count}" for number in range(1, min(count, len(parts) + 8) + 1) if number not in parts)
-        raise UsageError(f"shard {listing(missing)} is missing")
-
+    _check_one_whole_run(reports)
+    _check_same_engines(reports)
     shards = [report for _, report in reports]
     results = sorted(
         (result for shard in shards for result in shard.results), key=lambda result: result.case.split("/")
@@ -41,13 +24,12 @@ def merge_reports(paths: Sequence[Path]) -> Report:
     # One shard may well have nothing to run; the whole may not.
     faults = {f.message: f for shard in shards for f in shard.faults if f.exit_status is not Exit.NOTHING_RAN}
     warnings = [warning for shard in shards for warning in _without_the_loose_default(shard)]
-    _refuse_unlike_engines(reports)
     # A part that is left over from an earlier run would pass cases that tonight's did not.
     stale = _far_apart(reports)
     if len(commits := {shard.commit for shard in shards if shard.commit}) > 1:
         stale.append(f"the shards ran different commits of the suite: {listing(sorted(commits))}")
     merged = replace(
-        first,
+        shards[0],
         results=results,
         faults=[*faults.values(), *map(Fault, stale)],
         warnings=list(dict.fromkeys(warnings)),
@@ -64,7 +46,7 @@ def merge_reports(paths: Sequence[Path]) -> Report:
 
 
 def _without_the_loose_default(shard: Report) -> list[str]:
-    """That warning is given once, for the cases of all the shards."""
+    """Returns its warnings without that of the loose default, which is given once for the cases of all the shards."""
     own = shard.loose_default_warnings()
     return [warning for warning in shard.warnings if warning not in own]
 
@@ -76,21 +58,36 @@ def _baseline_changes(shards: list[Report]) -> Changes | None:
     changes = replace(parts[0], items=[change for part in parts for change in part.items], versions=versions)
     reasons = dict.fromkeys(why for part in parts for why in part.not_compared)
     changes.not_compared = {why: [case for part in parts for case in part.not_compared.get(why, ())] for why in reasons}
-    counts = [part.compared for part in parts if part.compared is not None]
-    changes.compared = sum(counts) if len(counts) == len(parts) else None
+    changes.compared = sum(part.compared or 0 for part in parts)
     changes.is_partial = len(parts) < len(shards) or any(part.is_partial for part in parts)
     changes.sort()
     return changes
 
 
-def _refuse_unlike(path: Path, report: Report, first_path: Path, first: Report) -> None:
-    """A report of the first release records no settings, and is taken on trust."""
-    if report.settings and first.settings and report.settings != first.settings:
-        names = sorted(n for n in report.settings | first.settings if report.settings.get(n) != first.settings.get(n))
-        raise UsageError(f"{path} and {first_path} ran with different settings: {listing(names)}")
+def _check_one_whole_run(reports: list[tuple[Path, Report]]) -> None:
+    parts: dict[int, Path] = {}
+    first_path, first = reports[0]
+    for path, report in reports:
+        if report.exit_status == Exit.INTERRUPTED and not report.results:
+            raise UsageError(f"{path} is from a run that has not finished")
+        if not report.shard or not first.shard:
+            why = f", or did not start: {report.faults[0].message}" if report.faults else ""
+            raise UsageError(f"{path} is from a run that had no --shard{why}")
+        number, count = report.shard
+        if (count, report.suite_digest, report.suite_id) != (first.shard[1], first.suite_digest, first.suite_id):
+            raise UsageError(f"{path} and {first_path} differ in their cases, targets, suite id or number of shards")
+        names = sorted(report.settings | first.settings)
+        if differing := [name for name in names if report.settings.get(name) != first.settings.get(name)]:
+            raise UsageError(f"{path} and {first_path} ran with different settings: {listing(differing)}")
+        if number in parts:
+            raise UsageError(f"shard {number}/{count} is repeated: {parts[number]} and {path}")
+        parts[number] = path
+    if len(parts) < count:
+        missing = (f"{number}/{count}" for number in range(1, min(count, len(parts) + 8) + 1) if number not in parts)
+        raise UsageError(f"shard {listing(missing)} is missing")
 
 
-def _refuse_unlike_engines(reports: list[tuple[Path, Report]]) -> None:
+def _check_same_engines(reports: list[tuple[Path, Report]]) -> None:
     seen: dict[str, tuple[Path, set[str]]] = {}
     for path, report in reports:
         sides = [side for result in report.results for side in (result, result.baseline) if side and side.engine]

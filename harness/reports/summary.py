@@ -8,18 +8,20 @@ from harness.results import Report
 
 
 def check_suite_id(suite_id: str) -> None:
-    """Raises ValueError. The id and the name go into the lines as they are."""
+    """Checks that an id can go into the summary lines as it is. Raises ValueError."""
     if not re.fullmatch(r"[\w.-]+", suite_id) or SUMMARY_MARKER.search(suite_id):
         raise ValueError(f"takes letters, digits, '_', '.' and '-', not {suite_id!r}")
 
 
 def check_suite_name(name: str) -> None:
+    """Checks that a name can go into the summary lines as it is. Raises ValueError."""
     has_controls = re.search("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", name)
     if not name.strip() or has_controls or SUMMARY_MARKER.search(name):
         raise ValueError(f"must be one line of text that is unlike a summary line, not {name!r}")
 
 
 def summary_lines(report: Report) -> list[str]:
+    """Returns the three summary lines."""
     counts = report.summary
     # The last line has no field for the blocked, so they count as failed.
     totals = {"name": report.suite_name, "failed": counts["failed"] + counts["blocked"], "passed": counts["passed"]}

@@ -43,7 +43,7 @@ def test_kinds_of_change(tmp_path, setting, values, kinds):
     assert [change.kind for change in changes.items] == kinds
 
 
-def test_only_a_run_of_the_same_suite_is_a_baseline(tmp_path):
+def test_only_a_run_of_the_same_suite_is_the_previous_run(tmp_path):
     night(tmp_path / "h.db", root_names=["models"])
     assert night(tmp_path / "h.db", "failed", root_names=["other"]) is None
     night(tmp_path / "h.db", "failed", root_names=["models"], patterns=["a"])

@@ -13,10 +13,9 @@ function histogram({ histogram: counts, histogram_off: wrong }) {
   const top = Math.log1p(Math.max(...counts));
   const compact = new Intl.NumberFormat("en", { notation: "compact" });
   return bars(counts.map((count, bin) => {
-    // A report of the first release does not say which elements are wrong.
-    const shares = wrong ? [[wrong[bin], "failed"], [count - wrong[bin], "passed"]] : [[count, "skipped"]];
+    const shares = [[wrong[bin], "failed"], [count - wrong[bin], "passed"]];
     const parts = shares.filter(([n]) => n).map(([n, tone]) => [(Math.log1p(count) / top) * (n / count), tone]);
-    const title = wrong ? `${number(wrong[bin])} wrong, ${number(count - wrong[bin])} within tolerance` : "";
+    const title = `${number(wrong[bin])} wrong, ${number(count - wrong[bin])} within tolerance`;
     return { parts, above: count ? compact.format(count) : "", below: HISTOGRAM_LABELS[bin], title };
   }));
 }

@@ -36,10 +36,8 @@ function outputsTable(outputs) {
 
 // One for each run that the history covers. A run in which this result is missing has no status.
 function nightsOf({ trend }) {
-  // A report of the first release has no numbers of runs.
-  const runs = trend.runs ? report.runs : trend.statuses.map((_, n) => ({ number: n }));
-  return runs.map((run) => {
-    const n = trend.runs ? trend.runs.indexOf(run.number) : run.number;
+  return (report.runs ?? []).map((run) => {
+    const n = trend.runs.indexOf(run.number);
     return { run, status: trend.statuses[n], kind: trend.kinds?.[n], diff: trend.diffs[n], figure: trend.figures?.[n], seconds: trend.run_seconds[n], latency: trend.latencies?.[n] };
   });
 }
