@@ -1,213 +1,203 @@
-"""One working tree, that of the repository or of a submodule: where it was found, and what is in it now."""
+"""Checks out a commit with its submodules, and restores the original state. It never overwrites a user's file."""
 
+import contextlib
 import os
-import shlex
 import shutil
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import tempfile
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from harness.bisection.git import BUILD_ACTION, CHECKOUT_ACTION, Git
-from harness.bisection.originals import Originals, content_of
-from harness.errors import UsageError, listing
-from harness.support.files import replacing
+from harness.bisection.backup import content_of
+from harness.bisection.git import Git, GitFailed
+from harness.bisection.worktree import Worktree, is_worktree
+from harness.errors import listing
+from harness.support.signals import signals_held
 
-SUBMODULE = "160000"
-_UNFINISHED = {
-    "BISECT_START": "a bisection; end it with `git bisect reset`",
-    "MERGE_HEAD": "a merge; finish or abort it first",
-    "rebase-merge": "a rebase; finish or abort it first",
-    "rebase-apply": "a rebase or `git am`; finish or abort it first",
-    "CHERRY_PICK_HEAD": "a cherry-pick; finish or abort it first",
-    "REVERT_HEAD": "a revert; finish or abort it first",
-    "sequencer": "a cherry-pick or a revert; finish or abort it first",
-    "index.lock": "another git command; if none is running, remove its index.lock",
-}
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
+_PATHS_FROM_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
-@dataclass
-class Home:
-    """Where a working tree was found."""
-
-    commit: str
-    branch: str  # with `refs/heads/`; empty for a detached HEAD
-    flags: dict[str, list[str]]  # by option of `git update-index`; a checkout drops them from the files that it writes
-
-    @property
-    def name(self) -> str:
-        return self.branch.removeprefix("refs/heads/") or self.commit
+class MissingCommit(GitFailed):
+    """A submodule lacks the commit that its parent records."""
 
 
-class Edit(NamedTuple):
-    """A tracked file that has been changed. If it is changed again, that is another edit."""
+class RecursiveCheckout:
+    """Moves working trees between commits, and files that are in the way to the folder `saved`.
 
-    path: str
-    ctime: int | None  # None if it was removed
+    It calls `write_journal` before each step that would have to be undone after a kill.
+    """
 
+    def __init__(self, saved: Path, write_journal: Callable[[], None], say: Callable[[str], None]) -> None:
+        self._saved, self._write_journal, self._say = saved, write_journal, say
 
-@dataclass
-class Checkout:
-    """A working tree, and those of its submodules by their paths. It has no home if it is newer than the bisection."""
+    def check_out(self, tree: Worktree, commit: str, restoring: bool = False) -> None:
+        """Checks out a commit, and what it records for each submodule; if `restoring`, their original state instead."""
+        for path in tree.git.gitlinks("HEAD"):
+            if path not in tree.submodules and is_worktree(tree.folder / path):  # the build command has made it
+                tree.submodules[path] = Worktree(tree.folder / path)
+        gitlinks = tree.git.gitlinks(commit)
+        to_restore = {path: each for path, each in tree.submodules.items() if restoring and each.original}
+        for path in tree.submodules.keys() - gitlinks.keys() - to_restore.keys():
+            self._empty_submodule(tree, path, restoring)
+        self._switch(tree, commit)
+        for submodule in to_restore.values():
+            self.restore(submodule)
+        for path in sorted(gitlinks.keys() - to_restore.keys()):
+            self._update_submodule(tree, path, gitlinks[path], restoring)
 
-    folder: Path
-    home: Home | None = None
-    lender: Path | None = None  # for a temporary one, the repository whose commits it uses
-    originals: Originals | None = None
-    visited: list[str] = field(default_factory=list)  # HEAD should be at the last of these commits
-    children: dict[str, "Checkout"] = field(default_factory=dict)
-    touched: set[str] = field(default_factory=set)  # the paths that differ among the commits to be tried
-    carried: dict[str, str | None] = field(default_factory=dict)  # the content of the user's edits that stay in place
-    own_edits: set[Edit] = field(default_factory=set)  # those made by the bisection, which the next checkout undoes
+    def restore(self, tree: Worktree) -> None:
+        """Restores the original commit, files, branch and index flags, also of the submodules."""
+        assert tree.original
+        if not is_worktree(tree.folder):
+            raise GitFailed(f"{tree.folder} is no longer a repository")
+        branch_tip = tree.git.resolve(tree.original.branch)
+        self.check_out(tree, branch_tip or tree.original.commit, restoring=True)
+        self.restore_backup(tree)
+        if branch_tip:
+            tree.git("symbolic-ref", "HEAD", tree.original.branch)
+        tree.git.restore_flags(tree.original.flags)
 
-    @property
-    def git(self) -> Git:
-        # The ceiling keeps git from taking the parent for a submodule that has lost its `.git`.
-        return Git(self.folder, GIT_CEILING_DIRECTORIES=str(self.folder.parent))
-
-    @classmethod
-    def found_at(cls, folder: Path) -> "Checkout":
-        """A working tree that is at home as it is now."""
-        checkout = cls(folder)
-        if not (commit := checkout.git.commit("HEAD")):
-            raise UsageError(f"{folder} has no commit checked out")
-        checkout.home = Home(commit, checkout.branch(), checkout._flags())
-        checkout.originals = Originals(checkout.git, commit)
-        return checkout
-
-    def walk(self) -> Iterator["Checkout"]:
-        """This one and all below it, parents first."""
-        if is_checked_out(self.folder):
-            yield self
-            for child in self.children.values():
-                yield from child.walk()
-
-    def branch(self) -> str:
-        return self.git("symbolic-ref", "--quiet", "HEAD", check=False)
-
-    def was_moved_by_the_user(self, start: str | None = None) -> bool:
-        """Whether anyone but a build has moved HEAD since the bisection last did, or since it was at `start`."""
-        reflog = self.git("log", "--walk-reflogs", "--max-count=1000", "--format=%H %gs", "HEAD", "--", check=False)
-        for commit, _, action in (line.partition(" ") for line in reflog.splitlines()):
-            if action == CHECKOUT_ACTION or commit == start:  # a checkout that stays in place is not logged
-                return False
-            # `git stash` logs a reset that moves nothing.
-            if action not in ("", "reset: moving to HEAD") and not action.startswith(BUILD_ACTION):
-                return True
-        return False
-
-    def unfinished(self) -> str | None:
-        """Says what git is in the middle of, if anything."""
-        own_folder = self.git.own_folder()
-        found = (what for name, what in _UNFINISHED.items() if (own_folder / name).exists())
-        return next((f"{self.folder} is in the middle of {what}" for what in found), None)
-
-    def check_idle(self, may_have_edits: bool = False) -> None:
-        """Raises UsageError if git is in the middle of something, or if `git status` shows changes."""
-        if unfinished := self.unfinished():
-            raise UsageError(unfinished)
-        if not may_have_edits and (edited := self.visible_edits() - self.carried.keys()):
-            raise UsageError(
-                f"{self.folder} has changes that are not committed, in {listing(sorted(edited))}; "
-                "commit or stash them first"
-            )
-
-    def keep_originals(self) -> None:
-        """Copies the files that are touched or carried, here and in the submodules."""
-        for each in self.walk():
-            if each.originals:
-                each.originals.keep((each.touched | each.carried.keys()) - {edit.path for edit in each.own_edits})
-
-    def edits(self) -> set[Edit]:
-        """The tracked files that differ from HEAD, and the carried ones that differ from what the user left."""
-        paths = (self.visible_edits() | self.hidden_edits()) - self.carried.keys()
-        paths |= {path for path, content in self.carried.items() if content_of(self.folder / path) != content}
-        files = {path: self.folder / path for path in paths}
-        return {Edit(path, file.lstat().st_ctime_ns if os.path.lexists(file) else None) for path, file in files.items()}
-
-    def visible_edits(self) -> set[str]:
-        """The tracked files that differ from HEAD, as far as git looks."""
-        status = self.git.records("status", "--porcelain", "-uno", "--no-renames", "--ignore-submodules=all")
-        staged = self.git.records("diff-index", "--cached", "--name-only", "--ignore-submodules=none", "HEAD", "--")
-        return {line[3:] for line in status} | set(staged)
-
-    def hidden_edits(self) -> set[str]:
-        """The edits that assume-unchanged and skip-worktree hide from git."""
-        is_sparse = self.git("config", "--type=bool", "core.sparseCheckout", check=False) == "true"
-        entries = [
-            entry[2:]
-            for entry in self.git.records("ls-files", "-v", "--stage")
-            if entry[0] in "hsS" and (not is_sparse or os.path.lexists(self.folder / entry.partition("\t")[2]))
-        ]
-        if not entries:
-            return set()
-        with self.git.with_empty_index() as git:  # an index of those files alone, without their flags
-            git.on_paths("update-index", "-z", "--index-info", paths=entries)
-            git("update-index", "-q", "--refresh", check=False)
-            return set(git.records("diff-files", "--name-only", "--ignore-submodules=all"))
-
-    def submodules(self, commit: str) -> dict[str, str]:
-        """The commit of each, by its path."""
-        entries = (entry.split("\t", 1) for entry in self.git.records("ls-tree", "-r", commit))
-        return {path: facts.split()[2] for facts, path in entries if facts.startswith(SUBMODULE)}
-
-    def empty_commit(self) -> str:
-        """A commit without files, which no ref points to. It has the same hash each time."""
-        nobody = "model-harness <> 0 +0000"
-        text = f"tree {self.git('mktree')}\nauthor {nobody}\ncommitter {nobody}\n\nThis submodule is absent here\n"
-        return self.git("hash-object", "-t", "commit", "-w", "--stdin", given=text)
-
-    def unstage(self, paths: Iterable[str]) -> None:
-        self.git.on_paths("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", paths=paths)
-
-    def refresh(self, paths: set[str]) -> None:
-        """Has git read these files again. Otherwise a new size, or a new ctime under a flag, counts as an edit."""
-        if not paths:
+    def restore_backup(self, tree: Worktree) -> None:
+        """Gives the files their own bytes and modes again. Where one has been edited since, its copy is saved."""
+        if not tree.backup:
             return
-        flags, entries = self._flags(), self.git.records("ls-files", "--stage")
-        entries = [entry for entry in entries if entry.partition("\t")[2] in paths]
-        with replacing(index := self.git.own_folder() / "index") as draft:  # so that no kill finds the flags missing
-            git = Git(self.folder, GIT_INDEX_FILE=str(shutil.copy2(index, draft)))
-            git.on_paths("update-index", "-z", "--index-info", paths=entries)
-            git("update-index", "-q", "--refresh", check=False)
-            for option, flagged in flags.items():
-                git.on_paths("update-index", option, "-z", "--stdin", paths=paths.intersection(flagged))
+        git, user_edits = tree.git, tree.user_edits
+        edited = git.diff(git.existing([tree.backup.commit])).files | (git.visible_edits() - user_edits.keys())
+        # An edit of the user's that is gone has been stashed or undone, and must not come back.
+        edited |= {path for path, was in user_edits.items() if content_of(tree.folder / path) not in (was, None)}
+        restored, unused = tree.backup.restore(edited)
+        git.refresh(restored - user_edits.keys())
+        self._set_aside(tree.backup.folder, unused, "the earlier state of files that were edited since")
 
-    def flagged_files(self) -> set[str]:
-        """Those under assume-unchanged or skip-worktree, which git never looks at again by itself."""
-        return {path for paths in self._flags().values() for path in paths if os.path.lexists(self.folder / path)}
+    def _switch(self, tree: Worktree, commit: str) -> None:
+        """Moves one HEAD, and undoes our edits. Any other edit stays in place, unless the commit would overwrite it."""
+        git = tree.git
+        if tree.visited and (head := git.resolve("HEAD")) not in tree.visited:
+            self._say(f"something else had moved the HEAD of {tree.folder} to {head}")
+        diff, edits = git.diff([commit]), tree.edits()
+        to_undo = {edit.path for edit in edits if edit in tree.our_edits or edit.path in diff.files}
+        files = {path for path in to_undo if not is_worktree(tree.folder / path)}
+        diff.files.update(files)
+        from_backup = files & tree.user_edits.keys()
+        tree.visited.append(commit)
+        self._write_journal()
+        with signals_held():
+            git.on_paths("reset", "--quiet", *_PATHS_FROM_STDIN, paths=to_undo - from_backup)
+            self._set_aside(tree.folder, files | tree.untracked_in_the_way(diff))
+            git.refresh(_existing(tree.folder, git.flagged() & diff.files))
+            try:
+                # Git itself refuses if this would overwrite a file of the user's.
+                git("checkout", "--quiet", "--detach", "--no-overwrite-ignore", commit, "--")
+            finally:
+                if missing := files - from_backup - _existing(tree.folder, files):
+                    tracked = missing & git.tracked()
+                    git.on_paths("restore", "--ignore-skip-worktree-bits", *_PATHS_FROM_STDIN, paths=tracked)
+                for path in from_backup:
+                    assert tree.backup
+                    tree.backup.restore_file(path)
+            # A file with line ends that .gitattributes forbids counts as edited as soon as it is written.
+            tree.our_edits = tree.edits() - edits
 
-    def write_missing(self, paths: set[str]) -> None:
-        """Writes those of these files that are tracked and not there."""
-        if missing := {path for path in paths if not os.path.lexists(self.folder / path)}:
-            options = ("--ignore-skip-worktree-bits", "--pathspec-from-file=-", "--pathspec-file-nul")
-            self.git.on_paths("restore", *options, paths=missing.intersection(self.git.records("ls-files")))
+    def _update_submodule(self, parent: Worktree, path: str, commit: str, restoring: bool) -> None:
+        """Checks out a commit in a submodule, like `git submodule update`, but changes no ref and no setting."""
+        folder = parent.folder / path
+        if not is_worktree(folder):
+            was_there = parent.original and path in parent.git.gitlinks(parent.original.commit)
+            if restoring or was_there or not folder.is_dir():
+                return  # the user has not initialised it
+            if not (alternate := _find_alternate(parent, path, commit)):
+                self._say(f"the submodule {folder} was never initialised, and stays empty unless --build does that")
+                return
+            self._init_temporary(parent, path, alternate)
+        submodule = parent.submodules.setdefault(path, Worktree(folder))
+        if not submodule.git.existing([commit]):
+            if restoring:  # the build command has made it, so it has no original commit
+                return
+            _fetch(parent, path, commit)
+            if submodule.original:
+                submodule.plan([commit], self._say)
+                submodule.back_up()
+        self.check_out(submodule, commit, restoring)
 
-    def switch(self, commit: str) -> None:
-        """Git itself refuses if this would overwrite a file of the user's."""
-        self.git("checkout", "--quiet", "--detach", "--no-overwrite-ignore", commit, "--")
+    def _init_temporary(self, parent: Worktree, path: str, alternate: Path) -> None:
+        """Makes an empty repository for a submodule that has since been moved or removed."""
+        git, empty = Git(parent.folder / path), parent.git.empty_commit()
+        with signals_held():
+            parent.submodules[path] = Worktree(git.folder, alternate=alternate, visited=[empty])
+            self._write_journal()
+            git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(empty) == 40 else 'sha256'}")
+            (git.folder / ".git/objects/info/alternates").write_bytes(bytes(alternate / "objects") + b"\n")
+            git("update-ref", "--no-deref", "HEAD", git.empty_commit())
 
-    def settle(self) -> None:
-        """Once the files are those of home, restores its branch and its flags."""
-        assert self.home
-        if self.home.branch and self.git.commit(self.home.branch):
-            self.git("symbolic-ref", "HEAD", self.home.branch)
-        tracked, present = set(self.git.records("ls-files")), self._flags()
-        for option, paths in self.home.flags.items():
-            self.git.on_paths("update-index", option, "-z", "--stdin", paths=tracked & {*paths} - {*present[option]})
+    def _empty_submodule(self, parent: Worktree, path: str, restoring: bool) -> None:
+        """Removes the tracked files of a submodule, for a commit that does not have it."""
+        submodule, folder = parent.submodules[path], parent.folder / path
+        if is_worktree(folder) and submodule.git.resolve("HEAD"):
+            self.check_out(submodule, submodule.git.empty_commit(), restoring)
+        # One that was not there at the start goes altogether.
+        if submodule.alternate or (restoring and is_worktree(folder)):
+            with signals_held():
+                del parent.submodules[path]
+                if submodule.alternate:
+                    shutil.rmtree(folder / ".git", ignore_errors=True)
+                if (folder / ".git").is_file():  # it only says where git keeps the repository
+                    (folder / ".git").unlink()
+                self._set_aside(folder, [each.name for each in folder.glob("*")])
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
 
-    def way_home(self) -> str | None:
-        """The shell command that leads there, unless it is there."""
-        if not self.home or self.branch() or (not self.home.branch and self.git.commit("HEAD") == self.home.commit):
-            return None
-        detach = [] if self.home.branch else ["--detach"]
-        return shlex.join(["git", "-C", str(self.folder), "switch", *detach, self.home.name])
+    def _set_aside(self, folder: Path, paths: Iterable[str], why: str = "changed during the bisection") -> None:
+        """Moves files to a new folder in `saved`. Even an edit during the build command may have been the user's."""
+        if not (paths := sorted(_existing(folder, paths))):
+            return
+        self._saved.mkdir(exist_ok=True)
+        place = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=self._saved))
+        self._say(f"moving {listing(paths)} from {folder} to {place}: {why}")
+        for path in paths:
+            if os.path.lexists(folder / path):  # else it went with its folder
+                (place / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(folder / path, place / path)
 
-    def _flags(self) -> dict[str, list[str]]:
-        entries = self.git.records("ls-files", "-v")
-        tags = {"--assume-unchanged": "hs", "--skip-worktree": "sS"}
-        return {option: [entry[2:] for entry in entries if entry[0] in letters] for option, letters in tags.items()}
+
+def _existing(folder: Path, paths: Iterable[str]) -> set[str]:
+    return {path for path in paths if os.path.lexists(folder / path)}
 
 
-def is_checked_out(submodule: Path) -> bool:
-    return (submodule / ".git").exists() and submodule.resolve() == submodule
+def _fetch(parent: Worktree, path: str, commit: str) -> None:
+    """Fetches a commit from the submodule's own remotes, or else from the URL that the parent now gives it."""
+    git = parent.submodules[path].git
+    sources = [(git, remote) for remote in git("remote").split()]
+    # The variable limits a URL from .gitmodules to the protocols that git allows for submodules.
+    sources.append((Git(git.folder, GIT_PROTOCOL_FROM_USER="0"), _submodule_url(parent.git, path)))
+    for caller, source in sources:
+        with contextlib.suppress(GitFailed):
+            caller(*_FETCH, "--refmap=", "--", source, commit)
+        if git.existing([commit]):
+            return
+    raise MissingCommit(f"the submodule {git.folder} has no commit {commit}, and git could not fetch it")
+
+
+def _find_alternate(parent: Worktree, path: str, commit: str) -> Path | None:
+    """Finds the repository that git has kept of a removed submodule, or that of a moved one."""
+    kept = (parent.alternate or parent.git.git_dir()) / "modules" / _submodule_name(parent.git, path)
+    if (kept / "objects").is_dir():
+        return kept
+    others = (each.git for each in parent.submodules.values() if each.original)
+    return next((git.git_dir() for git in others if git.existing([commit])), None)
+
+
+def _submodule_name(parent: Git, path: str) -> str:
+    entries = parent("config", "-z", "--blob", "HEAD:.gitmodules", "--list", check=False).split("\0")
+    keys = (entry.removesuffix(f".path\n{path}") for entry in entries if entry.endswith(f".path\n{path}"))
+    return next(keys, path).removeprefix("submodule.")
+
+
+def _submodule_url(parent: Git, path: str) -> str:
+    url = parent("config", "--blob", "HEAD:.gitmodules", f"submodule.{_submodule_name(parent, path)}.url", check=False)
+    if not url.startswith(("./", "../")):
+        return url
+    base = parent("config", "remote.origin.url", check=False).rstrip("/") or str(parent.folder)
+    while url.startswith("../"):
+        base, url = base.rpartition("/")[0], url.removeprefix("../")
+    return f"{base}/{url.removeprefix('./')}"

@@ -1,27 +1,25 @@
 """The `bisect` command."""
 
 import argparse
+import contextlib
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.cases.discovery import case_at
 from harness.cli import arguments as shared
 from harness.cli import terminal
 from harness.config.options import MEASUREMENT_OPTIONS
-from harness.errors import UsageError, listing
+from harness.errors import UsageError
 from harness.reports.text import one_line
 from harness.results import Exit
 from harness.suite.commands import explain_command
 from harness.suite.planning import Planner
 from harness.support.files import check_writable, write_text
 
-if TYPE_CHECKING:
-    from harness.bisection.trials import Answer, Trials
-
 
 def define(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments."""
     parser.set_defaults(command=command)
     parser.epilog = "Exit status: 0 found, or narrowed to a range; 1 an end is not as it was said to be; 2 wrong call."
     parser.add_argument("case", type=Path, metavar="CASE", help="a case folder")
@@ -29,7 +27,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--good", required=True, metavar="BUILD", help="a release or commit on which the case passes")
     parser.add_argument("--bad", required=True, metavar="BUILD", help="one on which it fails; it may be the earlier")
     parser.add_argument("--repo", type=Path, metavar="DIR", help="bisect the commits of this checkout, not releases")
-    parser.add_argument("--build", metavar="COMMAND", help="builds each commit; a shell runs it in that folder")
+    parser.add_argument(
+        "--build", dest="build_command", metavar="COMMAND", help="builds each commit; a shell runs it in that folder"
+    )
     parser.add_argument(
         "--max-slowdown",
         dest="slowdown",
@@ -43,10 +43,11 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def command(arguments: argparse.Namespace) -> int:
-    from harness.bisection.commits import Commits
+    """Bisects releases or commits, prints the result, and returns the exit status."""
+    from harness.bisection.commits import CommitBisection
     from harness.bisection.releases import bisect_releases
     from harness.bisection.repository import Repository
-    from harness.bisection.trials import Answer, NothingToFind, Trials
+    from harness.bisection.trials import BisectResult, NothingToFind, Trials
 
     options = shared.options_from(arguments)
     _check(arguments)
@@ -54,47 +55,37 @@ def command(arguments: argparse.Namespace) -> int:
     target, *others = Planner(options).targets_of(case)
     if others:
         raise UsageError("name one target with --target")
-    trials, answer = Trials(case, options, arguments.slowdown, terminal.complain), Answer()
+    if arguments.repo and target.build and target.build.version:
+        raise UsageError(f"{target.name} is a published release, so no commit of --repo would change it")
+    repository = Repository(arguments.repo, terminal.complain) if arguments.repo else None
+    trials, result = Trials(case, options, arguments.slowdown, repository, terminal.complain), BisectResult()
     try:
-        if not arguments.repo:
-            answer = bisect_releases(trials, target, arguments.good, arguments.bad, options)
-            terminal.complain("yanked releases and pre-releases may lie between these two; they were not tried")
-            name = f"{target.name}@{answer.first_bad}"
-            _show(answer, trials, explain_command("model-harness run", case, name, options))
-            return Exit.OK
-        if target.build and target.build.version:
-            raise UsageError(f"{target.name} is a published release, so no commit of --repo would change it")
-        with Repository(arguments.repo, terminal.complain) as repository:
-            commits = Commits(repository, arguments.repo, arguments.build, terminal.complain)
-            answer = commits.bisect(trials, target, arguments.good, arguments.bad)
-            explain = explain_command("model-harness run", case, target.name, options)
-            # Before the repository is put back, which may fail.
-            _show(answer, trials, f"{commits.command_for(str(answer.first_bad))} && {explain}")
+        with repository or contextlib.nullcontext():
+            if repository:
+                bisection = CommitBisection(repository, trials, arguments.repo, arguments.build_command)
+                result, checkout = bisection.run(target, arguments.good, arguments.bad)
+                next_step = f"{checkout} && {explain_command('model-harness run', case, target.name, options)}"
+            else:
+                result = bisect_releases(trials, target, arguments.good, arguments.bad, options)
+                terminal.complain("yanked releases and pre-releases may lie between these two; they were not tried")
+                next_step = explain_command("model-harness run", case, f"{target.name}@{result.first_bad}", options)
+            # Before the repository is restored, which may fail.
+            terminal.show("\n".join(map(one_line, [*trials.summary(result), f"next: {next_step}"])))
         return Exit.OK
     except NothingToFind as error:
         terminal.complain(f"nothing to find: {error}")
         return Exit.RED
     finally:
         if arguments.answer_file and trials.tried:
-            facts = {"schema": 1, "case": case.id, "target": target.name, **asdict(answer)}
+            facts = {"schema": 1, "case": case.id, "target": target.name, **asdict(result)}
             subjects = {trial.build: trial.subject for trial in trials.tried}
-            facts |= {f"{end}_subject": subjects.get(getattr(answer, end)) for end in ("last_good", "first_bad")}
+            facts |= {f"{end}_subject": subjects.get(getattr(result, end)) for end in ("last_good", "first_bad")}
             facts["tried"] = [asdict(trial) for trial in trials.tried]
             write_text(arguments.answer_file, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
 
 
-def _show(answer: "Answer", trials: "Trials", next_command: str) -> None:
-    lines = [f"last good: {trials.label(str(answer.last_good))}", f"first bad: {trials.label(str(answer.first_bad))}"]
-    if answer.between:
-        passed_over = {trial.build for trial in trials.tried if trial.verdict == "passed over"}
-        how = "judged" if passed_over.issuperset(answer.between) else "ruled out"
-        suspects = listing(map(trials.label, answer.between), 20)
-        lines.append(f"the change lies in that range; these could not be {how}: {suspects}")
-    terminal.show("\n".join(map(one_line, [*lines, f"next: {next_command}"])))
-
-
 def _check(arguments: argparse.Namespace) -> None:
-    if arguments.build and not arguments.repo:
+    if arguments.build_command and not arguments.repo:
         raise UsageError("--build needs --repo")
     if arguments.slowdown is not None and not arguments.slowdown > 1:
         raise UsageError("--max-slowdown is a ratio over 1, as in 1.2")

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from helpers.folders import make_case, write_files
 
-from harness.bisection.case_files import check_case_stays
+from harness.bisection.commits import check_case_is_unchanged
 from harness.cases.case import Case, Reference
 from harness.errors import UsageError
 from harness.models.formats import model_files
@@ -13,7 +13,7 @@ from harness.models.formats import model_files
 
 def is_refused(case, repo, name):
     try:
-        check_case_stays(case, repo, {repo / name})
+        check_case_is_unchanged(case, repo, {repo / name})
     except UsageError:
         return True
     return False

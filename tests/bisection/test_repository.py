@@ -8,7 +8,7 @@ import pytest
 from helpers.folders import write_files
 from helpers.repositories import commit, files_in, git, state
 
-from harness.bisection.git import BUILD_ACTION
+from harness.bisection.git import BUILD_COMMAND_ACTION
 from harness.bisection.repository import Repository
 from harness.errors import HarnessError, UsageError
 
@@ -28,7 +28,7 @@ def visit(repo, then=lambda repository: None):
     """Goes to the old commit and back. Gives the files there, and what was said."""
     said = []
     with Repository(repo, said.append) as repository:
-        repository.check([old := repository.git.commit("old")])
+        repository.plan([old := repository.git.resolve("old")])
         repository.check_out(old)
         files = files_in(repository.git.folder)
         then(repository)
@@ -120,8 +120,8 @@ def test_what_changes_during_a_build_is_undone_and_saved(repo):
         write_files(repo, {"engine": "a", "same": "b", "generated": "c", "hidden/inner": "d", "added": "e", ODD: "f"})
         git(repo, "add", "engine", "added")
         (repo / "gone").unlink()
-        repository.note_build()
-        repository.check_out(repository.git.commit("old"))
+        repository.accept_edits()
+        repository.check_out(repository.git.resolve("old"))
         assert files_in(repo) == OLD | {"generated": "c", "hidden/inner": "d"}
 
     assert "model-harness-saved" in visit(repo, build)[1]
@@ -132,10 +132,10 @@ def test_what_changes_during_a_build_is_undone_and_saved(repo):
 def test_an_edit_after_the_build_stops_it_and_stays_in_place_where_it_can(repo):
     def edit(repository):
         write_files(repo, {"engine": "built"})
-        repository.note_build()
+        repository.accept_edits()
         (repo / "engine").unlink()
         write_files(repo, {"engine": "mine", "same": "also mine"})
-        repository.check_out(repository.git.commit("old"))
+        repository.check_out(repository.git.resolve("old"))
 
     with pytest.raises(UsageError, match="stopped, since engine, same in"):
         visit(repo, edit)
@@ -156,7 +156,7 @@ def test_a_commit_whose_files_look_edited_at_once(tmp_path):
     git(tmp_path, "tag", "old", commit(tmp_path, {".gitattributes": "script text"}))
     commit(tmp_path, {"script": "b\n"})
     before = state(tmp_path)
-    visit(tmp_path, lambda repository: repository.check_out(repository.git.commit("old")))
+    visit(tmp_path, lambda repository: repository.check_out(repository.git.resolve("old")))
     assert state(tmp_path) == before
 
 
@@ -164,7 +164,7 @@ def test_a_commit_whose_files_look_edited_at_once(tmp_path):
 def test_a_failure_to_go_back_hides_no_error_and_the_next_bisection_goes_back(repo):
     before, said = state(repo), []
     with pytest.raises(ZeroDivisionError), Repository(repo, said.append) as repository:
-        repository.check_out(repository.git.commit("old"))
+        repository.check_out(repository.git.resolve("old"))
         (repo / ".git/index.lock").touch()
         raise ZeroDivisionError
     assert "could not be put back" in said[-1] and said[-1].endswith(f"git -C {repo} switch trunk")
@@ -193,7 +193,7 @@ def test_one_bisection_at_a_time(repo):
 def test_a_terminal_that_has_hung_up_does_not_stop_the_way_back(repo):
     before = state(repo)
     with Repository(repo, lambda text: os.write(-1, b"")) as repository:
-        repository.check_out(repository.git.commit("old"))
+        repository.check_out(repository.git.resolve("old"))
         write_files(repo, {"engine": "built"})
     assert state(repo) == before
 
@@ -212,7 +212,7 @@ def inexact(repo):
 
 def kill_at_the_old_commit(repo, monkeypatch, then=lambda repository: None):
     with monkeypatch.context() as patch:
-        patch.setattr(Repository, "_put_back", lambda _: None)
+        patch.setattr(Repository, "_restore", lambda _: None)
         visit(repo, then)
 
 
@@ -273,10 +273,10 @@ def test_a_carried_edit_outlives_a_build_that_rewrites_it(repo, command):
 
     def build_twice(repository):
         for _ in range(2):
-            repository.check_out(repository.git.commit("old"))
+            repository.check_out(repository.git.resolve("old"))
             assert files_in(repo)["same"] == "mine"
             subprocess.run(command, shell=True, cwd=repo, check=True)
-            repository.note_build()
+            repository.accept_edits()
 
     visit(repo, build_twice)
     assert state(repo) == before
@@ -290,7 +290,7 @@ def test_a_later_edit_of_a_carried_file_stays_and_the_earlier_one_is_saved(repo)
 
 
 @pytest.mark.parametrize(
-    ("commands", "after_build", "goes_on"),
+    ("commands", "allow_patches", "goes_on"),
     [
         (["switch trunk"], True, False),
         (["switch --detach trunk"], True, False),
@@ -302,12 +302,12 @@ def test_a_later_edit_of_a_carried_file_stays_and_the_earlier_one_is_saved(repo)
     ],
 )
 @pytest.mark.slow
-def test_only_a_builds_patch_may_move_head(repo, monkeypatch, commands, after_build, goes_on):
+def test_only_a_builds_patch_may_move_head(repo, monkeypatch, commands, allow_patches, goes_on):
     def move(repository):
         for command in commands:
-            monkeypatch.setenv("GIT_REFLOG_ACTION", "commit" if "mine" in command else BUILD_ACTION)
+            monkeypatch.setenv("GIT_REFLOG_ACTION", "commit" if "mine" in command else BUILD_COMMAND_ACTION)
             git(repo, *command.split())
-        repository.check_heads(after_build)
+        repository.check_heads(allow_patches)
         repository.check_heads()
 
     before = state(repo)
@@ -319,9 +319,9 @@ def test_only_a_builds_patch_may_move_head(repo, monkeypatch, commands, after_bu
 @pytest.mark.slow
 def test_a_build_may_patch_the_commit_that_head_was_found_at(repo, monkeypatch):
     def patch(repository):
-        monkeypatch.setenv("GIT_REFLOG_ACTION", BUILD_ACTION)
+        monkeypatch.setenv("GIT_REFLOG_ACTION", BUILD_COMMAND_ACTION)
         commit(repo)
-        repository.check_heads(after_build=True)
+        repository.check_heads(allow_patches=True)
 
     git(repo, "checkout", "old")
     assert "the build has put" in visit(repo, patch)[1]

@@ -27,10 +27,10 @@ def run_and_signal(*arguments, **options):
 
 terminal.set_up()
 subprocess.run, repository._wait_for_the_next_second = run_and_signal, lambda: None
-with repository.Repository(pathlib.Path(folder), str) as held:
-    held.check(commits)
+with repository.Repository(pathlib.Path(folder), str) as bisected:
+    bisected.plan(commits)
     for commit in commits:
-        held.check_out(commit)
+        bisected.check_out(commit)
 print(next(calls))
 """
 

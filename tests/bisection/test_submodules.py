@@ -4,9 +4,9 @@ import pytest
 from helpers.folders import write_files
 from helpers.repositories import commit, files_in, git, pin, state
 
-from harness.bisection.git import BUILD_ACTION
+from harness.bisection.checkout import MissingCommit
+from harness.bisection.git import BUILD_COMMAND_ACTION
 from harness.bisection.repository import Repository
-from harness.bisection.submodules import MissingCommit
 from harness.errors import UsageError
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_waiting")]
@@ -29,11 +29,11 @@ def tour(repo, *names, build=lambda: None):
     before, commits, seen = state(repo), [git(repo, "rev-parse", name) for name in names], []
     try:
         with Repository(repo, print) as repository:
-            repository.check(commits)
+            repository.plan(commits)
             for each in commits:
                 repository.check_out(each)
                 build()
-                repository.note_build()
+                repository.accept_edits()
                 seen.append({name[:-6]: text for name, text in files_in(repo).items() if name.endswith("value")})
     finally:
         assert state(repo) == before
@@ -153,16 +153,16 @@ def test_its_modes_come_back(repo):
 
 
 def test_its_head_may_move_only_with_a_patch_that_records_it(repo, monkeypatch):
-    monkeypatch.setenv("GIT_REFLOG_ACTION", BUILD_ACTION)
+    monkeypatch.setenv("GIT_REFLOG_ACTION", BUILD_COMMAND_ACTION)
     with Repository(repo, print) as repository:
-        repository.check([old := git(repo, "rev-parse", "@~")])
+        repository.plan([old := git(repo, "rev-parse", "@~")])
         repository.check_out(old)
         git(repo / "ffi", "switch", "trunk")
         with pytest.raises(UsageError, match=r"HEAD of .*ffi moved"):
-            repository.check_heads(after_build=True)
+            repository.check_heads(allow_patches=True)
         pin(repo, "ffi", "trunk")
         git(repo, "commit", "--amend", "-m", "a patch")
-        repository.check_heads(after_build=True)
+        repository.check_heads(allow_patches=True)
 
 
 def test_a_removed_one_that_the_build_initialises_does_not_stay_behind(repo, tmp_path):
@@ -180,8 +180,8 @@ def test_a_removed_one_that_the_build_initialises_does_not_stay_behind(repo, tmp
 
 def test_after_a_kill_it_stays_with_a_parent_that_the_user_has_given_a_new_home(repo):
     with Repository(repo, print) as repository:
-        repository._put_back = lambda: None
-        repository.check([old := git(repo, "rev-parse", "@~")])
+        repository._restore = lambda: None
+        repository.plan([old := git(repo, "rev-parse", "@~")])
         repository.check_out(old)
     git(repo, "switch", "-c", "fix")
     with Repository(repo, print):

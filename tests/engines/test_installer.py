@@ -8,9 +8,10 @@ import pytest
 from helpers.folders import write_files
 from helpers.indexes import make_index, release, without_settings
 
+from harness.bisection.releases import releases_between
 from harness.engines.builds.build import BuildFailed
 from harness.engines.builds.environments import interpreter_for
-from harness.engines.builds.installer import Installer, releases_between
+from harness.engines.builds.installer import Installer
 from harness.engines.builds.uv_settings import index_settings
 
 NAMES = ("first", "second")

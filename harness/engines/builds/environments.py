@@ -24,8 +24,8 @@ _ALWAYS = ("numpy", "onnx", "ml_dtypes!=0.7.0", "xxhash")
 # A plug-in may depend on this package, which its host imports from here. The marker never holds.
 _WITHOUT_THE_HARNESS = 'model-harness; python_version < "0"'
 _DRAFT = ".draft-"
-# The descriptors that hold this process's locks, by device and inode.
-_held: dict[tuple[int, int], int] = {}
+# Kept open, by device and inode, so that this process's shared locks last until it ends.
+_lock_descriptors: dict[tuple[int, int], int] = {}
 
 
 def store_in(home: Path) -> Path:
@@ -62,7 +62,7 @@ def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: No
 
 
 def _pins(target: Target) -> list[str]:
-    """What a release needs and does not declare. A package that the user pins is left to the user."""
+    """Returns what a release needs and does not declare. A package that the user pins is left to the user."""
     from packaging.requirements import Requirement
     from packaging.utils import canonicalize_name
     from packaging.version import Version
@@ -74,14 +74,14 @@ def _pins(target: Target) -> list[str]:
 
 
 def _hold(folder: Path) -> bool:
-    """Keeps an environment from being cleared. False if it is not there, or if its Python has been removed."""
+    """Takes a shared lock on an environment. Returns False if it is not there, or if its Python has been removed."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except FileNotFoundError:
         return False
     fcntl.flock(descriptor, fcntl.LOCK_SH)
     status = os.fstat(descriptor)
-    if _held.setdefault((status.st_dev, status.st_ino), descriptor) != descriptor:
+    if _lock_descriptors.setdefault((status.st_dev, status.st_ino), descriptor) != descriptor:
         os.close(descriptor)
     try:
         is_in_place = os.path.samestat(status, folder.stat())
@@ -92,7 +92,7 @@ def _hold(folder: Path) -> bool:
 
 
 def _make(folder: Path, base: Path, requirements: list[str], installer: Installer) -> None:
-    """Makes an environment, which is held from before it appears."""
+    """Makes an environment, which is locked from before it appears."""
     with scratch_folder(folder.parent, _DRAFT) as scratch:
         draft = scratch / folder.name
         installer.venv("--no-project", "--relocatable", "--python", base, draft)
@@ -134,13 +134,8 @@ def clear_environments(home: Path) -> list[str]:
 
 
 def _take_away(folder: Path, destination: Path) -> bool:
-    """Moves an environment, unless a process holds it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    """Moves an environment, unless a process has a lock on it. Says whether it did."""
+    with contextlib.suppress(BlockingIOError), locked(folder, wait=False):
         folder.rename(destination)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(descriptor)
-    return True
+        return True
+    return False

@@ -1,7 +1,6 @@
 """Calls uv, with the package index that the user's uv or pip is set to."""
 
 import configparser
-import contextlib
 import os
 import re
 import subprocess
@@ -35,7 +34,7 @@ class OnlyYanked(BuildFailed):
 
 
 class Installer:
-    """uv with its own index settings or, where those name no index, with pip's. Raises BuildFailed, in uv's words.
+    """Runs uv with its own index settings or, where those name none, with pip's. Raises BuildFailed, in uv's words.
 
     `sources` tells one choice of indexes from another, whatever their user names and passwords. It is not for messages.
     """
@@ -44,32 +43,39 @@ class Installer:
         self._variables = without_resolver_variables(os.environ) | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
         self._index_options: list[str] = []
         self._settings: str | None = None  # takes the place of the user's files
-        users_own = _sources_in(self._shown_settings())
+        indexes, links = _sources_in(self._show_settings().stdout)
         self._settings = index_settings(self._show_settings("--verbose").stderr)
-        shown = self._shown_settings()
-        if _sources_in(shown) != users_own:
+        shown = self._show_settings().stdout
+        if _sources_in(shown) != (indexes, links):
             raise BuildFailed(_UNKNOWN_FORM)
-        if not _indexes_in(shown):
-            self._follow_pip(_settings_of_pip(), may_set_strategy=_SHOWN_DEFAULT_STRATEGY in shown)
-            shown = self._shown_settings()
-        self.sources = _sources_in(shown)
+        if not indexes:
+            self._follow_pip(_pip_settings(), may_set_strategy=_SHOWN_DEFAULT_STRATEGY in shown)
+            indexes, links = _sources_in(self._show_settings().stdout)
+        self.sources = indexes + links
 
     def venv(self, *arguments: str | Path) -> None:
+        """Runs `uv venv`."""
         self._uv(["--quiet", "venv", *arguments], self._variables)
 
-    def pip(self, command: str, *arguments: str | Path, given: str = "") -> None:
-        self._uv(["--quiet", "pip", command, *self._index_options, *arguments], self._variables, given)
+    def pip(self, command: str, *arguments: str | Path, stdin: str = "") -> None:
+        """Runs a command of `uv pip`."""
+        self._uv(["--quiet", "pip", command, *self._index_options, *arguments], self._variables, stdin)
 
-    def _shown_settings(self) -> str:
-        return " ".join(self._show_settings().stdout.split())
+    def latest_version(self, package: str, specifier: str, python: Path | None) -> str:
+        """Returns the latest version within the specifier that has a wheel for that Python, or for ours."""
+        options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", package, "--prerelease", "allow"]
+        with tempfile.NamedTemporaryFile("r") as pinned:
+            files = ["--python", str(python or sys.executable), "--output-file", pinned.name, "-"]
+            self.pip("compile", *options, "--upgrade", *files, stdin=package + specifier)
+            return Path(pinned.name).read_text().partition("==")[2].strip()
 
     def _show_settings(self, *options: str) -> subprocess.CompletedProcess[str]:
-        """What uv makes of all its files and variables. It connects to nothing, and so needs no certificates."""
+        """Asks uv what it makes of its files and variables. It connects to nothing, and so needs no certificates."""
         variables = {n: v for n, v in self._variables.items() if not n.startswith(("SSL_CERT_", "RUST_LOG"))}
         return self._uv([*options, "pip", "install", *self._index_options, "--show-settings", "anything"], variables)
 
     def _uv(
-        self, arguments: list[str | Path], variables: dict[str, str], given: str = ""
+        self, arguments: list[str | Path], variables: dict[str, str], stdin: str = ""
     ) -> subprocess.CompletedProcess[str]:
         from uv import find_uv_bin
 
@@ -80,7 +86,7 @@ class Installer:
                 variables = variables | {"UV_CONFIG_FILE": f"/dev/fd/{settings.fileno()}"}
             done = subprocess.run(
                 [find_uv_bin(), *arguments],
-                input=given,
+                input=stdin,
                 env=variables,
                 pass_fds=[settings.fileno()],
                 capture_output=True,
@@ -94,8 +100,8 @@ class Installer:
         return done
 
     def _follow_pip(self, settings: dict[str, str], may_set_strategy: bool) -> None:
-        """Passes URLs in variables, since any user can read a command line."""
-        if _means_yes(settings.get("no-index", "no")):
+        """Applies pip's index settings to uv. URLs go in variables, since any user can read a command line."""
+        if _parse_no_index(settings.get("no-index", "no")):
             self._index_options = ["--no-index"]
             settings = {key: value for key, value in settings.items() if not key.endswith("index-url")}
         for key, variable in _UV_FOR_PIP_INDEXES.items():
@@ -111,71 +117,32 @@ class Installer:
             self._variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
 
 
-def releases_between(package: str, earliest: str, latest: str, python: Path | None = None) -> list[str]:
-    """Those strictly between the two that this Python can install, oldest first.
-
-    Yanked releases are left out. So are pre-releases, except those of the same release as an end that is one.
-    uv lists no versions, so it is asked for the latest one under a bound, again and again.
-    """
-    from packaging.version import Version
-
-    installer, ends = Installer(), [Version(earliest), Version(latest)]
-    options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", package, "--prerelease", "allow"]
-
-    def newest(bounds: str) -> Version:
-        with tempfile.NamedTemporaryFile("r") as answer:
-            files = ["--python", str(python or sys.executable), "--output-file", answer.name, "-"]
-            installer.pip("compile", *options, "--upgrade", *files, given=package + bounds)
-            return Version(Path(answer.name).read_text().partition("==")[2].strip())
-
-    releases: list[str] = []
-    lower, upper = (Version(end.public) for end in ends)
-    # uv fails alike for an empty range and for an index that refuses. So each range has an answer: the earlier end.
-    with contextlib.suppress(OnlyYanked):
-        while upper > lower:
-            # Not `<`, which leaves out the pre-releases of its bound.
-            version = newest(f">={lower},<={upper},!={upper}")
-            if (upper := Version(version.public)) == lower:
-                break
-            base = Version(version.base_version)
-            if not version.is_prerelease or any(e.is_prerelease and Version(e.base_version) == base for e in ends):
-                releases.insert(0, str(version))
-    return releases
-
-
 def _without_credentials(url: re.Match[str]) -> str:
-    """Leaves the host and the path of a URL. A password may hold any character, and a query may hold a token."""
+    """Keeps the host and the path of a URL. A password may hold any character, and a query may hold a token."""
     place, _, query = url[0].partition("?")
     return "***" if "@" in query else place.rpartition("@")[2]
 
 
-def _sources_in(shown: str) -> list[str]:
-    return _indexes_in(shown) + _places_in(shown, "links")
+def _sources_in(shown: str) -> tuple[list[str], list[str]]:
+    """Reads the indexes, in order, and the find-links from the output of `uv --show-settings`."""
+    if not (locations := _SHOWN_INDEXES.search(" ".join(shown.split()))):
+        raise BuildFailed(_UNKNOWN_FORM)
+    no_index = ["no index"] if locations["none"] == "true" else []
+    return _urls_in(locations["indexes"]) + no_index, _urls_in(locations["links"])
 
 
-def _indexes_in(shown: str) -> list[str]:
-    """The indexes that uv is set to, in order. A folder of find-links is none."""
-    return _places_in(shown, "indexes") + (["no index"] if _locations_in(shown)["none"] == "true" else [])
-
-
-def _places_in(shown: str, kind: str) -> list[str]:
-    listed = _locations_in(shown)[kind]
-    if len(places := _SHOWN_INDEX.findall(listed)) != listed.count(" scheme: "):
+def _urls_in(listed: str) -> list[str]:
+    found = _SHOWN_INDEX.findall(listed)
+    if len(found) != listed.count(" scheme: "):
         raise BuildFailed(_UNKNOWN_FORM)
     # An explicit index serves only the packages that a project assigns to it.
-    return [place for place, explicit, default in places if explicit == "false" or default == "true"]
+    return [url for url, explicit, default in found if explicit == "false" or default == "true"]
 
 
-def _locations_in(shown: str) -> re.Match[str]:
-    if not (locations := _SHOWN_INDEXES.search(shown)):
-        raise BuildFailed(_UNKNOWN_FORM)
-    return locations
-
-
-def _settings_of_pip() -> dict[str, str]:
-    """What `pip install` would go by: its variables, then [install], then [global]. An empty value sets nothing."""
+def _pip_settings() -> dict[str, str]:
+    """Reads what `pip install` goes by: its variables, then [install], then [global]. An empty value is unset."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in _files_of_pip():
+    for path in _pip_config_files():
         config = configparser.RawConfigParser(strict=False)
         try:
             config.read(path, "utf-8")
@@ -187,8 +154,8 @@ def _settings_of_pip() -> dict[str, str]:
     return {key: value for each in (*sections.values(), variables) for key, value in each.items() if value}
 
 
-def _files_of_pip() -> list[Path]:
-    """The system's, the user's, this environment's and the named one. A later file wins."""
+def _pip_config_files() -> list[Path]:
+    """Lists the system's file, the user's, this environment's and the named one. A later file wins."""
     from platformdirs import site_config_dir, user_config_path
 
     named = os.environ.get("PIP_CONFIG_FILE")
@@ -205,7 +172,7 @@ def _pip_key(spelled: str) -> str:
     return "index-url" if key == "pypi-url" else key
 
 
-def _means_yes(no_index: str) -> bool:
+def _parse_no_index(no_index: str) -> bool:
     if no_index.lower() not in (*_PIP_TRUE, *_PIP_FALSE):
         raise BuildFailed(f"pip's no-index is set to {no_index!r}, which is neither yes nor no")
     return no_index.lower() in _PIP_TRUE

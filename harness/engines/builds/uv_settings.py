@@ -11,9 +11,9 @@ from typing import Any
 
 from harness.engines.builds.build import BuildFailed
 
-_PLACES = ("index", "index-url", "extra-index-url", "find-links", "cert")
-_KEPT = (
-    *_PLACES,
+_PATH_KEYS = ("index", "index-url", "extra-index-url", "find-links", "cert")
+_INDEX_KEYS = (
+    *_PATH_KEYS,
     *("no-index", "index-strategy", "torch-backend", "keyring-provider", "offline", "preview", "preview-features"),
     *("native-tls", "system-certs", "allow-insecure-host", "http-proxy", "https-proxy", "no-proxy"),
     *("cache-dir", "no-cache", "link-mode", "concurrent-downloads", "no-build", "only-binary"),
@@ -29,18 +29,19 @@ _PRECEDENCE = ("", "workspace", "user", "system")
 
 
 def without_resolver_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Drops the environment variables that would change which version uv picks."""
     return {name: value for name, value in variables.items() if not _RESOLVER_VARIABLES.match(name)}
 
 
 def index_settings(log: str) -> str:
-    """One uv.toml with the settings that count, from all the files that uv's log names."""
+    """Merges the index settings of all the files that uv's log names, and returns them as one uv.toml."""
     merged: dict[str, Any] = {}
     for _, name in sorted(_FILE_READ.findall(log), key=lambda found: _PRECEDENCE.index(found[0])):
         path = Path(name).absolute()
         settings = _read(path)
         for prefix, table in (("", settings), ("pip.", settings.get("pip", {}))):
-            for key in table.keys() & _KEPT:
-                value = _anchored(table[key], path.parent) if key in _PLACES else table[key]
+            for key in table.keys() & _INDEX_KEYS:
+                value = _absolute(table[key], path.parent) if key in _PATH_KEYS else table[key]
                 # As in uv, lists add up, and otherwise the first file wins.
                 if isinstance(value, list) and isinstance(merged.get(prefix + key), list):
                     merged[prefix + key] += value
@@ -58,13 +59,13 @@ def _read(path: Path) -> dict[str, Any]:
     return settings.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else settings
 
 
-def _anchored(place: Any, folder: Path) -> Any:
+def _absolute(place: Any, folder: Path) -> Any:
     """Makes a path absolute, since it was relative to its own file. An index also loses its cut-off dates."""
     if isinstance(place, list):
-        return [_anchored(each, folder) for each in place]
+        return [_absolute(each, folder) for each in place]
     if isinstance(place, dict):
         index = {key: value for key, value in place.items() if not key.startswith("exclude-newer")}
-        return index | {"url": _anchored(place["url"], folder)}
+        return index | {"url": _absolute(place["url"], folder)}
     return place if re.match(r"[a-zA-Z][\w+.-]*:", place) else str(folder / place)
 
 

@@ -6,7 +6,7 @@ import pytest
 from helpers.repositories import git
 
 from harness.bisection.git import Git
-from harness.bisection.history import Search
+from harness.bisection.search import CommitSearch
 from harness.bisection.trials import Verdict
 
 VERDICTS = {"g": Verdict.GOOD, "b": Verdict.BAD, "s": Verdict.PASSED_OVER}
@@ -32,7 +32,7 @@ def search(folder, commits, verdicts, good, bad):
         tried.append(commits.index(commit))
         return VERDICTS[verdicts[tried[-1]]]
 
-    answer = Search(Git(folder), commits[good], commits[bad], judge).answer()
+    answer = CommitSearch(Git(folder), commits[good], commits[bad], judge).run()
     return (
         commits.index(answer.last_good),
         commits.index(answer.first_bad),
