@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from harness.bisection.backup import content_of
+from harness.bisection.backup import Backup, content_of
 from harness.bisection.git import Git, GitFailed
 from harness.bisection.worktree import Worktree, is_worktree
 from harness.errors import listing
@@ -53,22 +53,26 @@ class RecursiveCheckout:
             raise GitFailed(f"{tree.folder} is no longer a repository")
         branch_tip = tree.git.resolve(tree.original.branch)
         self.check_out(tree, branch_tip or tree.original.commit, restoring=True)
-        self.restore_backup(tree)
-        if branch_tip:
+        self.restore_files(tree)
+        if branch_tip:  # last: after a kill, a HEAD that is on a branch counts as the user's
             tree.git("symbolic-ref", "HEAD", tree.original.branch)
-        tree.git.restore_flags(tree.original.flags)
 
-    def restore_backup(self, tree: Worktree) -> None:
-        """Gives the files their own bytes and modes again. Where one has been edited since, its copy is saved."""
-        if not tree.backup:
-            return
+    def restore_files(self, tree: Worktree) -> None:
+        """Restores what a checkout does not: the files' own bytes and modes, and their index flags."""
+        if tree.backup:
+            self._restore_backup(tree, tree.backup)
+        if tree.original:
+            tree.git.restore_flags(tree.original.flags)
+
+    def _restore_backup(self, tree: Worktree, backup: Backup) -> None:
+        """Writes the copies back. Where a file has been edited since, its copy is set aside instead."""
         git, user_edits = tree.git, tree.user_edits
-        edited = git.diff(git.existing([tree.backup.commit])).files | (git.visible_edits() - user_edits.keys())
+        edited = git.diff(git.existing([backup.commit])).files | (git.visible_edits() - user_edits.keys())
         # An edit of the user's that is gone has been stashed or undone, and must not come back.
         edited |= {path for path, was in user_edits.items() if content_of(tree.folder / path) not in (was, None)}
-        restored, unused = tree.backup.restore(edited)
+        restored, unused = backup.restore(edited)
         git.refresh(restored - user_edits.keys())
-        self._set_aside(tree.backup.folder, unused, "the earlier state of files that were edited since")
+        self._set_aside(backup.folder, unused, "the earlier state of files that were edited since")
 
     def _switch(self, tree: Worktree, commit: str) -> None:
         """Moves one HEAD, and undoes our edits. Any other edit stays in place, unless the commit would overwrite it."""

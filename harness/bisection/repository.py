@@ -113,7 +113,7 @@ class Repository:
                     self._say_once(f"but since a build, {unfinished}")
 
     def _recover(self) -> None:
-        """Restores what a killed bisection left. If the user has moved every HEAD since, only the backups apply."""
+        """Restores what a killed bisection left. A HEAD that the user has moved since stays where it is."""
         try:
             entry = read_json(self._journal, None)
             self.top, original = _from_journal(entry, self.git.folder), OriginalHead(**entry["home"])
@@ -132,7 +132,7 @@ class Repository:
             self._restore()
             return
         for tree in self.top.walk():
-            self._checkout.restore_backup(tree)
+            self._checkout.restore_files(tree)
         self._remove_journal()
 
     def _write_journal(self) -> None:

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import subprocess
+import sys
 
 import pytest
 from helpers.folders import write_files
 from helpers.repositories import commit, files_in, git, state
 
-from harness.bisection.git import BUILD_COMMAND_ACTION
+from harness.bisection.git import BUILD_COMMAND_ACTION, Git
 from harness.bisection.repository import Repository
 from harness.errors import HarnessError, UsageError
 
@@ -346,3 +347,15 @@ def test_the_previous_branch_stays_the_users(repo):
     git(repo, "switch", "-c", "mine")
     visit(repo)
     assert git(repo, "rev-parse", "--abbrev-ref", "@{-1}") == "trunk"
+
+
+@pytest.mark.parametrize("head", ["trunk", "--detach"])
+@pytest.mark.slow
+def test_flags_come_back_after_a_kill_at_the_end_of_the_restore(repo, monkeypatch, head):
+    git(repo, "switch", head)
+    git(repo, "update-index", "--assume-unchanged", "engine")
+    before = state(repo)
+    with pytest.raises(SystemExit), monkeypatch.context() as patch:
+        visit(repo, lambda _: patch.setattr(Git, "restore_flags", lambda *_: sys.exit()))
+    visit(repo)
+    assert state(repo) == before
