@@ -15,7 +15,7 @@ from harness.bisection.git import Git
 from harness.support.digests import file_digest
 
 
-class Backup:
+class WorktreeBackup:
     """Copies of files of one working tree, in its git folder. They were taken while `commit` was checked out."""
 
     def __init__(self, git: Git, commit: str, name: str = "", modes: dict[str, int] | None = None) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from harness.bisection.backup import Backup, content_of
+from harness.bisection.backup import WorktreeBackup, content_of
 from harness.bisection.git import Git, GitFailed
 from harness.bisection.worktree import Worktree, is_worktree
 from harness.errors import listing
@@ -64,7 +64,7 @@ class RecursiveCheckout:
         if tree.original:
             tree.git.restore_flags(tree.original.flags)
 
-    def _restore_backup(self, tree: Worktree, backup: Backup) -> None:
+    def _restore_backup(self, tree: Worktree, backup: WorktreeBackup) -> None:
         """Writes the copies back. Where a file has been edited since, its copy is set aside instead."""
         git, user_edits = tree.git, tree.user_edits
         edited = git.diff(git.existing([backup.commit])).files | (git.visible_edits() - user_edits.keys())

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from harness.bisection.backup import Backup
+from harness.bisection.backup import WorktreeBackup
 from harness.bisection.checkout import RecursiveCheckout
 from harness.bisection.git import Git, GitFailed
 from harness.bisection.worktree import OriginalHead, Worktree, is_worktree
@@ -182,7 +182,7 @@ def _from_journal(entry: dict[str, Any], folder: Path, gitlink: str | None = Non
         if not original or original.commit != head:
             gitlinks = tree.git.gitlinks(head)
     tree.user_edits = entry["carried"]
-    tree.backup = Backup(tree.git, **entry["originals"]) if entry["originals"] else None
+    tree.backup = WorktreeBackup(tree.git, **entry["originals"]) if entry["originals"] else None
     for path, submodule in entry["children"].items():
         if is_worktree(folder / path):
             tree.submodules[path] = _from_journal(submodule, folder / path, gitlinks.get(path))

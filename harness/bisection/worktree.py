@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.bisection.backup import Backup, content_of, folders_of
+from harness.bisection.backup import WorktreeBackup, content_of, folders_of
 from harness.bisection.git import Git, TreeDiff
 from harness.errors import UsageError, listing
 
@@ -38,7 +38,7 @@ class Worktree:
 
     folder: Path
     original: OriginalHead | None = None
-    backup: Backup | None = None
+    backup: WorktreeBackup | None = None
     alternate: Path | None = None  # for a temporary submodule, the repository whose objects it borrows
     submodules: dict[str, "Worktree"] = field(default_factory=dict)  # by path
     visited: list[str] = field(default_factory=list)  # HEAD should be at the last of these commits
@@ -59,7 +59,7 @@ class Worktree:
         git = cls(folder).git
         if not (commit := git.resolve("HEAD")):
             raise UsageError(f"{folder} has no commit checked out")
-        return cls(folder, OriginalHead(commit, git.branch(), git.flags()), Backup(git, commit))
+        return cls(folder, OriginalHead(commit, git.branch(), git.flags()), WorktreeBackup(git, commit))
 
     def walk(self) -> Iterator["Worktree"]:
         """Yields this working tree and its submodules at any depth, parents first."""
