@@ -1,7 +1,7 @@
 """Long-lived local workers. A crash or a hang costs the task that caused it, and nothing else."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -33,7 +33,10 @@ class _Running:
 class Pool:
     """Starts workers as they are needed, each for one owner, and shares the cores among those that are busy."""
 
-    def __init__(self, workers: int | None = None, cores: int | None = None) -> None:
+    def __init__(
+        self, workers: int | None = None, cores: int | None = None, on_partial: Callable[[Any], None] | None = None
+    ) -> None:
+        self._on_partial = on_partial  # is called with each value that a task reports, as it arrives
         self._cores = cores or usable_cores()
         self._size = workers or self._cores
         self._cleanup = ExitStack()
@@ -136,6 +139,8 @@ class Pool:
         message = worker.receive()
         if isinstance(message, Partial):
             running.partial = message.value
+            if self._on_partial:
+                self._on_partial(message.value)
             return None
         progress = worker.progress.read(running.since) if isinstance(message.value, Failure) else TaskProgress()
         finished = Finished(running.task, message.value, progress, worker.take_log(), running.partial)
