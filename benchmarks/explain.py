@@ -48,15 +48,18 @@ class _Host:
         self.weights: list[onnx.TensorProto] = []
 
     def node(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
+        """Adds a node whose inputs are tensor names or weights, and returns the name of its output."""
         names = [value if isinstance(value, str) else self._weight(value) for value in inputs]
         output = f"host{len(self.nodes)}"
         self.nodes.append(helper.make_node(op_type, names, [output], output, **attributes))
         return output
 
     def dense(self, value: str, inputs: int, outputs: int) -> str:
+        """Adds a product with random weights."""
         return self.node("MatMul", value, self.rng.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32))
 
     def layers(self, value: str) -> str:
+        """Adds a random number of residual layers."""
         for _ in range(self.rng.integers(1, 10)):
             value = self.node("Add", value, self.node("LeakyRelu", self.dense(value, WIDTH, WIDTH)))
         return value
@@ -67,6 +70,7 @@ class _Host:
 
 
 def main(bench: Bench) -> None:
+    """Prints the tables for faults embedded in a host graph, for real faults, and for those planted in networks."""
     rows: list[list[Any]] = []
     for case, op_type in _embedded_faults(bench):
         found, _ = _explain(bench, case)
@@ -83,27 +87,26 @@ def main(bench: Bench) -> None:
         )
     show(["fault from a bug report or a release", "target", "operator", "pass", "right"], rows)
 
-    rows = []
-    case = _with_two_quantizations(bench, bench.suite("nets") / "resnet50")
-    cold = bench.run(case, "--target=onnxruntime", green=False).seconds
-    found, seconds = _explain(bench, case, "onnxruntime")
+    resnet50 = bench.suite("nets") / "resnet50"
+    case = _with_two_quantizations(bench, resnet50)
+    found, times = _against_a_cold_run(bench, case, "onnxruntime")
     is_right = found["passes"] == ["DoubleQDQPairsRemover"] and bool(found["reproducer"])
-    rows.append(
-        ["resnet50, a pass of onnxruntime", f"{cold:.1f} s", f"{seconds:.1f} s", f"{seconds / cold:.1f}x", is_right]
-    )
-    case = _with_a_bad_schedule(bench, bench.suite("nets") / "resnet50")
-    cold = bench.run(case, "--config", case / "suite.yaml", "--no-cache", green=False).seconds
-    found, seconds = _explain(bench, case, "planted", "--config", case / "suite.yaml")
+    rows = [["resnet50, a pass of onnxruntime", *times, is_right]]
+    case = _with_a_bad_schedule(bench, resnet50)
+    found, times = _against_a_cold_run(bench, case, "planted", "--config", case / "suite.yaml")
     is_right = found["passes"] == ["harness.ScheduleLoops"] and _is_named(found)
-    rows.append(
-        ["resnet50, a pass of llvm-fast", f"{cold:.1f} s", f"{seconds:.1f} s", f"{seconds / cold:.1f}x", is_right]
-    )
+    rows.append(["resnet50, a pass of llvm-fast", *times, is_right])
     for name in PLANTED_IN:
-        case = _plant(bench, bench.suite("nets") / name)
-        cold = bench.run(case, "--no-cache", green=False).seconds
-        found, seconds = _explain(bench, case)
-        rows.append([name, f"{cold:.1f} s", f"{seconds:.1f} s", f"{seconds / cold:.1f}x", _is_named(found)])
+        found, times = _against_a_cold_run(bench, _plant(bench, bench.suite("nets") / name), "llvm")
+        rows.append([name, *times, _is_named(found)])
     show(["fault planted in", "cold run", "explain", "ratio", "right, with a reproducer"], rows)
+
+
+def _against_a_cold_run(bench: Bench, case: Path, target: str, *options: object) -> tuple[dict[str, Any], list[str]]:
+    """Returns the finding, and the cells for the time of a cold run, that of `explain` and their ratio."""
+    cold = bench.run(case, f"--target={target}", "--no-cache", *options, green=False).seconds
+    found, seconds = _explain(bench, case, target, *options)
+    return found, [f"{cold:.1f} s", f"{seconds:.1f} s", f"{seconds / cold:.1f}x"]
 
 
 def _explain(bench: Bench, case: Path, target: str = "llvm", *options: object) -> tuple[dict[str, Any], float]:
@@ -118,7 +121,7 @@ def _is_named(found: dict[str, Any]) -> bool:
 
 
 def _embedded_faults(bench: Bench) -> list[tuple[Path, str]]:
-    """Of the node tests that stock TVM gets wrong, those that onnxruntime passes and that still show when embedded."""
+    """Embeds the node tests that stock TVM gets wrong and onnxruntime passes, and returns those that still fail."""
     root, rng = bench.new_folder(), np.random.default_rng(0)
     wrong = bench.stock_verdicts()["wrong"]
     results = bench.run(
@@ -218,7 +221,7 @@ def _with_a_bad_schedule(bench: Bench, source: Path) -> Path:
 
 
 def _half_way_through(bench: Bench, source: Path, add: Callable[[_Host], None]) -> Path:
-    """`add` makes nodes that start from the tensor `before`."""
+    """Copies a case, and splices in the nodes that `add` makes. They start from the tensor `before`."""
     case = Path(shutil.copytree(source, bench.new_folder() / source.name))
     model = onnx.load(case / "model.onnx")
     if model.opset_import[0].version < 10:  # where IsInf begins
