@@ -11,6 +11,7 @@ from harness.results import Exit
 
 
 def define(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `explain`."""
     parser.set_defaults(command=command)
     parser.epilog = "Exit status: 0 explained, or nothing to explain; 1 no conclusion; 2 wrong call."
     parser.add_argument("case", type=Path, metavar="CASE", help="a case folder")
@@ -22,6 +23,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def command(arguments: argparse.Namespace) -> int:
+    """Explains one case, prints the finding, and returns the exit status."""
     from harness.explain.command import explain_case
     from harness.explain.finding import Kind
     from harness.explain.text import finding_text

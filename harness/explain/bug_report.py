@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import jinja2
 import numpy as np
 import onnx
 
+from harness.cases.case import TensorSpec
 from harness.cases.discovery import case_at
 from harness.comparison.tolerance import Tolerance
 from harness.config.suite_writing import suite_file_for
@@ -22,6 +24,7 @@ from harness.models.graphs.cutting import Part
 from harness.reports.text import one_line, shortened, visible
 from harness.results import FailureKind, Result, Stage
 from harness.support.machine import describe_machine
+from harness.tensors.signature import Array
 
 _MOST_MODEL_CHARACTERS = 4000
 _WRONG_NUMBERS = 3  # the script's exit status for them; an error gives 1
@@ -32,9 +35,10 @@ _TEMPLATES.filters |= {"python": repr, "line": one_line, "block": lambda text: v
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A reproducer, and its results on the target and on the reference."""
+class Reproducer:
+    """A part that was written as a case, with its results on the target (`wrong`) and on the reference (`right`)."""
 
+    folder: Path
     part: Part
     model_file: str
     tolerance: Tolerance
@@ -42,20 +46,27 @@ class Evidence:
     right: Result
 
 
-def write_for_the_tracker(folder: Path, failing: FailingGraph, finding: Finding, evidence: Evidence) -> None:
-    facts, script = _facts(folder, failing, finding, evidence), folder / "reproduce.py"
-    (folder / "suite.yaml").write_text(suite_file_for(failing.job.target), "utf-8")
-    if why_not_alone := _write_for_the_engine_alone(script, failing, facts, evidence.wrong):
-        script.write_text(_TEMPLATES.get_template("reproduce_with_harness.py.jinja").render(facts), "utf-8")
-        finding.notes.append(f"{why_not_alone}, so reproduce.py runs it through model-harness")
-    (folder / "bug_report.md").write_text(_TEMPLATES.get_template("bug_report.md.jinja").render(facts), "utf-8")
+def write_for_the_tracker(failing: FailingGraph, finding: Finding, reproducer: Reproducer) -> list[str]:
+    """Writes reproduce.py, suite.yaml and bug_report.md. Returns a note if the script needs model-harness."""
+    folder, facts = reproducer.folder, _facts(failing, reproducer)
+    (folder / "suite.yaml").write_text(suite_file_for(failing.target), "utf-8")
+    notes = []
+    if why_not_alone := _write_for_the_engine_alone(folder / "reproduce.py", failing, facts, reproducer.wrong):
+        _render("reproduce_with_harness.py.jinja", folder / "reproduce.py", facts)
+        notes.append(f"{why_not_alone}, so reproduce.py runs it through model-harness")
+    _render("bug_report.md.jinja", folder / "bug_report.md", facts | {"finding": finding.with_notes(*notes)})
+    return notes
+
+
+def _render(template: str, file: Path, facts: dict[str, Any]) -> None:
+    file.write_text(_TEMPLATES.get_template(template).render(facts), "utf-8")
 
 
 def _write_for_the_engine_alone(
     script: Path, failing: FailingGraph, facts: dict[str, Any], wrong: Result
 ) -> str | None:
     """Writes a script that needs only the engine, and runs it. Says why it will not do, if it will not."""
-    kind = failing.job.target.kind
+    kind = failing.target.kind
     if not kind.reproducer:
         return f"the engine {kind.name} has no template for a script of its own"
     try:
@@ -63,12 +74,12 @@ def _write_for_the_engine_alone(
         lines = _TEMPLATES.from_string(template).render(facts).strip()
     except (jinja2.TemplateError, OSError) as error:
         return f"the template of the engine {kind.name} is faulty ({error})"
-    script.write_text(_TEMPLATES.get_template("reproduce.py.jinja").render(facts, lines_of_the_engine=lines), "utf-8")
+    _render("reproduce.py.jinja", script, facts | {"lines_of_the_engine": lines})
     return None if _shows_the_fault(script, failing, wrong) else "a script with the engine alone did not show the fault"
 
 
 def _shows_the_fault(script: Path, failing: FailingGraph, wrong: Result) -> bool:
-    target, failure = failing.job.target, wrong.failures[0]
+    target, failure = failing.target, wrong.failures[0]
     python = interpreter_for(target) if target.build else sys.executable
     try:
         done = subprocess.run(
@@ -84,37 +95,35 @@ def _shows_the_fault(script: Path, failing: FailingGraph, wrong: Result) -> bool
     return done.returncode == 1 and any(sign in done.stdout + done.stderr for sign in signs)
 
 
-def _facts(folder: Path, failing: FailingGraph, finding: Finding, evidence: Evidence) -> dict[str, Any]:
-    (data_set,) = case_at(folder).data_sets
-    part, target = evidence.part, failing.job.target
-    files = {name: spec.file or f"{name}.npy" for name, spec in (data_set.inputs | data_set.outputs).items()}
-    dtypes = [part.inputs[name].dtype for name in part.graph.input_names] + [
-        failing.values[n].dtype for n in part.outputs
-    ]
-    stored = {name: (file, dtype.name) for (name, file), dtype in zip(files.items(), dtypes, strict=True)}
-    is_onnx = failing.model.files.format.is_graph
-    wiring = (f"{', '.join(n.output)} = {n.op_type}({', '.join(n.input)})" for n in part.graph.proto.graph.node)
+def _facts(failing: FailingGraph, reproducer: Reproducer) -> dict[str, Any]:
+    """Returns the variables of the templates."""
+    (data_set,) = case_at(reproducer.folder).data_sets
+    part, target = reproducer.part, failing.target
+
+    def stored(specs: Mapping[str, TensorSpec], arrays: list[Array]) -> dict[str, tuple[str, str]]:
+        pairs = zip(specs.items(), arrays, strict=True)
+        return {name: (spec.file or f"{name}.npy", array.dtype.name) for (name, spec), array in pairs}
+
+    if failing.is_onnx:
+        model = onnx.printer.to_text(part.graph.proto)
+    else:
+        nodes = part.graph.proto.graph.node
+        model = "\n".join(f"{', '.join(node.output)} = {node.op_type}({', '.join(node.input)})" for node in nodes)
+    machine = "{system}, {cpu}".format(**describe_machine())
     installed = f"Python {platform.python_version()}, numpy {np.__version__}, onnx {onnx.__version__}"
     return {
-        "finding": finding,
         "name": target.name,
         "engine": target.engine,
         "target": target.settings,
         "threads": target.threads,
-        "tolerance": evidence.tolerance,
-        "result": evidence.wrong,
+        "tolerance": reproducer.tolerance,
+        "result": reproducer.wrong,
         "repeat": failing.job.repeat,
         "is_code": failing.model.files.format.is_code,
-        "model_file": evidence.model_file,
-        "inputs": {name: stored[name] for name in data_set.inputs},
-        "outputs": {name: stored[name] for name in data_set.outputs},
-        "model": shortened(
-            onnx.printer.to_text(part.graph.proto) if is_onnx else "\n".join(wiring), _MOST_MODEL_CHARACTERS
-        ),
-        "versions": [
-            evidence.wrong.engine,
-            evidence.wrong.build or installed,
-            "{system}, {cpu}".format(**describe_machine()),
-        ],
-        "reference": evidence.right.engine,
+        "model_file": reproducer.model_file,
+        "inputs": stored(data_set.inputs, [part.inputs[name] for name in part.graph.input_names]),
+        "outputs": stored(data_set.outputs, [failing.values[name] for name in part.outputs]),
+        "model": shortened(model, _MOST_MODEL_CHARACTERS),
+        "versions": [reproducer.wrong.engine, reproducer.wrong.build or installed, machine],
+        "reference": reproducer.right.engine,
     }

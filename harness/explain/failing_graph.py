@@ -1,175 +1,199 @@
 """A failing case as a graph, with the values that a reference engine gives each of its tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from harness.cases.loading import LoadedSet, load_from_files
 from harness.comparison.compare import compare
 from harness.engines.registry import BUILT_IN
 from harness.engines.targets import Target
-from harness.errors import HarnessError
-from harness.explain.finding import Group
-from harness.explain.probe_worker import Answer, Question
-from harness.explain.probes import Prober
-from harness.explain.rounding import against
+from harness.explain.finding import Finding, Kind, Undecided
+from harness.explain.probes import Probe, Prober, ProbeResult
+from harness.explain.rounding import against, beyond_rounding
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.models.graphs.cutting import Cutter, Part
 from harness.results import Culprit, Result, Stage, Status
 from harness.tensors.signature import Array, Tensors
 
+NOT_REPRODUCED = "it did not fail on another try; if it fails only at times, try --repeat"
+
 # From the least to the most likely to be what a group of nodes is about. Any other operator ranks between the last two.
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QUANTIZE", "DEQUANTIZE")
-_MOVERS = ("Constant", "Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Shape")
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QUANTIZE", "DEQUANTIZE", "Constant")
+_DATA_MOVEMENT = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Shape")
 _WITH_WEIGHTS = ("Conv", "MatMul", "Gemm", "QLinearConv", "QLinearMatMul")
 
 
-class Undecided(HarnessError):
-    """There is no sound conclusion. The text says why."""
-
-
 class FailingGraph:
-    """The data set and step that failed, as one graph that can be cut."""
+    """The data set and step that failed, as one graph that can be cut. Only its own methods change it."""
 
     def __init__(self, opened: OpenCase, result: Result, prober: Prober) -> None:
         job = opened.job
-        self.opened, self.job, self.prober = opened, job, prober
-        self.model, self.other_model = opened.model, opened.reference_model
-        self.references = _references_for(job, is_other_model=self.other_model is not self.model)
-        self.reference = self.references[0]
+        self.opened, self.job, self.target, self.prober = opened, job, job.target, prober
+        self.model, self.is_onnx = opened.model, job.case.files.format.is_graph
+        self._references = _references_for(job, is_other_model=opened.reference_model is not self.model)
+        self.reference = self._references[0]  # the one that `values` come from
         self.reference_error: str | None = None
+        self.references_agree = False  # two of them, though neither passes the case
+
         place = result.failures[0] if result.failures else None
-        sets = job.case.data_sets
-        self.data_set = next((each for each in sets if place and each.name == place.data_set), sets[0])
+        data_sets = job.case.data_sets
+        self.data_set = next((each for each in data_sets if place and each.name == place.data_set), data_sets[0])
         self.loaded = loaded = opened.load_inputs(self.data_set)
+        self._step = (place.step or 0) if place else 0
         wrong = [output.name for output in result.outputs if not output.passed and output.data_set == loaded.name]
-        self.names = wrong or list(loaded.binding.outputs)
-        self._step = (place and place.step) or 0
-        self.whole = self._whole(self._inputs_at(loaded, self._step), self.names)
+        self.output_names = wrong or list(loaded.binding.outputs)
+
+        self.whole = self._whole(self._inputs_at(self._step), self.output_names)
         self.cutter = Cutter(self.whole.graph)
         self.values = dict(self.whole.inputs)
-        # A lowered graph has its own names for the outputs.
-        self.rules = {
+        # By the graph's names for the outputs, which in a lowered graph are not the case's.
+        self.criteria = {
             ours: job.policy.criteria_for(loaded.binding.outputs[name].spec.criteria)
-            for name, ours in zip(self.names, self.whole.outputs, strict=True)
+            for name, ours in zip(self.output_names, self.whole.outputs, strict=True)
         }
 
     def learn_values(self, positions: Sequence[int], references: Sequence[Target] = ()) -> bool:
-        """Runs these nodes on the first reference that can, and keeps every tensor."""
+        """Runs these nodes on the first reference that can, and keeps every tensor. Says whether one could."""
         part = self.cutter.part(positions, self.whole.inputs, self.cutter.tensors_of(positions))
         errors = []
-        for reference in references or self.references:
-            answer = self.on(reference, f"every tensor on {reference.name}", part)
-            if answer.error is None:
+        for reference in references or self._references:
+            (ran,) = self.prober.run(f"every tensor on {reference.name}", self.probe(part, reference))
+            if ran.error is None:
                 self.reference = reference
-                self.values |= answer.outputs
+                self.values |= ran.outputs
                 return True
-            errors.append(f"{reference.name}: {answer.error}")
+            errors.append(f"{reference.name}: {ran.error}")
         self.reference_error = self.reference_error or "; ".join(errors)
         return False
 
-    def question(self, part: Part, target: Target, last_stage: Stage = Stage.RUN) -> Question:
-        inputs, outputs = [part.inputs[name] for name in part.graph.input_names], part.outputs
-        question = Question(
-            self.model.of_part(part), inputs, outputs, replace(target, cache=self.job.target.cache), last_stage
-        )
-        if self.job.repeat == 1 or target in self.references:
-            return question
-        return replace(question, repeat=self.job.repeat, right={n: self.values[n] for n in outputs if n in self.values})
+    def choose_reference(self, positions: Sequence[int]) -> bool:
+        """Learns the values from a reference that passes the case, or else the first that runs. Says if one passes."""
+        running = []
+        for reference in self._references:
+            if self.learn_values(positions, [reference]):
+                if self.is_as_expected(self.values):
+                    return True
+                running.append((reference, dict(self.values)))
+        if not running:
+            raise Undecided(f"no reference runs the model: {self.reference_error}")
+        self.reference, first_values = running[0]
+        self.values |= first_values
+        self.references_agree = len(running) > 1 and self.meets_criteria(running[-1][1])
+        return False
 
-    def on(self, target: Target, purpose: str, part: Part) -> Answer:
-        return self.prober.ask(purpose, self.question(part, target))[0]
+    def probe(self, part: Part, target: Target, last_stage: Stage = Stage.RUN) -> Probe:
+        """Makes the probe for a part, with the job's compile cache and, unless on a reference, its repeats."""
+        probe = Probe.of(self.model, part, replace(target, cache=self.target.cache), last_stage)
+        if self.job.repeat == 1 or target in self._references:
+            return probe
+        expected = {name: self.values[name] for name in part.outputs if name in self.values}
+        return replace(probe, repeat=self.job.repeat, expected=expected)
 
-    def on_target(self, purpose: str, *parts: Part, last_stage: Stage = Stage.RUN) -> list[Answer]:
-        return self.prober.ask(purpose, *(self.question(part, self.job.target, last_stage) for part in parts))
+    def on_reference(self, purpose: str, part: Part) -> ProbeResult:
+        """Runs a part on the reference."""
+        return self.prober.run(purpose, self.probe(part, self.reference))[0]
 
-    def meets_the_rules(self, outputs: Tensors, right: Tensors | None = None) -> bool:
-        """Whether these would pass, if the reference's values, or else `right`, were the expected ones."""
-        right = right or self.values
+    def on_target(self, purpose: str, part: Part, last_stage: Stage = Stage.RUN) -> ProbeResult:
+        """Runs a part on the target."""
+        return self.prober.run(purpose, self.probe(part, self.target, last_stage))[0]
+
+    def with_targets_inputs(self, position: int, in_model: Tensors) -> ProbeResult:
+        """Runs one node on the reference, with the inputs that it had on the target."""
+        purpose = f"{self.cutter.nodes[position].op_type} on {self.reference.name}, with the target's inputs"
+        return self.on_reference(purpose, self.cutter.part([position], self.values | in_model))
+
+    def judge(self, purpose: str, target: Target, repeat: int | None = None) -> Result:
+        """Runs the whole case on another target."""
+        return self.prober.judge(purpose, replace(self.job, target=target, repeat=repeat or self.job.repeat))[0]
+
+    def meets_criteria(self, outputs: Tensors, expected: Tensors | None = None) -> bool:
+        """Says whether the case would pass with these outputs, if it expected the reference's values or `expected`."""
+        expected = expected or self.values
         return all(
-            against(name, outputs[name], right[name], rule, self._mask(name, right[name])).passed
-            for name, rule in self.rules.items()
+            against(name, outputs[name], expected[name], criteria, self._mask(name, expected[name])).passed
+            for name, criteria in self.criteria.items()
             if name in outputs
         )
 
     def would_fail_the_case(self, wrong: Tensors, cutter: Cutter | None = None, right: Tensors | None = None) -> bool:
-        """The test of every culprit: with these values put in, and all else computed right, does the case fail?"""
+        """Says whether the case fails with these values put in and all else computed right. It verifies a culprit."""
         cutter, right = cutter or self.cutter, right or self.values
-        after = set(cutter.descendants(wrong)) & set(cutter.ancestors(self.rules, wrong))
-        outputs = [name for name in self.rules if name not in wrong and cutter.producers.get(name) in after]
-        if not self.meets_the_rules(wrong, right):
+        after = set(cutter.descendants(wrong)) & set(cutter.ancestors(self.criteria, wrong))
+        outputs = [name for name in self.criteria if name not in wrong and cutter.producers.get(name) in after]
+        if not self.meets_criteria(wrong, right):
             return True
         if not outputs:
             return False
-        answer = self.on(
-            self.reference, "what that does to the output", cutter.part(sorted(after), right | wrong, outputs)
-        )
-        if answer.error:  # as after a wrong shape
+        ran = self.on_reference("what that does to the output", cutter.part(sorted(after), right | wrong, outputs))
+        if ran.error:  # as after a wrong shape
             return any(
                 (array.shape, array.dtype) != (right[name].shape, right[name].dtype) for name, array in wrong.items()
             )
-        return not self.meets_the_rules(answer.outputs, right)
+        return not self.meets_criteria(ran.outputs, right)
 
     def is_as_expected(self, outputs: Tensors) -> bool:
-        """Whether these are what the case itself expects."""
-        if self.job.reference and self.other_model is self.model:
-            return self.meets_the_rules(outputs)
-        if self.job.reference or self.job.case.stream:  # it takes a whole run to say
-            (result,) = self.prober.judge(
-                f"the case on {self.reference.name}", replace(self.job, target=self.reference, repeat=1)
-            )
-            return result.status is Status.PASSED
-        expected = load_from_files(self.job.case, self.data_set, self.model, self.job.pad_tensors).expected
-        return all(
-            compare(
-                name,
-                outputs[ours],
-                expected[name].at_step(0, outputs[ours]),
-                self.rules[ours],
-                self._mask(ours, outputs[ours]),
-            ).passed
-            for name, ours in zip(self.names, self.rules, strict=True)
-        )
+        """Says whether these outputs, which are the reference's where it takes a whole run, pass the case itself."""
+        if self.job.reference and self.opened.reference_model is self.model:
+            return self.meets_criteria(outputs)
+        if self.job.reference or self.job.case.stream:
+            return self.judge(f"the case on {self.reference.name}", self.reference, repeat=1).status is Status.PASSED
+        files = self.opened.load_from_files(self.data_set).expected
+        for name, (ours, criteria) in zip(self.output_names, self.criteria.items(), strict=True):
+            actual = outputs[ours]
+            if not compare(name, actual, files[name].at_step(0, actual), criteria, self._mask(ours, actual)).passed:
+                return False
+        return True
 
-    def is_wrong(self, answer: Answer) -> bool:
-        """Whether a part's outputs are off by more than rounding, and by enough to matter."""
-        wrong = {
-            n: array
-            for n, array in answer.outputs.items()
-            if n in self.values and not against(n, array, self.values[n]).passed
-        }
+    def is_wrong(self, outputs: Tensors) -> bool:
+        """Says whether a part's outputs are off by more than rounding, and by enough to matter."""
+        wrong = beyond_rounding(outputs, self.values)
         return bool(wrong) and self.would_fail_the_case(wrong)
 
+    def blame(self, kind: Kind, summary: str, group: Sequence[int], also_wrong: Iterable[int] = ()) -> Finding:
+        """Makes a finding that names these nodes."""
+        return Finding(
+            kind,
+            summary,
+            culprit=self.describe(self.computing_node(group)),
+            group={position: self.describe(position) for position in group},
+            also_wrong={position: self.describe(position) for position in sorted(also_wrong) if position not in group},
+        )
+
     def describe(self, position: int) -> Culprit:
+        """Returns a node's name, operator and layer."""
         return self.whole.graph.describe(self.cutter.nodes[position])
 
     def title(self, position: int) -> str:
+        """Names a node for a message."""
         return self.describe(position).title
 
-    def computing_node(self, group: Group) -> int:
-        """The node that does a group's work, and not a quantizer or a reshape around it."""
+    def computing_node(self, group: Iterable[int]) -> int:
+        """Returns the node that does a group's work, and not a quantizer or a reshape around it."""
 
         def rank(position: int) -> tuple[int, int]:
             op_type = self.cutter.nodes[position].op_type
-            if op_type in _QUANTIZERS or op_type in _MOVERS:
-                return int(op_type in _MOVERS and op_type != "Constant"), position
-            return 2 + op_type.startswith(_WITH_WEIGHTS), position
+            if op_type in _QUANTIZERS:
+                return 0, position
+            if op_type in _DATA_MOVEMENT:
+                return 1, position
+            return (3 if op_type.startswith(_WITH_WEIGHTS) else 2), position
 
         return max(group, key=rank)
 
     def _mask(self, output: str, values: Array) -> Array | None:
-        return self.loaded.mask_for(self.names[list(self.rules).index(output)], self._step, values)
+        return self.loaded.mask_for(self.output_names[list(self.criteria).index(output)], self._step, values)
 
-    def _inputs_at(self, loaded: LoadedSet, step: int) -> Tensors:
-        """A stream's state comes from the reference."""
+    def _inputs_at(self, step: int) -> Tensors:
+        """Returns the inputs of a step. A stream's state comes from the reference."""
+        feed = self.loaded.feed
         state: Tensors = {}
-        for earlier in range(step if loaded.feed.state else 0):
-            part = self._whole(loaded.feed.inputs_at(earlier, state), list(loaded.feed.state))
-            answer = self.on(self.reference, f"step {earlier} on {self.reference.name}", part)
-            if answer.error:
-                raise Undecided(f"{self.reference.name} cannot run step {earlier}: {answer.error}")
-            state = dict(zip(loaded.feed.state, answer.outputs.values(), strict=True))
-        return loaded.feed.inputs_at(step, state)
+        for earlier in range(step if feed.state else 0):
+            part = self._whole(feed.inputs_at(earlier, state), list(feed.state))
+            ran = self.on_reference(f"step {earlier} on {self.reference.name}", part)
+            if ran.error:
+                raise Undecided(f"{self.reference.name} cannot run step {earlier}: {ran.error}")
+            state = dict(zip(feed.state, ran.outputs.values(), strict=True))
+        return feed.inputs_at(step, state)
 
     def _whole(self, inputs: Tensors, outputs: list[str]) -> Part:
         graph = self.model.skeleton(inputs, outputs)
@@ -177,7 +201,7 @@ class FailingGraph:
 
 
 def _references_for(job: Job, is_other_model: bool) -> list[Target]:
-    """The case's live reference if it has one, then the format's own with its optimiser off, then ONNX's evaluator."""
+    """Returns the case's live reference, or else the format's own with its optimiser off and then ONNX's evaluator."""
     format, target = job.case.files.format, job.target
     usual = [BUILT_IN[name].as_written().as_reference() for name in (format.reference, "onnx-reference")]
     if usual[0].name == target.name:

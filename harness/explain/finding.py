@@ -1,11 +1,20 @@
-"""What an investigation comes to."""
+"""The outcome of an investigation."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from typing import Any, Self
 
+from harness.errors import HarnessError
 from harness.results import Culprit, ErrorPoint
 
-Group = tuple[int, ...]  # nodes, by their positions
+Group = tuple[int, ...]  # nodes, by their positions in the graph
+
+_WORST_LAYERS = 5
+_TABLE_COLUMNS = ("position", "node", "op_type", "in_model", "alone")
+
+
+class Undecided(HarnessError):
+    """Ends an investigation that has no sound conclusion. The text says why."""
 
 
 class Kind(StrEnum):
@@ -24,20 +33,9 @@ class Kind(StrEnum):
     UNDECIDED = "undecided"
 
 
-@dataclass
-class Row:
-    """One node in the table of the error along the graph."""
-
-    position: int
-    node: str
-    op_type: str
-    in_model: str
-    alone: str
-
-
-@dataclass
-class Layer:
-    """A tensor that two models both have, with the node of the case's own model that computes it."""
+@dataclass(frozen=True)
+class LayerComparison:
+    """How close two models are in a tensor that both have. `node` computes it in the case's own model."""
 
     tensor: str
     node: Culprit
@@ -46,8 +44,8 @@ class Layer:
     own_snr_db: float | None  # the same, when the layer is given the other model's inputs
 
 
-@dataclass
-class Loss:
+@dataclass(frozen=True)
+class PrecisionLoss:
     """A tensor that its dtype cannot hold."""
 
     tensor: str
@@ -56,33 +54,62 @@ class Loss:
     dtype_range: tuple[float, float]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Finding:
-    """The conclusion, with its evidence."""
+    """A conclusion with its evidence. `FailingGraph.blame` makes those that name nodes."""
 
     kind: Kind
     summary: str
-    culprit: Culprit | None = None
-    nodes: list[Culprit] = field(default_factory=list)  # the smallest group that fails
     notes: list[str] = field(default_factory=list)
-    table: list[Row] = field(default_factory=list)
+
+    # What is at fault. Nodes are keyed by their positions.
+    culprit: Culprit | None = None
+    group: dict[int, Culprit] = field(default_factory=dict)  # the smallest that fails
+    also_wrong: dict[int, Culprit] = field(default_factory=dict)  # further nodes that are wrong by themselves
+    passes: list[str] = field(default_factory=list)  # of the optimiser: the fewest whose removal cures it
+
+    # What to do about it.
+    workaround: str | None = None  # lines for a suite file
+    reproducers: dict[str, str] = field(default_factory=dict)  # their folders, by operator
+
+    # The evidence.
     reference: str | None = None
     probes: int = 0
-    reproducer: str | None = None
-    passes: list[str] = field(default_factory=list)  # of the optimiser: the fewest whose removal cures it
-    workaround: str | None = None  # lines for a suite file
-    wrong_nodes: list[Culprit] = field(default_factory=list)  # all that are wrong by themselves
-    reproducers: dict[str, str] = field(default_factory=dict)  # by operator
-    loss: Loss | None = None
-    layers: list[Layer] = field(default_factory=list)
-    worst_layers: list[Layer] = field(default_factory=list)
-    curve: list[ErrorPoint] = field(default_factory=list)
+    curve: list[ErrorPoint] = field(default_factory=list)  # the error along the graph
+    table: list[tuple[int, str, str, str, str]] = field(default_factory=list)  # a few of its nodes, as printed
+    loss: PrecisionLoss | None = None
+    layers: list[LayerComparison] = field(default_factory=list)
 
+    @property
+    def nodes(self) -> list[Culprit]:
+        """The nodes of the group."""
+        return list(self.group.values())
 
-@dataclass
-class Conclusion:
-    """A finding, with the nodes that it is about."""
+    @property
+    def wrong_nodes(self) -> list[Culprit]:
+        """All the nodes that the engine gets wrong by themselves, in the graph's order."""
+        if len(self.group) != 1 or self.kind in (Kind.PRECISION, Kind.MODELS_DIFFER):
+            return []
+        return [node for _, node in sorted((self.group | self.also_wrong).items())]
 
-    finding: Finding
-    group: Group = ()
-    others: Group = ()  # further nodes that are wrong by themselves
+    @property
+    def worst_layers(self) -> list[LayerComparison]:
+        """The layers that add most error by themselves, the worst first."""
+        noisy = [layer for layer in self.layers if layer.own_snr_db is not None]
+        return sorted(noisy, key=lambda layer: layer.own_snr_db or 0)[:_WORST_LAYERS]
+
+    def with_notes(self, *notes: str) -> Self:
+        """Returns the finding with these notes added."""
+        return replace(self, notes=[*self.notes, *notes])
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns the keys and values that `explain --json` writes."""
+        document = asdict(self)
+        del document["group"], document["also_wrong"]
+        return document | {
+            "nodes": [asdict(node) for node in self.nodes],
+            "wrong_nodes": [asdict(node) for node in self.wrong_nodes],
+            "worst_layers": [asdict(layer) for layer in self.worst_layers],
+            "reproducer": next(iter(self.reproducers.values()), None),
+            "table": [dict(zip(_TABLE_COLUMNS, row, strict=True)) for row in self.table],
+        }

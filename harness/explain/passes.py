@@ -1,14 +1,14 @@
 """Finds the fewest passes of an optimiser whose removal cures a failure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.config.suite_writing import suite_file_for
 from harness.engines.targets import Target
 from harness.errors import listing
 from harness.explain.failing_graph import FailingGraph
-from harness.explain.finding import Finding
-from harness.explain.probe_worker import Answer
+from harness.explain.finding import Finding, Kind
+from harness.explain.probes import ProbeResult
 from harness.explain.shrinking import thinned
 from harness.models.graphs.cutting import Part
 from harness.results import Stage, Status
@@ -17,67 +17,68 @@ from harness.results import Stage, Status
 _MOST_WIDENINGS = 4
 
 
-def name_the_passes(failing: FailingGraph, finding: Finding, part: Part) -> None:
-    """The search runs on `part`, which shows the fault. Its answer is then tried on the whole case."""
-    target = failing.job.target
-
-    def is_cured(answer: Answer) -> bool:
-        return not answer.error and not failing.is_wrong(answer)
-
-    search = _Search(failing, part, is_cured)
-    names = search.fewest(finding.notes) if target.settings.without_passes([]) else []
-    cured = _without(target, names) if names else target.as_written()
-    if cured == target or not (names or is_cured(search.ask("with the optimiser off", cured)[0])):
-        return
-    finding.passes = names
-    (result,) = failing.prober.judge("the case with that turned off", replace(failing.job, target=cured))
-    if result.status is Status.PASSED or result.built_only:
-        finding.workaround = suite_file_for(cured)
-    else:
-        finding.notes.append(f"turning that off cures these nodes, and the case still fails: {result.message}")
-
-
-def _without(target: Target, names: Sequence[str]) -> Target:
-    return replace(target, settings=target.settings.without_passes(names) or target.settings)
+def with_passes_at_fault(failing: FailingGraph, finding: Finding) -> Finding:
+    """Adds the passes whose removal cures the finding's nodes, and a workaround if that cures the whole case too."""
+    if not finding.group and finding.kind is not Kind.UNDECIDED:
+        return finding
+    target = failing.target
+    part = failing.cutter.part(list(finding.group), failing.values) if finding.group else failing.whole
+    passes, alternatives = _fewest_passes(failing, part) if target.settings.without_passes([]) else ([], [])
+    if alternatives:
+        finding = finding.with_notes(f"turning off {listing(alternatives)} instead hides the fault too")
+    cured = _without(target, passes) if passes else target.as_written()
+    if cured == target:
+        return finding
+    if not passes and not _is_cured(failing, _run(failing, part, "with the optimiser off", cured)[0]):
+        return finding
+    finding = replace(finding, passes=passes)
+    result = failing.judge("the case with that turned off", cured)
+    if result.status is not Status.PASSED and not result.built_only:
+        return finding.with_notes(f"turning that off cures these nodes, and the case still fails: {result.message}")
+    kind = Kind.WRONG_TOGETHER if finding.kind is Kind.UNDECIDED else finding.kind
+    return replace(finding, kind=kind, workaround=suite_file_for(cured))
 
 
-class _Search:
-    """Runs one part under many settings."""
+def _fewest_passes(failing: FailingGraph, part: Part) -> tuple[list[str], list[str]]:
+    """Returns the fewest passes whose removal cures the part, and the others that would each cure it too."""
+    target = failing.target
+    (listed,) = _run(failing, part, "which passes change it", replace(target, lists_passes=True))
+    names = list(listed.passes)
+    if not names or _is_cured(failing, listed):
+        return [], []
+    for _ in range(_MOST_WIDENINGS):
+        without_all = replace(_without(target, names), lists_passes=True)
+        (all_off,) = _run(failing, part, f"without {len(names)} passes", without_all)
+        all_off_cures = _is_cured(failing, all_off)
+        new = [name for name in all_off.passes if name not in names]
+        if all_off_cures or not new:
+            break
+        names += new
+    if not all_off_cures and not all_off.error:
+        return [], []
+    without_one = [_without(target, [name]) for name in listed.passes]
+    runs = _run(failing, part, f"without each of {len(listed.passes)} passes", *without_one)
+    if cures := [name for name, ran in zip(listed.passes, runs, strict=True) if _is_cured(failing, ran)]:
+        # An earlier pass that cures it only prepares what the last one gets wrong.
+        return cures[-1:], cures[:-1]
+    if not all_off_cures:
+        return [], []
 
-    def __init__(self, failing: FailingGraph, part: Part, is_cured: Callable[[Answer], bool]) -> None:
-        self._failing, self._part, self._is_cured = failing, part, is_cured
-        self._stage = Stage.COMPILE if failing.job.target.settings.only_builds else Stage.RUN
+    def cure(indices: Sequence[int]) -> bool:
+        without_these = _without(target, [names[index] for index in indices])
+        return _is_cured(failing, _run(failing, part, f"without {len(indices)} passes", without_these)[0])
 
-    def ask(self, purpose: str, *targets: Target) -> list[Answer]:
-        return self._failing.prober.ask(purpose, *(self._failing.question(self._part, t, self._stage) for t in targets))
+    return [names[index] for index in thinned(tuple(range(len(names))), cure)], []
 
-    def fewest(self, notes: list[str]) -> list[str]:
-        target = self._failing.job.target
-        (listed,) = self.ask("which passes change it", replace(target, lists_passes=True))
-        names = list(listed.passes)
-        if not names or self._is_cured(listed):
-            return []
-        for _ in range(_MOST_WIDENINGS):
-            (all_off,) = self.ask(f"without {len(names)} passes", replace(_without(target, names), lists_passes=True))
-            if self._is_cured(all_off) or not (new := [name for name in all_off.passes if name not in names]):
-                break
-            names += new
-        if not self._is_cured(all_off) and not all_off.error:
-            return []
-        answers = self.ask(
-            f"without each of {len(listed.passes)} passes", *(_without(target, [n]) for n in listed.passes)
-        )
-        if cures := [name for name, answer in zip(listed.passes, answers, strict=True) if self._is_cured(answer)]:
-            # An earlier pass that cures it only prepares what the last one gets wrong.
-            if cures[:-1]:
-                notes.append(f"turning off {listing(cures[:-1])} instead hides the fault too")
-            return cures[-1:]
-        if not self._is_cured(all_off):
-            return []
 
-        def holds(numbers: Sequence[int]) -> bool:
-            return self._is_cured(
-                self.ask(f"without {len(numbers)} passes", _without(target, [names[n] for n in numbers]))[0]
-            )
+def _without(target: Target, passes: Sequence[str]) -> Target:
+    return replace(target, settings=target.settings.without_passes(passes) or target.settings)
 
-        return [names[number] for number in thinned(tuple(range(len(names))), holds)]
+
+def _run(failing: FailingGraph, part: Part, purpose: str, *targets: Target) -> list[ProbeResult]:
+    last_stage = Stage.COMPILE if failing.target.settings.only_builds else Stage.RUN
+    return failing.prober.run(purpose, *(failing.probe(part, target, last_stage) for target in targets))
+
+
+def _is_cured(failing: FailingGraph, ran: ProbeResult) -> bool:
+    return not ran.error and not failing.is_wrong(ran.outputs)

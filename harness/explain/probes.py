@@ -1,55 +1,159 @@
-"""Asks isolated workers what an engine makes of a part of a graph."""
+"""Probes: runs of a part of a graph on one engine, each in an isolated worker."""
 
+import contextlib
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from harness.cases.case import DataSet
-from harness.errors import HarnessError
-from harness.explain.probe_worker import Answer, Question, answer, find_wrong_layout
+from harness.comparison.compare import badness
+from harness.comparison.symptoms import KnownFailure
+from harness.engines.targets import Target
+from harness.explain.finding import Undecided
+from harness.explain.rounding import against
 from harness.jobs.dispatch import measurement_of, task_for
 from harness.jobs.job import Job
+from harness.jobs.open_case import OpenCase
+from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import task_on
-from harness.results import Failure, FailureKind, Result
+from harness.jobs.transposes import wrong_input_layout, wrong_output_layout
+from harness.models.graphs.cutting import Part
+from harness.models.model import Model
+from harness.results import Failure, FailureKind, Result, Stage
 from harness.suite.verdict import decide
+from harness.tensors.signature import Array, Tensors
+from harness.workers.link import Link
 from harness.workers.pool import Pool
 from harness.workers.tasks import Argument, Finished, Task, Value
 
 
-class OutOfTime(HarnessError):
-    """The budget for explaining is spent."""
+@dataclass(frozen=True)
+class Probe:
+    """A part of a graph, to be run on a target."""
+
+    model: Model
+    # In the order of the model's signature, which may have other names for them.
+    inputs: list[Array]
+    outputs: list[str]
+    target: Target
+    last_stage: Stage = Stage.RUN
+    # For a flaky fault: each output is taken from the run in which it is furthest from `expected`.
+    repeat: int = 1
+    expected: Tensors = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model, part: Part, target: Target, last_stage: Stage = Stage.RUN) -> Self:
+        """Makes the probe for a part of this model."""
+        inputs = [part.inputs[name] for name in part.graph.input_names]
+        return cls(model.of_part(part), inputs, part.outputs, target, last_stage)
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """A probe's outputs, or how and where it failed."""
+
+    outputs: Tensors = field(default_factory=dict)
+    failure: Failure | None = None
+    stage: Stage | None = None
+    passes: Sequence[str] = ()
+
+    @property
+    def error(self) -> str | None:
+        return self.failure.text if self.failure else None
+
+    def fails_like(self, other: "ProbeResult") -> bool:
+        """Says whether both have the same failure. A part may lack fewer operators than the whole."""
+        if not (self.failure and other.failure):
+            return False
+        return not KnownFailure.of(other.stage, [other.failure]).difference(self.stage, [self.failure])
 
 
 class Prober:
-    """Sends questions and whole jobs to the workers, counts them, and keeps to a deadline."""
+    """Sends probes and whole jobs to the workers, counts them, and stops after `seconds`."""
 
-    def __init__(self, pool: Pool, timeout: float, deadline: float | None, say: Callable[[str], None]) -> None:
+    def __init__(self, pool: Pool, timeout: float, seconds: float, say: Callable[[str], None]) -> None:
         self.count = 0
-        self._pool, self._timeout, self._deadline, self._say = pool, timeout, deadline, say
+        self._pool, self._timeout, self._say = pool, timeout, say
+        self._deadline = time.monotonic() + seconds
 
-    def ask(self, purpose: str, *questions: Question) -> list[Answer]:
-        tasks = [task_on(question.target, answer, question, self._timeout) for question in questions]
+    def run(self, purpose: str, *probes: Probe) -> list[ProbeResult]:
+        """Runs the probes in parallel. `purpose` is the progress line."""
+        tasks = [task_on(probe.target, _run_probe, probe, self._timeout) for probe in probes]
         return [
-            Answer(failure=done.value, stage=done.progress.stage) if isinstance(done.value, Failure) else done.value
+            ProbeResult(failure=done.value, stage=done.progress.stage)
+            if isinstance(done.value, Failure)
+            else done.value
             for done in self._run(purpose, tasks)
         ]
 
     def judge(self, purpose: str, *jobs: Job) -> list[Result]:
+        """Runs whole cases in parallel, and returns their verdicts."""
         return [decide(measurement_of(done, self._pool)) for done in self._run(purpose, list(map(task_for, jobs)))]
 
     def wrong_layout(self, job: Job, data_set: DataSet) -> str | None:
         """Says which of the data set's files seems to be in which wrong layout, if one does."""
-        task = task_on(job.target, find_wrong_layout, (job, data_set), self._timeout)
+        task = task_on(job.target, _find_wrong_layout, (job, data_set), self._timeout)
         (done,) = self._run(f"the usual transposes on {job.target.name}", [task])
         return None if isinstance(done.value, Failure) else done.value
 
     def _run(self, purpose: str, tasks: list[Task[Argument, Value]]) -> list[Finished[Argument, Value]]:
         self.count += 1
         self._say(f"[{self.count}] {purpose}")
-        limit = self._timeout if self._deadline is None else min(self._timeout, self._deadline - time.monotonic())
+        limit = min(self._timeout, self._deadline - time.monotonic())
         tasks = [replace(task, timeout=limit) for task in tasks]
         finished = {done.task: done for done in self._pool.run(tasks)} if limit > 0 else {}
         timed_out = any(isinstance(f.value, Failure) and f.value.kind is FailureKind.TIMEOUT for f in finished.values())
         if not finished or (limit < self._timeout and timed_out):
-            raise OutOfTime("the time for explaining ran out; see --explain-budget")
+            raise Undecided("the time for explaining ran out; see --explain-budget")
         return [finished[task] for task in tasks]
+
+
+class _PastLastStage(Exception):
+    """The probe's last stage has ended without an error."""
+
+
+class _ProbeSession(Session):
+    """A session that stops after the probe's last stage: a part that imports need not be compiled."""
+
+    def __init__(self, probe: Probe, link: Link) -> None:
+        super().__init__(probe.target, probe.model, link)
+        self._last_stage = probe.last_stage
+
+    def _enter(self, stage: Stage) -> None:
+        if list(Stage).index(stage) > list(Stage).index(self._last_stage):
+            raise _PastLastStage
+        super()._enter(stage)
+
+
+def _run_probe(probe: Probe, link: Link) -> ProbeResult:
+    inputs = dict(zip(probe.model.signature.inputs, probe.inputs, strict=True))
+    names = list(probe.model.signature.outputs)[: len(probe.outputs)]
+    worst: Tensors = {}
+    passes: Sequence[str] = ()
+    try:
+        session = _ProbeSession(probe, link)
+        passes = tuple(session.prepare(inputs, names).passes)
+        for _ in range(probe.repeat):
+            for name, array in zip(probe.outputs, session.run(inputs, names).values(), strict=True):
+                if name not in worst or _is_worse(array, worst[name], probe.expected.get(name)):
+                    worst[name] = array
+    except _PastLastStage:
+        return ProbeResult(passes=passes)
+    except Exception as error:
+        failure = failure_in_worker(error, probe.target, link)
+        return ProbeResult(failure=failure, stage=link.progress.stage, passes=passes)
+    return ProbeResult(worst, passes=passes)
+
+
+def _is_worse(array: Array, other: Array, expected: Array | None) -> bool:
+    return expected is not None and badness(against("", array, expected)) > badness(against("", other, expected))
+
+
+def _find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:
+    job, data_set = argument
+    with contextlib.suppress(Exception):  # the finding stands without it
+        opened = OpenCase(job, link)
+        loaded, session = opened.load_from_files(data_set), opened.session
+        return wrong_input_layout(job, loaded, session) or wrong_output_layout(job, loaded, session)
+    return None

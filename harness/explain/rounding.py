@@ -10,52 +10,46 @@ from harness.comparison.compare import Expected, compare
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import widened
 from harness.comparison.tolerance import Tolerance
-from harness.results import FailureKind, OutputResult
+from harness.results import OutputResult
 from harness.tensors.precision import tolerance_for
-from harness.tensors.signature import Array, is_integer, is_text
+from harness.tensors.signature import Array, Tensors, is_integer, is_text
 
-_WORDS = {FailureKind.WRONG_SHAPE: "shape", FailureKind.WRONG_DTYPE: "dtype", FailureKind.NOT_FINITE: "NaN"}
 _TFLITE_RESCALING = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL", "ADD", "SUB", "MUL", "MEAN"),
     *("AVERAGE_POOL_2D", "SOFTMAX", "LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "QUANTIZE", "RESIZE_BILINEAR"),
 )
-RANKING = ("TopK", "ArgMax", "ArgMin")
-_SUMMING = (
-    "ReduceSum",
-    "ReduceMean",
-    "MatMul",
-    "Gemm",
-    "Conv",
-    "Einsum",
-    "Sum",
-    "CumSum",
-    "AveragePool",
-    "GlobalAverage",
-    "CONV",
-    "DEPTHWISE_CONV",
-    "FULLY_CONNECTED",
-    "BATCH_MATMUL",
-)
+_RANKING = ("TopK", "ArgMax", "ArgMin")
+_ONNX_SUMS = ("ReduceSum", "ReduceMean", "MatMul", "Gemm", "Conv", "Einsum", "Sum", "CumSum")
+_ONNX_AVERAGES = ("AveragePool", "GlobalAverage")
+_TFLITE_SUMS = ("CONV", "DEPTHWISE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
-def rounding_rule(expected: Array) -> Criteria:
-    """What rounding alone may do to one node's output. Integers that go in exact come out exact."""
+def rounding_tolerance(expected: Array) -> Tolerance:
+    """Returns what rounding alone may do to one node's output. Integers that go in exact come out exact."""
     bound = 0 if is_integer(expected.dtype) else tolerance_for(expected.dtype) or 0
-    return Criteria(Tolerance(bound, source="rounding"))
+    return Tolerance(bound, source="rounding")
 
 
 def against(
-    name: str, actual: Array, expected: Array, rule: Criteria | None = None, mask: Array | None = None
+    name: str, actual: Array, expected: Array, criteria: Criteria | None = None, mask: Array | None = None
 ) -> OutputResult:
-    return compare(name, actual, Expected(expected), rule or rounding_rule(expected), mask)
+    """Compares two arrays by these criteria or, without any, allows only for rounding."""
+    return compare(name, actual, Expected(expected), criteria or Criteria(rounding_tolerance(expected)), mask)
+
+
+def beyond_rounding(actual: Tensors, expected: Tensors) -> Tensors:
+    """Returns the actual tensors that are off by more than rounding, of those that both sides have."""
+    shared = [name for name in actual if name in expected]
+    return {name: actual[name] for name in shared if not against(name, actual[name], expected[name]).passed}
 
 
 def is_summing(node: onnx.NodeProto) -> bool:
-    return node.op_type.startswith(_SUMMING)
+    """Says whether the node adds up many terms."""
+    return node.op_type.startswith(_ONNX_SUMS + _ONNX_AVERAGES + _TFLITE_SUMS)
 
 
 def is_cancellation(node: onnx.NodeProto, inputs: Sequence[Array], result: OutputResult, expected: Array) -> bool:
-    """A sum that comes out near zero is off by the rounding of its terms, however small it is itself."""
+    """Says whether a sum's error is only the rounding of its terms, which looks large where they cancel."""
     if not is_summing(node) or result.relative_max_diff is None or expected.dtype.kind != "f":
         return False
     terms = math.prod(_magnitude(array) for array in inputs[:2] if array.dtype.kind == "f")
@@ -63,6 +57,7 @@ def is_cancellation(node: onnx.NodeProto, inputs: Sequence[Array], result: Outpu
 
 
 def is_rounding_of(terms: Sequence[Array], got: Array, expected: Array) -> bool:
+    """Says whether two results differ by no more than the rounding of the terms that were added."""
     if expected.dtype.kind != "f" or got.shape != expected.shape:
         return False
     bound = 2 * float(np.finfo(expected.dtype).eps) * max(map(_magnitude, terms), default=0)
@@ -70,7 +65,7 @@ def is_rounding_of(terms: Sequence[Array], got: Array, expected: Array) -> bool:
 
 
 def is_one_step_off(node: onnx.NodeProto, got: Array, expected: Array) -> bool:
-    """Quantized kernels rescale their sums in fixed point, and no two round that alike."""
+    """Says whether a quantized output is within one step. No two kernels round their fixed-point rescaling alike."""
     is_quantized = node.op_type.startswith("QLinear") or node.op_type in _TFLITE_RESCALING
     if not is_quantized or expected.dtype.itemsize > 2 or not is_integer(expected.dtype) or got.shape != expected.shape:
         return False
@@ -78,8 +73,8 @@ def is_one_step_off(node: onnx.NodeProto, got: Array, expected: Array) -> bool:
 
 
 def is_tie(node: onnx.NodeProto, data: Array, got: Array, expected: Array) -> bool:
-    """Whether two sets of indices pick values that are equal, but for rounding."""
-    if node.op_type not in RANKING or got.shape != expected.shape or got.dtype != np.int64:
+    """Says whether two sets of indices pick values that are equal, but for rounding."""
+    if node.op_type not in _RANKING or got.shape != expected.shape or got.dtype != np.int64:
         return False
     axis = next((a.i for a in node.attribute if a.name == "axis"), -1 if node.op_type == "TopK" else 0)
     try:
@@ -90,14 +85,6 @@ def is_tie(node: onnx.NodeProto, data: Array, got: Array, expected: Array) -> bo
     except IndexError:
         return False
     return against("", picks[0], picks[1]).passed
-
-
-def size_of_error(results: Sequence[OutputResult]) -> str:
-    if not results:
-        return ""
-    if wrong := [result.failure for result in results if result.failure and result.relative_max_diff is None]:
-        return _WORDS.get(wrong[0].kind, "wrong")
-    return f"{max(result.relative_max_diff or 0 for result in results):.2g}"
 
 
 def _magnitude(array: Array) -> float:

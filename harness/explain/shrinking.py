@@ -11,11 +11,15 @@ _MOST_PIECES = 32
 
 
 def shrink(positions: Sequence[int], fails: Callable[[Group], bool], suspects: Iterable[int] = ()) -> Group:
-    """`positions` is known to fail. Halving comes first, as all halves together cost about two whole compiles."""
+    """Returns the smallest group that still fails, of `positions`, which is known to (delta debugging)."""
     fails = functools.cache(fails)
     group = tuple(positions)
-    if len(group) > 1 and (alone := next(((s,) for s in suspects if fails((s,))), None)):
-        return alone
+    if len(group) == 1:
+        return group
+    for suspect in suspects:
+        if fails((suspect,)):
+            return (suspect,)
+    # Halving comes first, as all halves together cost about two whole compiles.
     while len(group) > 1:
         middle = len(group) // 2
         if not (half := next((part for part in (group[:middle], group[middle:]) if fails(part)), None)):
@@ -27,8 +31,8 @@ def shrink(positions: Sequence[int], fails: Callable[[Group], bool], suspects: I
     # The fault spans the middle: find the earliest end that fails, then the latest start.
     end = bisect.bisect_left(range(len(group)), True, len(group) // 2, key=lambda end: fails(group[:end]))
     group = group[:end]
-    group = group[bisect.bisect_left(range(len(group)), True, 1, key=lambda start: not fails(group[start:])) - 1 :]
-    return thinned(group, fails)
+    start = bisect.bisect_left(range(len(group)), True, 1, key=lambda start: not fails(group[start:])) - 1
+    return thinned(group[start:], fails)
 
 
 def thinned(group: Group, holds: Callable[[Group], bool]) -> Group:
@@ -37,6 +41,7 @@ def thinned(group: Group, holds: Callable[[Group], bool]) -> Group:
     while size and len(group) <= _MOST_PIECES * size:
         for piece in [group[start : start + size] for start in range(0, len(group), size)]:
             without = tuple(position for position in group if position not in piece)
-            group = without if without and holds(without) else group
+            if without and holds(without):
+                group = without
         size //= 2
     return group

@@ -3,7 +3,7 @@
 import textwrap
 
 from harness.errors import listing
-from harness.explain.finding import Finding, Layer
+from harness.explain.finding import Finding, LayerComparison
 from harness.reports.console import table
 from harness.reports.text import one_line, visible
 
@@ -11,12 +11,18 @@ _LAYERS_SHOWN = 12
 
 
 def finding_text(finding: Finding, with_table: bool = True) -> str:
+    """Returns a finding as the console shows it."""
     sections = [_error_table(finding), _layer_table(finding)] if with_table else []
     if finding.worst_layers:
         rows = [[*_named(layer), _decibels(layer.own_snr_db)] for layer in finding.worst_layers]
         heading = "The layers that add most, each given the other model's inputs:"
         sections.append(f"{heading}\n{table(rows, ['tensor', 'operator', 'signal to noise'])}")
     return "\n\n".join(filter(None, [*sections, _conclusion(finding)]))
+
+
+def evenly_spaced(count: int, length: int) -> list[int]:
+    """Returns up to `count` indices into a list of this length, from its first to its last."""
+    return sorted({step * (length - 1) // (count - 1) for step in range(count)})
 
 
 def _conclusion(finding: Finding) -> str:
@@ -29,12 +35,10 @@ def _conclusion(finding: Finding) -> str:
         lines.append(f"pass at fault: {' with '.join(finding.passes)}")
     lines += [f"note: {note}" for note in finding.notes]
     lines += [f"reproducer: {folder}" for folder in finding.reproducers.values()]
-    text = "\n".join(map(one_line, lines))
+    lines = list(map(one_line, lines))
     if finding.workaround:
-        text += (
-            f"\nwith this suite file, the case passes:\n{textwrap.indent(visible(finding.workaround.rstrip()), '  ')}"
-        )
-    return text
+        lines += ["with this suite file, the case passes:", textwrap.indent(visible(finding.workaround.rstrip()), "  ")]
+    return "\n".join(lines)
 
 
 def _error_table(finding: Finding) -> str:
@@ -42,15 +46,8 @@ def _error_table(finding: Finding) -> str:
         return ""
     at_fault = {node.node for node in (*finding.nodes, *finding.wrong_nodes)}
     rows = [
-        [
-            row.position,
-            one_line(row.node),
-            one_line(row.op_type),
-            row.in_model,
-            row.alone,
-            "<--" if row.node in at_fault else "",
-        ]
-        for row in finding.table
+        [position, one_line(node), one_line(op_type), in_model, alone, "<--" if node in at_fault else ""]
+        for position, node, op_type, in_model, alone in finding.table
     ]
     heading = f"Relative max diff from {finding.reference}, along the graph:"
     return f"{heading}\n{table(rows, ['#', 'node', 'operator', 'in the model', 'alone', ''])}"
@@ -59,13 +56,13 @@ def _error_table(finding: Finding) -> str:
 def _layer_table(finding: Finding) -> str:
     if not (layers := finding.layers):
         return ""
-    shown = sorted({step * (len(layers) - 1) // (_LAYERS_SHOWN - 1) for step in range(_LAYERS_SHOWN)})
+    shown = evenly_spaced(_LAYERS_SHOWN, len(layers))
     rows = [[*_named(layers[n]), f"{layers[n].cosine:.4f}", _decibels(layers[n].snr_db)] for n in shown]
     heading = f"Along the graph, {len(shown)} of the {len(layers)} tensors that both models have:"
     return f"{heading}\n{table(rows, ['tensor', 'operator', 'cosine', 'signal to noise'])}"
 
 
-def _named(layer: Layer) -> list[str]:
+def _named(layer: LayerComparison) -> list[str]:
     return [one_line(layer.tensor), one_line(layer.node.op_type)]
 
 

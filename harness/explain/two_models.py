@@ -1,77 +1,71 @@
 """Compares a model with its reference model, layer by layer."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from onnx import numpy_helper
 
 from harness.comparison.differences import widened
-from harness.explain.failing_graph import FailingGraph, Undecided
-from harness.explain.finding import Finding, Kind, Layer
-from harness.explain.probe_worker import Question
+from harness.explain.failing_graph import FailingGraph
+from harness.explain.finding import Finding, Kind, LayerComparison, Undecided
+from harness.explain.probes import Probe
 from harness.jobs.reference import counterpart, other_feed
 from harness.models.graphs.cutting import Cutter
 from harness.tensors.signature import Array, Tensors
 
-_WORST_LAYERS = 5
 # One layer is the culprit only if it adds this much more noise than the next.
 _DOMINANT_DB = 10
 
 
 def compare_layers(failing: FailingGraph) -> Finding:
-    """Both models run on the reference engine, so that what differs is the models alone."""
+    """Finds the layer at which two models part. Both run on the reference engine, so that only the models differ."""
     cutter = failing.cutter
-    positions = cutter.ancestors(failing.rules)
+    positions = cutter.ancestors(failing.criteria)
     if not failing.learn_values(positions):
         raise Undecided(f"no reference runs the model: {failing.reference_error}")
-    matches = _Matches(failing, _other_values(failing))
-    names = [name for name in cutter.tensors_of(positions) if name in matches.theirs and name not in cutter.constant]
+    pairs = _TensorPairs(failing, _other_values(failing))
+    names = [name for name in cutter.tensors_of(positions) if name in pairs.theirs and name not in cutter.constant]
     if not names:
         raise Undecided("the two models have no float tensor of the same name and shape")
-    fed = {name: matches.as_ours(name) for name in names}
-    alone = failing.on(
-        failing.reference,
-        "each layer with the other model's inputs",
-        cutter.severed(positions, failing.values | fed, names),
-    )
-    layers = []
+    severed = cutter.severed(positions, failing.values | {name: pairs.as_ours(name) for name in names}, names)
+    alone = failing.on_reference("each layer with the other model's inputs", severed).outputs
+    layers, position_of = [], {}
     for name in names:
-        theirs, ours = matches.theirs[name], matches.as_float(name, failing.values[name])
-        segment = cutter.ancestors([name], set(names) - {name})
-        own = _snr_db(matches.as_float(name, alone.outputs[name]), theirs) if name in alone.outputs else None
-        node = failing.describe(failing.computing_node(tuple(segment)))
-        layers.append(Layer(matches.their_names[name], node, _cosine(ours, theirs), _snr_db(ours, theirs), own))
-    worst = sorted((layer for layer in layers if layer.own_snr_db is not None), key=lambda layer: layer.own_snr_db or 0)
-    finding = Finding(Kind.MODELS_DIFFER, "the two models differ", layers=layers, worst_layers=worst[:_WORST_LAYERS])
-    first, second = [*(layer.own_snr_db or 0 for layer in worst), math.inf, math.inf][:2]
-    if worst and first + _DOMINANT_DB <= second:
-        finding.culprit, finding.nodes = worst[0].node, [worst[0].node]
-        finding.summary += f", and the error enters at {worst[0].node.title}, which gives {worst[0].tensor!r}"
-    elif worst:
-        finding.summary += f"; {len(worst)} layers add to the error, and none adds most of it"
-    return finding
+        tensor, theirs, ours = pairs.their_names[name], pairs.theirs[name], pairs.as_float(name, failing.values[name])
+        own = _snr_db(pairs.as_float(name, alone[name]), theirs) if name in alone else None
+        position_of[tensor] = failing.computing_node(cutter.ancestors([name], set(names) - {name}))
+        node = failing.describe(position_of[tensor])
+        layers.append(LayerComparison(tensor, node, _cosine(ours, theirs), _snr_db(ours, theirs), own))
+
+    finding = Finding(Kind.MODELS_DIFFER, "the two models differ", layers=layers)
+    if not finding.worst_layers:
+        return finding
+    worst, *rest = finding.worst_layers
+    if rest and (worst.own_snr_db or 0) + _DOMINANT_DB > (rest[0].own_snr_db or 0):
+        noisy = sum(layer.own_snr_db is not None for layer in layers)
+        return replace(finding, summary=f"{finding.summary}; {noisy} layers add to the error, and none adds most of it")
+    summary = f"{finding.summary}, and the error enters at {worst.node.title}, which gives {worst.tensor!r}"
+    return replace(failing.blame(Kind.MODELS_DIFFER, summary, [position_of[worst.tensor]]), layers=layers)
 
 
 def _other_values(failing: FailingGraph) -> Tensors:
-    """Every tensor of the other model. Its outputs also go by the names of ours."""
-    model, other = failing.model, failing.other_model
-    names = {name: counterpart(name, model, other) for name in failing.names}
+    """Returns every tensor of the other model. Its outputs also go by the names of ours."""
+    model, other = failing.model, failing.opened.reference_model
+    names = {name: counterpart(name, model, other) for name in failing.output_names}
     inputs = other_feed(failing.opened, failing.data_set, failing.loaded, names).inputs_at(0, {})
     cutter = Cutter(graph := other.skeleton(inputs, list(names.values())))
     positions = cutter.ancestors(graph.output_names)
     part = cutter.part(positions, inputs, cutter.tensors_of(positions))
-    question = Question(
-        other.of_part(part), [part.inputs[name] for name in part.graph.input_names], part.outputs, failing.reference
-    )
-    (answer,) = failing.prober.ask(f"every tensor of {other.files.path.name}", question)
-    if answer.error:
-        raise Undecided(f"{failing.reference.name} cannot run {other.files.path.name}: {answer.error}")
-    pairs = zip(failing.rules, graph.output_names, strict=False)
-    return answer.outputs | {ours: answer.outputs[theirs] for ours, theirs in pairs if theirs in answer.outputs}
+    (ran,) = failing.prober.run(f"every tensor of {other.files.path.name}", Probe.of(other, part, failing.reference))
+    if ran.error:
+        raise Undecided(f"{failing.reference.name} cannot run {other.files.path.name}: {ran.error}")
+    outputs = zip(failing.criteria, graph.output_names, strict=False)
+    return ran.outputs | {ours: ran.outputs[theirs] for ours, theirs in outputs if theirs in ran.outputs}
 
 
-class _Matches:
-    """Which of our tensors stands for which of theirs."""
+class _TensorPairs:
+    """Pairs the tensors of the case's model ("ours") with those of the reference model ("theirs")."""
 
     def __init__(self, failing: FailingGraph, others: Tensors) -> None:
         self._values, nodes = failing.values, failing.cutter.nodes
@@ -79,32 +73,29 @@ class _Matches:
         self._scales: dict[str, tuple[Array, Array]] = {}
         quantized = {node.input[0]: node.output[0] for node in nodes if node.op_type == "QuantizeLinear"}
         restored = {node.input[0]: node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-        small = {t.name: t for t in failing.whole.graph.proto.graph.initializer if math.prod(t.dims) == 1}
+        scalars = {t.name: t for t in failing.whole.graph.proto.graph.initializer if math.prod(t.dims) == 1}
         for name, theirs in others.items():
             # What the next layer sees is the tensor after its pair of quantizers.
             ours = restored.get(quantized.get(name, ""), name)
             # onnxruntime's quantizer keeps no float tensor between two quantized operators.
-            if ours not in self._values and {f"{name}_scale", f"{name}_zero_point"} <= small.keys():
-                scale, zero = (
-                    widened(numpy_helper.to_array(small[f"{name}_{part}"])) for part in ("scale", "zero_point")
-                )
+            if ours not in self._values and {f"{name}_scale", f"{name}_zero_point"} <= scalars.keys():
+                scale = widened(numpy_helper.to_array(scalars[f"{name}_scale"]))
+                zero = widened(numpy_helper.to_array(scalars[f"{name}_zero_point"]))
                 ours = f"{name}_quantized"
                 self._scales[ours] = scale, zero
-            is_alike = ours in self._values and self._values[ours].shape == theirs.shape and theirs.size
-            if (
-                is_alike
-                and "float" in theirs.dtype.name
-                and ("float" in self._values[ours].dtype.name or ours in self._scales)
-            ):
+            if ours not in self._values or self._values[ours].shape != theirs.shape or not theirs.size:
+                continue
+            if "float" in theirs.dtype.name and ("float" in self._values[ours].dtype.name or ours in self._scales):
                 self.their_names[ours] = name
         self.theirs = {ours: widened(others[name]) for ours, name in self.their_names.items()}
 
     def as_float(self, name: str, array: Array) -> Array:
+        """Returns one of our tensors as floats, dequantized if need be."""
         scale, zero = self._scales.get(name, (np.ones(()), np.zeros(())))
         return (widened(array) - zero) * scale
 
     def as_ours(self, name: str) -> Array:
-        """Their value, as our model would hold it."""
+        """Returns their value as our model would hold it."""
         dtype, values = self._values[name].dtype, self.theirs[name]
         if name in self._scales:
             scale, zero = self._scales[name]
@@ -114,7 +105,7 @@ class _Matches:
 
 
 def _finite(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """Where they are finite and we are not, we count as far off."""
+    """Keeps the elements where theirs is finite. Where ours is not, it counts as far off."""
     kept = np.isfinite(theirs)
     largest = 10 * np.abs(theirs[kept]).max(initial=1)
     return np.nan_to_num(ours[kept], nan=largest, posinf=largest, neginf=-largest), theirs[kept]

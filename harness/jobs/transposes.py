@@ -24,7 +24,7 @@ _FEWEST_VALUES = 8
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _AxisOrder:
     """An order in which a file may hold the axes of its tensor."""
 
     name: str
@@ -32,17 +32,17 @@ class _Layout:
     flipped: int | None = None  # an axis that it holds backwards
 
     def corrected(self, array: Array) -> Array:
-        """Takes a tensor that was read as if its file had the usual order."""
+        """Returns the right tensor, given one that was read as if its file had the usual order."""
         stored = array.reshape([array.shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
         return np.ascontiguousarray(stored if self.flipped is None else np.flip(stored, self.flipped))
 
     def mistaken(self, array: Array) -> Array:
-        """Gives what reading such a file makes of the right tensor."""
-        return (
-            (array if self.flipped is None else np.flip(array, self.flipped)).transpose(self.axes).reshape(array.shape)
-        )
+        """Returns what reading such a file in the usual order makes of the right tensor."""
+        flipped = array if self.flipped is None else np.flip(array, self.flipped)
+        return flipped.transpose(self.axes).reshape(array.shape)
 
     def describe(self, dims: Sequence[int]) -> str:
+        """Names the order, with the dims that it gives a tensor."""
         if list(self.axes) == sorted(self.axes):
             return self.name
         return f"{self.name}, as {format_dims([dims[axis] for axis in self.axes])} and not as {format_dims(dims)}"
@@ -56,10 +56,12 @@ def wrong_input_layout(job: Job, loaded: LoadedSet, session: Session) -> str | N
             steps = _run(session, loaded, loaded.feed.mapped(layout.corrected, names))
         except Exception:  # an engine may refuse the values in their new places
             continue
-        if cure := _cure(stored, worst := _worst(job, loaded, steps), steps):
+        if improvement := _improvement(stored, worst := _worst(job, loaded, steps), steps):
             files = " and ".join(job.case.shorten(str(loaded.binding.inputs[name].path)) for name in names)
             how = layout.describe(loaded.feed.given_at(0)[names[0]].shape) if len(names) == 1 else layout.name
-            found.append((badness(worst), f"{files} {'seem' if names[1:] else 'seems'} to be saved with {how}: {cure}"))
+            found.append(
+                (badness(worst), f"{files} {'seem' if names[1:] else 'seems'} to be saved with {how}: {improvement}")
+            )
     return min(found)[1] if found else None
 
 
@@ -67,49 +69,53 @@ def wrong_output_layout(job: Job, loaded: LoadedSet, session: Session) -> str | 
     """Says which expected file seems to hold the right values in which other layout."""
     steps = _run(session, loaded, loaded.feed)
     for name, first in steps[0].items():
-        is_even = all(step[name].shape == first.shape for step in steps)
+        has_one_shape = all(step[name].shape == first.shape for step in steps)
         stored = _worst(job, loaded, [{name: step[name]} for step in steps])
-        for layout in _layouts(first.shape) if is_even and not stored.passed else ():
+        if stored.passed or not has_one_shape:
+            continue
+        for layout in _layouts(first.shape):
             mistaken = [{name: layout.mistaken(step[name])} for step in steps]
-            if cure := _cure(stored, _worst(job, loaded, mistaken), mistaken):
+            if improvement := _improvement(stored, _worst(job, loaded, mistaken), mistaken):
                 file = job.case.shorten(str(loaded.binding.outputs[name].path))
-                return f"{file} seems to be saved with {layout.describe(first.shape)}: {cure}"
+                return f"{file} seems to be saved with {layout.describe(first.shape)}: {improvement}"
     return None
 
 
-def _layouts(dims: Sequence[int]) -> list[_Layout]:
-    """The usual mistakes for a tensor of these dims. Those that would move no value, or the same ones, are left out."""
+def _layouts(dims: Sequence[int]) -> list[_AxisOrder]:
+    """Returns the usual mistakes for these dims, without those that would move no value, or the same ones."""
     usual = tuple(range(len(dims)))
-    distinct: dict[object, _Layout] = {(tuple(axis for axis in usual if dims[axis] > 1), None): _Layout("", usual)}
+    distinct: dict[object, _AxisOrder] = {
+        (tuple(axis for axis in usual if dims[axis] > 1), None): _AxisOrder("", usual)
+    }
     for layout in _layouts_of_rank(len(dims)):
         if layout.flipped is None or dims[layout.flipped] == 3:
             distinct.setdefault((tuple(axis for axis in layout.axes if dims[axis] > 1), layout.flipped), layout)
     return list(distinct.values())[1:]
 
 
-def _layouts_of_rank(rank: int) -> list[_Layout]:
+def _layouts_of_rank(rank: int) -> list[_AxisOrder]:
     if rank < 2:
         return []
     batch, *rest = usual = tuple(range(rank))
     layouts = []
     if rank > 3:
-        layouts += [_Layout("channels last (NHWC)", (batch, *rest[1:], rest[0]))]
-        layouts += [_Layout("channels first (NCHW)", (batch, rest[-1], *rest[:-1]))]
+        layouts += [_AxisOrder("channels last (NHWC)", (batch, *rest[1:], rest[0]))]
+        layouts += [_AxisOrder("channels first (NCHW)", (batch, rest[-1], *rest[:-1]))]
     if rank == 4:  # OpenCV reads an image as BGR
         bgr = "the colours in reverse (BGR for RGB)"
         layouts += [
-            _Layout(f"{each.name} and {bgr}", each.axes, axis) for each, axis in zip(layouts, (1, 3), strict=True)
+            _AxisOrder(f"{each.name} and {bgr}", each.axes, axis) for each, axis in zip(layouts, (1, 3), strict=True)
         ]
-        layouts += [_Layout(bgr, usual, axis) for axis in (1, 3)]
-    layouts += [_Layout("the last two axes swapped", (*usual[:-2], usual[-1], usual[-2]))]
+        layouts += [_AxisOrder(bgr, usual, axis) for axis in (1, 3)]
+    layouts += [_AxisOrder("the last two axes swapped", (*usual[:-2], usual[-1], usual[-2]))]
     if rank == 3:
-        layouts += [_Layout("channels last (HWC)", (1, 2, 0)), _Layout("channels first (CHW)", (2, 0, 1))]
-        layouts += [_Layout("the first two axes swapped", (1, 0, 2))]
-    return [*layouts, _Layout("the axes in reverse, as in Fortran and MATLAB", usual[::-1])]
+        layouts += [_AxisOrder("channels last (HWC)", (1, 2, 0)), _AxisOrder("channels first (CHW)", (2, 0, 1))]
+        layouts += [_AxisOrder("the first two axes swapped", (1, 0, 2))]
+    return [*layouts, _AxisOrder("the axes in reverse, as in Fortran and MATLAB", usual[::-1])]
 
 
-def _input_candidates(loaded: LoadedSet) -> Iterator[tuple[_Layout, list[str]]]:
-    """Each input by itself, and then all those of one rank together, as one script will have saved them."""
+def _input_candidates(loaded: LoadedSet) -> Iterator[tuple[_AxisOrder, list[str]]]:
+    """Yields each input by itself, and then all those of one rank together, as one script will have saved them."""
     feed = loaded.feed
     by_rank: dict[int, list[str]] = {}
     for name, array in feed.given_at(0).items():
@@ -140,7 +146,7 @@ def _worst(job: Job, loaded: LoadedSet, steps: list[Tensors]) -> OutputResult:
     return max(results, key=badness)
 
 
-def _cure(stored: OutputResult, changed: OutputResult, steps: list[Tensors]) -> str | None:
+def _improvement(stored: OutputResult, changed: OutputResult, steps: list[Tensors]) -> str | None:
     """Says how far the error falls in the other layout, if that is too far to be chance."""
     before, after = stored.relative_max_diff, changed.relative_max_diff  # None for a wrong shape, or NaN
     if stored.passed or after is None:
@@ -148,13 +154,13 @@ def _cure(stored: OutputResult, changed: OutputResult, steps: list[Tensors]) -> 
     share = _FAR_SMALLER if changed.passed else _FAR_SMALLER_WITHOUT_PASSING
     if after > share * min(before or 1, 1) or _could_match_by_chance(steps, after):
         return None
-    return (
-        f"read so, the error falls from {before:.2g} to {after:.2g}" if before else f"read so, the error is {after:.2g}"
-    )
+    if before:
+        return f"read so, the error falls from {before:.2g} to {after:.2g}"
+    return f"read so, the error is {after:.2g}"
 
 
 def _could_match_by_chance(steps: list[Tensors], error: float) -> bool:
-    """Outputs could not, if many of their values differ, or if a value that is no whole number fits to many digits."""
+    """Says whether a fit may be chance. It is not if many values differ, or if a fraction fits to many digits."""
     numbers = [widened(array).reshape(-1) for step in steps for array in step.values() if array.dtype != object]
     values = np.concatenate(numbers).real
     beside_the_commonest = values.size - np.unique(values, return_counts=True)[1].max()

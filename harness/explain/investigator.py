@@ -1,0 +1,114 @@
+"""Runs investigations in a worker, since reading and cutting a model can crash or run out of memory too.
+
+That worker starts further workers for its probes.
+"""
+
+import atexit
+import contextlib
+import functools
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from harness.errors import Failed, HarnessError
+from harness.explain.finding import Finding, Kind
+from harness.jobs.dispatch import measure_all
+from harness.jobs.job import Job
+from harness.results import Failure, FailureKind, Result, Stage
+from harness.suite.verdict import decide
+from harness.workers.link import Link
+from harness.workers.pool import Pool
+from harness.workers.tasks import Task
+
+# The probes stop themselves when the budget is spent. This is for an investigation that hangs between two.
+_GRACE_SECONDS = 30
+_SECONDS_TO_STOP = 2
+
+
+class Investigator:
+    """The parent's handle on the worker. `say` gets the worker's progress lines as they come."""
+
+    def __init__(self, probe_workers: int | None, say: Callable[[str], None] = lambda text: None) -> None:
+        self._probe_workers, self._say = probe_workers, say
+        self._pool = Pool(1, on_partial=self._on_progress)
+        self._process_id: int | None = None  # of the worker, while it has probes running
+        self.scratch = self._pool.scratch
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process_id:
+            _interrupt(self._process_id)
+        self._pool.close()
+
+    def judge(self, job: Job) -> Result:
+        """Runs the case, in a worker that the probes can then reuse."""
+        result = self._pool.call(Task(_judge, (job, self._probe_workers), math.inf)).value
+        self._process_id = None
+        if isinstance(result, Failure):
+            raise Failed(result)
+        return result
+
+    def explain(self, job: Job, result: Result, seconds: float = math.inf, out: Path | None = None) -> Finding:
+        """Finds the cause of a result, and writes its reproducers to `out`. Raises Failed for a file at fault."""
+        task = Task(_explain, (job, result, self._probe_workers, seconds, out), seconds + _GRACE_SECONDS)
+        finding = self._pool.call(task).value
+        self._process_id = None
+        if not isinstance(finding, Failure):
+            return finding
+        if finding.kind is FailureKind.BAD_INPUT:
+            raise Failed(finding)
+        return Finding(Kind.UNDECIDED, finding.text)
+
+    def _on_progress(self, progress: tuple[int, str]) -> None:
+        self._process_id, line = progress
+        self._say(line)
+
+
+def _interrupt(process_id: int) -> None:
+    """Lets the worker end its probes and their subprocesses, which would outlive it if it were just killed."""
+    deadline = time.monotonic() + _SECONDS_TO_STOP
+    with contextlib.suppress(OSError):
+        os.kill(process_id, signal.SIGINT)
+        while not os.waitpid(process_id, os.WNOHANG)[0] and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _judge(argument: tuple[Job, int | None], link: Link) -> Result:
+    job, probe_workers = argument
+    _report(link, f"the case on {job.target.name}")
+    ((_, measured),) = measure_all(_probe_pool(probe_workers), [job])
+    return decide(measured)
+
+
+def _explain(argument: tuple[Job, Result, int | None, float, Path | None], link: Link) -> Finding:
+    # Imported by the worker alone, which spares the parent numpy and onnx.
+    from harness.explain.investigation import investigate
+    from harness.explain.probes import Prober
+
+    job, result, probe_workers, seconds, out = argument
+    link.enter(Stage.LOAD)
+    prober = Prober(_probe_pool(probe_workers), job.timeout, seconds, functools.partial(_report, link))
+    try:
+        return investigate(job, result, prober, link, out)
+    except (HarnessError, OSError) as error:
+        raise Failed(Failure(FailureKind.BAD_INPUT, str(error))) from None
+    except Exception as error:
+        return Finding(Kind.UNDECIDED, repr(error))
+
+
+def _report(link: Link, line: str) -> None:
+    link.report((os.getpid(), line))
+
+
+@functools.cache
+def _probe_pool(workers: int | None) -> Pool:
+    """Returns one pool for the life of this worker, so that each engine is imported once."""
+    pool = Pool(workers)
+    atexit.register(pool.close)
+    return pool
