@@ -1,67 +1,94 @@
-"""Makes new case folders, whole or not at all."""
+"""Adds a new case, or a data set to a case that exists, whole or not at all."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import filecmp
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from harness.authoring.drafting import draft_case
-from harness.authoring.recipe import Drafted, Recipe
+import xxhash
+
+from harness.authoring.case_files import tensor_entries
+from harness.authoring.drafting import Draft, draft_task, run_drafts
+from harness.authoring.editing import CaseEdit, make_edit, objections
+from harness.authoring.editing import draft_folder as draft_folder
+from harness.authoring.editing import put_in_place as put_in_place
+from harness.authoring.names import legal_name
+from harness.authoring.new_case import draft_new_case
+from harness.authoring.recipe import Recipe, refuse_a_distrusted_engine
+from harness.cases.case import Case
+from harness.cases.discovery import case_at
 from harness.config.options import Options
-from harness.engines.targets import Target
 from harness.errors import UsageError
-from harness.jobs.started import task_on
-from harness.models.model import ModelFiles
-from harness.results import Failure
-from harness.support.files import scratch_folder
-from harness.support.signals import signals_held
-from harness.workers.pool import Pool
-from harness.workers.tasks import Finished
+from harness.support.files import locked, read_text, version_of
+from harness.support.yaml_writing import EditableYaml
 
 
-def add_case(recipe: Recipe, timeout: float) -> Drafted:
+def add_case(recipe: Recipe, options: Options) -> Draft:
+    """Writes a new case into the recipe's folder, unless the draft has an error."""
     refuse_to_overwrite(recipe.folder)
-    with draft_folder(recipe.folder) as draft, Pool(1) as pool:
-        drafted = drafted_by(pool.call(task_on(recipe.reference, draft_case, (recipe, draft), timeout)))
-        if not drafted.error:
-            put_in_place(draft, recipe.folder)
-    return drafted
+    with draft_folder(recipe.folder) as scratch:
+        draft = _draft(recipe, scratch, options)
+        if not draft.error:
+            put_in_place(scratch, recipe.folder)
+    return draft
 
 
-def reference_for(model: ModelFiles, options: Options) -> Target:
-    reference = options.target_named(options.reference) if options.reference else options.usual_reference(model.format)
-    if reference.settings.only_builds or not reference.takes(model.format):
-        raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
-    if model.format.is_code and not options.allow_code:
-        raise UsageError(f"{model.path.name} is code; pass --allow-code to run it")
-    return reference.as_reference()
-
-
-def drafted_by(finished: Finished[Any, Drafted]) -> Drafted:
-    if isinstance(finished.value, Failure):
-        cause = f"the reference {finished.value.text} at {finished.progress.stage}"
-        return Drafted(error=f"{finished.partial.error}: {cause}" if finished.partial else cause)
-    return finished.value
+def add_data_set(recipe: Recipe, name: str, options: Options) -> Draft:
+    """Adds a data set to the case in the recipe's folder, and lists it in the config, if the case then passes."""
+    case = case_at(recipe.folder)
+    if case.problem:
+        raise UsageError(f"{recipe.folder} is blocked: {case.problem}")
+    if name != legal_name(name) or name in [data_set.name for data_set in case.data_sets]:
+        raise UsageError(f"{name!r} is taken, or is no plain name for a folder")
+    recipe = _recipe_for_data_set(recipe, case, name)
+    folder, config = case.folder / name, case.folder / "config.yaml"
+    refuse_to_overwrite(folder, "remove it, or list it under `data_sets` in config.yaml")
+    versions = {folder: version_of(folder)}
+    if not case.reference:
+        refuse_a_distrusted_engine(case, recipe.reference)
+    with draft_folder(folder) as scratch:
+        draft = _draft(recipe, scratch, options)
+        if draft.error:
+            return draft
+        with locked(case.folder):  # another data set may be added at the same time
+            versions[config] = version_of(config)
+            document = EditableYaml(read_text(config) if config.exists() else "")
+            document.set(["data_sets", name], tensor_entries(draft.tensor_settings))
+            new_config = scratch.with_name(config.name)
+            new_config.write_text(document.text(), "utf-8")
+            edit = CaseEdit(case, recipe.reference, {folder: scratch, config: new_config}, versions)
+            draft.error = objections([edit], options).get(case.id) or make_edit(edit)
+    return draft
 
 
 def refuse_to_overwrite(folder: Path, remedy: str = "`record` refreshes the tensors of a case") -> None:
+    """Raises UsageError unless the folder is missing or empty."""
     if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise UsageError(f"{folder} exists, and is not overwritten; {remedy}")
 
 
-@contextmanager
-def draft_folder(folder: Path) -> Iterator[Path]:
-    """Hidden from discovery, and on the file system of `folder`, so that one rename puts it there."""
-    with scratch_folder(next(parent for parent in folder.resolve().parents if parent.exists()), ".draft-") as scratch:
-        (scratch / "case").mkdir()
-        yield scratch / "case"
+def _draft(recipe: Recipe, scratch: Path, options: Options) -> Draft:
+    task = draft_task(recipe.reference, partial(draft_new_case, recipe, scratch), options.timeout)
+    [(_, draft)] = run_drafts({recipe.folder.name: task}, workers=1)
+    return draft
 
 
-def put_in_place(draft: Path, folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
-        with signals_held():
-            for path in list(draft.iterdir()):
-                path.rename(folder / path.name)
-    else:
-        draft.rename(folder)
+def _recipe_for_data_set(recipe: Recipe, case: Case, name: str) -> Recipe:
+    """Returns the recipe with the case's own model and stream. Raises UsageError if it asks for others."""
+    if not filecmp.cmp(recipe.model.path, case.files.path, shallow=False):
+        raise UsageError(f"{recipe.model.path} is not the model of that case, which is {case.files.path}")
+    steps = case.stream.steps if case.stream else None
+    has_bounds = recipe.tolerance is not None or recipe.cosine is not None
+    has_other_steps = recipe.stream not in (None, case.stream) or recipe.decode not in (None, steps)
+    if recipe.against or recipe.extra_outputs or has_bounds or has_other_steps:
+        raise UsageError("a data set has the outputs, the bounds, the steps and the reference of its case")
+    is_decoder = any(spec.step_dims for spec in case.data_sets[0].inputs.values())
+    return replace(
+        recipe,
+        model=case.files,
+        parent=case,
+        stream=None if is_decoder else case.stream,
+        decode=steps if is_decoder else None,
+        seed=recipe.seed or xxhash.xxh32_intdigest(name.encode()),
+        npy=recipe.npy or any(case.data_sets[0].folder.glob("*.npy")),
+    )

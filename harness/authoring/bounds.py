@@ -10,7 +10,7 @@ import numpy as np
 from harness.authoring.case_files import OutputBound, Steps
 from harness.authoring.recipe import Recipe
 from harness.authoring.running import OtherModel, Runner
-from harness.authoring.seeding import Trial
+from harness.authoring.seeding import InputTrial
 from harness.cases.case import DEFAULT_TOLERANCE
 from harness.comparison.compare import Expected, badness, compare
 from harness.comparison.cosine import Cosine
@@ -29,17 +29,18 @@ _SAME_SCALE = 0.15  # how far the sizes of two outputs may differ without a rema
 
 @dataclass(frozen=True)
 class BoundChooser:
-    """Knows the user's own choice, the case's model and, with --against, the other."""
+    """Chooses bounds from the user's flags and the precision of the case's model and, with --against, the other."""
 
     recipe: Recipe
     own: Runner
     other: OtherModel | None
 
     def bound_of(self, name: str, output: Array) -> OutputBound:
-        return self._chosen(output) or self._usual(name, output)[0]
+        """Returns the user's bound for an output with these values, or else the default one."""
+        return self._users_bound(output) or self._default(name, output)[0]
 
-    def for_the_case(self, trial: Trial) -> tuple[dict[str, OutputBound], list[str]]:
-        """Gives the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
+    def choose(self, trial: InputTrial) -> tuple[dict[str, OutputBound], list[str]]:
+        """Returns the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
         bounds = {name: self.bound_of(name, steps[0]) for name, steps in trial.expected.items()}
         if self.recipe.cosine and not any("cosine" in bound for bound in bounds.values()):
             raise UsageError("--cosine would check nothing, as no output is made of vectors of floats")
@@ -52,45 +53,49 @@ class BoundChooser:
         if self.recipe.tolerance is not None or self.recipe.model.kernel:
             return bounds, []
         in_float32 = [name for name, bound in bounds.items() if bound == {"tolerance": FLOAT32_TOLERANCE}]
-        names, wider = _magnify_rounding(in_float32, trial, self.own) if in_float32 else [], 10 * FLOAT32_TOLERANCE
-        notes = [f"the model magnifies the rounding of its inputs, so {n} gets a tolerance of {wider:g}" for n in names]
-        return bounds | {name: {"tolerance": wider} for name in names}, notes
+        notes, wider = [], 10 * FLOAT32_TOLERANCE
+        for name in _ill_conditioned(in_float32, trial, self.own):
+            bounds[name] = {"tolerance": wider}
+            notes.append(f"the model magnifies the rounding of its inputs, so {name} gets a tolerance of {wider:g}")
+        return bounds, notes
 
-    def _chosen(self, output: Array) -> OutputBound:
-        """As much of the user's own choice as can hold for this output."""
+    def _users_bound(self, output: Array) -> OutputBound:
+        """Returns as much of the user's own choice as can hold for this output."""
         if tolerance_for(output.dtype) is None:
             return {}
         cosine = self.recipe.cosine if self.recipe.cosine and _has_vectors(output) else None
         chosen = {"tolerance": self.recipe.tolerance, "cosine": cosine}
         return {key: bound for key, bound in chosen.items() if bound is not None}
 
-    def _usual(self, name: str, output: Array) -> tuple[OutputBound, str]:
+    def _default(self, name: str, output: Array) -> tuple[OutputBound, str]:
         ours = self.own.model.precision_of(name)
         if not self.other:
             return bound_for(output, ours), ""
         return bound_between(output, ours, self.other.model.precision_of(self.other.name_of(name)))
 
-    def _how_far_apart(self, name: str, ours: Steps, trial: Trial, bound: OutputBound) -> str:
-        """The figure is for the user, and has no say in the bound."""
+    def _how_far_apart(self, name: str, ours: Steps, trial: InputTrial, bound: OutputBound) -> str:
+        """Returns a note on how far an output is from the other model's. That figure has no say in the bound."""
         theirs, feed = trial.expected[name], trial.feed
         masks = [feed.given_at(step)[bound["mask"]] if "mask" in bound else None for step in range(feed.steps)]
         rules = [f"{key} {bound[key]:g}" for key in ("tolerance", "cosine") if key in bound]
         note = f"{name} {_distance(ours, theirs, masks)}; it is held to {' and '.join(rules) or 'equality'}"
-        if bound and not self._chosen(theirs[0]):
-            note += f", which suits {self._usual(name, theirs[0])[1]}; --tolerance or --cosine sets another"
-        if bound and "tolerance" not in bound and abs((ratio := _size(ours) / (_size(theirs) or 1)) - 1) > _SAME_SCALE:
-            note += f"; beware that it is {ratio:.2g} times the other model's in size, which a cosine does not see"
+        if bound and not self._users_bound(theirs[0]):
+            note += f", which suits {self._default(name, theirs[0])[1]}; --tolerance or --cosine sets another"
+        if bound and "tolerance" not in bound:
+            ratio = _norm(ours) / (_norm(theirs) or 1)
+            if abs(ratio - 1) > _SAME_SCALE:
+                note += f"; beware that it is {ratio:.2g} times the other model's in size, which a cosine does not see"
         return note
 
 
 def bound_for(output: Array, precision: Precision) -> OutputBound:
-    """For one model on two engines."""
+    """Returns the default bound for one model on two engines."""
     tolerance = tolerance_for(output.dtype, precision.computed_in)
     return {} if tolerance is None else {"tolerance": tolerance}
 
 
 def bound_between(output: Array, ours: Precision, theirs: Precision) -> tuple[OutputBound, str]:
-    """For two models. Gives the bound, and what it suits."""
+    """Returns the default bound between two models, and the words for what it suits."""
     floats = [ours.computed_in, theirs.computed_in]
     if ours.weights_in != theirs.weights_in:
         floats += [ours.weights_in, theirs.weights_in]
@@ -104,12 +109,12 @@ def bound_between(output: Array, ours: Precision, theirs: Precision) -> tuple[Ou
     return {"tolerance": tolerance}, least_precise([*floats, output.dtype.name]) or output.dtype.name
 
 
-def _size(steps: Steps) -> float:
+def _norm(steps: Steps) -> float:
     return math.hypot(*(np.linalg.norm(np.nan_to_num(widened(step), posinf=0, neginf=0).ravel()) for step in steps))
 
 
 def _has_vectors(output: Array) -> bool:
-    """Whether a cosine would check anything."""
+    """Says whether a cosine would check anything."""
     ones = np.ones(output.shape)
     try:
         return bool(compare("", ones, Expected(ones), Criteria(None, (Cosine(1),))).figures)
@@ -119,8 +124,11 @@ def _has_vectors(output: Array) -> bool:
 
 def _mask_for(output: Array, inputs: Tensors) -> str | None:
     """Names an input that seems to mark the padding among the output's vectors."""
-    fitting = (n for n, mask in inputs.items() if mask.ndim < output.ndim and output.shape[: mask.ndim] == mask.shape)
-    return next((name for name in fitting if "mask" in name.lower() and inputs[name].any()), None)
+    for name, mask in inputs.items():
+        fits = mask.ndim < output.ndim and output.shape[: mask.ndim] == mask.shape
+        if fits and "mask" in name.lower() and mask.any():
+            return name
+    return None
 
 
 def _distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
@@ -140,12 +148,14 @@ def _distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
     return words
 
 
-def _magnify_rounding(outputs: list[str], trial: Trial, own: Runner) -> list[str]:
+def _ill_conditioned(outputs: list[str], trial: InputTrial, own: Runner) -> list[str]:
     """Names the outputs that magnify one rounding of the inputs, and so the many inside any engine.
 
     Only the reference is asked, so no target's disagreement can widen a tolerance. Noise far over the usual tolerance
     is a jump, as of Floor, which says nothing about the rest of the output.
     """
+    if not outputs:
+        return []
     floats = [name for name, array in trial.feed.given_at(0).items() if array.dtype == np.float32]
     nudged = trial.feed.mapped(lambda array: np.asarray(np.nextafter(array, 2 * array)), floats)
     try:

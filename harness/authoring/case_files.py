@@ -16,68 +16,89 @@ from harness.tensors.signature import Array
 
 Steps = Sequence[Array]
 OutputBound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
+TensorSettings = dict[str, dict[str, dict[str, Any]]]  # by section, `inputs` or `outputs`, and then by tensor
 
 
 def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "") -> None:
+    """Writes a tensor's file. A stream's steps are stacked or, where their dims differ, flattened and joined."""
     if not is_stream:
         array = steps[0]
-    elif common_dims(steps) is not None:
+    elif _have_equal_dims(steps):
         array = np.stack(steps)
     else:
-        array = np.concatenate([step.reshape(-1) for step in steps])
+        array = flattened(steps)
     write_tensor(path, array, name)
 
 
-def common_dims(steps: Steps) -> list[int] | None:
-    return list(steps[0].shape) if all(step.shape == steps[0].shape for step in steps) else None
+def flattened(steps: Steps) -> Array:
+    """Returns the values of all steps as one vector."""
+    return np.concatenate([step.reshape(-1) for step in steps])
+
+
+def tensor_entries(settings: TensorSettings) -> dict[str, Any]:
+    """Returns the settings as a config spells them, with one line for each tensor."""
+    return {
+        section: {as_text(name): on_one_line(own) for name, own in tensors.items()}
+        for section, tensors in settings.items()
+    }
 
 
 class CaseWriter:
     """Collects the settings of a new case while it writes the tensors. `finish` writes `config.yaml`."""
 
     def __init__(self, folder: Path, heading: str, npy: bool = False, stream: Stream | None = None) -> None:
-        self.folder, self.npy, self.stream = folder, npy, stream
-        self.state_inputs: Collection[str] = ()
-        self.named_files: Collection[str] = ()  # tensors that get a `file`, even where their name would do
+        self._folder, self._npy, self._stream = folder, npy, stream
         self._config = CommentedMap()
         self._config.yaml_set_start_comment(" ".join(heading.split()))
 
     def setting(self, key: str, value: Any, comment: str = "") -> None:
+        """Adds a key to the config."""
         self._config[key] = on_one_line(value)
         if comment:
             self._config.yaml_add_eol_comment(comment, key)
 
     def tensors(
-        self, inputs: dict[str, Steps], outputs: dict[str, Steps], extras: dict[tuple[str, str], dict[str, Any]]
-    ) -> None:
-        """`extras` holds more settings, by section and tensor. An input with no steps gets no file."""
-        taken = [path.stem for path in self.folder.iterdir() if path.suffix in (".txt", ".npy", ".pb")]
+        self,
+        inputs: dict[str, Steps],
+        outputs: dict[str, Steps],
+        extras: dict[tuple[str, str], dict[str, Any]],
+        state: Collection[str] = (),
+        with_file: Collection[str] = (),
+    ) -> TensorSettings:
+        """Writes the tensors' files, and returns their settings. A tensor with no steps gets no file.
+
+        `extras` has more settings, by section and tensor. `state` names the inputs that start a stream's state, and
+        `with_file` the tensors that get a `file` even where their name would do.
+        """
+        taken = [path.stem for path in self._folder.iterdir() if path.suffix in (".txt", ".npy", ".pb")]
         if "input_0" not in inputs:
             taken.append("input_0")  # which would make it MNN's plain layout
         stems = file_stems(inputs | outputs, taken)
+        settings: TensorSettings = {}
         for section, tensors in (("inputs", inputs), ("outputs", outputs)):
             for name, steps in tensors.items():
-                settings = self._write(name, stems[name], steps, section == "inputs") if steps else {}
-                settings |= extras.get((section, name), {})
-                self._config.setdefault(section, {})[as_text(name)] = on_one_line(settings)
+                own = settings.setdefault(section, {})[name] = {}
+                if steps:
+                    path = self._folder / f"{stems[name]}{'.npy' if self._npy else '.txt'}"
+                    write_steps(path, steps, self._stream is not None and name not in state)
+                    if not _have_equal_dims(steps):
+                        own["step_dims"] = without_final_repeats([format_dims(step.shape) for step in steps])
+                    elif section == "inputs" or not records_form(path):
+                        own["dims"] = steps[0].shape
+                    if stems[name] != name or name in with_file:
+                        own["file"] = path.name
+                own.update(extras.get((section, name), {}))
+        self._config.update(tensor_entries(settings))
+        return settings
 
-    def data_set(self, name: str, writer: "CaseWriter") -> None:
-        """Lists a data set whose tensors that writer has written."""
-        self._config.setdefault("data_sets", {})[name] = writer.tensor_settings
-
-    @property
-    def tensor_settings(self) -> dict[str, Any]:
-        return {section: self._config[section] for section in ("inputs", "outputs") if section in self._config}
+    def data_set(self, name: str, settings: TensorSettings) -> None:
+        """Lists a data set in the config."""
+        self._config.setdefault("data_sets", {})[name] = tensor_entries(settings)
 
     def finish(self) -> None:
-        (self.folder / "config.yaml").write_text(yaml_text(self._config), "utf-8")
+        """Writes `config.yaml`."""
+        (self._folder / "config.yaml").write_text(yaml_text(self._config), "utf-8")
 
-    def _write(self, name: str, stem: str, steps: Steps, is_input: bool) -> dict[str, Any]:
-        path = self.folder / f"{stem}{'.npy' if self.npy else '.txt'}"
-        write_steps(path, steps, self.stream is not None and not (is_input and name in self.state_inputs))
-        settings: dict[str, Any] = {}
-        if (dims := common_dims(steps)) is None:
-            settings["step_dims"] = without_final_repeats([format_dims(step.shape) for step in steps])
-        elif is_input or not records_form(path):
-            settings["dims"] = dims
-        return settings | ({"file": path.name} if stem != name or name in self.named_files else {})
+
+def _have_equal_dims(steps: Steps) -> bool:
+    return all(step.shape == steps[0].shape for step in steps)

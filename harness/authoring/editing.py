@@ -1,12 +1,11 @@
-"""Changes a case's files safely, for `record`, `add --data-set` and `sweep`: each edit is tried before it is made."""
+"""Puts drafted files in place safely. An edit of a case is tried on a preview before it is made."""
 
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.authoring.adding import put_in_place
 from harness.authoring.sharing import SharedFiles
 from harness.cases.case import Case
 from harness.cases.folder import Folder
@@ -20,25 +19,25 @@ from harness.jobs.measurement import Measurement
 from harness.results import Status
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
-from harness.support.files import FileVersion, replacing, temporary_folder, version_of
+from harness.support.files import FileVersion, replacing, scratch_folder, temporary_folder, version_of
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
 # Each file or new folder of a case that is to change, with the path of its new content. None removes a file.
-Drafts = Mapping[Path, Path | None]
+NewFiles = Mapping[Path, Path | None]
 
 
 @dataclass(frozen=True)
-class Edit:
+class CaseEdit:
     """New files for one case, and the engine that gave its expected tensors."""
 
     case: Case
     reference: Target
-    drafts: Drafts
+    files: NewFiles
     versions: Mapping[Path, FileVersion]  # of the files to change, when it was decided that they may be
 
 
-def objections(edits: Sequence[Edit], options: Options, others: Sequence[Case] = ()) -> dict[str, str]:
+def objections(edits: Sequence[CaseEdit], options: Options, others: Sequence[Case] = ()) -> dict[str, str]:
     """Says, by case id, why an edit must not be made: it would change another case, or leave one that does not pass.
 
     `others` are cases that may share files with these, beside the ones in the same folder.
@@ -47,9 +46,11 @@ def objections(edits: Sequence[Edit], options: Options, others: Sequence[Case] =
     with temporary_folder() as scratch:
         for number, edit in enumerate(edits):
             try:
-                for path in edit.drafts:
+                for path in edit.files:
                     shared.refuse_to_change(path, edit.case)
-                plan.append(plan_on(edit.reference, _preview(edit, scratch / str(number)), options))
+                _mirror(edit.case.folder, edit.files, scratch / str(number))
+                preview = read_case(edit.case.id, Folder.at(scratch / str(number)), like=edit.case)
+                plan.append(plan_on(edit.reference, preview, options))
             except (BadInput, OSError) as error:
                 refused[edit.case.id] = edit.case.shorten(str(error))
         measurements = [item for item in plan if isinstance(item, Measurement)]
@@ -61,16 +62,16 @@ def objections(edits: Sequence[Edit], options: Options, others: Sequence[Case] =
         edit = by_case[result.case]
         # Nothing is recorded for a case with a live reference, so it may well fail.
         if result.status is Status.BLOCKED or (result.status.is_red and not edit.case.reference):
-            opening = "nothing is written, as the case would be" if edit.drafts else "the case is"
+            opening = "nothing is written, as the case would be" if edit.files else "the case is"
             refused[result.case] = f"{opening} {result.status} on {result.target}: {result.message}"
     return refused
 
 
-def make_edit(edit: Edit) -> str | None:
-    """Puts the drafts in place, in their order, or says why not. A signal waits until they all are."""
-    if changed := [path for path in edit.drafts if version_of(path) != edit.versions[path]]:
+def make_edit(edit: CaseEdit) -> str | None:
+    """Puts the new files in place, in their order, or says why not. A signal waits until they all are."""
+    if changed := [path for path in edit.files if version_of(path) != edit.versions[path]]:
         return edit.case.shorten(f"{changed[0]} has changed meanwhile, so nothing is written; try again")
-    contents = {path: content for path, content in edit.drafts.items() if content}
+    contents = {path: content for path, content in edit.files.items() if content}
     folders = [path for path, content in contents.items() if content.is_dir()]
     try:
         with signals_held():
@@ -79,7 +80,7 @@ def make_edit(edit: Edit) -> str | None:
                     shutil.copyfile(contents[path], renames.enter_context(replacing(path)))
                 for path in folders:
                     put_in_place(contents[path], path)
-            for path in edit.drafts.keys() - contents.keys():
+            for path in edit.files.keys() - contents.keys():
                 path.unlink()
     except OSError as error:
         return f"cannot write its files: {error.strerror}"
@@ -87,26 +88,39 @@ def make_edit(edit: Edit) -> str | None:
 
 
 def plan_on(reference: Target, case: Case, options: Options) -> Job | Measurement:
-    """The job that holds the reference to the case's files, or the measurement that says why there is none."""
+    """Returns the job that runs the case on the reference, or the measurement that says why there is none."""
     targets = [replace(reference, required=True)]
     alone = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), targets=targets, reference=None)
     return Planner(alone).plan(case)[0]
 
 
-def _preview(edit: Edit, folder: Path) -> Case:
-    """The case as it would be after the edit, in a folder of links."""
-    _mirror(edit.case.folder, edit.drafts, folder)
-    return read_case(edit.case.id, Folder.at(folder), like=edit.case)
+@contextmanager
+def draft_folder(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder that discovery does not see, on the file system of `folder`, so that it can be renamed."""
+    with scratch_folder(next(parent for parent in folder.resolve().parents if parent.exists()), ".draft-") as scratch:
+        (scratch / "case").mkdir()
+        yield scratch / "case"
 
 
-def _mirror(path: Path, drafts: Drafts, mirror: Path) -> None:
-    """Links `mirror` to the path, or to its draft. A folder with drafts in it is mirrored entry by entry."""
-    if path in drafts:
-        if content := drafts[path]:
+def put_in_place(draft: Path, folder: Path) -> None:
+    """Renames a draft folder to `folder`, which must be missing or empty."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
+        with signals_held():
+            for path in list(draft.iterdir()):
+                path.rename(folder / path.name)
+    else:
+        draft.rename(folder)
+
+
+def _mirror(path: Path, files: NewFiles, mirror: Path) -> None:
+    """Links `mirror` to the path, or to its new content. A folder with new files in it is mirrored entry by entry."""
+    if path in files:
+        if content := files[path]:
             mirror.symlink_to(content.absolute())
-    elif inside := {each.relative_to(path).parts[0] for each in drafts if each.is_relative_to(path)}:
+    elif inside := {each.relative_to(path).parts[0] for each in files if each.is_relative_to(path)}:
         mirror.mkdir()
         for name in inside.union(each.name for each in path.glob("*")):
-            _mirror(path / name, drafts, mirror / name)
+            _mirror(path / name, files, mirror / name)
     else:
         mirror.symlink_to(path.absolute())

@@ -11,6 +11,7 @@ _LAYOUT_STEMS = ("config", "config.yaml", "config.txt")
 
 
 def legal_name(text: str, also: str = "") -> str:
+    """Returns the text as a file name. `also` has further characters to allow."""
     name = re.sub(rf"[^A-Za-z0-9_.{also}-]+", "_", text)
     name = name if name == text else name.strip("_")
     name = name[-_MOST_CHARACTERS:].strip(".").lstrip("-") or "tensor"
@@ -18,6 +19,7 @@ def legal_name(text: str, also: str = "") -> str:
 
 
 def file_stems(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """Returns a distinct file stem for each tensor, none of which is among the `taken` ones."""
     used = {stem.lower() for stem in (*_LAYOUT_STEMS, *taken)}
     stems = {}
     # A name that is legal as it stands has the first claim to its file.

@@ -1,11 +1,13 @@
-"""What a new case is to be made from."""
+"""What a case is made from: a model, the reference that gives its expected tensors, and the user's settings."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness.cases.case import Case, Stream
+from harness.config.options import Options
 from harness.engines.targets import Target
+from harness.errors import UsageError
 from harness.models.model import ModelFiles
 
 
@@ -22,7 +24,7 @@ class InputRecipe:
 
 @dataclass
 class Recipe:
-    """A model, the reference that gives its expected tensors, and the wishes for the case."""
+    """All that was asked of a new case, or of a further data set."""
 
     model: ModelFiles
     reference: Target
@@ -38,15 +40,28 @@ class Recipe:
     npy: bool = False
     decode: int | None = None  # steps
     against: tuple[ModelFiles, Target] | None = None  # a model to compare with, and where it runs
-    joins: Case | None = None  # the case of which this is a further data set
+    parent: Case | None = None  # the case of which this is a further data set
+
+    @property
+    def inputs_from_files(self) -> list[str]:
+        return [name for name, wanted in self.inputs.items() if wanted.file]
 
 
-@dataclass
-class Drafted:
-    """What a worker says of a case that it was asked to write."""
+def reference_for(model: ModelFiles, options: Options) -> Target:
+    """Returns the target that gives a model its expected tensors. Raises UsageError if it may not run the model."""
+    reference = options.target_named(options.reference) if options.reference else options.usual_reference(model.format)
+    if reference.settings.only_builds or not reference.takes(model.format):
+        raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
+    if model.format.is_code and not options.allow_code:
+        raise UsageError(f"{model.path.name} is code; pass --allow-code to run it")
+    return reference.as_reference()
 
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    error: str | None = None
-    wrong_call: bool = False
-    settings: dict[str, Any] = field(default_factory=dict)  # of a data set, for its case's config
+
+def refuse_a_distrusted_engine(case: Case, reference: Target, is_listed_failure: bool = False) -> None:
+    """Raises UsageError if the case skips the reference, or is known to fail on it."""
+    remedy = "so nothing is recorded from it; name another engine with --reference"
+    settings = case.settings_for(reference.name, reference.base_name)
+    if settings.skip:
+        raise UsageError(f"the case skips {reference.name} ({settings.skip}), {remedy}")
+    if settings.known_failure or is_listed_failure:
+        raise UsageError(f"the case is known to fail on {reference.name}, {remedy}")

@@ -1,90 +1,74 @@
 """Refreshes the expected tensors of existing cases."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from harness.authoring.adding import reference_for
-from harness.authoring.editing import Edit, make_edit, objections, plan_on
-from harness.authoring.refreshing import Recorded, refresh_case
+from harness.authoring.drafting import Draft, draft_task, run_drafts
+from harness.authoring.editing import CaseEdit, make_edit, objections, plan_on
+from harness.authoring.recipe import reference_for, refuse_a_distrusted_engine
+from harness.authoring.refreshing import draft_expected_files
 from harness.cases.case import Case
 from harness.config.options import Options
-from harness.engines.targets import Target
 from harness.errors import UsageError
 from harness.jobs.job import Job
-from harness.jobs.started import task_on
-from harness.results import Failure
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
 from harness.support.files import locked, temporary_folder
 from harness.support.signals import signals_held
-from harness.workers.pool import Pool
-
-_Done = Callable[[Recorded], None]
 
 
 def record_cases(
-    cases: Sequence[Case], everything: Sequence[Case], options: Options, dry_run: bool, done: _Done
+    cases: Sequence[Case], all_cases: Sequence[Case], options: Options, dry_run: bool, done: dict[str, Draft]
 ) -> None:
     """Drafts each case's new files, tries the case with them, and puts them in place if it passes.
 
-    `everything` also has the cases that were not selected. `done` hears of each case once, and a signal cannot come
-    between that and the writing of its files.
+    `all_cases` includes those that were not selected. Each case is entered in `done` together with the writing of its
+    files, so that `done` is right after an interrupt too.
     """
-    jobs = list(_jobs(cases, options, done))
+    jobs = _plan(cases, options, done)
     with temporary_folder() as scratch:
-        drafted: list[tuple[Edit, Recorded]] = []
-        for job, recorded in _draft(jobs, scratch, options):
-            if recorded.error:
-                done(recorded)
+        tasks = {
+            job.case.id: draft_task(job.target, partial(draft_expected_files, job, scratch / str(number)), job.timeout)
+            for number, job in enumerate(jobs.values())
+        }
+        drafts, edits = {}, []
+        for case_id, draft in run_drafts(tasks, options.jobs):
+            job = jobs[case_id]
+            if draft.error:
+                done[case_id] = Draft(error=job.case.shorten(draft.error))
             else:
-                drafted.append((Edit(job.case, job.target, recorded.drafts, recorded.versions), recorded))
-        refused = objections([edit for edit, _ in drafted], options, everything)
-        for edit, recorded in drafted:
+                drafts[case_id] = draft
+                edits.append(CaseEdit(job.case, job.target, draft.files, draft.versions))
+        refused = objections(edits, options, all_cases)
+        for edit in edits:
             with locked(edit.case.folder), signals_held():
-                error = refused.get(recorded.case) or (None if dry_run else make_edit(edit))
-                done(Recorded(recorded.case, error=error) if error else recorded)
+                error = refused.get(edit.case.id)
+                if not error and not dry_run:
+                    error = make_edit(edit)
+                done[edit.case.id] = Draft(error=error) if error else drafts[edit.case.id]
 
 
-def refuse_a_distrusted_engine(case: Case, reference: Target, known: KnownFailures) -> None:
-    name = reference.name
-    own = case.settings_for(name, reference.base_name)
-    if own.skip:
-        why = f"the case skips {name} ({own.skip})"
-    elif own.known_failure or known.find((case.id, name)):
-        why = f"the case is known to fail on {name}"
-    else:
-        return
-    raise UsageError(f"{why}, so nothing is recorded from it; name another engine with --reference")
-
-
-def _jobs(cases: Sequence[Case], options: Options, done: _Done) -> Iterator[Job]:
-    """Gives the job of each case that can be recorded. The others are done."""
+def _plan(cases: Sequence[Case], options: Options, done: dict[str, Draft]) -> dict[str, Job]:
+    """Returns the job of each case that can be recorded, by its id, and enters the other cases in `done`."""
     known = read_known_failures(options.known_failures) if options.known_failures else KnownFailures()
+    jobs = {}
     by_folder: dict[Path, Case] = {}
     for case in cases:
         if case.problem:
-            done(Recorded(case.id, error=case.problem))
+            done[case.id] = Draft(error=case.problem)
         elif case.reference:
-            done(Recorded(case.id, warnings=["has a live reference, so there is nothing to record"]))
+            done[case.id] = Draft(warnings=["has a live reference, so there is nothing to record"])
         elif (first := by_folder.setdefault(case.folder.resolve(), case)) is not case:
-            done(Recorded(case.id, warnings=[f"is the same folder as {first.id}"]))
+            done[case.id] = Draft(warnings=[f"is the same folder as {first.id}"])
         else:
             try:
                 reference = reference_for(case.files, options)
-                refuse_a_distrusted_engine(case, reference, known)
-                if not isinstance(job := plan_on(reference, case, options), Job):
-                    raise UsageError(job.message)
+                refuse_a_distrusted_engine(case, reference, bool(known.find((case.id, reference.name))))
+                planned = plan_on(reference, case, options)
+                if not isinstance(planned, Job):
+                    raise UsageError(planned.message)
+                jobs[case.id] = planned
             except UsageError as error:
-                done(Recorded(case.id, error=str(error)))
-            else:
-                yield job
-
-
-def _draft(jobs: list[Job], scratch: Path, options: Options) -> Iterator[tuple[Job, Recorded]]:
-    tasks = [task_on(job.target, refresh_case, (job, scratch / str(n)), job.timeout) for n, job in enumerate(jobs)]
-    with Pool(options.jobs) as pool:
-        for finished in pool.run(tasks):
-            (job, _), value = finished.task.argument, finished.value
-            if isinstance(value, Failure):
-                value = Recorded(job.case.id, error=f"the reference {value.text}")
-            yield job, value
+                done[case.id] = Draft(error=str(error))
+    return jobs

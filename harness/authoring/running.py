@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from harness.authoring.case_files import Steps
-from harness.authoring.recipe import Drafted, Recipe
+from harness.authoring.drafting import Draft, DraftError
+from harness.authoring.recipe import Recipe
 from harness.cases.inputs import Feed
 from harness.engines.targets import Target
-from harness.errors import BadInput, EngineError, UsageError, listing
+from harness.errors import BadInput, UsageError, listing
 from harness.jobs.folder_faults import input_fault
 from harness.jobs.reference import counterpart, feed_for
 from harness.jobs.session import Session, failure_in_worker
@@ -20,12 +21,9 @@ from harness.workers.link import Link
 
 
 def run_steps(session: Session, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
+    """Runs every step of the feed, and returns the steps of each output."""
     steps = list(session.steps(feed, outputs, Place()))
     return {name: [step[name] for step in steps] for name in outputs}
-
-
-class DoesNotRun(EngineError):
-    """The text names the model, and says why."""
 
 
 class Runner:
@@ -37,26 +35,26 @@ class Runner:
         self.session = Session(target, model, link)
 
     def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
-        """Raises DoesNotRun, or BadInput for inputs that the model cannot take."""
+        """Returns the steps of each output. Raises DraftError, or BadInput for inputs that the model cannot take."""
         with self.blamed(feed):
             return run_steps(self.session, feed, outputs)
 
     @contextmanager
     def blamed(self, feed: Feed) -> Iterator[None]:
-        self._link.report(Drafted(error=self._failing))
+        """Puts an error or a crash inside the block down to this model, or to its inputs."""
+        self._link.report(Draft(error=self._failing))
         try:
             yield
         except (UsageError, BadInput):
             raise
         except (Exception, SystemExit) as error:
             cause = failure_in_worker(error, self._target, self._link).text
-            raise self._fault_in(feed) or DoesNotRun(f"{self._failing}: {cause}") from None
-
-    def _fault_in(self, feed: Feed) -> BadInput | None:
-        with suppress(Exception):  # the engine's own words will do
-            if fault := input_fault(self.model, feed.given_at(0), {}, self._link):
-                return BadInput(str(fault), self.model.files.path)
-        return None
+            fault = None
+            with suppress(Exception):  # the engine's own words will do
+                fault = input_fault(self.model, feed.given_at(0), {}, self._link)
+            if fault:
+                raise BadInput(str(fault), self.model.files.path) from None
+            raise DraftError(f"{self._failing}: {cause}") from None
 
 
 class OtherModel:
@@ -65,26 +63,25 @@ class OtherModel:
     def __init__(self, own: Model, recipe: Recipe, link: Link) -> None:
         assert recipe.against
         files, target = recipe.against
-        link.report(Drafted(error=f"{files.path} cannot be read"))
+        link.report(Draft(error=f"{files.path} cannot be read"))
         self._own, self.model = own, open_model(files)
         self._runner = Runner(self.model, target, link)
         inputs = self.model.signature.inputs
         if set(inputs) != set(own.signature.inputs) and len(inputs) > 1:
             raise UsageError(f"{files.path} takes other inputs: {listing(inputs)}")
-        pairs = zip(own.signature.inputs, inputs, strict=False) if len(inputs) == 1 else ((n, n) for n in inputs)
-        for ours, theirs in pairs:
+        our_names = own.signature.inputs if len(inputs) == 1 else inputs  # the name of an only input does not matter
+        for ours, theirs in zip(our_names, inputs, strict=False):
             self._refuse_unlike(ours, own.signature.inputs[ours].dtype, inputs[theirs].dtype)
 
     def name_of(self, tensor: str) -> str:
+        """Returns this model's name for a tensor of the case's own."""
         return counterpart(tensor, self._own, self.model)
 
-    def feed_from(self, feed: Feed) -> Feed:
-        return feed_for(self.model, feed)
-
     def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
+        """Returns the steps of each output, as `Runner.run` does."""
         for name in outputs:
             self._refuse_unlike(name, self._own.dtype_of(name), self.model.dtype_of(self.name_of(name)))
-        theirs = self._runner.run(self.feed_from(feed), list(map(self.name_of, outputs)))
+        theirs = self._runner.run(feed_for(self.model, feed), list(map(self.name_of, outputs)))
         return {name: theirs[self.name_of(name)] for name in outputs}
 
     def _refuse_unlike(self, name: str, ours: DType | None, theirs: DType | None) -> None:

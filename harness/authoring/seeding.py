@@ -5,15 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from harness.authoring.case_files import OutputBound, Steps
+from harness.authoring.drafting import DraftError
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.values import POSITIVE, SPREADS, Spread
-from harness.authoring.weakness import before_a_final_softmax, count_weak, is_blank, is_saturated, weakness
+from harness.authoring.weakness import before_a_final_softmax, is_blank, is_saturated, weakness
 from harness.cases.inputs import Feed
 from harness.comparison.compare import Expected, compare
 from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput, HarnessError, listing
+from harness.jobs.reference import feed_for
 from harness.models.model import Model
 from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, is_integer
@@ -22,12 +24,8 @@ SECOND_SET = "other_range"
 _WIDEST_MARGIN = 0.1  # for "barely moved", where ten times a tolerance would take in everything
 
 
-class CannotFail(HarnessError):
-    """No seeded inputs give an output that is worth checking."""
-
-
 @dataclass(frozen=True)
-class Trial:
+class InputTrial:
     """Inputs, and the expected tensors that they give."""
 
     spread: Spread
@@ -39,15 +37,17 @@ class Trial:
         return [name for name, steps in self.expected.items() if is_blank(steps) or is_saturated(steps)]
 
     @property
+    def weak_counts(self) -> tuple[int, int]:
+        """How many outputs are blank, and how many saturated."""
+        return sum(map(is_blank, self.expected.values())), sum(map(is_saturated, self.expected.values()))
+
+    @property
     def gives_only_blanks(self) -> bool:
         """Whether inputs that have values give nothing but zeros, NaN and infinities."""
         outputs, feed = self.expected.values(), self.feed
         sizes = [array.size for name, array in feed.given_at(0).items() if name not in feed.state.values()]
-        return (
-            min(sizes, default=0) > 0
-            and any(step.size for steps in outputs for step in steps)
-            and all(map(is_blank, outputs))
-        )
+        has_values = min(sizes, default=0) > 0 and any(step.size for steps in outputs for step in steps)
+        return has_values and all(map(is_blank, outputs))
 
 
 @dataclass(frozen=True)
@@ -56,22 +56,24 @@ class Seeder:
 
     model: Model
     source: Runner | OtherModel
-    feed_for: Callable[[Spread, bool], Feed]  # with True, it draws other values of the same spread
+    make_feed: Callable[[Spread, bool], Feed]  # with True, it draws other values of the same spread
     bound_of: Callable[[str, Array], OutputBound]  # what an output with these values is to be held to
     notes: list[str]
 
-    def first_trial(self, feed: Feed, outputs: list[str]) -> Trial:
-        """A negative integer may still become a count or a zero divisor, so a model that fails gets positive ones."""
+    def first_trial(self, feed: Feed, outputs: list[str]) -> InputTrial:
+        """Runs the usual inputs or, if that fails, positive ones, as a negative integer may become a count."""
         try:
-            return Trial(SPREADS[0], feed, self.source.run(feed, outputs))
+            return InputTrial(SPREADS[0], feed, self.source.run(feed, outputs))
         except HarnessError:
             if any(is_integer(array.dtype) and (array < 0).any() for array in feed.given_at(0).values()):
                 with suppress(HarnessError):
                     return self._trial(POSITIVE, outputs)
             raise
 
-    def improved(self, first: Trial, has_given_inputs: bool, may_add: bool) -> tuple[Trial, Trial | None]:
-        """Gives the trial for the case, and perhaps one for a second data set. Raises CannotFail.
+    def improved(
+        self, first: InputTrial, has_given_inputs: bool, may_add: bool
+    ) -> tuple[InputTrial, InputTrial | None]:
+        """Returns the trial for the case, and perhaps one for a second data set. Raises DraftError.
 
         Other inputs replace the usual ones only where those leave every output weak. Else they are added, since very
         large or very small inputs can hide a fault in an output that was fine.
@@ -86,15 +88,16 @@ class Seeder:
             self.notes.append(f"{cause}, so the data set {SECOND_SET} has some that are {second.spread}")
         if may_add and (logits := self._logits(first)):
             names = [*first.expected, *logits]
-            trial, second = self._trial(trial.spread, names), second and self._trial(second.spread, names)
+            trial = self._trial(trial.spread, names)
+            second = self._trial(second.spread, names) if second else None
         # Where the inputs that the user gave leave nothing to vary, blank outputs are the user's own choice.
-        if trial.gives_only_blanks and not (has_given_inputs and _is_same(self.feed_for(POSITIVE, False), first.feed)):
+        if trial.gives_only_blanks and not (has_given_inputs and _is_same(self.make_feed(POSITIVE, False), first.feed)):
             cause = f"{self.source.model.files.path} gives only zeros or NaN on every kind of seeded input"
             remedy = "give real data for its inputs with --input, or a tensor inside it with --output"
-            raise CannotFail(f"{cause}, so the case would check nothing; {remedy}")
+            raise DraftError(f"{cause}, so the case would check nothing; {remedy}")
         return trial, second
 
-    def warnings(self, trial: Trial, second: Trial | None) -> list[str]:
+    def warnings(self, trial: InputTrial, second: InputTrial | None) -> list[str]:
         """Names each output that checks little, or that no engine can be expected to match."""
         warnings = {name: weakness(name, steps) for name, steps in trial.expected.items()}
         for name in self._barely_moved(trial):
@@ -102,35 +105,36 @@ class Seeder:
         if second:
             warnings |= dict.fromkeys(set(trial.weak_outputs) - set(second.weak_outputs))
         for name, steps in self.source.run(trial.feed, list(trial.expected)).items():
-            if not _meet(steps, trial.expected[name], Criteria(Tolerance(tolerance_for(steps[0].dtype) or 0))):
+            if not _passes(steps, trial.expected[name], Criteria(Tolerance(tolerance_for(steps[0].dtype) or 0))):
                 warnings[name] = (
                     f"{name} differs between two runs of the reference on the same inputs, so no target can be "
                     "expected to match it; seed or switch off what is random in the model"
                 )
         return list(filter(None, warnings.values()))
 
-    def _trial(self, spread: Spread, outputs: list[str]) -> Trial:
-        return Trial(spread, feed := self.feed_for(spread, False), self.source.run(feed, outputs))
+    def _trial(self, spread: Spread, outputs: list[str]) -> InputTrial:
+        feed = self.make_feed(spread, False)
+        return InputTrial(spread, feed, self.source.run(feed, outputs))
 
-    def _best(self, first: Trial, spreads: Sequence[Spread]) -> Trial:
+    def _best(self, first: InputTrial, spreads: Sequence[Spread]) -> InputTrial:
         """Tries the spreads for the fewest blank, and then saturated, outputs. The first of equals wins."""
         best = first
         for spread in spreads:
             if not best.weak_outputs:
                 break
             with suppress(HarnessError):  # the model may refuse such values
-                if not _is_same(feed := self.feed_for(spread, False), first.feed):
-                    trial = Trial(spread, feed, self.source.run(feed, list(first.expected)))
-                    best = min(best, trial, key=lambda each: count_weak(each.expected))
+                if not _is_same(feed := self.make_feed(spread, False), first.feed):
+                    trial = InputTrial(spread, feed, self.source.run(feed, list(first.expected)))
+                    best = min(best, trial, key=lambda each: each.weak_counts)
         return best
 
-    def _mild_spreads(self, trial: Trial) -> list[Spread]:
-        """Those on which the good outputs stay sound. A float16 or quantized model has no room for larger inputs."""
+    def _mild_spreads(self, trial: InputTrial) -> list[Spread]:
+        """Returns the spreads that keep good outputs sound. Reduced precision has no room for larger inputs."""
         largest = 1 if any(self.model.precision_of(name).is_reduced for name in trial.expected) else 10
         return [spread for spread in SPREADS if 0.01 <= spread.scale <= largest]
 
-    def _logits(self, trial: Trial) -> list[str]:
-        """The tensors that go into a final softmax which hides most of what they hold."""
+    def _logits(self, trial: InputTrial) -> list[str]:
+        """Names the tensors that go into a final softmax which hides most of what they hold."""
         found: list[str] = []
         for output in dict.fromkeys([*trial.weak_outputs, *self._barely_moved(trial)]):
             name = before_a_final_softmax(self.model, trial.feed.given_at(0), output)
@@ -138,7 +142,7 @@ class Seeder:
                 continue
             hides = f"{output} hides much of {name}, before its softmax"
             if isinstance(other := self.source, OtherModel):
-                inputs = other.feed_from(trial.feed).given_at(0)
+                inputs = feed_for(other.model, trial.feed).given_at(0)
                 if name != before_a_final_softmax(other.model, inputs, other.name_of(output)):
                     self.notes.append(f"{hides}; that cannot be checked, as the other model has no logits of this name")
                     continue
@@ -146,34 +150,23 @@ class Seeder:
             self.notes.append(f"{hides}, so that is checked too")
         return found
 
-    def _barely_moved(self, trial: Trial) -> list[str]:
+    def _barely_moved(self, trial: InputTrial) -> list[str]:
         """Names the outputs that other inputs leave within their cosine, or within ten times their tolerance."""
         try:
-            others = self.source.run(self.feed_for(trial.spread, True), list(trial.expected))
+            others = self.source.run(self.make_feed(trial.spread, True), list(trial.expected))
         except Exception:  # made-up values may not suit a model whose own inputs were given
             return []
-
-        def criteria(bound: OutputBound) -> Criteria:
+        names = []
+        for name, steps in others.items():
+            bound = self.bound_of(name, steps[0])
             if "cosine" in bound and "tolerance" not in bound:
-                return Criteria(None, (Cosine(bound["cosine"]),))
-            tolerance = bound.get("tolerance", 0)
-            return Criteria(Tolerance(max(tolerance, min(10 * tolerance, _WIDEST_MARGIN))))
-
-        return [
-            n for n, steps in others.items() if _meet(steps, trial.expected[n], criteria(self.bound_of(n, steps[0])))
-        ]
-
-
-def seeded_beside_given(feed: Feed, given: list[str]) -> list[str]:
-    """Gives a note that names the inputs which were made up, where the user gave others."""
-    first = feed.given_at(0)
-
-    def described(name: str) -> str:
-        constants = ((0, "zeros"), (1, "ones"))
-        return next((f"{name} (all {word})" for value, word in constants if (first[name] == value).all()), name)
-
-    seeded = [described(name) for name in feed.order if name not in given and name not in feed.state.values()]
-    return [f"{listing(seeded, 24)} had no --input, and got seeded values"] if given and seeded else []
+                criteria = Criteria(None, (Cosine(bound["cosine"]),))
+            else:
+                tolerance = bound.get("tolerance", 0)
+                criteria = Criteria(Tolerance(max(tolerance, min(10 * tolerance, _WIDEST_MARGIN))))
+            if _passes(steps, trial.expected[name], criteria):
+                names.append(name)
+        return names
 
 
 def _is_same(feed: Feed, other: Feed) -> bool:
@@ -181,7 +174,7 @@ def _is_same(feed: Feed, other: Feed) -> bool:
     return all(ours[name].tobytes() == theirs[name].tobytes() for name in ours)
 
 
-def _meet(steps: Steps, expected: Steps, criteria: Criteria) -> bool:
+def _passes(steps: Steps, expected: Steps, criteria: Criteria) -> bool:
     try:
         return all(compare("", got, Expected(want), criteria).passed for got, want in zip(steps, expected, strict=True))
     except BadInput:  # a cosine has nothing to go by

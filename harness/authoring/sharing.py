@@ -30,23 +30,23 @@ class SharedFiles:
             raise BadInput(cause, link)
         if not path.exists():
             return
-        self._look_around(case)
+        self._index_neighbours(case)
         own = _real(case.folder)
         if others := [user for part in parts for user, folder in self._users[_real(part)] if folder != own]:
             raise BadInput(f"is shared with {others[0]}, which would change too; give that a copy", path)
 
-    def _look_around(self, case: Case) -> None:
+    def _index_neighbours(self, case: Case) -> None:
         while self._waiting:
-            self._note(self._waiting.pop())
-        self._note(case)
+            self._index(self._waiting.pop())
+        self._index(case)
         if (parent := case.folder.parent) not in self._listed:
             self._listed.add(parent)
             for path in parent.glob("[!.]*/"):
                 with suppress(OSError):  # a folder that cannot be read is nobody's case
                     if path not in self._seen and looks_like_a_case(folder := Folder.at(path)):
-                        self._note(read_case(path.name, folder))
+                        self._index(read_case(path.name, folder))
 
-    def _note(self, case: Case) -> None:
+    def _index(self, case: Case) -> None:
         if case.folder in self._seen:
             return
         self._seen.add(case.folder)
@@ -68,7 +68,7 @@ def _named_paths(case: Case) -> Iterator[Path]:
 
 
 def _links(folder: Path) -> Iterator[Path]:
-    """Without the links to a whole case: what is used through those is named in a config."""
+    """Yields the links under a folder, but for those to a whole case: a config names what is used through them."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         for path in (Path(parent, name) for name in (*folders, *files)):
@@ -78,5 +78,5 @@ def _links(folder: Path) -> Iterator[Path]:
 
 
 def _real(path: Path) -> Path:
-    """Unlike `Path.resolve`, it takes a loop of links."""
+    """Resolves links. Unlike `Path.resolve`, it takes a loop of them."""
     return Path(os.path.realpath(path))

@@ -1,6 +1,5 @@
-"""Builds the model of one sweep case and drafts the case, inside a worker."""
+"""Makes the model of one sweep case and drafts the case, inside a worker."""
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,30 +7,35 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from harness.authoring.drafting import draft_case
-from harness.authoring.recipe import Drafted, Recipe
+from harness.authoring.drafting import Draft
+from harness.authoring.new_case import draft_new_case
+from harness.authoring.recipe import Recipe
 from harness.authoring.sweep_spec import Definition
-from harness.errors import suggestion
+from harness.errors import UsageError, suggestion
 from harness.models.graphs.graph import value_info
 from harness.tensors.files import dtype_named
 from harness.tensors.signature import TensorInfo
 from harness.workers.link import Link
 
 
-def draft_sweep_case(argument: tuple[Definition, Recipe, Path], link: Link) -> Drafted:
-    definition, recipe, draft = argument
-    draft.mkdir()
+def draft_sweep_case(definition: Definition, recipe: Recipe, folder: Path, link: Link) -> Draft:
+    """Writes the case of one definition into a new folder."""
+    folder.mkdir()
     if definition.kernel:
-        return draft_case((recipe, draft), link)
+        return draft_new_case(recipe, folder, link)
     try:
         text = definition.template or onnx.printer.to_text(_operator_model(definition)) + "\n"
     except Exception as error:  # onnx's C++ errors have no common base
-        return Drafted(error=" ".join(str(error).split()), wrong_call=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / recipe.model.path
-        path.write_text(text, "utf-8")
-        drafted = draft_case((replace(recipe, model=replace(recipe.model, path=path)), draft), link)
-        return replace(drafted, error=drafted.error and drafted.error.replace(str(path), "the template"))
+        raise UsageError(" ".join(str(error).split())) from None
+    path = template_path(folder)
+    path.parent.mkdir()
+    path.write_text(text, "utf-8")
+    return draft_new_case(replace(recipe, model=replace(recipe.model, path=path)), folder, link)
+
+
+def template_path(folder: Path) -> Path:
+    """Returns the scratch file that holds the model of the case which is drafted in this folder."""
+    return folder.with_name(f".{folder.name}") / "model.onnxtxt"
 
 
 def _operator_model(definition: Definition) -> onnx.ModelProto:
@@ -57,9 +61,8 @@ def _operator_model(definition: Definition) -> onnx.ModelProto:
         for name, given in definition.inputs.items()
         if given.when
     ]
-    graph = helper.make_graph(
-        [node], operator.lower(), inputs, [onnx.ValueInfoProto(name=n) for n in definition.outputs]
-    )
+    outputs = [onnx.ValueInfoProto(name=name) for name in definition.outputs]
+    graph = helper.make_graph([node], operator.lower(), inputs, outputs)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", definition.opset)])
     model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     model.graph.ClearField("value_info")

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -69,18 +68,19 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         sizes = [len(side) if isinstance(side, list | str | tuple) else abs(side) for side in (left, right)]
         repeats = isinstance(left, list | str | tuple) or isinstance(right, list | str | tuple)
-        if (repeats and math.prod(sizes) > limits.CONFIG_VALUES) or (
-            operator == "**" and (sizes[1] > 64 or sizes[0] > 2**64)
-        ):
+        is_huge_power = operator == "**" and (sizes[1] > 64 or sizes[0] > 2**64)
+        if is_huge_power or (repeats and math.prod(sizes) > limits.CONFIG_VALUES):
             raise OverflowError("the result is too large")
         return super().call_binop(context, operator, left, right)
 
 
 _JINJA = _Sandbox(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+_compile_expression = functools.cache(_JINJA.compile_expression)
+_compile_template = functools.cache(_JINJA.from_string)
 
 
 def expand(path: Path) -> dict[str, Definition]:
-    """By the name of each case's folder. Raises BadInput."""
+    """Reads a spec, and returns the definition of each case by the name of its folder. Raises BadInput."""
     document = read_yaml(path)
     axes = document.parse(_Axes)
     if math.prod(map(len, axes.vary.values())) > limits.SWEEP_CASES:
@@ -88,22 +88,18 @@ def expand(path: Path) -> dict[str, Definition]:
     body = {key: value for key, value in document.data.items() if key not in ("vary", "where")}
     definitions: dict[str, Definition] = {}
     taken = set()
-    for parameters in _combinations(axes.vary):
-        if _filled(f"{{{{ not not ({axes.where}) }}}}", ("where",), parameters, document):
+    for values in itertools.product(*axes.vary.values()):
+        parameters = dict(zip(axes.vary, values, strict=True))
+        if _rendered(f"{{{{ not not ({axes.where}) }}}}", ("where",), parameters, document):
             name = legal_name(",".join(f"{key}={_spelled(value)}" for key, value in parameters.items()), also="=,")
             if name.lower() in taken:
                 raise document.fault(("vary",), f"two combinations would both be called {name}")
             taken.add(name.lower())
-            definitions[name] = Document(path, _filled(body, (), parameters, document), document.lines).parse(
-                Definition
-            )
+            rendered = Document(path, _rendered(body, (), parameters, document), document.lines)
+            definitions[name] = rendered.parse(Definition)
     if not definitions:
         raise BadInput("`where` leaves no combination", path, document.lines.get(("where",)))
     return definitions
-
-
-def _combinations(vary: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values()))
 
 
 def _spelled(value: Any) -> str:
@@ -114,26 +110,18 @@ def _spelled(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _filled(value: Any, location: Location, parameters: dict[str, Any], document: Document) -> Any:
+def _rendered(value: Any, location: Location, parameters: dict[str, Any], document: Document) -> Any:
     if isinstance(value, dict):
-        return {key: _filled(item, (*location, key), parameters, document) for key, item in value.items()}
+        return {key: _rendered(item, (*location, key), parameters, document) for key, item in value.items()}
     if isinstance(value, list):
-        return [_filled(item, (*location, index), parameters, document) for index, item in enumerate(value)]
+        return [_rendered(item, (*location, index), parameters, document) for index, item in enumerate(value)]
     if not isinstance(value, str) or not re.search(r"\{[{%]", value):
         return value
     try:
         if whole := re.fullmatch(r"\{\{((?:(?!\}\}).)*)\}\}", value.strip(), re.DOTALL):
-            result = _expression(whole[1])(**parameters)
+            result = _compile_expression(whole[1], undefined_to_none=False)(**parameters)
             bool(result)  # an undefined name raises only once it is used
             return result
-        return _template(value).render(parameters)
+        return _compile_template(value).render(parameters)
     except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
         raise document.fault(location, f"{error} (with {parameters})") from None
-
-
-@functools.cache
-def _expression(source: str) -> Any:
-    return _JINJA.compile_expression(source, undefined_to_none=False)
-
-
-_template = functools.cache(_JINJA.from_string)

@@ -4,18 +4,21 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
-from harness.models.graphs.graph import MOVERS, Graph, all_graphs, subgraphs
+from harness.models.graphs.graph import MOVERS, all_graphs, given_names, subgraphs
 from harness.models.graphs.indexing import INDEXING, indexed_dims
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.inlining import inlined
+from harness.models.graphs.names import fresh_name
 from harness.models.graphs.specialise import SHAPE_SLOTS, specialised
 from harness.models.model import GraphModel, Model
 from harness.tensors.signature import TensorInfo, is_integer
+
+_Use = tuple[onnx.NodeProto, int]  # a node, and the position of one of its inputs
 
 _CARRIERS = MOVERS | {"Cast"}
 _POSITIVE = {("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("Pow", 0), ("BatchNormalization", 4)}
@@ -34,19 +37,9 @@ _COUNT_SLOTS: dict[str, tuple[int, ...]] = {
     "MelWeightMatrix": (0, 1, 2),
     "RotaryEmbedding": (3,),
 }
-# What these give is never negative for the sign of their input.
-_SIGNLESS = (
-    "ArgMax",
-    "ArgMin",
-    "Equal",
-    "Greater",
-    "GreaterOrEqual",
-    "Less",
-    "LessOrEqual",
-    "NonZero",
-    "Shape",
-    "Size",
-)
+# The sign of what these give does not depend on that of their input.
+_SIGNLESS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_SIGNLESS |= {"ArgMax", "ArgMin", "NonZero", "Shape", "Size"}
 # In TFLite and PyTorch, an operator with one of these in its name may take an index, a length or a shape.
 _COUNTING = re.compile(
     "gather|scatter|embedding|lookup|index|take|select|slice|narrow|split|one_hot|segment|loss|bincount|searchsorted"
@@ -67,9 +60,11 @@ class Usage:
 
 
 def usages_of(model: Model, inputs: Mapping[str, TensorInfo]) -> dict[str, Usage]:
-    """An input that is left out has no constraints."""
+    """Returns the constraints on the model's inputs. An input that is left out has none."""
     if isinstance(model, GraphModel):
-        return usages(model.graph(inputs, []))
+        graph = specialised(inlined(model.graph(inputs, [])), {}, as_operands=True)
+        flow = _DataFlow(graph.copy().proto)
+        return {name: flow.usage_of(name) for name in graph.input_names}
     wide = [name for name, info in inputs.items() if info.dtype in (np.int16, np.int32, np.int64)]
     if model.files.kernel:  # its integers are taken for data only where it has nothing else
         return {name: Usage(may_count=len({info.dtype for info in inputs.values()}) > 1) for name in wide}
@@ -79,70 +74,92 @@ def usages_of(model: Model, inputs: Mapping[str, TensorInfo]) -> dict[str, Usage
     return dict.fromkeys(wide, Usage(index_bound=2))
 
 
-def usages(graph: Graph) -> dict[str, Usage]:
-    graph = specialised(inlined(graph), {}, as_operands=True)
-    known = Inference.for_model(graph.proto)
-    readers: defaultdict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-    for node in (node for body in all_graphs(graph.proto.graph) for node in body.node):
-        with contextlib.suppress(ValueError):
-            known.add_node(node)
-        for position, name in enumerate(node.input):
-            readers[name].append((node, position))
-        for value in (value for body in subgraphs(node) for value in body.output):
-            readers[value.name].append((node, _FROM_A_BRANCH))
+class _DataFlow:
+    """Which nodes read each tensor of a graph and of its subgraphs. It renames the tensors of the subgraphs."""
 
-    def uses(name: str, seen: set[str]) -> Iterator[tuple[onnx.NodeProto, int]]:
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self._known = Inference.for_model(proto)
+        self._readers: defaultdict[str, list[_Use]] = defaultdict(list)
+        _make_names_unique(proto.graph, {}, set())
+        for node in (node for body in all_graphs(proto.graph) for node in body.node):
+            with contextlib.suppress(ValueError):
+                self._known.add_node(node)
+            for position, name in enumerate(node.input):
+                self._readers[name].append((node, position))
+            for body in subgraphs(node):
+                for value in body.output:
+                    self._readers[value.name].append((node, _FROM_A_BRANCH))
+
+    def usage_of(self, name: str) -> Usage:
+        """Returns the constraints on one input of the graph."""
+        uses = list(self._uses(name, set()))
+        slots = [(node.op_type, position) for node, position in uses if not self._is_integer_power(node, position)]
+        bounds = [bound for use in uses if (bound := self._index_bound(*use))]
+        return Usage(
+            index_bound=min(bounds, default=None),
+            shape_slot=next((slot for slot in slots if slot[1] in SHAPE_SLOTS.get(slot[0], ())), None),
+            positive=not _POSITIVE.isdisjoint(slots),
+            is_divisor=not _DIVISORS.isdisjoint(slots),
+            within_one=not _WITHIN_ONE.isdisjoint(slots),
+            may_count=self._may_count(name),
+        )
+
+    def _uses(self, name: str, seen: set[str]) -> Iterator[_Use]:
+        """Yields the readers of a tensor's values, looking through the operators that only move or cast them."""
+        if name in seen:
+            return
         seen.add(name)
-        for node, position in readers[name]:
+        for node, position in self._readers[name]:
             if node.op_type == "Concat" or (node.op_type in _CARRIERS and position == 0):
-                yield from (use for output in node.output if output not in seen for use in uses(output, seen))
+                for output in node.output:
+                    yield from self._uses(output, seen)
             else:
                 yield node, position
 
-    return {
-        name: replace(_usage(list(uses(name, set())), known), may_count=_may_count(name, readers))
-        for name in graph.input_names
-    }
+    def _may_count(self, name: str) -> bool:
+        """Says whether anything computed from a tensor reaches a slot for a count, or an unknown operator."""
+        seen, pending = {name, ""}, [name]
+        while pending:
+            for node, position in self._readers[pending.pop()]:
+                slots = (*_COUNT_SLOTS.get(node.op_type, ()), *SHAPE_SLOTS.get(node.op_type, ()))
+                if node.domain not in ("", "ai.onnx") or position in slots:
+                    return True
+                reached = {value.name for body in subgraphs(node) for value in body.input}
+                if node.op_type == "TopK":  # its second output holds indices
+                    reached.add(node.output[0])
+                elif node.op_type not in _SIGNLESS:
+                    reached.update(node.output)
+                pending += reached - seen
+                seen |= reached
+        return False
+
+    def _is_integer_power(self, node: onnx.NodeProto, position: int) -> bool:
+        """Says whether this is an integer that is raised to an integer power, and so may take either sign."""
+        if (node.op_type, position) != ("Pow", 0):
+            return False
+        dtypes = [self._known.info(name).dtype for name in node.input]
+        return all(dtype is not None and is_integer(dtype) for dtype in dtypes)
+
+    def _index_bound(self, node: onnx.NodeProto, position: int) -> int | None:
+        """Returns the size of what this input indexes, or 1 if that is unknown, since only 0 is then in range."""
+        known = self._known
+        if (node.op_type, position) == ("OneHot", 0):
+            return int(known.value(node.input[1]).item()) if node.input[1] in known.constants else 1
+        if position != 1 or node.op_type not in INDEXING:
+            return None
+        dims = indexed_dims(node, known.info(node.input[0]), known.info(node.input[1]))
+        return min((dim if isinstance(dim, int) else 1 for dim in dims), default=1)
 
 
-def _may_count(name: str, readers: Mapping[str, list[tuple[onnx.NodeProto, int]]]) -> bool:
-    """Whether what is computed from it reaches a slot for an index or a count, or an operator that we do not know."""
-    seen, pending = {name}, [name]
-    while pending:
-        for node, position in readers[pending.pop()]:
-            is_unknown = node.domain not in ("", "ai.onnx")
-            if is_unknown or position in (*_COUNT_SLOTS.get(node.op_type, ()), *SHAPE_SLOTS.get(node.op_type, ())):
-                return True
-            passed_on = [] if node.op_type in _SIGNLESS else node.output[:1] if node.op_type == "TopK" else node.output
-            inside = [value.name for body in subgraphs(node) for value in body.input]
-            pending += (new := {*passed_on, *inside} - seen - {""})
-            seen |= new
-    return False
-
-
-def _usage(uses: list[tuple[onnx.NodeProto, int]], known: Inference) -> Usage:
-    slots = [(node.op_type, position) for node, position in uses if not _is_a_whole_base(node, position, known)]
-    bounds = [bound for node, position in uses if (bound := _index_bound(node, position, known))]
-    return Usage(
-        index_bound=min(bounds, default=None),
-        shape_slot=next((slot for slot in slots if slot[1] in SHAPE_SLOTS.get(slot[0], ())), None),
-        positive=not _POSITIVE.isdisjoint(slots),
-        is_divisor=not _DIVISORS.isdisjoint(slots),
-        within_one=not _WITHIN_ONE.isdisjoint(slots),
-    )
-
-
-def _is_a_whole_base(node: onnx.NodeProto, position: int, known: Inference) -> bool:
-    """Whether it is an integer that is raised to an integer power, which takes either sign."""
-    dtypes = [known.info(name).dtype for name in node.input]
-    return (node.op_type, position) == ("Pow", 0) and all(dtype is not None and is_integer(dtype) for dtype in dtypes)
-
-
-def _index_bound(node: onnx.NodeProto, position: int, known: Inference) -> int | None:
-    """1 for an index into something of unknown size, since only 0 is then sure to be in range."""
-    if (node.op_type, position) == ("OneHot", 0):
-        return int(known.value(node.input[1]).item()) if node.input[1] in known.constants else 1
-    if position != 1 or node.op_type not in INDEXING:
-        return None
-    dims = indexed_dims(node, known.info(node.input[0]), known.info(node.input[1]))
-    return min((dim if isinstance(dim, int) else 1 for dim in dims), default=1)
+def _make_names_unique(graph: onnx.GraphProto, outer: Mapping[str, str], taken: set[str]) -> None:
+    """Renames tensors until no two scopes share a name. `outer` has the new names of the enclosing scopes."""
+    scope = {**outer, **{name: fresh_name(name, taken) for name in given_names(graph)}}
+    for node in graph.node:
+        node.input[:] = [scope.get(name, name) for name in node.input]
+        for body in subgraphs(node):
+            _make_names_unique(body, scope, taken)
+        scope |= {name: fresh_name(name, taken) for name in node.output if name}
+        node.output[:] = [scope.get(name, name) for name in node.output]
+    for values in (graph.input, graph.initializer, graph.value_info, graph.output):
+        for value in values:
+            value.name = scope.get(value.name, value.name)

@@ -38,6 +38,7 @@ class Spread:
         return " and ".join(signs + ([f"{self.scale:g} times the usual size"] if self.scale != 1 else []))
 
     def floats(self, dims: tuple[int, ...], positive: bool, rng: np.random.Generator) -> Array:
+        """Draws floats of this spread or, with `positive`, of this size and well above zero."""
         if positive:
             drawn = rng.uniform(1, 2, dims)
         else:
@@ -57,6 +58,7 @@ SPREADS = (
 def seeded_values(
     name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator
 ) -> Array:
+    """Draws values that suit an input's name and usage."""
     return np.asarray(_values(name, dims, dtype, usage, spread, rng)).astype(dtype).reshape(dims)
 
 
@@ -69,10 +71,9 @@ def _values(
         operator, position = usage.shape_slot
         make = _SAFE_SHAPES.get(re.sub("^Reduce.*", "Reduce", operator))
         if make is None or (operator, position) in (("Resize", 1), ("Pad", 3)):
-            raise UsageError(
-                f"input {name!r} configures a {operator}, so it cannot be made up; give --input {name}=FILE"
-            )
-        return make(int(np.prod(dims)))
+            remedy = f"give --input {name}=FILE"
+            raise UsageError(f"input {name!r} configures a {operator}, so it cannot be made up; {remedy}")
+        return make(math.prod(dims))
     if "mask" in name.lower():
         return np.ones(dims)
     if _TOKEN_TYPES.search(name):
@@ -95,7 +96,7 @@ def _values(
 def _integers(
     name: str, dims: tuple[int, ...], dtype: DType, usage: Usage, spread: Spread, rng: np.random.Generator
 ) -> Array:
-    """Both signs where the dtype and the use allow them, and then each at least once."""
+    """Draws integers, with each sign at least once where the dtype and the usage allow both."""
     bounds = ml_dtypes.iinfo(dtype)
     may_count = usage.may_count or _COUNTS_BY_NAME.search(name.lower())
     size = _LARGEST_INTEGER if may_count else max(round(_LARGEST_INTEGER * spread.scale), 2)

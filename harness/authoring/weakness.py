@@ -1,10 +1,8 @@
 """Tells the expected tensors that would check little, or nothing."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from harness.authoring.case_files import Steps
+from harness.authoring.case_files import Steps, flattened
 from harness.comparison.compare import has_no_finite_value
 from harness.comparison.differences import widened
 from harness.errors import Unsupported
@@ -12,7 +10,7 @@ from harness.models.graphs.graph import MOVERS
 from harness.models.model import Model
 from harness.tensors.containers import is_container
 from harness.tensors.precision import FLOAT32_TOLERANCE
-from harness.tensors.signature import Array, Tensors, is_text
+from harness.tensors.signature import Tensors, is_text
 
 _NEARLY_ALL = 0.95
 _FEWEST_TO_JUDGE = 8
@@ -25,7 +23,7 @@ def weakness(name: str, steps: Steps) -> str | None:
     """Says why an expected tensor would check little."""
     if is_container(steps[0]):
         return None
-    values = _flat(steps)
+    values = flattened(steps)
     if not values.size:
         return f"{name} is empty, so it checks little"
     if has_no_finite_value(values):
@@ -36,18 +34,18 @@ def weakness(name: str, steps: Steps) -> str | None:
 
 
 def is_blank(steps: Steps) -> bool:
-    """Whether it has nothing but zeros, NaN and infinities, or no values at all."""
+    """Says whether a tensor has nothing but zeros, NaN and infinities, or no values at all."""
     if is_container(steps[0]) or is_text(steps[0].dtype):
         return False
-    values = widened(_flat(steps))
+    values = widened(flattened(steps))
     return not (np.isfinite(values) & (values != 0)).any()
 
 
 def is_saturated(steps: Steps) -> bool:
-    """Whether nearly all its values are stuck at its limits, as after an overdriven sigmoid, softmax or clip."""
+    """Says whether nearly all values are stuck at their limits, as after an overdriven sigmoid, softmax or clip."""
     if is_container(steps[0]) or is_text(steps[0].dtype) or steps[0].dtype.kind == "c" or is_blank(steps):
         return False
-    values = widened(_flat(steps))
+    values = widened(flattened(steps))
     finite = values[np.isfinite(values)]
     least, most, scale = finite.min(), finite.max(), np.abs(finite).max()
     if "float" not in steps[0].dtype.name and steps[0].dtype not in (np.int8, np.uint8):
@@ -58,11 +56,6 @@ def is_saturated(steps: Steps) -> bool:
         return True
     at_a_limit = np.minimum(finite - least, most - finite) <= FLOAT32_TOLERANCE * scale
     return bool(finite.size >= _FEWEST_TO_JUDGE and at_a_limit.mean() >= _NEARLY_ALL)
-
-
-def count_weak(outputs: Mapping[str, Steps]) -> tuple[int, int]:
-    """How many outputs are blank, and how many saturated. Fewer is better."""
-    return sum(map(is_blank, outputs.values())), sum(map(is_saturated, outputs.values()))
 
 
 def before_a_final_softmax(model: Model, inputs: Tensors, output: str) -> str | None:
@@ -82,7 +75,3 @@ def before_a_final_softmax(model: Model, inputs: Tensors, output: str) -> str | 
         if has_passed_it and name in model.signature.intermediates and name not in inputs:
             return name
     return None
-
-
-def _flat(steps: Steps) -> Array:
-    return np.concatenate([step.reshape(-1) for step in steps])

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from harness.authoring.recipe import InputRecipe, Recipe
+from harness.authoring.recipe import InputRecipe, Recipe, reference_for
 from harness.cases.case import Stream
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
@@ -35,16 +35,14 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _add_reference_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--reference",
-        metavar="TARGET",
-        help="gives the expected tensors (default: onnxruntime, or the format's own engine)",
-    )
+    help = "gives the expected tensors (default: onnxruntime, or the format's own engine)"
+    parser.add_argument("--reference", metavar="TARGET", help=help)
     shared.add_config(parser)
     shared.add_options(parser, "allow_code", *shared.LIMITS)
 
 
 def define_add(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `add`."""
     parser.set_defaults(command=add)
     parser.add_argument("model", type=Path, metavar="MODEL", help="a model file of any format")
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="the case folder to make")
@@ -58,24 +56,15 @@ def define_add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", action="append", default=[], metavar="NAME", help="check this tensor too; repeatable"
     )
-    parser.add_argument("--steps", type=int, metavar="N", help="make a stream of N steps")
-    parser.add_argument(
-        "--decode",
-        type=int,
-        metavar="N",
-        help="for a decoder with a KV cache: a prompt, then greedy tokens, N steps in all",
-    )
-    parser.add_argument(
-        "--against", type=Path, metavar="MODEL", help="compare with this model at each run, in place of files"
-    )
-    parser.add_argument(
-        "--tolerance",
-        type=float,
-        metavar="X",
-        help="the relative max diff to allow (default: what suits the precision)",
-    )
-    parser.add_argument("--cosine", type=float, metavar="X", help="the least cosine to allow, as for a quantized model")
-    parser.add_argument("--data-set", metavar="NAME", help="add a data set to the case that FOLDER already is")
+    for flag, kind, metavar, help in (
+        ("--steps", int, "N", "make a stream of N steps"),
+        ("--decode", int, "N", "for a decoder with a KV cache: a prompt, then greedy tokens, N steps in all"),
+        ("--against", Path, "MODEL", "compare with this model at each run, in place of files"),
+        ("--tolerance", float, "X", "the relative max diff to allow (default: what suits the precision)"),
+        ("--cosine", float, "X", "the least cosine to allow, as for a quantized model"),
+        ("--data-set", str, "NAME", "add a data set to the case that FOLDER already is"),
+    ):
+        parser.add_argument(flag, type=kind, metavar=metavar, help=help)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the inputs (default: 0)")
     parser.add_argument("--link", action="store_true", help="point at the model instead of copying it")
     parser.add_argument("--npy", action="store_true", help="write tensors as .npy, for large ones")
@@ -87,21 +76,18 @@ def define_add(parser: argparse.ArgumentParser) -> None:
 
 
 def add(arguments: argparse.Namespace) -> int:
-    from harness.authoring.adding import add_case
-    from harness.authoring.data_sets import add_data_set
+    """Writes a case or a data set, and then runs the case on the targets."""
+    from harness.authoring.adding import add_case, add_data_set
 
     options = shared.options_from(arguments)
     recipe = _recipe(arguments, options)
-    if arguments.data_set:
-        drafted = add_data_set(recipe, arguments.data_set, options)
-    else:
-        drafted = add_case(recipe, options.timeout)
-    if drafted.error:
-        terminal.complain(f"error: {drafted.error}")
-        return Exit.USAGE if drafted.wrong_call else Exit.RED
+    draft = add_data_set(recipe, arguments.data_set, options) if arguments.data_set else add_case(recipe, options)
+    if draft.error:
+        terminal.complain(f"error: {draft.error}")
+        return Exit.USAGE if draft.is_usage_error else Exit.RED
     source = f"{recipe.against[0].path} on {recipe.against[1].name}" if recipe.against else recipe.reference.name
     lines = [f"wrote {arguments.folder / (arguments.data_set or '')}, with expected tensors from {source}"]
-    lines += [f"note: {note}" for note in drafted.notes] + [f"warning: {warning}" for warning in drafted.warnings]
+    lines += [f"note: {note}" for note in draft.notes] + [f"warning: {warning}" for warning in draft.warnings]
     terminal.show("\n".join(map(one_line, lines)) + "\n")
     # A suite file's reports and history are for its nightly run, not for this trial.
     report = run_suite([arguments.folder], options.for_verdicts_alone(["timeout", "allow_code"]))
@@ -110,33 +96,14 @@ def add(arguments: argparse.Namespace) -> int:
 
 
 def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
-    from harness.authoring.adding import reference_for
-
-    inputs: dict[str, InputRecipe] = {}
-    for name, text in arguments.dims:
-        try:
-            inputs[name] = InputRecipe(parse_dims(text))
-        except ValueError as error:
-            raise UsageError(f"--dims {name}: {error}") from None
-    for name, file in arguments.input:
-        inputs.setdefault(name, InputRecipe()).file = Path(file).expanduser()
+    inputs = _inputs(arguments)
     if arguments.seed < 0:
         raise UsageError("--seed must not be negative")
     try:
         cosine = None if arguments.cosine is None else Cosine(arguments.cosine).bound
     except ValueError as error:
         raise UsageError(f"--cosine: {error}") from None
-    stream = None
-    if arguments.state or arguments.steps is not None:
-        if not 1 <= (arguments.steps or 0) <= limits.STREAM_STEPS:
-            raise UsageError(f"a stream needs --steps, from 1 to {limits.STREAM_STEPS:,}")
-        stream = Stream(arguments.steps, dict(arguments.state))
-    if arguments.decode is not None and (
-        stream or arguments.against or not 2 <= arguments.decode <= limits.STREAM_STEPS
-    ):
-        raise UsageError(
-            f"--decode is from 2 to {limits.STREAM_STEPS:,}, and goes without --steps, --state and --against"
-        )
+    stream = _stream(arguments)
     model = replace(model_files(arguments.model, arguments.weights), control_flow=arguments.control_flow)
     if model.format == kernel.FORMAT:
         if not inputs and not arguments.data_set:
@@ -165,7 +132,31 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
     )
 
 
+def _inputs(arguments: argparse.Namespace) -> dict[str, InputRecipe]:
+    inputs = {}
+    for name, text in arguments.dims:
+        try:
+            inputs[name] = InputRecipe(parse_dims(text))
+        except ValueError as error:
+            raise UsageError(f"--dims {name}: {error}") from None
+    for name, file in arguments.input:
+        inputs.setdefault(name, InputRecipe()).file = Path(file).expanduser()
+    return inputs
+
+
+def _stream(arguments: argparse.Namespace) -> Stream | None:
+    stream, most = None, limits.STREAM_STEPS
+    if arguments.state or arguments.steps is not None:
+        if not 1 <= (arguments.steps or 0) <= most:
+            raise UsageError(f"a stream needs --steps, from 1 to {most:,}")
+        stream = Stream(arguments.steps, dict(arguments.state))
+    if arguments.decode is not None and (stream or arguments.against or not 2 <= arguments.decode <= most):
+        raise UsageError(f"--decode is from 2 to {most:,}, and goes without --steps, --state and --against")
+    return stream
+
+
 def define_record(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `record`."""
     parser.set_defaults(command=record)
     shared.add_roots(parser)
     parser.add_argument("--dry-run", action="store_true", help="show how far each tensor would move, and write nothing")
@@ -174,29 +165,31 @@ def define_record(parser: argparse.ArgumentParser) -> None:
 
 
 def record(arguments: argparse.Namespace) -> int:
+    """Refreshes the expected tensors of the selected cases, and shows how far each has moved."""
+    from harness.authoring.drafting import Draft
     from harness.authoring.recording import record_cases
-    from harness.authoring.refreshing import Recorded
 
     options = shared.options_from(arguments)
-    everything = [case for found in discover(arguments.roots).values() for case in found]
-    cases = matching(everything, options.patterns)
+    all_cases = [case for found in discover(arguments.roots).values() for case in found]
+    cases = matching(all_cases, options.patterns)
     if not cases:
         terminal.complain("no case found")
         return Exit.NOTHING_RAN
-    recorded, interrupted = list[Recorded](), False
+    done: dict[str, Draft] = {}
+    interrupted = False
     try:
-        record_cases(cases, everything, options, arguments.dry_run, recorded.append)
+        record_cases(cases, all_cases, options, arguments.dry_run, done)
     except KeyboardInterrupt:
         interrupted = True
-    recorded.sort(key=lambda each: each.case)
+    recorded = sorted(done.items())
     action = "would be rewritten" if arguments.dry_run else "rewritten"
     rows = [
-        [*map(one_line, (each.case, move.file, move.distance)), action if move.outdated else "kept"]
-        for each in recorded
-        for move in each.movements
+        [*map(one_line, (case, move.file, move.distance)), action if move.outdated else "kept"]
+        for case, draft in recorded
+        for move in draft.movements
     ]
-    lines = [f"warning: {each.case}: {warning}" for each in recorded for warning in each.warnings]
-    lines += [f"error: {each.case}: {each.error}" for each in recorded if each.error]
+    lines = [f"warning: {case}: {warning}" for case, draft in recorded for warning in draft.warnings]
+    lines += [f"error: {case}: {draft.error}" for case, draft in recorded if draft.error]
     lines.append(f"{sum(row[-1] == action for row in rows)} of {counted(len(rows), 'tensor')} {action}")
     if rows:
         terminal.show(table(rows, ["case", "file", "moves by (relative max diff, or its rule's figure)", ""]) + "\n")
@@ -205,10 +198,11 @@ def record(arguments: argparse.Namespace) -> int:
     terminal.show("\n".join(map(one_line, lines)))
     if interrupted:
         return Exit.INTERRUPTED
-    return Exit.RED if any(each.error for each in recorded) else Exit.OK
+    return Exit.RED if any(draft.error for draft in done.values()) else Exit.OK
 
 
 def define_sweep(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `sweep`."""
     parser.set_defaults(command=sweep)
     parser.add_argument("spec", type=Path, metavar="SPEC", help="a YAML spec; see configs/sweeps/")
     parser.add_argument("out", type=Path, metavar="OUT", help="the folder that gets one case for each combination")
@@ -216,6 +210,7 @@ def define_sweep(parser: argparse.ArgumentParser) -> None:
 
 
 def sweep(arguments: argparse.Namespace) -> int:
+    """Writes the cases of a spec, and shows what became of them."""
     from harness.authoring import sweeping
 
     states: Counter[str] = Counter()

@@ -9,6 +9,7 @@ from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 
 
 def suite_file_for(target: Target) -> str:
+    """Returns the text of a suite file that defines the target, with only the settings that are not the default."""
     like = installed_target(target.name.partition("@")[0])
     is_built_in = like is not None and like.kind == target.kind
     usual = asdict(like.settings if like and is_built_in else target.kind.settings())
@@ -17,8 +18,9 @@ def suite_file_for(target: Target) -> str:
     if "rpc" in keys:
         keys["rpc"] = {key: value for key, value in keys["rpc"].items() if value}
     if build := target.build:
-        given = {"version": build.version, "python": build.python and str(build.python), "packages": build.packages}
-        keys |= {key: value for key, value in (given | {"env": dict(build.env)}).items() if value}
+        python = str(build.python) if build.python else None
+        given = {"version": build.version, "python": python, "packages": build.packages, "env": dict(build.env)}
+        keys |= {key: value for key, value in given.items() if value}
     if target.tolerance:
         keys |= target.tolerance.as_keys()
     return yaml_text({"targets": {as_text(target.name): on_one_line(keys)}})

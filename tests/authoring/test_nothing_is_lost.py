@@ -6,10 +6,11 @@ import re
 import numpy as np
 import onnx
 import pytest
-from helpers.folders import NEG, cli, make_case, onnx_text, report_of, snapshot, write_files
+from authoring.in_process import cli
+from helpers.folders import NEG, make_case, onnx_text, report_of, snapshot, write_files
 
 from harness.authoring import recording
-from harness.authoring.output_dims import config_with_dims
+from harness.authoring.refreshing import config_with_dims
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import BadInput
@@ -147,9 +148,9 @@ def test_record_keeps_a_file_that_was_edited_while_it_ran(tmp_path, monkeypatch)
         return objections(*arguments)
 
     monkeypatch.setattr(recording, "objections", edit_meanwhile)
-    cases, done = [case_at(make_case(tmp_path, y=STALE))], []
-    recording.record_cases(cases, cases, Options(), False, done.append)
-    assert "y.txt has changed meanwhile" in done[0].error
+    cases, done = [case_at(make_case(tmp_path, y=STALE))], {}
+    recording.record_cases(cases, cases, Options(), False, done)
+    assert "y.txt has changed meanwhile" in done[cases[0].id].error
     assert (tmp_path / "y.txt").read_text() == "my own"
 
 
@@ -228,7 +229,7 @@ def test_a_sweep_rewrites_only_its_own_files_as_it_left_them(tmp_path):
 
 
 @slow
-def test_a_sweep_keeps_the_files_of_a_case_that_the_first_release_wrote(tmp_path):
+def test_a_sweep_keeps_the_files_of_a_case_that_release_0_1_0_wrote(tmp_path):
     sweep(tmp_path, "Neg", "[1]")
     case = tmp_path / "out/n=1"
     stamp = json.loads((case / ".sweep").read_text())
