@@ -5,12 +5,13 @@ import numpy as np
 import onnx
 import pytest
 import yaml
+from authoring.in_process import cli
+from helpers import folders
 from helpers.folders import (
     NEG,
     PROJECT,
     RESOURCES,
     UNKNOWN_TO_TVM,
-    cli,
     make_case,
     onnx_model,
     report_of,
@@ -50,7 +51,8 @@ def test_add_makes_a_case_that_stands_alone_with_inputs_that_suit_their_use(tmp_
         save_as_external_data=True,
         location="w.bin",
     )
-    done = cli("add", "source/m.onnx", "suite/case", "--dims", "ids=2x40", "--output", "rows", cwd=tmp_path)
+    options = ["--dims", "ids=2x40", "--output", "rows", *ORT]
+    done = folders.cli("add", "source/m.onnx", "suite/case", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "warning" not in done.stdout
     ids, mask = (np.loadtxt(tmp_path / f"suite/case/{name}.txt") for name in ("ids", "attention_mask"))
@@ -91,18 +93,14 @@ def test_a_case_that_tvm_fails_stays(tmp_path):
     assert "failed at import" in done.stdout
 
 
-def test_weak_outputs_get_a_warning(tmp_path):
-    graph = """g (float[4] x) => (float[4] flat, float[4] nan, float[4] still) <float[4] big = {1e6, 2e6, 3e6, 4e6}> {
-        flat = Sub (x, x) nan = Div (flat, flat) still = Add (big, x) }"""
+def test_weak_outputs_get_a_warning_and_only_a_random_one_is_said_to_differ_between_runs(tmp_path):
+    graph = """g (float[4] x) => (float[4] flat, float[4] nan, float[4] still, float[4] noisy, float[4] steady)
+        <float[4] big = {1e6, 2e6, 3e6, 4e6}> {
+        flat = Sub (x, x) nan = Div (flat, flat) still = Add (big, x) noisy = RandomNormalLike (x) steady = Neg (x) }"""
     stdout = add(tmp_path, graph, *ORT).stdout
-    assert all(text in stdout for text in ("flat is constant", "nan is all NaN", "still is barely moved"))
-
-
-def test_only_the_random_output_is_said_to_differ_between_runs(tmp_path):
-    graph = """g (float[4] x) => (float[4] noisy, float[4] steady) {
-        noisy = RandomNormalLike (x) steady = Neg (x) }"""
-    warnings = re.findall(r"warning: (\w+) differs between two runs", add(tmp_path, graph, *ORT).stdout)
-    assert warnings == ["noisy"]
+    for text in ("flat is constant", "nan is all NaN", "still is barely moved"):
+        assert text in stdout
+    assert re.findall(r"warning: (\w+) differs between two runs", stdout) == ["noisy"]
 
 
 def test_a_dim_named_as_a_sum_gets_the_sum(tmp_path):
@@ -128,14 +126,6 @@ def test_nothing_is_left_half_made(tmp_path, graph, options, status, cause):
     assert (done.returncode, [path.name for path in tmp_path.iterdir()]) == (status, ["m.onnx"])
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
-
-
-def test_a_kernel_is_added_once_its_dims_are_given(tmp_path):
-    write_files(tmp_path, {"k.py": "def build(a, b): return a - b\ndef reference(a, b): return a - b"})
-    command = ["add", "k.py", "case", "--allow-code"]
-    assert "give --dims" in cli(*command, cwd=tmp_path).stderr
-    done = cli(*command, "--dims=a=2x3", "--dims=b=3", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_add_refuses_to_overwrite(tmp_path):
@@ -166,10 +156,10 @@ def test_record_rewrites_only_what_moved_in_the_folders_own_layout(tmp_path):
     write_files(tmp_path, {"mnn_plain/output.txt": "7", "onnx_model_zoo/test_data_set_0/output_0.pb": np.ones(1)})
     before = snapshot(tmp_path)
 
-    dry = cli("record", tmp_path, "--dry-run")
+    dry = cli("record", tmp_path, "--dry-run", "--jobs=1")
     assert snapshot(tmp_path) == before
     assert re.search(r"by_index +0\.txt +0\.5 +would be rewritten", dry.stdout)
-    assert cli("record", tmp_path).returncode == 0
+    assert folders.cli("record", tmp_path, "--jobs=1").returncode == 0
     changed = {str(path.relative_to(tmp_path)) for path, _ in snapshot(tmp_path).items() - before.items()}
     assert changed == {
         *("by_index/0.txt", "new/y.txt", "reshaped/y.txt", "reshaped/config.yaml", "mnn_plain/output.txt"),
@@ -204,13 +194,20 @@ SPEC = "operator: Relu\nvary: {n: %s}\ninputs:\n  x: {dims: ['{{ %s }}']}"
 def test_a_changed_spec_reuses_what_it_can_and_spares_other_folders(tmp_path):
     def sweep(values):
         write_files(tmp_path, {"spec.yaml": SPEC % (values, "n")})
-        return cli("sweep", "spec.yaml", "out", cwd=tmp_path)
+        return cli("sweep", "spec.yaml", "out", "--jobs=1", cwd=tmp_path)
 
     sweep([5, 6])
     assert "1 left over, 1 unchanged, 1 written" in sweep([6, 7]).stdout
     before = snapshot(make_case(tmp_path / "out/n=8"))
     assert sweep([8]).returncode == 2
     assert snapshot(tmp_path / "out/n=8") == before
+
+
+@pytest.mark.slow
+def test_a_template_that_does_not_run_is_not_called_by_its_scratch_file(tmp_path):
+    spec = {"template": folders.onnx_text(NEG.replace("Neg", "Nonsense")), "vary": {"n": [1]}}
+    done = cli("sweep", write_files(tmp_path, {"spec.yaml": yaml.dump(spec)}) / "spec.yaml", tmp_path / "out")
+    assert "n=1: failed: the template does not run on onnxruntime" in done.stdout
 
 
 @pytest.mark.parametrize(

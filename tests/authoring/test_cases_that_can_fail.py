@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import yaml
-from helpers.folders import cli, onnx_model, write_files
+from authoring.in_process import cli
+from helpers.folders import onnx_model, write_files
 from helpers.nets import normal
 from hypothesis import given
 from hypothesis import strategies as st
@@ -252,6 +253,15 @@ def test_integers_take_both_signs_unless_they_may_be_indices(tmp_path, body, is_
     values = seeded_values("x", (32,), np.dtype(np.int64), usage, SPREADS[0], np.random.default_rng(0))
     assert (values.min() < 0) == is_signed
     assert values.max() > 0
+
+
+def test_two_branches_may_give_one_name_to_different_tensors(tmp_path):
+    graph = """g (int64[2] i, int64[2] k, bool go) => (float[2] y) { y = If (go) <
+        then_branch = a () => (float[2] p) { t = Neg (short) n = Identity (i) p = Gather (t, n) },
+        else_branch = b () => (float[2] p) { t = Neg (long) n = Identity (k) p = Gather (t, n) }> }"""
+    model = opened(tmp_path, graph, short=normal(3), long=normal(50))
+    usages = usages_of(model, model.signature.inputs)
+    assert (usages["i"].index_bound, usages["k"].index_bound) == (3, 50)
 
 
 @given(

@@ -1,11 +1,12 @@
-"""One `add` for a decoder, a quantized model, a model that draws random numbers, and more data for a case."""
+"""One `add` for a decoder, a quantized model, a model that draws random numbers, a kernel, and more data for a case."""
 
 import shutil
 
 import numpy as np
 import onnx
 import pytest
-from helpers.folders import RESOURCES, cli, make_case, onnx_model, report_of, verdict, write_files
+from authoring.in_process import cli
+from helpers.folders import RESOURCES, make_case, onnx_model, report_of, verdict, write_files
 from helpers.nets import normal
 
 DECODER = RESOURCES / "models/decoder/tiny.onnx"
@@ -110,8 +111,9 @@ def test_a_data_set_by_hand_needs_no_dims_and_keeps_to_npy(tmp_path):
     assert (cli("record", tmp_path).returncode, np.load(tmp_path / "long/y.npy").shape) == (0, (9,))
 
 
-def test_a_kernels_attributes(tmp_path):
-    code = "from tvm import topi\ndef build(x, by): return topi.multiply(x, by)\ndef reference(x, by): return x * by"
-    write_files(tmp_path, {"k.py": code})
-    added(tmp_path / "k.py", tmp_path / "case", "--dims=x=4", "--attribute=by=2.5", "--allow-code")
+def test_a_kernel_is_added_with_its_attributes_once_its_dims_are_given(tmp_path):
+    code = "def build(a, b, by): return (a - b) * by\ndef reference(a, b, by): return (a - b) * by"
+    command = [write_files(tmp_path, {"k.py": code}) / "k.py", tmp_path / "case", "--attribute=by=2.5", "--allow-code"]
+    assert "give --dims" in cli("add", *command).stderr
+    added(*command, "--dims=a=2x3", "--dims=b=3")
     assert "attributes: {by: 2.5}" in (tmp_path / "case/config.yaml").read_text()
