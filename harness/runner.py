@@ -163,7 +163,7 @@ def _update_known_failures(path: Path, evidence: Evidence, selection: Selection,
 
 def _explain_failures(jobs: list[Job], evidence: Evidence, options: Options, observer: Observer) -> list[str]:
     """Looks for the operator at fault in each failure that is not excused. Returns a warning if it had to stop."""
-    from harness.explain.in_run import explain_failures
+    from harness.explain.command import explain_failures
 
     failed = [job for job in jobs if evidence.verdict(evidence.measurements[job.key]).status is Status.FAILED]
     results = [decide(evidence.measurements[job.key]) for job in failed]

@@ -7,19 +7,16 @@ from pathlib import Path
 
 import xxhash
 
-from harness.authoring.case_files import tensor_entries
+from harness.authoring.case_files import legal_name, tensor_entries
 from harness.authoring.drafting import Draft, draft_task, run_drafts
 from harness.authoring.editing import CaseEdit, make_edit, objections
-from harness.authoring.editing import draft_folder as draft_folder
-from harness.authoring.editing import put_in_place as put_in_place
-from harness.authoring.names import legal_name
 from harness.authoring.new_case import draft_new_case
 from harness.authoring.recipe import Recipe, refuse_a_distrusted_engine
 from harness.cases.case import Case
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import UsageError
-from harness.support.files import locked, read_text, version_of
+from harness.support.files import draft_folder, locked, put_in_place, read_text, refuse_to_overwrite, version_of
 from harness.support.yaml_writing import EditableYaml
 
 
@@ -59,12 +56,6 @@ def add_data_set(recipe: Recipe, name: str, options: Options) -> Draft:
             edit = CaseEdit(case, recipe.reference, {folder: scratch, config: new_config}, versions)
             draft.error = objections([edit], options).get(case.id) or make_edit(edit)
     return draft
-
-
-def refuse_to_overwrite(folder: Path, remedy: str = "`record` refreshes the tensors of a case") -> None:
-    """Raises UsageError unless the folder is missing or empty."""
-    if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
-        raise UsageError(f"{folder} exists, and is not overwritten; {remedy}")
 
 
 def _draft(recipe: Recipe, scratch: Path, options: Options) -> Draft:

@@ -1,22 +1,27 @@
-"""Writes the tensors and the config of a case folder."""
+"""Writes the tensors and the config of a case folder, under file names that are legal on Windows too."""
 
-from collections.abc import Collection, Sequence
+import itertools
+import re
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ruamel.yaml.comments import CommentedMap
 
-from harness.authoring.names import file_stems
 from harness.cases.case import Stream
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 from harness.tensors.dims import format_dims, without_final_repeats
-from harness.tensors.files import records_form, write_tensor
-from harness.tensors.signature import Array
+from harness.tensors.files import write_tensor
+from harness.tensors.signature import Array, records_form
 
 Steps = Sequence[Array]
 OutputBound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
 TensorSettings = dict[str, dict[str, dict[str, Any]]]  # by section, `inputs` or `outputs`, and then by tensor
+_MOST_CHARACTERS = 100
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+# With .txt, these would be taken for part of a layout.
+_LAYOUT_STEMS = ("config", "config.yaml", "config.txt")
 
 
 def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "") -> None:
@@ -102,3 +107,24 @@ class CaseWriter:
 
 def _have_equal_dims(steps: Steps) -> bool:
     return all(step.shape == steps[0].shape for step in steps)
+
+
+def legal_name(text: str, also: str = "") -> str:
+    """Returns the text as a file name. `also` has further characters to allow."""
+    name = re.sub(rf"[^A-Za-z0-9_.{also}-]+", "_", text)
+    name = name if name == text else name.strip("_")
+    name = name[-_MOST_CHARACTERS:].strip(".").lstrip("-") or "tensor"
+    return f"_{name}" if _WINDOWS_DEVICE.match(name) else name
+
+
+def file_stems(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """Returns a distinct file stem for each tensor, none of which is among the `taken` ones."""
+    used = {stem.lower() for stem in (*_LAYOUT_STEMS, *taken)}
+    stems = {}
+    # A name that is legal as it stands has the first claim to its file.
+    for name in sorted(names, key=lambda name: legal_name(name) != name):
+        stem = legal_name(name)
+        candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        stems[name] = next(stem for stem in candidates if stem.lower() not in used)
+        used.add(stems[name].lower())
+    return stems

@@ -1,8 +1,8 @@
 """Puts drafted files in place safely. An edit of a case is tried on a preview before it is made."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +19,13 @@ from harness.jobs.measurement import Measurement
 from harness.results import Status
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
-from harness.support.files import FileVersion, replacing, scratch_folder, temporary_folder, version_of
+from harness.support.files import (
+    FileVersion,
+    put_in_place,
+    replacing,
+    temporary_folder,
+    version_of,
+)
 from harness.support.signals import signals_held
 from harness.workers.pool import Pool
 
@@ -92,25 +98,6 @@ def plan_on(reference: Target, case: Case, options: Options) -> Job | Measuremen
     targets = [replace(reference, required=True)]
     alone = replace(options.for_verdicts_alone(MEASUREMENT_OPTIONS), targets=targets, reference=None)
     return Planner(alone).plan(case)[0]
-
-
-@contextmanager
-def draft_folder(folder: Path) -> Iterator[Path]:
-    """Yields an empty folder that discovery does not see, on the file system of `folder`, so that it can be renamed."""
-    with scratch_folder(next(parent for parent in folder.resolve().parents if parent.exists()), ".draft-") as scratch:
-        (scratch / "case").mkdir()
-        yield scratch / "case"
-
-
-def put_in_place(draft: Path, folder: Path) -> None:
-    """Renames a draft folder to `folder`, which must be missing or empty."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
-        with signals_held():
-            for path in list(draft.iterdir()):
-                path.rename(folder / path.name)
-    else:
-        draft.rename(folder)
 
 
 def _mirror(path: Path, files: NewFiles, mirror: Path) -> None:

@@ -10,10 +10,10 @@ import xxhash
 from harness.authoring.recipe import InputRecipe, Recipe
 from harness.authoring.usage import Usage, usages_of
 from harness.authoring.values import SPREADS, Spread, seeded_values
+from harness.cases.aliases import expanded_state
 from harness.cases.binding import Binding, Bound
 from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed, read_feed
-from harness.cases.aliases import expanded_state
 from harness.errors import UsageError, suggestion
 from harness.jobs.session import Session
 from harness.models.model import Model

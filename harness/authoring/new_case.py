@@ -18,11 +18,10 @@ from harness.authoring.recipe import InputRecipe, Recipe
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.seeding import SECOND_SET, InputTrial, Seeder
 from harness.authoring.values import SPREADS, Spread
-from harness.cases.aliases import without_aliases
+from harness.cases.aliases import expanded_state, matching, without_aliases
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, TensorSpec
 from harness.cases.inputs import Feed
-from harness.cases.aliases import expanded_state, matching
 from harness.errors import UsageError, listing
 from harness.jobs.started import engine_for
 from harness.models import kernel

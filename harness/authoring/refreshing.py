@@ -24,7 +24,7 @@ from harness.support.documents import Location
 from harness.support.files import read_bytes, version_of
 from harness.support.yaml_writing import YamlSource
 from harness.tensors.dims import StepDims, format_dims, without_final_repeats
-from harness.tensors.files import records_form
+from harness.tensors.signature import records_form
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 from harness.workers.link import Link
 

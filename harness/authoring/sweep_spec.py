@@ -11,7 +11,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BeforeValidator, Field, model_validator
 
-from harness.authoring.names import legal_name
+from harness.authoring.case_files import legal_name
 from harness.cases.config_yaml import Dims
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput

@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from harness.authoring.drafting import Draft, draft_task, run_drafts
-from harness.authoring.editing import CaseEdit, NewFiles, draft_folder, make_edit, objections
+from harness.authoring.editing import CaseEdit, NewFiles, make_edit, objections
 from harness.authoring.recipe import InputRecipe, Recipe, reference_for
 from harness.authoring.sweep_models import draft_sweep_case, template_path
 from harness.authoring.sweep_spec import Definition, expand
@@ -19,7 +19,7 @@ from harness.errors import UsageError, listing
 from harness.models import kernel, onnx
 from harness.models.model import KernelInterface, ModelFiles
 from harness.support.digests import file_digest
-from harness.support.files import read_bytes, version_of
+from harness.support.files import draft_folder, read_bytes, version_of
 
 _STAMP, _BACKUP = ".sweep", ".before-sweep"
 

@@ -1,24 +1,26 @@
-"""Explains one case on one target."""
+"""The two ways into `explain`: its own command for one case, and `--explain` for the failures of a run."""
 
 import json
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from harness.authoring.adding import draft_folder, put_in_place, refuse_to_overwrite
 from harness.cases.discovery import case_at
 from harness.config.options import MEASUREMENT_OPTIONS, Options
 from harness.engines.builds.environments import interpreter_for
 from harness.engines.cache import Cache
-from harness.errors import UsageError
-from harness.explain.finding import Finding
+from harness.errors import Failed, UsageError
+from harness.explain.finding import Finding, Kind
 from harness.explain.investigator import Investigator
+from harness.explain.text import finding_text
 from harness.jobs.job import Job
+from harness.reports.progress import Observer
 from harness.results import Result
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
-from harness.support.files import check_writable, write_text
+from harness.support.files import check_writable, draft_folder, put_in_place, refuse_to_overwrite, write_text
 
 
 def explain_case(
@@ -53,3 +55,26 @@ def explain_case(
         document = {"schema": 1, **verdict, **finding.as_json()}
         write_text(json_file, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
     return result, finding
+
+
+def explain_failures(failures: list[tuple[Job, Result]], options: Options, observer: Observer) -> Iterator[Result]:
+    """Yields each result with its explanation. The quickest come first, so that the budget covers as many as it can."""
+    deadline = time.monotonic() + options.explain_budget
+    graphs = [(job, result) for job, result in failures if job.case.files.format.is_explainable]
+    with Investigator(options.jobs) as investigator:
+        for job, result in sorted(graphs, key=lambda failure: failure[1].total_seconds):
+            finding = Finding(Kind.UNDECIDED, "the time ran out; see --explain-budget")
+            if (left := deadline - time.monotonic()) > 0:
+                observer.working(f"explaining {result.case} on {result.target}")
+                try:
+                    finding = investigator.explain(job, result, left)
+                except Failed as error:
+                    finding = Finding(Kind.UNDECIDED, str(error))
+            yield _with_finding(result, finding)
+
+
+def _with_finding(result: Result, finding: Finding) -> Result:
+    if finding.kind is Kind.UNDECIDED:
+        return replace(result, warnings=[*result.warnings, f"not explained: {finding.summary}"])
+    text = finding_text(finding, with_table=False)
+    return replace(result, culprit=finding.culprit, explanation=text, passes=finding.passes, error_curve=finding.curve)

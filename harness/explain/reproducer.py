@@ -3,9 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from harness.authoring.adding import draft_folder, put_in_place
-from harness.authoring.case_files import CaseWriter
-from harness.authoring.names import legal_name
+from harness.authoring.case_files import CaseWriter, legal_name
 from harness.cases.discovery import case_at
 from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.tolerance import Tolerance
@@ -17,6 +15,7 @@ from harness.models.formats import model_files, open_model
 from harness.models.graphs.cutting import Part
 from harness.models.graphs.specialise import shape_inputs, specialised
 from harness.results import Status
+from harness.support.files import draft_folder, put_in_place
 
 
 class _NotReproduced(Exception):

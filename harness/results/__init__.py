@@ -4,8 +4,6 @@ from harness.results.changes import Change, ChangeKind, Changes
 from harness.results.failures import (
     BLOCKING,
     BUILD_STAGES,
-    MISSING_BUILD,
-    OUTSIDE_THE_CASE,
     UNFINISHED,
     Failure,
     FailureKind,

@@ -54,7 +54,7 @@ class Changes:
     versions: list[str] = field(default_factory=list)
     baseline: str | None = None  # the target that they are against, if they are not from the history
     not_compared: dict[str, list[str]] = field(default_factory=dict)  # the cases, by why the baseline has no say
-    compared: int | None = None  # the results that were tried on both sides; earlier releases did not count
+    compared: int | None = None  # the results that were tried on both sides
     is_partial: bool = False  # some results have no verdict on one side
 
     @property

@@ -100,5 +100,3 @@ class Failure(Place):
 
 
 UNFINISHED = Failure(FailureKind.UNFINISHED, "the run ended before this case did")
-# Earlier releases stored no `in_setup`, so what they wrote is known by its words.
-MISSING_BUILD = re.compile(r".*the build of .+ cannot be had: |the build of .+ does not start: |\S+ loaded .+, but ")

@@ -156,3 +156,28 @@ def check_writable(path: Path) -> None:
         probe.unlink()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def draft_folder(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder that discovery does not see, on the file system of `folder`, so that it can be renamed."""
+    with scratch_folder(next(parent for parent in folder.resolve().parents if parent.exists()), ".draft-") as scratch:
+        (scratch / "case").mkdir()
+        yield scratch / "case"
+
+
+def put_in_place(draft: Path, folder: Path) -> None:
+    """Renames a draft folder to `folder`, which must be missing or empty."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
+        with signals_held():
+            for path in list(draft.iterdir()):
+                path.rename(folder / path.name)
+    else:
+        draft.rename(folder)
+
+
+def refuse_to_overwrite(folder: Path, remedy: str = "`record` refreshes the tensors of a case") -> None:
+    """Raises UsageError unless the folder is missing or empty."""
+    if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise UsageError(f"{folder} exists, and is not overwritten; {remedy}")

@@ -22,7 +22,7 @@ from helpers.folders import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.authoring.names import file_stems
+from harness.authoring.case_files import file_stems
 from harness.authoring.sweep_spec import expand
 from harness.errors import BadInput
 

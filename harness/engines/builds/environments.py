@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.engines.builds.build import BuildFailed
+from harness.engines.builds.build import Build, BuildFailed
 from harness.engines.builds.installer import Installer
 from harness.engines.cache import make_private
 from harness.engines.targets import Target
@@ -29,36 +29,38 @@ _lock_descriptors: dict[tuple[int, int], int] = {}
 
 
 def store_in(home: Path) -> Path:
+    """Returns the folder of the environments, in the cache folder."""
     return home / "environments"
 
 
 def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: None) -> Path:
-    """Makes a release's environment if it is not there yet, and holds it until this process ends.
+    """Returns the Python of the target's build. Raises BuildFailed.
 
-    Raises BuildFailed.
+    A release's environment is made if it is not there yet, and stays locked until this process ends.
     """
-    build, package = target.build, target.package
-    assert build
-    base = build.interpreter or Path(sys.executable)
-    if not os.access(base, os.X_OK):
-        raise BuildFailed(f"the build of {target.name} cannot be had: there is no Python at {base}")
-    if not build.version:
-        return base
-    if problem := make_private(store := store_in(build.home)):
-        raise BuildFailed(f"the build of {target.name} cannot be had: {problem}")
-    requirements = [f"{package}=={build.version}", *_ALWAYS, *_pins(target), *build.packages]
+    assert target.build
+    base = target.build.interpreter or Path(sys.executable)
     try:
-        installer = Installer()
-        # The same version may be another build on another index.
-        digest = hashlib.sha256(repr([requirements, base.resolve(), installer.sources]).encode()).hexdigest()
-        folder = store / f"{package}-{build.version}-{digest[:8]}"
-        if not _hold(folder):
-            say(f"installing {package} {build.version} for {target.name}, once")
-            _make(folder, base, requirements, installer)
-            say(f"installed {package} {build.version}")
+        if not os.access(base, os.X_OK):
+            raise BuildFailed(f"there is no Python at {base}")
+        return _environment_of_release(target, target.build, base, say) / "bin/python" if target.build.version else base
     except (BuildFailed, OSError) as error:
         raise BuildFailed(f"the build of {target.name} cannot be had: {error}") from None
-    return folder / "bin/python"
+
+
+def _environment_of_release(target: Target, build: Build, base: Path, say: Callable[[str], None]) -> Path:
+    if problem := make_private(store := store_in(build.home)):
+        raise BuildFailed(problem)
+    package, installer = target.package, Installer()
+    requirements = [f"{package}=={build.version}", *_ALWAYS, *_pins(target), *build.packages]
+    # The same version may be another build on another index.
+    digest = hashlib.sha256(repr([requirements, base.resolve(), installer.sources]).encode()).hexdigest()
+    folder = store / f"{package}-{build.version}-{digest[:8]}"
+    if not _hold(folder):
+        say(f"installing {package} {build.version} for {target.name}, once")
+        _make(folder, base, requirements, installer)
+        say(f"installed {package} {build.version}")
+    return folder
 
 
 def _pins(target: Target) -> list[str]:
@@ -110,7 +112,7 @@ def _make(folder: Path, base: Path, requirements: list[str], installer: Installe
 
 
 def environments_in(home: Path) -> dict[str, int]:
-    """The size of each in bytes, by its name."""
+    """Returns the size of each environment in bytes, by its name."""
     sizes = {}
     for folder in sorted(store_in(home).glob("[!.]*/")):
         with contextlib.suppress(OSError):
