@@ -8,15 +8,15 @@ import numpy as np
 from harness.comparison.compare import Aligned, Expected, clamped, criteria_for_dtype, has_comparable_values
 from harness.comparison.criteria import Criteria
 from harness.comparison.differences import BLOCK_ELEMENTS, Differences, distances
-from harness.comparison.mismatch import index_of, value_text
-from harness.comparison.rule import Rule
+from harness.comparison.mismatch import value_text
+from harness.comparison.rule import Rule, index_of
 from harness.comparison.tolerance import Tolerance
 from harness.tensors.containers import is_container, items_of, kind_of
 from harness.tensors.signature import Array, describe
 
-# Two builds agree at an element if they differ by at most this part of the baseline's error there.
-SMALL_PART = 0.1
-# Runs of the baseline that differ by less than this part of their error differ only by rounding.
+# A target agrees with the baseline at an element if they differ by at most this fraction of the baseline's error there.
+AGREEMENT_FRACTION = 0.1
+# Runs of the baseline that differ by less than this fraction of their error differ only by rounding.
 _NOISE = 1e-3
 _ROUNDING = Tolerance(1e-5)  # stands in where a case has only other rules
 _ELEMENTWISE_ROUNDING = Tolerance(1e-5, atol=1e-7)  # so that a large value cannot hide a small one
@@ -27,13 +27,14 @@ def new_error(
 ) -> str | None:
     """Describes what is wrong in `actual` and not on the baseline. Returns None if the baseline shares it all.
 
-    `runs` has the baseline's output from each of its runs. Where they differ from each other, as stray memory makes
-    them, it is enough that the element is wrong there. Without `expected`, every element counts as wrong.
+    `runs` has the baseline's output from each of its runs. Where they differ from each other, as with uninitialised
+    memory, it is enough that the element is wrong there. Without `expected`, every element counts as wrong.
     """
     if not runs:
         return f"{name} is wrong, and the baseline gives none"
-    if not (alike := [run for run in runs if _form(run) == _form(actual)]):
-        return f"{name} is {_form(actual)}, and {_form(runs[0])} on the baseline"
+    alike = [run for run in runs if _type_text(run) == _type_text(actual)]
+    if not alike:
+        return f"{name} is {_type_text(actual)}, and {_type_text(runs[0])} on the baseline"
     if expected and not has_comparable_values(actual, expected):
         expected = None
     if is_container(actual):
@@ -57,7 +58,7 @@ def new_error(
     return f"{name} at {index_of(first, actual)} is {got}, and {before} on the baseline{more}"
 
 
-def _form(values: Array) -> str:
+def _type_text(values: Array) -> str:
     return kind_of(values) if is_container(values) else describe(values)
 
 
@@ -69,7 +70,7 @@ def _new_elements(
     differences = Differences.between(ours.got, ours.want, criteria.tolerance)
     if differences is None:
         return np.zeros(actual.size, bool)
-    new = differences.rejected_by(criteria)[0] & ~_shared_before_any_rule(ours, theirs, differences, criteria)
+    new = differences.rejected_by(criteria) & ~_shared_before_any_rule(ours, theirs, differences, criteria)
     for rule in criteria.rules:
         new |= _new_under_rule(rule, ours, theirs, _shared(ours, theirs, differences.allowance(_ROUNDING)))
     return new
@@ -82,7 +83,7 @@ def _shared_before_any_rule(
         return _shared(ours, theirs, differences.allowance(criteria.tolerance))
     if criteria.rules:  # only NaN and infinities are then checked one by one
         return _shared(ours, theirs, differences.allowance(_ROUNDING)) & _is_wrong_in_a_run(theirs, criteria.rules)
-    return _shared(ours, theirs, allowance=0.0, part=0.0)  # it must be equal
+    return _shared(ours, theirs, allowance=0.0, fraction=0.0)  # it must be equal
 
 
 def _is_wrong_in_a_run(runs: Sequence[Aligned], rules: Sequence[Rule]) -> Array:
@@ -92,7 +93,10 @@ def _is_wrong_in_a_run(runs: Sequence[Aligned], rules: Sequence[Rule]) -> Array:
 
 
 def _new_under_rule(rule: Rule, ours: Aligned, theirs: Sequence[Aligned], has_same_values: Array) -> Array:
-    """Under a rule, two builds agree where each passes against the other, or where both fail with the same values."""
+    """Marks what breaks the rule on our side alone.
+
+    Two sides agree where each passes against the other, or where both fail with the same values.
+    """
     got, want, kept = ours.for_rules()
     new = rule.wrong_elements(got, want, kept)
     for run in theirs:
@@ -102,7 +106,9 @@ def _new_under_rule(rule: Rule, ours: Aligned, theirs: Sequence[Aligned], has_sa
     return new.reshape(-1)
 
 
-def _shared(ours: Aligned, theirs: Sequence[Aligned], allowance: Array | float, part: float = SMALL_PART) -> Array:
+def _shared(
+    ours: Aligned, theirs: Sequence[Aligned], allowance: Array | float, fraction: float = AGREEMENT_FRACTION
+) -> Array:
     """Marks the elements at which ours agree with a run of the baseline, or at which its runs differ."""
     got, want, allowances = ours.got.reshape(-1), ours.want.reshape(-1), np.broadcast_to(allowance, ours.got.size)
     runs = [run.got.reshape(-1) for run in theirs]
@@ -113,7 +119,7 @@ def _shared(ours: Aligned, theirs: Sequence[Aligned], allowance: Array | float, 
         for run in runs:
             # An infinite error would make room for any value.
             error = np.nan_to_num(distances(run[block], want[block]), posinf=0)
-            shared[block] |= distances(got[block], run[block]) <= np.maximum(allowed, part * error)
+            shared[block] |= distances(got[block], run[block]) <= np.maximum(allowed, fraction * error)
             # Two runs that are each within the tolerance may be twice that apart. Any further, and one is wrong.
             shared[block] |= distances(run[block], runs[0][block]) > np.maximum(2 * allowed, _NOISE * error)
     return shared

@@ -10,14 +10,14 @@ from harness.comparison.mismatch import describe_mismatch, describe_rule_mismatc
 from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
 from harness.tensors.containers import is_container, items_of, kind_of
-from harness.tensors.signature import Array, describe, is_integer, is_text
+from harness.tensors.signature import Array, describe, is_text
 
 _LARGEST_ERROR = 1e300  # stands for infinity, which JSON lacks
 
 
 @dataclass(frozen=True)
 class Expected:
-    """A text file records neither shape nor dtype, so only its count of elements can be checked."""
+    """An output's expected values. A text file records neither shape nor dtype, so only its size can be checked."""
 
     values: Array
     has_shape: bool = True
@@ -37,7 +37,7 @@ class Aligned:
 
     @classmethod
     def of(cls, name: str, actual: Array, expected: Expected, mask: Array | None) -> "Aligned":
-        """Takes tensors of one size. Raises BadInput for a mask that does not fit, or that leaves nothing."""
+        """Reshapes, clamps and masks tensors of one size. Raises BadInput for an unusable mask."""
         got, want = clamped(actual, expected.clamp), expected.values.reshape(actual.shape)
         if mask is None or not got.size:
             return cls(got, want, np.broadcast_to(True, got.shape))
@@ -52,7 +52,7 @@ class Aligned:
         return cls(np.where(kept, got, np.zeros((), got.dtype)), np.where(kept, want, np.zeros((), want.dtype)), kept)
 
     def for_rules(self) -> tuple[Array, Array, Array]:
-        """The arguments of a rule."""
+        """Returns the arguments of a rule's methods."""
         return *comparable(self.got, self.want), np.atleast_1d(self.kept)
 
 
@@ -66,11 +66,12 @@ def compare(
     if is_container(actual) or is_container(expected.values):
         return _compare_containers(name, actual, expected.values, criteria)
     criteria = criteria_for_dtype(criteria, actual, expected)
-    result = _not_yet_passed(name, actual, criteria)
-    if not (failure := _form_failure(actual, expected)):
+    result = _initial_result(name, actual, criteria)
+    failure = _type_failure(actual, expected)
+    if not failure:
         aligned = Aligned.of(name, actual, expected, mask)
         failure = _value_failure(name, aligned, criteria, result)
-        if failure and expected.is_untyped and _prints_as(aligned):
+        if failure and expected.is_untyped and _matches_printed_digits(aligned):
             return compare(name, aligned.got, Expected(aligned.got), criteria, mask)
     elif has_comparable_values(actual, expected):
         # An excuse for the dtype must not cover the values.
@@ -89,33 +90,36 @@ def badness(output: OutputResult) -> tuple[bool, float]:
 
 
 def clamped(values: Array, clamp: tuple[float, float] | None) -> Array:
+    """Clips floats to the range, if there is one."""
     return np.asarray(np.clip(values, *clamp)) if clamp and values.dtype.kind == "f" else values
 
 
 def has_no_finite_value(values: Array) -> bool:
+    """Returns whether a numeric tensor holds only NaN and infinities."""
     if is_container(values) or is_text(values.dtype) or not values.size or np.isfinite(widened(values.flat[:1])[0]):
         return False
     return not np.isfinite(widened(values)).any()
 
 
 def criteria_for_dtype(criteria: Criteria, actual: Array, expected: Expected) -> Criteria:
-    """Gives the criteria that hold for this dtype. Strings, booleans and indices get none: they must be equal."""
+    """Returns the criteria that hold for this dtype. Strings, booleans and indices get none: they must be equal."""
     dtype = actual.dtype if expected.is_untyped else expected.values.dtype
-    is_exact = dtype.kind == "b" or (is_integer(dtype) and dtype.itemsize >= 4)
+    is_exact = dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
     if is_text(dtype) or (is_exact and not criteria.covers_integers):
         return Criteria(None)
-    if criteria.tolerance and criteria.tolerance.bfloat16_rtol:
-        return replace(criteria, tolerance=criteria.tolerance.for_dtype(expected.values.dtype.name))
+    tolerance = criteria.tolerance
+    if tolerance and tolerance.bfloat16_rtol > tolerance.relative and expected.values.dtype.name == "bfloat16":
+        return replace(criteria, tolerance=replace(tolerance, relative=tolerance.bfloat16_rtol))
     return criteria
 
 
 def has_comparable_values(actual: Array, expected: Expected) -> bool:
-    """Whether the values can be compared one by one, as those of a float64 output can with float32 ones."""
+    """Returns whether the values can be compared one by one, as float64 ones can with float32 ones."""
     is_one_complex = (actual.dtype.kind == "c") != (expected.values.dtype.kind == "c")
-    return not (expected.has_dtype and is_one_complex) and not _form_failure(actual, replace(expected, has_dtype=False))
+    return not (expected.has_dtype and is_one_complex) and not _type_failure(actual, replace(expected, has_dtype=False))
 
 
-def _form_failure(actual: Array, expected: Expected) -> Failure | None:
+def _type_failure(actual: Array, expected: Expected) -> Failure | None:
     """Says what is wrong with the output's shape, dtype or kind of container."""
     wanted = expected.values
     if kind_of(actual) != kind_of(wanted):
@@ -136,8 +140,8 @@ def _form_failure(actual: Array, expected: Expected) -> Failure | None:
 
 
 def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
-    """Gives the result of the worst item under the container's name, with the failures of the other items."""
-    if failure := _form_failure(actual, Expected(wanted)):
+    """Returns the result of the worst item under the container's name, with the failures of the other items."""
+    if failure := _type_failure(actual, Expected(wanted)):
         failure = replace(failure, tensor=name)
         return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
     pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))
@@ -148,7 +152,7 @@ def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Crite
     return replace(worst, name=name, more_failures=others)
 
 
-def _not_yet_passed(name: str, actual: Array, criteria: Criteria) -> OutputResult:
+def _initial_result(name: str, actual: Array, criteria: Criteria) -> OutputResult:
     shape = list(actual.shape)
     if tolerance := criteria.tolerance:
         rule = "elementwise" if tolerance.elementwise else "relative_max_diff"
@@ -168,10 +172,12 @@ def _value_failure(name: str, aligned: Aligned, criteria: Criteria, result: Outp
     result.relative_max_diff = None if is_text(aligned.want.dtype) else 0.0
     if differences := Differences.between(aligned.got, aligned.want, criteria.tolerance):
         result.relative_max_diff = differences.relative_max_diff
-        wrong, headline = differences.rejected_by(criteria)
+        wrong = differences.rejected_by(criteria)
         if wrong.any():
             kind = FailureKind.NOT_FINITE if differences.misplaced.any() else kind
-            details.append(f"{headline} {_record_mismatch(aligned, differences, wrong, criteria, result)}")
+            result.mismatch = describe_mismatch(aligned.got, aligned.want, differences, wrong, criteria.tolerance)
+            worst, headline = result.mismatch.worst[0], differences.headline(criteria.tolerance)
+            details.append(f"{headline} at {worst.index}: got {worst.got}, expected {worst.expected}")
             off_by |= differences.sizes(wrong, criteria.tolerance)
     if criteria.rules and aligned.got.size:
         arguments = aligned.for_rules()
@@ -200,20 +206,8 @@ def _finite(error: float) -> float:
     return float(np.nan_to_num(error, nan=_LARGEST_ERROR, posinf=_LARGEST_ERROR, neginf=0))
 
 
-def _record_mismatch(
-    aligned: Aligned, differences: Differences, wrong: Array, criteria: Criteria, result: OutputResult
-) -> str:
-    """Gives `result` its mismatch, and returns the words for the worst element."""
-    result.mismatch = describe_mismatch(aligned.got, aligned.want, differences.error, wrong, differences.scale)
-    if criteria.tolerance:
-        result.mismatch.passing_tolerance = differences.passing_bound(criteria.tolerance)
-        result.mismatch.is_near = differences.is_near(criteria.tolerance)
-    worst = result.mismatch.worst[0]
-    return f"at {worst.index}: got {worst.got}, expected {worst.expected}"
-
-
-def _prints_as(aligned: Aligned) -> bool:
-    """Whether the text holds just the digits that these floats print as: 0.1 is how float32 prints 0.100000001."""
+def _matches_printed_digits(aligned: Aligned) -> bool:
+    """Returns whether the text has just the digits that these floats print as: float32 prints 0.100000001 as 0.1."""
     actual, text_values = aligned.got, aligned.want
     if actual.dtype not in (np.float16, np.float32):
         return False

@@ -1,4 +1,4 @@
-"""What an output is held to, and which setting decides that."""
+"""The criteria that an output must meet, and which setting decides them."""
 
 from dataclasses import dataclass, replace
 
@@ -33,7 +33,7 @@ class Policy:
     override: Tolerance | None = None  # from the command line
 
     def criteria_for(self, own: Criteria | None) -> Criteria:
-        """Gives what one output is held to. `own` is what the config says of this very output."""
+        """Returns the criteria of one output. `own` is what the config says of this very output."""
         named = own.with_rules_of(self.default) if own else self.default
         tolerance = self.override or (named.tolerance and named.tolerance.at_least(self.floor))
         covers_integers = bool(own and own.tolerance and not own.tolerance.is_zero)

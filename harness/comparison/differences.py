@@ -11,14 +11,14 @@ from harness.tensors.signature import Array, is_text
 
 ALL_ZERO_BOUND = 1e-6
 NEAR = 3  # times the tolerance
-_ROUNDING = 1e-6  # of float32, relative to the largest value
+_FLOAT32_ROUNDING = 1e-6  # relative to the largest value
 # Widening a large tensor whole costs more in fresh memory than in arithmetic.
 BLOCK_ELEMENTS = 1 << 15
 
 
 @dataclass(frozen=True)
 class Differences:
-    """All arrays are flat."""
+    """The error of each element of an output. All arrays are flat."""
 
     want: Array
     unequal: Array
@@ -47,7 +47,7 @@ class Differences:
 
     @property
     def relative_max_diff(self) -> float | None:
-        """None where there is no such number."""
+        """Returns max|got - want| / max|want|, or None where that is not a finite number."""
         if is_text(self.want.dtype):
             return None
         largest = float(self.error.max())
@@ -55,15 +55,30 @@ class Differences:
             return None if largest else 0.0
         return largest / self.scale if math.isfinite(largest / self.scale) else None
 
-    def rejected_by(self, criteria: Criteria) -> tuple[Array, str]:
-        """Gives the elements that are wrong before any other rule is asked, and the words for that."""
-        if criteria.tolerance:
-            wrong, headline = self._over(criteria.tolerance)
-        elif criteria.rules:
-            wrong, headline = self.misplaced, ""
-        else:
-            wrong, headline = self.unequal, "not equal"
-        return wrong, "NaN or infinity out of place" if self.misplaced.any() else headline
+    def rejected_by(self, criteria: Criteria) -> Array:
+        """Marks the elements that are wrong before any other rule is asked."""
+        tolerance = criteria.tolerance
+        if not tolerance:
+            return self.misplaced if criteria.rules else self.unequal
+        if tolerance.elementwise or not self.scale:
+            return self.error > self.allowance(tolerance)
+        with np.errstate(over="ignore"):
+            return self.error / self.scale > tolerance.relative
+
+    def headline(self, tolerance: Tolerance | None) -> str:
+        """Says why the elements that `rejected_by` marks are wrong."""
+        if self.misplaced.any():
+            return "NaN or infinity out of place"
+        if not tolerance:
+            return "not equal"
+        if tolerance.elementwise:
+            return f"outside rtol {tolerance.relative:g}, atol {tolerance.atol:g}"
+        if not self.scale:
+            return f"expected all zeros, max diff {self.error.max():.3g} over {ALL_ZERO_BOUND:g}"
+        largest = float(self.error.max()) / self.scale
+        # Three digits, or all of them where three would read as the bound itself.
+        shown = f"{largest:.3g}" if float(f"{largest:.3g}") > tolerance.relative else repr(largest)
+        return f"relative max diff {shown} over {tolerance.relative:g}"
 
     def sizes(self, wrong: Array, tolerance: Tolerance | None) -> dict[str, float]:
         """Measures how far off these elements are, leaving out NaN and infinities.
@@ -80,29 +95,19 @@ class Differences:
         return sizes
 
     def allowance(self, tolerance: Tolerance) -> Array | float:
-        """The error that the tolerance allows, for all elements or for each."""
+        """Returns the error that the tolerance allows, for all elements or for each."""
         if tolerance.atol is not None:
             return tolerance.atol + self._relative_allowance(tolerance)
         return tolerance.relative * self.scale if self.scale else ALL_ZERO_BOUND
 
-    def _over(self, tolerance: Tolerance) -> tuple[Array, str]:
-        if tolerance.atol is not None:
-            headline = f"outside rtol {tolerance.relative:g}, atol {tolerance.atol:g}"
-            return self.error > self.allowance(tolerance), headline
-        if not self.scale:
-            headline = f"expected all zeros, max diff {self.error.max():.3g} over {ALL_ZERO_BOUND:g}"
-            return self.error > ALL_ZERO_BOUND, headline
-        with np.errstate(over="ignore"):
-            relative = self.error / self.scale
-        largest = _distinct(float(relative.max()), tolerance.relative)
-        return relative > tolerance.relative, f"relative max diff {largest} over {tolerance.relative:g}"
-
     def passing_bound(self, tolerance: Tolerance) -> float | None:
-        """The least `tolerance`, or `atol`, of two digits that would reject nothing."""
+        """Returns the least `tolerance`, or `atol`, of two digits that would reject nothing."""
         if tolerance.elementwise:
             needed, ceiling = float((self.error - self._relative_allowance(tolerance)).max()), math.inf
+        elif self.scale:
+            needed, ceiling = float(self.error.max()) / self.scale, 1
         else:
-            needed, ceiling = float(self.error.max()) / self.scale if self.scale else math.inf, 1
+            return None
         if not 1e-300 < needed < min(ceiling, 1e300):
             return None
         unit = 10.0 ** (math.floor(math.log10(needed)) - 1)
@@ -110,16 +115,18 @@ class Differences:
         return rounded_up if rounded_up < ceiling else needed
 
     def is_near(self, tolerance: Tolerance) -> bool:
-        """Whether rounding is a likely cause. For an error far over the tolerance, a wider one is bad advice."""
+        """Returns whether rounding is a likely cause. For a far larger error, a wider tolerance is bad advice."""
         if tolerance.atol is None:
-            return float(self.error.max()) <= NEAR * max(tolerance.relative, _ROUNDING) * self.scale
-        return bool((self.error <= NEAR * np.maximum(self.allowance(tolerance), _ROUNDING * self.scale)).all())
+            return float(self.error.max()) <= NEAR * max(tolerance.relative, _FLOAT32_ROUNDING) * self.scale
+        return bool((self.error <= NEAR * np.maximum(self.allowance(tolerance), _FLOAT32_ROUNDING * self.scale)).all())
 
     def _relative_allowance(self, tolerance: Tolerance) -> Array:
-        return tolerance.relative * np.nan_to_num(np.abs(widened(self.want)), posinf=0)
+        magnitudes = np.abs(widened(self.want))
+        return tolerance.relative * np.where(np.isfinite(magnitudes), magnitudes, 0)
 
 
 def widened(values: Array) -> Array:
+    """Converts a tensor to float64, or to complex128."""
     with np.errstate(invalid="ignore"):  # signalling NaNs
         return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
@@ -132,7 +139,7 @@ def comparable(got: Array, want: Array) -> tuple[Array, Array]:
 
 
 def distances(first: Array, second: Array) -> Array:
-    """Gives |first - second| for flat arrays. It is infinite where only one has NaN or that infinity."""
+    """Returns |first - second| for flat arrays. It is infinite where only one has NaN or that infinity."""
     return (first != second).astype(float) if is_text(second.dtype) else _block_errors(first, second)[0]
 
 
@@ -141,6 +148,7 @@ def _are_integers(*arrays: Array) -> bool:
 
 
 def _block_errors(got: Array, want: Array) -> tuple[Array, float, Array]:
+    """Returns the errors, max|want| over its finite elements, and where NaN or infinity is misplaced."""
     wide_got, wide_want = widened(got), widened(want)
     with np.errstate(invalid="ignore", over="ignore"):
         error = np.abs(wide_got - wide_want)
@@ -160,9 +168,3 @@ def _block_errors(got: Array, want: Array) -> tuple[Array, float, Array]:
 
 def _same(first: Array, second: Array) -> Array:
     return (first == second) | (np.isnan(first) & np.isnan(second))
-
-
-def _distinct(value: float, bound: float) -> str:
-    """Three digits, or all of them where three would read as the bound itself."""
-    short = f"{value:.3g}"
-    return short if float(short) > bound else repr(value)

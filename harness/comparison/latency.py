@@ -12,7 +12,7 @@ from harness.results import Latency
 Timer = Callable[[int], list[float]]
 
 CONFIDENCE = 0.99
-# A difference under this is not worth a line in a report: where a model lands in memory makes as much.
+# A difference under this is not worth a line in a report: memory placement alone causes as much.
 NOTICEABLE = 1.1
 SAMPLING_SECONDS = 60.0  # the most that one measurement samples for, once it has its fewest rounds
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 401
@@ -20,35 +20,37 @@ _USUAL_ROUNDS = 11
 # A quick model gets more rounds, for as long as they cost next to nothing.
 _CHEAP_ROUNDS, _CHEAP_SECONDS = 101, 0.4
 _WARM_UP_SECONDS, _ROUND_SECONDS = 0.03, 0.002
-_DEVIATIONS, _MAD_TO_DEVIATION = 5, 1.4826
+_SIGMAS, _MAD_TO_SIGMA = 5, 1.4826
 
 
 def is_slower(now: float, before: Sequence[float], factor: float, margin: float = 0.0) -> bool:
-    """Whether a time is over `factor` times the median of earlier ones, and beyond their noise.
+    """Returns whether a time is over `factor` times the median of earlier ones, and is an outlier among them.
 
-    That is five standard deviations over their median, and `margin` over the slowest. One earlier time has no noise.
+    An outlier is five standard deviations over their median, and `margin` over the slowest. The standard deviation is
+    estimated from the median absolute deviation (MAD), so that of one earlier time is 0.
     """
-    usual = statistics.median(before)
-    deviation = _MAD_TO_DEVIATION * statistics.median(abs(each - usual) for each in before)
-    return now > max(factor * usual, usual + _DEVIATIONS * deviation, max(before) + margin)
+    median = statistics.median(before)
+    sigma = _MAD_TO_SIGMA * statistics.median(abs(each - median) for each in before)
+    return now > max(factor * median, median + _SIGMAS * sigma, max(before) + margin)
 
 
 def is_over(latency: Latency, factor: float) -> bool:
-    """Whether the target is slower than the baseline that it was timed against."""
+    """Returns whether the target is slower than the baseline that it was timed against."""
     return latency.ratio is not None and is_slower(latency.ratio, [1], factor)
 
 
 def is_under(latency: Latency, factor: float) -> bool:
-    """Whether the baseline is the slower one."""
+    """Returns whether the baseline is the slower one."""
     return latency.ratio is not None and is_slower(1, [latency.ratio], factor)
 
 
 def measure(
     timer: Timer, baseline: Timer | None, threads: int, bound: float | None = None, seconds: float = SAMPLING_SECONDS
 ) -> Latency:
-    """Samples until the ratio's interval lies on one side of `bound`, or until the seconds or the rounds are spent.
+    """Times a program, and its ratio to the baseline, each as a median with a confidence interval.
 
-    Each round times both programs, in a random order, so that whatever slows the machine slows the two alike.
+    Sampling stops once the ratio's interval excludes `bound`, or the seconds or the rounds are spent. Samples are
+    paired: each round times both programs in a random order, so that whatever slows the machine slows both alike.
     """
     timers = [timer, baseline] if baseline else [timer]
     counts = [_runs_for_a_round(each) for each in timers]
@@ -68,9 +70,11 @@ def measure(
     latency = Latency(*median_with_interval(medians[0]), counts[0] * len(medians[0]), threads)
     if not baseline:
         return latency
-    ratio, low, high = median_with_interval(_ratios(*medians))
+    ours, theirs = medians
+    ratios = _ratios(ours, theirs)
+    ratio, low, high = median_with_interval(ratios)
     latency = replace(latency, ratio=ratio, ratio_low=low, ratio_high=high)
-    (ours, theirs), middle = medians, _ratios(*medians).index(ratio)
+    middle = ratios.index(ratio)
     return replace(latency, baseline_median=statistics.median(theirs), median_round=(theirs[middle], ours[middle]))
 
 
@@ -79,7 +83,7 @@ def _ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
 
 
 def _is_settled(ratios: Sequence[float], bound: float | None) -> bool:
-    """Whether the interval is clear of the bound, and bears out a difference that a report would list."""
+    """Returns whether the confidence interval excludes the bound, and supports any difference that is reported."""
     median, low, high = median_with_interval(ratios)
     if bound and low <= bound <= high:
         return False
@@ -87,7 +91,7 @@ def _is_settled(ratios: Sequence[float], bound: float | None) -> bool:
 
 
 def _runs_for_a_round(timer: Timer) -> int:
-    """Warms the program up, and gives the number of runs that fill one round."""
+    """Warms the program up, and returns the number of runs that fill one round."""
     timer(1)
     seconds = timer(1)
     while sum(seconds) < _WARM_UP_SECONDS and len(seconds) < 1000:
@@ -96,12 +100,13 @@ def _runs_for_a_round(timer: Timer) -> int:
 
 
 def median_with_interval(samples: Sequence[float]) -> tuple[float, float, float]:
-    """Gives the median and a distribution-free confidence interval for it (sign test).
+    """Returns the median and a distribution-free confidence interval for it (sign test).
 
     Fewer than eight samples have no such interval, and give their range.
     """
     ordered, count = sorted(samples), len(samples)
-    left_out, chance = 0, 0.5**count
-    while 2 * (chance := chance + math.comb(count, left_out + 1) * 0.5**count) <= 1 - CONFIDENCE:
+    left_out, tail = 0, (1 + count) * 0.5**count  # the binomial tail, if one more is left out at each end
+    while 2 * tail <= 1 - CONFIDENCE:
         left_out += 1
+        tail += math.comb(count, left_out + 1) * 0.5**count
     return statistics.median(ordered), ordered[left_out], ordered[-1 - left_out]

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, SupportsIndex
 
 from harness.errors import BadInput
 from harness.tensors.signature import Array
@@ -25,7 +25,7 @@ class Rule(ABC):
 
     @abstractmethod
     def measure(self, got: Array, expected: Array, kept: Array) -> tuple[float, str | None]:
-        """Gives the rule's own figure, and what is wrong, if anything.
+        """Returns the rule's own figure, and what is wrong, if anything.
 
         The tensors are float64 and have one shape, with at least one axis and one element. Only the elements where
         `kept` is true count. Raises BadInput where the rule would check nothing.
@@ -36,7 +36,7 @@ class Rule(ABC):
         return kept & (self.measure(got, expected, kept)[1] is not None)
 
     def blame(self, got: Array, expected: Array, kept: Array) -> tuple[Array, Array]:
-        """For a rule that fails, gives its wrong elements, and the error of each element or of each vector."""
+        """Returns the wrong elements of a rule that fails, and the error of each element or of each vector."""
         return self.wrong_elements(got, expected, kept), self.element_errors(got, expected, kept)
 
     def element_errors(self, got: Array, expected: Array, kept: Array) -> Array:
@@ -71,11 +71,11 @@ class VectorRule(Rule):
 
     @abstractmethod
     def measure_vectors(self, got: Array, expected: Array, kept: Array) -> tuple[float, str | None]:
-        """The same as `measure`, with the vectors along the last axis."""
+        """Does what `measure` does, with the vectors along the last axis."""
 
     @abstractmethod
     def vector_errors(self, got: Array, expected: Array, kept: Array) -> Array:
-        """Gives 0 for a vector that keeps the rule, and for the others more, the worse they are."""
+        """Returns 0 for a vector that satisfies the rule, and for the others more, the worse they are."""
 
     def _as_vectors(self, *tensors: Array) -> list[Array]:
         """Drops the trailing axes of 1, so that [1, 1000, 1, 1] is one vector of 1,000."""
@@ -86,3 +86,10 @@ class VectorRule(Rule):
             cause = f"{list(tensors[0].shape)} has one value for each item of its batch"
             raise BadInput(f"{self.key} would check nothing, as {cause}; give this output a tolerance in its place")
         return [tensor.reshape(dims) for tensor in tensors]
+
+
+def index_of(flat_position: SupportsIndex, tensor: Array) -> list[int]:
+    """Converts a position in the flattened tensor to an index along each axis."""
+    import numpy as np
+
+    return [int(index) for index in np.unravel_index(int(flat_position), tensor.shape)]

@@ -14,7 +14,7 @@ from harness.support.documents import KeyFault, OneOrMore, Settings
 
 
 class ToleranceSettings(Settings):
-    """`tolerance`, or `rtol` and `atol`."""
+    """The keys of a tolerance: `tolerance`, or `rtol` and `atol`."""
 
     tolerance: float | None = None
     rtol: float | None = None
@@ -30,6 +30,7 @@ class ToleranceSettings(Settings):
         return self
 
     def given_tolerance(self, source: str) -> Tolerance | None:
+        """Returns the tolerance that the keys set, if any."""
         return Tolerance.given(source, self.tolerance, self.rtol, self.atol)
 
 
@@ -38,7 +39,7 @@ _WithRuleKeys: Any = pydantic.create_model("_WithRuleKeys", __base__=ToleranceSe
 
 
 class CriteriaSettings(_WithRuleKeys):
-    """Those, and a key for each rule in the table."""
+    """The keys of a tolerance, and a key for each rule in `RULES`."""
 
     @pydantic.model_validator(mode="after")
     def _rules_usable(self) -> Self:
@@ -46,6 +47,7 @@ class CriteriaSettings(_WithRuleKeys):
         return self
 
     def criteria(self, source: str) -> Criteria | None:
+        """Returns the criteria that the keys set, if any."""
         tolerance, rules = self.given_tolerance(source), self._rules()
         return Criteria(tolerance, rules, source) if tolerance or rules else None
 
@@ -90,6 +92,7 @@ class KnownFailureSettings(_SymptomSettings):
     also: list[_SymptomSettings] = []
 
     def known_failure(self) -> KnownFailure:
+        """Returns the known failure that the keys describe."""
         symptoms = [given.symptom() for given in (self, *self.also) if given.symptom() != Symptom()]
         # With only wrong outputs under `also`, an earlier stage still stands for the error that happens there.
         are_all_of_outputs = symptoms and all(symptom.is_of_an_output for symptom in symptoms)

@@ -14,7 +14,7 @@ TOP_LEVEL = "."  # the name of the data set that lies in the case's own folder
 WRONG_VALUES = (FailureKind.MISMATCH, FailureKind.NOT_FINITE)
 _WRONG_OUTPUT = (*WRONG_VALUES, FailureKind.WRONG_SHAPE, FailureKind.WRONG_DTYPE)
 _NO_SIGNAL = "no signal"  # for a process that exited by itself
-_TELLING_CHARACTERS = 80
+_ERROR_PREFIX_LENGTH = 80
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Symptom:
     step: int = 0  # the first one that goes wrong
     elements: int | None = None
     off_by: Mapping[str, float] = field(default_factory=dict, hash=False)
-    varies: bool = False  # its wrong values differ from run to run, as stray memory makes them
+    varies: bool = False  # its wrong values differ from run to run, as with uninitialised memory
 
     @classmethod
     def of(cls, failure: Failure) -> "Symptom":
-        """The narrowest symptom that covers this failure."""
+        """Returns the narrowest symptom that covers this failure."""
         if failure.operators:  # an operator is missing for every data set
             return cls(failure.kind, operators=failure.operators)
         return cls(
@@ -57,7 +57,7 @@ class Symptom:
         return self.kind in _WRONG_OUTPUT
 
     def matches(self, failure: Failure) -> bool:
-        """Whether the failure is of this kind and in this place, whatever its size."""
+        """Returns whether the failure is of this kind and in this place, whatever its size."""
         conditions = [
             self.kind in (None, failure.kind) or (self.kind in WRONG_VALUES and self.allows_any_values_in(failure)),
             not self.tensors or failure.tensor in self.tensors,
@@ -79,7 +79,9 @@ class Symptom:
             return f"{subject} goes wrong at step {failure.step or 0}, and did from step {self.step}"
         if has_multiplied(self.elements, failure.elements):
             return f"{subject} has {failure.elements:,} wrong elements, up from {self.elements:,}"
-        for rule, size in failure.off_by.items() if self.off_by else ():
+        if not self.off_by:
+            return None
+        for rule, size in failure.off_by.items():
             if rule not in self.off_by:
                 return f"{subject} now fails {rule} too"
             if has_grown(self.off_by[rule], size):
@@ -87,16 +89,19 @@ class Symptom:
         return None
 
     def allows_any_values_in(self, failure: Failure) -> bool:
+        """Returns whether the failure is of wrong values, and this symptom lets those vary."""
         return self.varies and failure.kind in WRONG_VALUES
 
     def without_size(self) -> "Symptom":
+        """Returns the same symptom, with no bound on its step, its count or its error."""
         return replace(self, step=0, elements=None, off_by={})
 
     def __str__(self) -> str:
         subject = ", ".join(self.tensors or self.operators) or self.error or self.signal
         subject += f" is {self.got}" if self.got else ""
         place = f" in {', '.join(self.data_sets)}" if set(self.data_sets) - {TOP_LEVEL} else ""
-        return f"{self.kind or 'a failure'}{f' ({subject})' if subject else ''}{place}"
+        kind = self.kind or "a failure"
+        return f"{kind} ({subject}){place}" if subject else f"{kind}{place}"
 
 
 @dataclass(frozen=True)
@@ -111,36 +116,37 @@ class KnownFailure:
     def of(
         cls, stage: Stage | None, failures: Iterable[Failure], reason: str = "", earlier: Sequence[Symptom] = ()
     ) -> "KnownFailure":
-        """The narrowest description that covers these failures. Those that an `earlier` symptom let vary still may."""
+        """Returns the narrowest description of these failures. Those that an `earlier` symptom let vary still may."""
         symptoms: dict[Symptom, Symptom] = {}
         for failure in failures:
             new = Symptom.of(failure)
             if any(symptom.allows_any_values_in(failure) and symptom.matches(failure) for symptom in earlier):
                 new = replace(new.without_size(), kind=FailureKind.MISMATCH, varies=True)
-            old = symptoms.get(key := new.without_size(), new)
+            key = new.without_size()
+            old = symptoms.get(key, new)
             elements = max(old.elements or 0, new.elements or 0) or None
             symptoms[key] = replace(key, step=min(old.step, new.step), elements=elements, off_by=_largest(old, new))
         return cls(stage, reason, tuple(symptoms.values()))
 
     def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:
         """Says how these failures go beyond the known one. Returns None if they are the same failure."""
-        # Once an error is mended, the wrong outputs that were known beside it are left.
+        # Once an error is fixed, the wrong outputs that were known beside it are left.
         has_an_error_and_outputs = {symptom.is_of_an_output for symptom in self.symptoms} == {True, False}
         if stage != self.stage and not (stage is Stage.COMPARE and has_an_error_and_outputs):
             return f"it fails at {stage}, and not at {self.stage}"
-        news = []
+        differences = []
         for failure in failures:
             # A symptom with no kind stands only for what happens at the known stage.
             candidates = [s for s in self.symptoms or [Symptom()] if s.kind or failure.stage in (None, self.stage)]
             growths = [symptom.growth(failure) for symptom in candidates if symptom.matches(failure)]
             if not growths:
-                news.append(f"{Symptom.of(failure)} is new")
+                differences.append(f"{Symptom.of(failure)} is new")
             elif all(growths):
-                news.append(str(growths[0]))
-        return listing(dict.fromkeys(news), 3) if news else None
+                differences.append(str(growths[0]))
+        return listing(dict.fromkeys(differences), 3) if differences else None
 
     def with_any_values(self) -> "KnownFailure":
-        """The same, where the wrong values of an output may be any."""
+        """Returns the same known failure, in which the wrong values of an output may be any."""
         return replace(self, symptoms=tuple(replace(symptom, varies=True) for symptom in self.symptoms))
 
 
@@ -149,13 +155,13 @@ def _signal_of(failure: Failure) -> str:
 
 
 def telling_words(failure: Failure) -> str:
-    """The words by which an engine's error is told from another. Other failures are told apart by their fields."""
+    """Returns the prefix that tells an engine's error from another. Other failures are told apart by their fields."""
     has_words = failure.kind in (FailureKind.ENGINE_ERROR, FailureKind.UNSUPPORTED)
-    return failure.gist[:_TELLING_CHARACTERS].strip() if has_words else ""
+    return failure.gist[:_ERROR_PREFIX_LENGTH].strip() if has_words else ""
 
 
 def combined(first: Failure, *others: Failure) -> Failure:
-    """The first failure, with the wrong elements of them all and the largest of their errors."""
+    """Returns the first failure, with the wrong elements of them all and the largest of their errors."""
     elements = sum(failure.elements or 0 for failure in (first, *others))
     return replace(first, elements=elements or None, off_by=_largest(first, *others))
 
@@ -166,14 +172,17 @@ def _largest(*sized: Failure | Symptom) -> dict[str, float]:
 
 
 def has_grown(error_before: float, error_now: float) -> bool:
+    """Returns whether an error has grown enough to count as another failure."""
     return error_now > error_before and error_now >= GROWTH * error_before
 
 
 def has_multiplied(count_before: int | None, count_now: int | None) -> bool:
+    """Returns whether a count of wrong elements has grown enough to count as another failure."""
     return bool(count_before and count_now and count_now >= GROWTH * max(count_before, SMALLEST_COUNT))
 
 
 def has_worsened(before: Accuracy | None, now: Accuracy | None) -> bool:
+    """Returns whether the error under one rule has grown, and is more than rounding."""
     if not (before and now) or before.rule != now.rule:
         return False
     return now.error > SMALLEST_ERROR and has_grown(before.error, now.error)

@@ -29,6 +29,7 @@ class Tolerance:
     def given(
         cls, source: str, tolerance: float | None = None, rtol: float | None = None, atol: float | None = None
     ) -> "Tolerance | None":
+        """Makes a tolerance from the keys of a config, or returns None if none is set. Raises ValueError."""
         if rtol is None and atol is None:
             return None if tolerance is None else cls(tolerance, None, source)
         if tolerance is not None:
@@ -44,17 +45,15 @@ class Tolerance:
         return not self.relative and not self.atol
 
     def as_keys(self) -> dict[str, float]:
-        """As a YAML file spells it."""
+        """Returns the keys with which a YAML file sets this tolerance."""
         return {"tolerance": self.relative} if self.atol is None else {"rtol": self.relative, "atol": self.atol}
 
-    def for_dtype(self, name: str) -> "Tolerance":
-        return replace(self, relative=max(self.relative, self.bfloat16_rtol)) if name == "bfloat16" else self
-
     def allows_all_of(self, other: "Tolerance") -> bool:
-        """Whether it is the same rule, and at least as wide."""
+        """Returns whether this is the same rule as the other, and at least as wide."""
         return self.elementwise == other.elementwise and self.at_least(other) is self
 
     def at_least(self, floor: "Tolerance | None") -> "Tolerance":
+        """Widens the tolerance to a floor. A floor under the other rule is ignored."""
         if floor is None or floor.elementwise != self.elementwise:
             return self
         atol = None if self.atol is None else max(self.atol, floor.atol or 0.0)

@@ -3,11 +3,10 @@
 import pydantic
 import pytest
 
-from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria, Policy
+from harness.comparison.rules import Cosine, TopK
 from harness.comparison.schema import CriteriaSettings
 from harness.comparison.tolerance import Tolerance
-from harness.comparison.top_k import TopK
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from harness.comparison.compare import Expected, badness, compare, has_no_finite_value
-from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria
 from harness.comparison.rule import Rule
+from harness.comparison.rules import Cosine, TopK
 from harness.comparison.tolerance import Tolerance
-from harness.comparison.top_k import TopK
 from harness.errors import BadInput
 from harness.results import Failure, Figure, OutputResult
 from harness.tensors.containers import NOTHING, sequence_of

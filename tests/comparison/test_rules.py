@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from harness.comparison.compare import Expected, badness, compare
-from harness.comparison.cosine import Cosine
 from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.rule import Rule
+from harness.comparison.rules import Cosine, TopK
 from harness.comparison.symptoms import has_worsened
 from harness.comparison.tolerance import Tolerance
-from harness.comparison.top_k import TopK
 from harness.errors import BadInput
 
 NAN = np.nan
