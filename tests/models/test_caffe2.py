@@ -7,7 +7,8 @@ from helpers.nets import as_case, caffe2_files, caffe2_net, convolve, deconvolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.models.lowering.ssa import Step, to_ssa
+from harness.models.lowering.fields import Fields
+from harness.models.lowering.net import NetLayer, to_ssa
 
 X, W, C, V = normal(2, 4, 5, 5), normal(4, 4, 3, 3), normal(4), np.abs(normal(4))
 PER_CHANNEL = C[:, None, None]
@@ -120,9 +121,16 @@ def test_what_is_not_handled_fails_at_import_by_name(tmp_path):
         assert cause in result.message
 
 
+NO_FIELDS = Fields()
+
+
+def wired(inputs, outputs):
+    return NetLayer("layer", "Sub", inputs, outputs, NO_FIELDS)
+
+
 def test_an_overwritten_blob_is_numbered():
-    steps, latest = to_ssa([Step(("X", "W"), ("Y",)), Step(("Y",), ("Y",)), Step(("Y",), ("X",))], ["X", "W"])
-    assert steps == [Step(("X", "W"), ("Y_1",)), Step(("Y_1",), ("Y_2",)), Step(("Y_2",), ("X_1",))]
+    steps, latest = to_ssa([wired(("X", "W"), ("Y",)), wired(("Y",), ("Y",)), wired(("Y",), ("X",))], ["X", "W"])
+    assert steps == [wired(("X", "W"), ("Y_1",)), wired(("Y_1",), ("Y_2",)), wired(("Y_2",), ("X_1",))]
     assert latest == {"X": "X_1", "W": "W", "Y": "Y_2"}
 
 
@@ -131,7 +139,7 @@ def nets(draw):
     """Names that look like the pass's own, so that a collision would show."""
     defined, steps = ["x", "y_1"], []
     for output in draw(st.lists(st.sampled_from(["x", "x_1", "y", "y_1", "y_2", "y_1_1"]), min_size=1, max_size=10)):
-        steps.append(Step((draw(st.sampled_from(defined)), draw(st.sampled_from(defined))), (output,)))
+        steps.append(wired((draw(st.sampled_from(defined)), draw(st.sampled_from(defined))), (output,)))
         defined.append(output)
     return steps
 

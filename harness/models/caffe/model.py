@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from harness.errors import BadInput, Unsupported
-from harness.models.caffe.context import Lowering
-from harness.models.caffe.layers import LAYERS
+from harness.models.caffe.layers import LAYERS, Lowering
 from harness.models.caffe.prototxt import read_prototxt
-from harness.models.caffe.weights import Weights
+from harness.models.caffe.weights import Caffemodel
 from harness.models.graphs.graph import Graph
-from harness.models.lowering.builder import Builder
+from harness.models.lowering.builder import GraphBuilder
 from harness.models.lowering.fields import Fields
-from harness.models.lowering.net import FLOAT, Layer, NetModel, unread_blobs
+from harness.models.lowering.net import FLOAT, LayerError, NetLayer, NetModel, unread_blobs
 from harness.models.model import ModelFiles
 from harness.tensors.signature import TensorInfo
 
@@ -32,12 +31,14 @@ class CaffeModel(NetModel):
 
     def __init__(self, files: ModelFiles) -> None:
         self._net = read_prototxt(files.path)
-        self._blobs = Weights(files.weights)
+        self._blobs = Caffemodel(files.weights)
         try:
-            layers = _test_layers(self._net)
+            layers = _layers_of_test_phase(self._net)
             self._blobs.share({layer.name: _param_names(layer) for layer in layers})
             self._sources = [layer for layer in layers if not layer.inputs]
-            inputs = _header_inputs(self._net) | {n: i for layer in self._sources for n, i in _tops(layer).items()}
+            inputs = _header_inputs(self._net)
+            for source in self._sources:
+                inputs |= _with_shapes(source.outputs, _shapes(source.fields.message("input_param"), "shape"))
         except Unsupported as error:
             raise BadInput(str(error), files.path) from None
         layers = [layer for layer in layers if layer.inputs]
@@ -47,11 +48,11 @@ class CaffeModel(NetModel):
         self._net.refuse_unread(_HARMLESS)
         for layer in self._sources:
             if layer.type != "Input":
-                raise layer.refusal("this type of layer is not supported; a deploy net has an Input")
+                raise LayerError(layer, "this type of layer is not supported; a deploy net has an Input")
             layer.fields.refuse_unread(_HARMLESS)
         return super().graph(inputs, outputs)
 
-    def lower(self, layer: Layer, builder: Builder) -> Sequence[str]:
+    def lower(self, layer: NetLayer, builder: GraphBuilder) -> Sequence[str]:
         if layer.type not in LAYERS:
             raise Unsupported("this type of layer is not supported")
         field, most_bottoms, lower = LAYERS[layer.type]
@@ -65,7 +66,7 @@ class CaffeModel(NetModel):
         return values
 
 
-def _test_layers(net: Fields) -> list[Layer]:
+def _layers_of_test_phase(net: Fields) -> list[NetLayer]:
     state = net.message("state")
     state.raw("phase")  # whoever loads a net chooses the phase, and we choose TEST
     level, stages = state.integer("level", 0), set(state.all("stage", str))
@@ -87,16 +88,17 @@ def _test_layers(net: Fields) -> list[Layer]:
     layers = []
     for fields in given:
         include, exclude = (list(map(holds, fields.messages(field))) for field in ("include", "exclude"))
-        if any(include) if include else not any(exclude):
+        is_included = any(include) if include else not any(exclude)
+        if is_included:
             kind = fields.one("type", str, "V0")
             kind = _V1_TYPES.get(kind, kind) if is_v1 else kind
             bottoms, tops = (tuple(fields.all(field, str)) for field in ("bottom", "top"))
-            layers.append(Layer(fields.one("name", str, kind), kind, bottoms, tops, fields))
+            layers.append(NetLayer(fields.one("name", str, kind), kind, bottoms, tops, fields))
     return layers
 
 
-def _param_names(layer: Layer) -> list[str]:
-    """In a V1 layer, `param` is the name itself."""
+def _param_names(layer: NetLayer) -> list[str]:
+    """Returns the names under which a layer shares its blobs. In a V1 layer, `param` is the name itself."""
     params = layer.fields.values.get("param", [])
     return [param.one("name", str, "") if isinstance(param, Fields) else str(param) for param in params]
 
@@ -105,17 +107,16 @@ def _header_inputs(net: Fields) -> dict[str, TensorInfo]:
     names, dims = net.all("input", str), net.integers("input_dim")
     if dims and len(dims) != 4 * len(names):
         raise Unsupported("input_dim must be given four times for each input")
-    shapes = [shape.integers("dim") for shape in net.messages("input_shape")]
+    shapes = _shapes(net, "input_shape")
     return _with_shapes(names, shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)])
 
 
-def _tops(source: Layer) -> dict[str, TensorInfo]:
-    shapes = source.fields.message("input_param").messages("shape")
-    return _with_shapes(source.outputs, [shape.integers("dim") for shape in shapes])
+def _shapes(message: Fields, field: str) -> list[list[int]]:
+    return [shape.integers("dim") for shape in message.messages(field)]
 
 
 def _with_shapes(names: Sequence[str], shapes: list[list[int]]) -> dict[str, TensorInfo]:
-    """No shapes, one for all, or one for each."""
+    """Pairs inputs with their shapes: none, one for all, or one for each."""
     if not shapes:
         return dict.fromkeys(names, FLOAT)
     if len(shapes) not in (1, len(names)):

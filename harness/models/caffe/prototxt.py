@@ -15,11 +15,13 @@ _BRACKETS = {"{": "}", "<": ">"}
 
 
 def read_prototxt(path: Path) -> Fields:
+    """Parses a prototxt. Raises BadInput, with the line at fault."""
     tokens = text_format.Tokenizer(read_text(path, _SIZE_LIMIT).splitlines())
     try:
         return _message(tokens, "", 0)
     except text_format.ParseError as error:
-        raise BadInput(f"not a prototxt: {str(error).rpartition(chr(39) + ': ')[2]}", path, error.GetLine()) from None
+        cause = str(error).rpartition("': ")[2]
+        raise BadInput(f"not a prototxt: {cause}", path, error.GetLine()) from None
 
 
 def _message(tokens: Any, closing: str, depth: int) -> Fields:
@@ -37,7 +39,8 @@ def _message(tokens: Any, closing: str, depth: int) -> Fields:
                 tokens.TryConsume(",")
         else:
             values.append(_value(tokens, depth))
-        _ = tokens.TryConsume(",") or tokens.TryConsume(";")
+        if not tokens.TryConsume(","):
+            tokens.TryConsume(";")
     return fields
 
 

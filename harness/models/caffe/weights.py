@@ -28,7 +28,7 @@ Net = message_class(
 )
 
 
-class Weights:
+class Caffemodel:
     """Each layer's blobs, by the layer's name."""
 
     def __init__(self, path: Path | None) -> None:
@@ -38,7 +38,7 @@ class Weights:
         self._blobs = {layer.name: layer.blobs for layer in layers if layer.blobs}
 
     def share(self, names: Mapping[str, Sequence[str]]) -> None:
-        """Takes each layer's `param` names. Blobs of one name are one blob, and the last in the file fills it."""
+        """Ties the blobs that have one `param` name, given for each layer. The last in the file fills them all."""
         by_name = {
             name: blob
             for layer, blobs in self._blobs.items()
@@ -54,7 +54,7 @@ class Weights:
                 self._blobs[layer] = blobs
 
     def of(self, layer: str, shapes: Sequence[Sequence[int]]) -> list[Array]:
-        """Caffe would fill a layer that has no blobs with random numbers, which no test can expect."""
+        """Returns a layer's blobs in these shapes. Missing ones are an error, as Caffe would make them random."""
         if shapes and layer not in self._blobs:
             holder = "has no weights" if self._path else "there is no *.caffemodel with weights"
             raise BadInput(f"{holder} for layer {layer!r}", self._path)

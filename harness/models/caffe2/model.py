@@ -6,9 +6,9 @@ from typing import Any
 
 from harness.errors import Unsupported
 from harness.models.caffe2.operators import OPERATORS
-from harness.models.lowering.builder import Builder
+from harness.models.lowering.builder import GraphBuilder
 from harness.models.lowering.fields import Fields
-from harness.models.lowering.net import FLOAT, Layer, NetModel, unread_blobs
+from harness.models.lowering.net import FLOAT, NetLayer, NetModel, unread_blobs
 from harness.models.lowering.schema import message_class, read_message
 from harness.models.model import ModelFiles
 
@@ -53,9 +53,8 @@ class Caffe2Model(NetModel):
         _, fills = _read_net(files.weights)
         used = {*needed, *(name for fill in fills for name in fill.inputs)}
         weights = {fill.outputs[0]: fill for fill in fills if fill.outputs and fill.outputs[0] in used}
-        inputs = [
-            name for name in dict.fromkeys([*net.external_input, *needed]) if name in needed and name not in weights
-        ]
+        in_order = dict.fromkeys([*net.external_input, *needed])
+        inputs = [name for name in in_order if name in needed and name not in weights]
         if not inputs and needed:
             # Exporters fill the input with a dummy, so that the net loads.
             inputs = needed[:1]
@@ -63,7 +62,7 @@ class Caffe2Model(NetModel):
         outputs = list(net.external_output) or unread_blobs(layers, results=1)
         super().__init__(files, layers, dict.fromkeys(inputs, FLOAT), outputs, weights)
 
-    def lower(self, layer: Layer, builder: Builder) -> str | Sequence[str]:
+    def lower(self, layer: NetLayer, builder: GraphBuilder) -> str | Sequence[str]:
         if layer.type not in OPERATORS:
             raise Unsupported("this operator is not supported")
         values = OPERATORS[layer.type](builder, layer.fields, *layer.inputs)
@@ -71,18 +70,13 @@ class Caffe2Model(NetModel):
         return values
 
 
-def _read_net(path: Path) -> tuple[Any, list[Layer]]:
+def _read_net(path: Path) -> tuple[Any, list[NetLayer]]:
     net = read_message(Net, path, "a Caffe2 net")
-    layers = [
-        Layer(
-            op.name or "_".join([op.type, *op.output[:1]]),
-            op.type,
-            tuple(op.input),
-            tuple(op.output),
-            Fields({argument.name: _values(argument) for argument in op.arg}),
-        )
-        for op in net.op
-    ]
+    layers = []
+    for op in net.op:
+        name = op.name or "_".join([op.type, *op.output[:1]])
+        arguments = Fields({argument.name: _values(argument) for argument in op.arg})
+        layers.append(NetLayer(name, op.type, tuple(op.input), tuple(op.output), arguments))
     return net, layers
 
 
@@ -93,8 +87,8 @@ def _values(argument: Any) -> Any:
     return single or argument.floats or argument.ints or argument.strings
 
 
-def _free_blobs(layers: Sequence[Layer]) -> list[str]:
-    """The blobs that are read before any operator gives them."""
+def _free_blobs(layers: Sequence[NetLayer]) -> list[str]:
+    """Returns the blobs that are read before any operator writes them."""
     free: dict[str, None] = {}
     given: set[str] = set()
     for layer in layers:

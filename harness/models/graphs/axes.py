@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from harness.models.graphs.graph import Graph, names_read, value_info
+from harness.models.graphs.graph import Dims, Graph, names_read, value_info
 from harness.models.graphs.inference import Inference
 
 # ONNX's inference drops a symbol where one of these pairs it with another symbol, or with a number.
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "Expand", "And", "Or", "PRelu")
-
-_Dims = tuple[int | str, ...]
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class FollowedAxes:
 
 
 def outputs_along(graph: Graph, followed: FollowedAxes, count: int) -> list[int]:
-    """Gives the positions of those of the first `count` outputs that have the followed axes in the same places.
+    """Returns the positions of those of the first `count` outputs that have the followed axes in the same places.
 
     The graph's inputs have fixed dims.
     """
@@ -53,7 +51,7 @@ def outputs_along(graph: Graph, followed: FollowedAxes, count: int) -> list[int]
 
 
 class _Symbols:
-    """The size of each symbol, and the sets of those that have turned out to be one axis."""
+    """The size of each symbol, and a union-find of those that have turned out to be one axis."""
 
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {}
@@ -77,10 +75,12 @@ def _symbol(axis: int, own_input: str) -> str:
 
 def _restore_symbols(inference: Inference, node: onnx.NodeProto, symbols: _Symbols) -> None:
     """Puts a symbol back where a node keeps its axis, and inference has lost it."""
-    if node.op_type not in (*_BROADCASTING, "Reshape") or (after := inference.info(node.output[0]).dims) is None:
+    after = inference.info(node.output[0]).dims if node.op_type in (*_BROADCASTING, "Reshape") else None
+    if after is None:
         return
     restored: dict[int, str] = {}
-    for name in node.input[:1] if node.op_type == "Reshape" else node.input:
+    operands = node.input[:1] if node.op_type == "Reshape" else node.input
+    for name in operands:
         before = inference.info(name).dims or ()
         for axis, symbol in enumerate(before):
             if isinstance(symbol, str) and symbol in symbols.sizes:
@@ -93,8 +93,8 @@ def _restore_symbols(inference: Inference, node: onnx.NodeProto, symbols: _Symbo
     _set_dims(inference, node.output[0], tuple(restored.get(axis, dim) for axis, dim in enumerate(after)))
 
 
-def _place_after_reshape(before: _Dims, axis: int, after: _Dims, sizes: Mapping[str, int]) -> int | None:
-    """An axis survives where one of its size has as many elements ahead of it."""
+def _place_after_reshape(before: Dims, axis: int, after: Dims, sizes: Mapping[str, int]) -> int | None:
+    """Returns the new position of an axis: that of one with its size, and with as many elements ahead of it."""
     old, new = ([sizes.get(dim, 0) if isinstance(dim, str) else dim for dim in dims] for dims in (before, after))
     if all(old) and new.count(0) == 1:  # the -1 of the new shape
         new[new.index(0)] = math.prod(old) // math.prod(filter(None, new))
@@ -102,5 +102,5 @@ def _place_after_reshape(before: _Dims, axis: int, after: _Dims, sizes: Mapping[
     return next((n for n, size in enumerate(new) if ahead and size == old[axis] and math.prod(new[:n]) == ahead), None)
 
 
-def _set_dims(inference: Inference, name: str, dims: _Dims) -> None:
+def _set_dims(inference: Inference, name: str, dims: Dims) -> None:
     inference.types[name] = value_info(name, replace(inference.info(name), dims=dims)).type

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx
 from onnx import numpy_helper
 
-from harness.models.graphs.graph import Graph, names_read, value_info
+from harness.models.graphs.graph import SHAPE_READERS, Graph, names_read, value_info
 from harness.models.graphs.rewrites import keep_only
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
@@ -25,17 +25,16 @@ class Part:
     @property
     def signature(self) -> Signature:
         unknown = TensorInfo()
-        return Signature(
-            dict.fromkeys(self.graph.input_names, unknown), dict.fromkeys(self.graph.output_names, unknown)
-        )
+        inputs = dict.fromkeys(self.graph.input_names, unknown)
+        return Signature(inputs, dict.fromkeys(self.graph.output_names, unknown))
 
 
-# Gives a part's outputs, or None if it cannot be run.
+# Returns a part's outputs, or None if it cannot be run.
 RunPart = Callable[[Part], Tensors | None]
 
 
 class Cutter:
-    """Nodes go by their position, which is a topological order."""
+    """Extracts subgraphs. A node is named by its position, and the positions are in topological order."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -47,10 +46,10 @@ class Cutter:
         self.constant = set(self._weights)
         self.from_shapes: set[str] = set()
         for node, reads in zip(self.nodes, self.reads, strict=True):
-            measures = node.op_type in ("Shape", "Size")
-            if measures or (self.constant.issuperset(reads) and not node.op_type.startswith("Random")):
+            reads_a_shape = node.op_type in SHAPE_READERS
+            if reads_a_shape or (self.constant.issuperset(reads) and not node.op_type.startswith("Random")):
                 self.constant.update(node.output)
-                if measures or not self.from_shapes.isdisjoint(reads):
+                if reads_a_shape or not self.from_shapes.isdisjoint(reads):
                     self.from_shapes.update(node.output)
 
         # An optimiser looks for a weight behind its DequantizeLinear, so that node goes wherever the weight is read.
@@ -61,11 +60,16 @@ class Cutter:
         }
 
     def tensors_of(self, positions: Iterable[int]) -> list[str]:
+        """Returns the outputs of these nodes, leaving out sequences and optionals."""
         nodes = (self.nodes[position] for position in positions)
         return [name for node in nodes if node.op_type not in _SEQUENCE_MAKERS for name in node.output if name]
 
+    def read_by(self, positions: Iterable[int]) -> list[str]:
+        """Returns the names that these nodes read."""
+        return [name for position in positions for name in self.reads[position]]
+
     def ancestors(self, names: Iterable[str], known: Collection[str] = ()) -> list[int]:
-        """The nodes that it takes to compute these tensors, where the `known` ones need no computing."""
+        """Returns the nodes that it takes to compute these tensors, where the `known` ones need no computing."""
         found: set[int] = set()
         pending = list(names)
         while pending:
@@ -75,13 +79,8 @@ class Cutter:
                 pending += self.reads[self.producers[name]]
         return sorted(found)
 
-    def completed(self, positions: Sequence[int], values: Tensors) -> list[int]:
-        """With the nodes that give the inputs for which there is no value."""
-        read = [name for position in positions for name in self.reads[position]]
-        return sorted({*positions, *self.ancestors(read, values.keys() - self.quantized_weights)})
-
     def descendants(self, names: Iterable[str]) -> list[int]:
-        """The nodes that these tensors bear on."""
+        """Returns the nodes that depend on these tensors."""
         touched, found = set(names), []
         for position, node in enumerate(self.nodes):
             if not touched.isdisjoint(self.reads[position]):
@@ -90,32 +89,32 @@ class Cutter:
         return found
 
     def part(self, positions: Sequence[int], values: Tensors, outputs: Sequence[str] | None = None) -> Part:
-        """By default its outputs are the tensors that none of its own nodes reads, and those that the rest does."""
-        positions = self.completed(positions, values)
-        own = set(positions)
-        inside = {name for position in own for name in self.reads[position]}
+        """Extracts these nodes, with those that compute any input for which there is no value.
+
+        By default its outputs are the tensors that none of its own nodes reads, and those that the rest does.
+        """
+        own = {*positions, *self.ancestors(self.read_by(positions), values.keys() - self.quantized_weights)}
+        positions = sorted(own)
         if outputs is None:
-            outside = {name for position, reads in enumerate(self.reads) if position not in own for name in reads}
+            inside, outside = set(self.read_by(own)), set(self.read_by(set(range(len(self.nodes))) - own))
             outside = (outside - self.from_shapes - self.quantized_weights) | set(self.graph.output_names)
             outputs = [name for name in self.tensors_of(positions) if name in outside or name not in inside]
-        needed = [
-            name for position in positions for name in self.reads[position] if self.producers.get(name) not in own
-        ]
+        needed = [name for name in self.read_by(positions) if self.producers.get(name) not in own]
         return self._assemble([self.nodes[position] for position in positions], needed, values, outputs, outputs)
 
     def side_by_side(self, positions: Sequence[int], values: Tensors) -> Part:
-        """Every node is fed from `values` and none from another, so that one compile tries each alone."""
+        """Extracts these nodes, each fed from `values` and not from another, so that one compile tries each alone."""
         positions = [p for p in positions if all(name in values or name in self._weights for name in self.reads[p])]
         return self.severed(positions, values, self.tensors_of(positions))
 
     def severed(self, positions: Sequence[int], values: Tensors, names: Sequence[str]) -> Part:
-        """These tensors are outputs, and the nodes that read them get their `values` instead."""
+        """Extracts these nodes with the named tensors as outputs. Nodes that read those get their `values` instead."""
         suffix = "'" * (1 + max((len(name) - len(name.rstrip("'")) for name in values), default=0))
         nodes, cut = [onnx.NodeProto.FromString(self.nodes[p].SerializeToString()) for p in positions], set(names)
         for node in nodes:
             node.output[:] = [name + suffix if name in cut else name for name in node.output]
         made = {name for node in nodes for name in node.output}
-        needed = [name for position in positions for name in self.reads[position] if name not in made]
+        needed = [name for name in self.read_by(positions) if name not in made]
         return self._assemble(nodes, needed, values, names, [name + suffix for name in names])
 
     def _assemble(
@@ -139,6 +138,5 @@ class Cutter:
         body.input.extend(value_info(name, TensorInfo.of(array)) for name, array in inputs.items())
         infos = (TensorInfo.of(values[name]) if name in values else TensorInfo() for name in outputs)
         body.output.extend(map(value_info, renamed, infos))
-        return Part(
-            replace(graph, weights={key: graph.weights[key] for _, key in graph.stubs()}), inputs, list(outputs)
-        )
+        weights = {key: graph.weights[key] for _, key in graph.stubs()}
+        return Part(replace(graph, weights=weights), inputs, list(outputs))

@@ -2,7 +2,7 @@
 
 import onnx
 
-from harness.models.graphs.graph import attribute_int
+from harness.models.graphs.graph import Dims, attribute_int
 from harness.tensors.signature import TensorInfo
 
 # These take their table first and their indices second.
@@ -12,8 +12,8 @@ LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 INDEXING = (*_ALONG_ONE_AXIS, *_ALONG_SEVERAL_AXES, *LOSSES)
 
 
-def indexed_dims(node: onnx.NodeProto, table: TensorInfo, indices: TensorInfo) -> tuple[int | str, ...]:
-    """Gives the dims of the table that the node indexes, or none if they are unknown.
+def indexed_dims(node: onnx.NodeProto, table: TensorInfo, indices: TensorInfo) -> Dims:
+    """Returns the dims of the table that the node indexes, or none if they are unknown.
 
     Where there are several, the last axis of the indices has an entry for each.
     """

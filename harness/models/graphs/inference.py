@@ -6,7 +6,7 @@ believed, since an exporter writes down the one that it happened to trace.
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import onnx
@@ -30,7 +30,7 @@ _Types = dict[str, onnx.TypeProto]
 
 
 class Inference:
-    """The types of the tensors so far, and the values of the small constants."""
+    """The state of shape inference: the types of the tensors so far, and the values of the small constants."""
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self.opsets = dict(opsets)
@@ -39,6 +39,7 @@ class Inference:
 
     @classmethod
     def for_model(cls, proto: onnx.ModelProto) -> "Inference":
+        """Starts from the model's inputs and initializers, with no node inferred yet."""
         inference = cls(opsets_of(proto))
         inference.types |= {value.name: value.type for value in proto.graph.input}
         for tensor in proto.graph.initializer:
@@ -47,28 +48,29 @@ class Inference:
 
     @classmethod
     def of_whole(cls, proto: onnx.ModelProto) -> "Inference":
-        """With every tensor whose type the model declares, or that can be inferred."""
+        """Infers every node of the model, and adds the types that it declares."""
         known = cls.for_model(proto)
         known.types |= {value.name: value.type for value in proto.graph.value_info}
-        for node in proto.graph.node:
-            with contextlib.suppress(ValueError):  # as for an operator of another domain
-                known.add_node(node)
+        known.add_nodes(proto.graph.node)
         known.types |= {value.name: value.type for value in proto.graph.output if value.type.tensor_type.elem_type}
         return known
 
     def info(self, name: str) -> TensorInfo:
+        """Returns what is known of a tensor's dtype and dims."""
         return tensor_info(self.types[name]) if name in self.types else TensorInfo()
 
     def value(self, name: str) -> Array:
+        """Returns the values of one of the `constants`."""
         return numpy_helper.to_array(self.constants[name])
 
     def add_constant(self, name: str, tensor: onnx.TensorProto) -> None:
+        """Records a constant's type and, if it is small, its values."""
         self.types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         if math.prod(tensor.dims) <= INLINE_ELEMENTS:
             self.constants[name] = tensor
 
     def add_node(self, node: onnx.NodeProto) -> None:
-        """Raises ValueError where the node's outputs cannot be inferred."""
+        """Infers the types of a node's outputs. Raises ValueError where that fails."""
         try:
             types = self._of_control_flow(node) if any(subgraphs(node)) else self._corrected(node, self._by_onnx(node))
         except Exception as error:  # its C++ errors have no common base
@@ -76,6 +78,12 @@ class Inference:
         self.types |= types
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             self.add_constant(node.output[0], node.attribute[0].t)
+
+    def add_nodes(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        """Infers each node's outputs in turn, and skips a node where that fails, as for one of another domain."""
+        for node in nodes:
+            with contextlib.suppress(ValueError):
+                self.add_node(node)
 
     def _by_onnx(self, node: onnx.NodeProto) -> _Types:
         return onnx.shape_inference.infer_node_outputs(
@@ -103,7 +111,7 @@ class Inference:
         return types
 
     def _of_control_flow(self, node: onnx.NodeProto) -> _Types:
-        """An If has the dims that its branches share. A loop's dims may change as it runs, so they are unknown."""
+        """Infers an If as the dims that its branches share. A loop's may change as it runs, so they are unknown."""
         outlined = onnx.NodeProto()
         outlined.CopyFrom(node)
         for body in subgraphs(outlined):
@@ -120,26 +128,25 @@ class Inference:
         return types
 
     def _outputs_of(self, branch: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-        """Infers a branch in a scope of its own, and gives its outputs, named by position."""
+        """Infers a branch in a scope of its own, and returns its outputs, named by position."""
         inner, captured = Inference(self.opsets), names_captured(branch)
         inner.types = {name: self.types[name] for name in captured if name in self.types}
         inner.constants = {name: self.constants[name] for name in captured if name in self.constants}
         for tensor in branch.initializer:
             inner.add_constant(tensor.name, tensor)
-        for node in branch.node:
-            with contextlib.suppress(ValueError):
-                inner.add_node(node)
+        inner.add_nodes(branch.node)
         outputs = []
         for position, declared in enumerate(branch.output):
-            outputs.append(output := onnx.ValueInfoProto(name=f"branch output {position}", type=declared.type))
+            output = onnx.ValueInfoProto(name=f"branch output {position}", type=declared.type)
             forget_shape(output.type)
             if declared.name in inner.types:
                 output.type.CopyFrom(inner.types[declared.name])
+            outputs.append(output)
         return outputs
 
 
 def _tensor_type(info: TensorInfo) -> onnx.TypeProto:
-    """An unknown dim gets no symbol, or inference would take any two of them to be equal."""
+    """Makes a type in which an unknown dim has no symbol, or inference would take any two of them to be equal."""
     value_type = value_info("", info).type
     for dim in value_type.tensor_type.shape.dim:
         if dim.dim_param == "?":

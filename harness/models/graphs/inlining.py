@@ -5,15 +5,17 @@ that imports another version of any opset, and does not import the opsets that t
 pointed at an instance of its function, which has its attributes bound and imports nothing.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import onnx
 from onnx import helper
 
-from harness.models.graphs.graph import Graph, all_graphs, domain_of, opsets_of, subgraphs
+from harness.models.graphs.graph import Graph, domain_of, opsets_of, subgraphs, untyped_graph, with_nested_nodes
 from harness.models.graphs.names import all_names, fresh_name
-from harness.models.graphs.opsets import means_the_same
+
+# No opset upgrade depends on such attributes, and the version converter does not return them byte for byte.
+_BULKY = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.TENSOR, onnx.AttributeProto.SPARSE_TENSOR)
 
 
 def inlined(graph: Graph) -> Graph:
@@ -31,9 +33,9 @@ def inlined(graph: Graph) -> Graph:
     if instances.has_left_a_call:
         proto.functions.extend(functions)
     imported = opsets_of(proto)
-    proto.opset_import.extend(
-        helper.make_opsetid(*each) for each in instances.opsets.items() if each[0] not in imported
-    )
+    for domain, version in instances.opsets.items():
+        if domain not in imported:
+            proto.opset_import.add(domain=domain, version=version)
     return replace(graph, proto=proto)
 
 
@@ -66,7 +68,8 @@ class _Instances:
         unnamed = onnx.NodeProto(
             domain=call.domain, op_type=call.op_type, overload=call.overload, attribute=call.attribute
         )
-        if (key := unnamed.SerializeToString(deterministic=True)) not in self._overloads:
+        key = unnamed.SerializeToString(deterministic=True)
+        if key not in self._overloads:
             self._overloads[key] = None
             instance = _bound(function, call)
             if self._adopt_opsets(instance):
@@ -80,18 +83,16 @@ class _Instances:
         """Adds the opsets that the model lacks, if each of the function's operators then keeps its meaning."""
         own = opsets_of(function)
         merged = own | self.opsets
-        for node in _all_nodes(function.node):
+        for node in with_nested_nodes(function.node):
             domain = domain_of(node)
-            if domain in own and self._callee(node) is None and not means_the_same(node, own[domain], merged[domain]):
+            if (
+                domain in own
+                and self._callee(node) is None
+                and not _is_same_in_opsets(node, own[domain], merged[domain])
+            ):
                 return False
         self.opsets = merged
         return True
-
-
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        yield from (inner for body in subgraphs(node) for graph in all_graphs(body) for inner in graph.node)
 
 
 def _bound(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.FunctionProto:
@@ -99,7 +100,7 @@ def _bound(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.FunctionP
     instance = onnx.FunctionProto()
     instance.CopyFrom(function)
     values = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
-    for node in list(_all_nodes(instance.node)):
+    for node in with_nested_nodes(instance.node):
         _bind(node, values)
     # The inliner gives a tensor one name, which cannot be both that of an input and that of an output.
     for position, name in enumerate(function.output):
@@ -111,7 +112,7 @@ def _bound(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.FunctionP
 
 
 def _bind(node: onnx.NodeProto, values: Mapping[str, onnx.AttributeProto]) -> None:
-    """An attribute that refers to one without a value is dropped, so that the node's own default applies."""
+    """Resolves a node's attribute references. One without a value is dropped, so that the node's default applies."""
     for position, attribute in reversed(list(enumerate(node.attribute))):
         if attribute.ref_attr_name in values:
             name = attribute.name
@@ -119,3 +120,38 @@ def _bind(node: onnx.NodeProto, values: Mapping[str, onnx.AttributeProto]) -> No
             attribute.name = name
         elif attribute.ref_attr_name:
             del node.attribute[position]
+
+
+def _is_same_in_opsets(node: onnx.NodeProto, version: int, other: int) -> bool:
+    """Returns whether the node is known to be valid in both versions of its opset, and to compute the same."""
+    if version == other:
+        return True
+    domain, (older, newer) = domain_of(node), sorted((version, other))
+    if not onnx.defs.has(node.op_type, older, domain):
+        return False
+    old, new = (onnx.defs.get_schema(node.op_type, each, domain) for each in (older, newer))
+    if old.since_version == new.since_version:
+        return True
+    for schema in (old, new):
+        if len(node.input) > schema.max_input or any(each.name not in schema.attributes for each in node.attribute):
+            return False
+    return not domain and _is_upgraded_unchanged(node, older, newer)
+
+
+def _is_upgraded_unchanged(node: onnx.NodeProto, older: int, newer: int) -> bool:
+    """Asks ONNX's version converter. Its downgrades are no evidence: they let a Softmax through, whatever its axis."""
+    from onnx import version_converter
+
+    bare = helper.make_node(node.op_type, node.input, node.output)
+    bare.attribute.extend(attribute for attribute in node.attribute if attribute.type not in _BULKY)
+    graph = untyped_graph([bare], dict.fromkeys(filter(None, node.input)), dict.fromkeys(filter(None, node.output)))
+    try:
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", older)])
+        upgraded = version_converter.convert_version(model, newer).graph.node
+    except Exception:  # its C++ errors have no common base
+        return False
+    return list(map(_comparable_fields, upgraded)) == [_comparable_fields(bare)]
+
+
+def _comparable_fields(node: onnx.NodeProto) -> tuple[object, ...]:
+    return node.op_type, list(node.input), {each.name: helper.get_attribute_value(each) for each in node.attribute}

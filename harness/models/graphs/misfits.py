@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from harness.models.graphs.cutting import Cutter, RunPart
-from harness.models.graphs.graph import MOVERS, Graph, attribute_int, first_output, subgraphs
+from harness.models.graphs.graph import MOVERS, Dims, Graph, attribute_int, first_output, subgraphs
 from harness.models.graphs.indexing import INDEXING, LOSSES, indexed_dims
 from harness.models.graphs.inference import Inference
 from harness.models.graphs.inlining import inlined
@@ -39,7 +39,7 @@ def misfit_nodes(graph: Graph) -> set[str]:
     """Names, by its first output, each node that does not fit the dims which the graph's inputs have."""
     graph = specialised(inlined(graph), {}, as_operands=True)
     known = Inference.for_model(graph.proto)
-    return {first_output(node) for node in graph.proto.graph.node if _misfit(node, known)}
+    return {first_output(node) for node in graph.proto.graph.node if _shape_error(node, known)}
 
 
 def input_faults(
@@ -52,35 +52,34 @@ def input_faults(
     known = Inference.for_model(cutter.graph.proto)
     unsure = {name for position in whole.descendants(unknown) for name in whole.nodes[position].output}
 
-    def values_of(names: Collection[str]) -> Tensors | None:
-        computed = [name for name in dict.fromkeys(names) if name in cutter.producers]
-        values = run(cutter.part(cutter.ancestors(computed), inputs, computed)) if computed else {}
-        return None if values is None else inputs | values
-
     indices = _computed_indices(cutter) - unsure
-    all_at_once = values_of(indices)  # None if one lookup, which leads to another, is already past its table
+    all_at_once = _computed(
+        indices, cutter, inputs, run
+    )  # None if one lookup, which leads to another, is already past its table
     for node in cutter.nodes:
-        output, cause = first_output(node), _misfit(node, known)
+        output, cause = first_output(node), _shape_error(node, known)
         fault: InputFault | None = None
         if output in unsure:
             continue
-        if not cause and node.op_type in INDEXING and (name := node.input[1]) in indices:
-            outside = _index_outside(node, known, (all_at_once or values_of([name]) or {}).get(name))
+        if not cause and node.op_type in INDEXING and node.input[1] in indices:
+            name = node.input[1]
+            values = all_at_once or _computed([name], cutter, inputs, run) or {}
+            outside = _index_outside(node, known, values.get(name))
             if outside and (sources := _inputs_behind(name, cutter, inputs)):
                 fault = IndexFault(sources, graph.describe(node).title, *outside)
             elif outside:  # it follows from dims, as a position past the longest sequence does
-                cause = _past_the_table(*outside)
+                cause = _out_of_range_text(*outside)
         if not (cause or fault):
             continue
         as_written = whole.part(whole.ancestors([output]), inputs, [output])  # so that no rewrite is what fails
-        if _has_inferred_dims(node, known, values_of(node.input)) and run(as_written) is None:
+        if _has_inferred_dims(node, known, _computed(node.input, cutter, inputs, run)) and run(as_written) is None:
             sources = _inputs_behind(output, whole, inputs)
             shapes = [name for name in sources if name in fixed]
             yield output, fault or DimsFault(sources, graph.describe(node).title, cause or "", shapes)
 
 
 def first_node_that_fails(graph: Graph, inputs: Tensors, run: RunPart) -> DimsFault | None:
-    """For what inference does not see: finds the first node that both the reference and ONNX's own evaluator refuse."""
+    """Bisects for the first node that both the reference and ONNX's evaluator refuse, where inference saw none."""
     from onnx.reference import ReferenceEvaluator
 
     cutter = Cutter(graph)
@@ -88,12 +87,12 @@ def first_node_that_fails(graph: Graph, inputs: Tensors, run: RunPart) -> DimsFa
     def fails(position: int) -> bool:
         return run(cutter.part(range(position + 1), inputs)) is None
 
-    if not fails(last := len(cutter.nodes) - 1):
+    last = len(cutter.nodes) - 1
+    if not fails(last):
         return None
-    node = cutter.nodes[position := bisect.bisect_left(range(last), True, key=fails)]
-    computed = [name for name in cutter.reads[position] if name in cutter.producers]
-    operands = run(cutter.part(cutter.ancestors(computed), inputs, computed)) if computed else None
-    alone = cutter.part([position], inputs | (operands or {}))
+    position = bisect.bisect_left(range(last), True, key=fails)
+    node = cutter.nodes[position]
+    alone = cutter.part([position], _computed(cutter.reads[position], cutter, inputs, run) or inputs)
     try:
         ReferenceEvaluator(alone.graph.whole()).run(None, alone.inputs)
     except Exception:  # numpy and onnx raise several kinds
@@ -103,38 +102,45 @@ def first_node_that_fails(graph: Graph, inputs: Tensors, run: RunPart) -> DimsFa
     return None
 
 
+def _computed(names: Collection[str], cutter: Cutter, inputs: Tensors, run: RunPart) -> Tensors | None:
+    """Runs the graph as far as these tensors, and returns them with the inputs. Returns None if the run fails."""
+    wanted = [name for name in dict.fromkeys(names) if name in cutter.producers]
+    values = run(cutter.part(cutter.ancestors(wanted), inputs, wanted)) if wanted else {}
+    return None if values is None else inputs | values
+
+
 def _inputs_behind(tensor: str, cutter: Cutter, inputs: Collection[str]) -> list[str]:
-    read = {tensor, *(name for position in cutter.ancestors([tensor]) for name in cutter.reads[position])}
+    read = {tensor, *cutter.read_by(cutter.ancestors([tensor]))}
     return [name for name in inputs if name in read]
 
 
 def _has_inferred_dims(node: onnx.NodeProto, known: Inference, values: Tensors | None) -> bool:
-    """Whether the node's inputs could be computed, and have the dims that were inferred for them."""
+    """Returns whether the node's inputs could be computed, and have the dims that were inferred for them."""
     if values is None:
         return False
-    pairs = [(known.info(name).dims, values[name].shape) for name in node.input if name in values]
-    return all(
-        dims is None
-        or (len(dims) == len(real) and all(isinstance(a, str) or a == b for a, b in zip(dims, real, strict=True)))
-        for dims, real in pairs
-    )
+    return all(_fits(known.info(name).dims, values[name].shape) for name in node.input if name in values)
+
+
+def _fits(dims: Dims | None, shape: tuple[int, ...]) -> bool:
+    if dims is None:
+        return True
+    return len(dims) == len(shape) and all(isinstance(a, str) or a == b for a, b in zip(dims, shape, strict=True))
 
 
 def _computed_indices(cutter: Cutter) -> set[str]:
     """Names the tensors that are used as indices, and that follow from the inputs by arithmetic alone."""
-    others = (name for node in cutter.nodes if node.op_type not in _INDEX_ARITHMETIC for name in node.output)
-    left_out = set(others)
+    left_out = {name for node in cutter.nodes if node.op_type not in _INDEX_ARITHMETIC for name in node.output}
     left_out |= {name for position in cutter.descendants(left_out) for name in cutter.nodes[position].output}
     left_out |= {node.output[0] for node in cutter.nodes if node.op_type == "Constant"}
     return {node.input[1] for node in cutter.nodes if node.op_type in INDEXING} - left_out
 
 
-def _past_the_table(index: int, allowed: range) -> str:
+def _out_of_range_text(index: int, allowed: range) -> str:
     return f"it would take index {index} of a table of {allowed.stop}"
 
 
 def _index_outside(node: onnx.NodeProto, known: Inference, indices: Array | None) -> tuple[int, range] | None:
-    """Gives an index that the node cannot take, with those that it can. ONNX counts a negative one from the end."""
+    """Returns an index that is out of range, with the range. ONNX counts a negative one from the end."""
     if indices is None:
         return None
     table, name = node.input[:2]
@@ -144,12 +150,13 @@ def _index_outside(node: onnx.NodeProto, known: Inference, indices: Array | None
     for axis, size in enumerate(sizes):
         if isinstance(size, int) and (len(sizes) == 1 or indices.shape[-1:] == (len(sizes),)):
             allowed = range(0 if node.op_type in LOSSES else -size, size)
-            if (index := index_outside(indices if len(sizes) == 1 else indices[..., axis], allowed)) is not None:
+            index = index_outside(indices if len(sizes) == 1 else indices[..., axis], allowed)
+            if index is not None:
                 return index, allowed
     return None
 
 
-def _misfit(node: onnx.NodeProto, known: Inference) -> str | None:
+def _shape_error(node: onnx.NodeProto, known: Inference) -> str | None:
     """Adds the node to what is known, and says why it cannot take the dims of its inputs, if it cannot."""
     refusal = None
     try:
@@ -164,7 +171,7 @@ def _misfit(node: onnx.NodeProto, known: Inference) -> str | None:
         return cause
     has_constant_indices = node.op_type in INDEXING and node.input[1] in known.constants
     if has_constant_indices and (outside := _index_outside(node, known, known.value(node.input[1]))):
-        return _past_the_table(*outside)
+        return _out_of_range_text(*outside)
     return refusal and f"it is given {' and '.join(format_dims(dims or ()) for dims in operands)} ({refusal})"
 
 
@@ -174,7 +181,8 @@ def _wrong_count(node: onnx.NodeProto, known: Inference) -> str | None:
     dims, shape = known.info(node.input[0]).dims or (), np.ravel(known.value(node.input[1])).tolist()
     # A 0 copies the dim in its place, which is then the same on both sides, whatever its size.
     copied = [] if attribute_int(node, "allowzero", 0) else [axis for axis, size in enumerate(shape) if size == 0]
-    if (rest := TensorInfo(dims=tuple(d for axis, d in enumerate(dims) if axis not in copied)).static_dims) is None:
+    rest = TensorInfo(dims=tuple(dim for axis, dim in enumerate(dims) if axis not in copied)).static_dims
+    if rest is None:
         return None
     count, wanted = math.prod(rest), math.prod(s for axis, s in enumerate(shape) if s != -1 and axis not in copied)
     if count == wanted or (-1 in shape and wanted and count % wanted == 0):

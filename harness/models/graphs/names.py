@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Set
 
 import onnx
 
-from harness.models.graphs.graph import all_graphs, given_names, names_captured, subgraphs
+from harness.models.graphs.graph import all_graphs, given_names, names_captured, nested_graphs, subgraphs
 
 
 def all_names(body: onnx.GraphProto) -> set[str]:
-    """Every name that the graph or one of its subgraphs mentions."""
+    """Returns every name that the graph or one of its subgraphs mentions."""
     names: set[str] = set()
     for graph in all_graphs(body):
         names.update(given_names(graph), (value.name for value in (*graph.output, *graph.value_info)))
@@ -18,7 +18,7 @@ def all_names(body: onnx.GraphProto) -> set[str]:
 
 
 def fresh_name(stem: str, taken: set[str]) -> str:
-    """Gives the stem, with a number if it is taken, and adds the name to `taken`."""
+    """Returns the stem, with a number if it is taken, and adds the name to `taken`."""
     candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     taken.add(name := next(each for each in candidates if each not in taken))
     return name
@@ -34,10 +34,10 @@ def outer_reads(node: onnx.NodeProto, shadowed: Set[str] = frozenset()) -> Itera
             own.update(inner.output)
 
 
-def make_way_for(body: onnx.GraphProto, names: Collection[str]) -> None:
+def rename_shadowing(body: onnx.GraphProto, names: Collection[str]) -> None:
     """Renames what the nodes of subgraphs write under these names, which the outer graph may then define anywhere."""
     taken = all_names(body)
-    for graph in list(all_graphs(body))[1:]:
+    for graph in list(nested_graphs(body.node)):
         clashes = {name for node in graph.node for name in node.output if name and name in names}
         for name in sorted(clashes.difference(names_captured(graph))):
             _rename(graph, name, fresh_name(name, taken))

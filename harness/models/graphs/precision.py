@@ -1,12 +1,11 @@
 """Finds how precisely a graph computes one of its tensors."""
 
 import re
-from collections.abc import Iterator
 
 import onnx
 
 from harness.models.graphs.cutting import Cutter
-from harness.models.graphs.graph import MOVERS, Graph, all_graphs, attribute_int, numpy_dtype, subgraphs
+from harness.models.graphs.graph import MOVERS, Graph, attribute_int, numpy_dtype, subgraphs, with_nested_nodes
 from harness.models.graphs.inference import Inference
 from harness.tensors.precision import Precision
 from harness.tensors.signature import DType
@@ -15,7 +14,7 @@ _QUANTIZED = re.compile(r"Quantize|^Q(Linear|Gemm|Attention|MoE)|Integer|NBits|B
 
 
 def precision_in(graph: Graph, known: Inference, tensor: str) -> Precision:
-    """Looks only at the nodes whose values bear on the tensor. `known` has the graph's types."""
+    """Returns the precision of the nodes whose values the tensor depends on. `known` has the graph's types."""
     cutter = Cutter(graph)
     computed: list[DType | None] = []
     weights: list[DType | None] = []
@@ -25,7 +24,7 @@ def precision_in(graph: Graph, known: Inference, tensor: str) -> Precision:
         weights += [known.info(name).dtype for name in reads if name in cutter.constant]
         if not cutter.constant.issuperset(node.output):
             computed += _dtypes_computed(node, reads, known)
-        for each in (node, *_nodes_inside(node)):
+        for each in with_nested_nodes([node]):
             # One that reads an input only scales it, as for an image of bytes.
             dequantizes = each.op_type == "DequantizeLinear" and _source(each.input[0], cutter) not in graph.input_names
             is_quantized |= dequantizes or bool(_QUANTIZED.search(each.op_type))
@@ -33,23 +32,21 @@ def precision_in(graph: Graph, known: Inference, tensor: str) -> Precision:
 
 
 def _dtypes_computed(node: onnx.NodeProto, reads: list[str], known: Inference) -> list[DType | None]:
-    """The dtypes to which the node may round."""
+    """Returns the dtypes to which the node may round."""
     is_exact = node.op_type == "Cast" and known.info(node.input[0]).dtype == "bool"
     if is_exact or node.op_type in MOVERS:
         return []
     dtypes = [known.info(name).dtype for name in node.output]
     # Types are not inferred inside a branch, nor behind an operator of another domain.
-    casts = [each for each in (node, *_nodes_inside(node)) if each.op_type == "Cast"]
+    casts = [each for each in with_nested_nodes([node]) if each.op_type == "Cast"]
     dtypes += [numpy_dtype(attribute_int(cast, "to", 0)) for cast in casts]
-    return dtypes + [known.info(name).dtype for name in reads if any(subgraphs(node))]
-
-
-def _nodes_inside(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    return (inner for body in subgraphs(node) for graph in all_graphs(body) for inner in graph.node)
+    if any(subgraphs(node)):
+        dtypes += [known.info(name).dtype for name in reads]
+    return dtypes
 
 
 def _source(tensor: str, cutter: Cutter) -> str:
-    """The tensor whose values this one holds, before they were moved about."""
+    """Returns the tensor whose values this one holds, before any data movement."""
     while tensor in cutter.producers and (node := cutter.nodes[cutter.producers[tensor]]).op_type in MOVERS:
         tensor = node.input[0]
     return tensor

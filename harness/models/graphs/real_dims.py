@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from harness.models.graphs.graph import Dims
 from harness.tensors.signature import Array
 
-Dims = tuple[int | str, ...]
 _UNKNOWN = "?"
 _LARGEST_INTS = (2**31 - 1, 2**63 - 1)
 
@@ -27,6 +27,7 @@ class Operands:
     opset: int
 
     def per_axis(self, name: str, default: int, count: int) -> Sequence[int]:
+        """Returns an attribute that has a value for each axis, or the default for each."""
         return self.attributes.get(name) or [default] * count
 
     @property
@@ -95,7 +96,7 @@ def _resize(node: Operands, inferred: Dims) -> Dims:
 
 
 def _extents(node: Operands) -> Array | float:
-    """The share of each axis that a Resize's region of interest covers."""
+    """Returns the share of each axis that a Resize's region of interest covers."""
     region = node.value(1)
     return 0.0 if region is None else region[len(region) // 2 :] - region[: len(region) // 2]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import onnx
 
-from harness.models.graphs.graph import Graph, all_graphs, forget_shape, names_read, subgraphs, tensor_info, value_info
-from harness.models.graphs.names import all_names, fresh_name, make_way_for
+from harness.models.graphs.graph import Graph, forget_shape, names_read, nested_graphs, tensor_info, value_info
+from harness.models.graphs.names import all_names, fresh_name, rename_shadowing
 from harness.tensors.signature import TensorInfo
 
 
@@ -34,7 +34,7 @@ def resized(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Graph:
         for position in reversed(unneeded):
             del body.node[position]
         keep_only(body.value_info, lambda value: value.name not in inputs)
-        make_way_for(body, intermediates)  # no node may write to the name of an input
+        rename_shadowing(body, intermediates)  # no node may write to the name of an input
     containers = {value.name for value in body.input if tensor_info(value.type).container}
     inputs = {name: info for name, info in inputs.items() if name not in containers}
     keep_only(body.initializer, lambda tensor: tensor.name not in inputs)
@@ -48,7 +48,7 @@ def resized(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Graph:
 
 
 def nodes_only_for(body: onnx.GraphProto, fed: Collection[str]) -> list[int]:
-    """The positions of the nodes that have nothing to do once these tensors are fed."""
+    """Returns the positions of the nodes that are dead code once these tensors are fed."""
     needed, freed, positions = {value.name for value in body.output}, set(fed), []
     for position in reversed(range(len(body.node))):
         node = body.node[position]
@@ -76,12 +76,11 @@ def _contradicts(declared: tuple[int | str, ...] | None, info: TensorInfo) -> bo
 
 
 def _forget_shapes(proto: onnx.ModelProto) -> None:
-    """Shapes recorded for the old dims would mislead an engine."""
+    """Clears the shapes that were recorded for the old dims, which would mislead an engine."""
     owners: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
     for owner in owners:
-        inner = [graph for node in owner.node for body in subgraphs(node) for graph in all_graphs(body)]
         del owner.value_info[:]
-        for graph in inner:
+        for graph in nested_graphs(owner.node):
             del graph.value_info[:]
             for value in (*graph.input, *graph.output):
                 _forget_dims(value.type)
@@ -90,7 +89,7 @@ def _forget_shapes(proto: onnx.ModelProto) -> None:
 
 
 def _forget_dims(value_type: onnx.TypeProto) -> None:
-    """A tensor keeps its rank, which ONNX's checker wants of an output."""
+    """Clears the dims of a type. A tensor keeps its rank, which ONNX's checker wants of an output."""
     if value_type.HasField("tensor_type"):
         for dim in value_type.tensor_type.shape.dim:
             dim.Clear()

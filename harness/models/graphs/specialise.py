@@ -1,6 +1,6 @@
-"""Makes shapes constant for an engine that compiles ahead of time.
+"""Constant folding of shapes, for an engine that compiles ahead of time.
 
-Only arithmetic on shapes is worked out here. An operator that reads the inputs' values, and all that leads to an
+Only arithmetic on shapes is folded here. An operator that reads the inputs' values, and all that leads to an
 output which follows from shapes alone, is left for the engine, right or wrong.
 """
 
@@ -10,16 +10,25 @@ from collections.abc import Set
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from harness.models.graphs.graph import Graph, domain_of, given_names, names_captured, names_read, subgraphs
+from harness.models.graphs.graph import (
+    SHAPE_READERS,
+    Graph,
+    domain_of,
+    given_names,
+    names_captured,
+    names_read,
+    subgraphs,
+    untyped_graph,
+)
 from harness.models.graphs.inference import Inference
-from harness.models.graphs.names import all_names, fresh_name, make_way_for, outer_reads
+from harness.models.graphs.names import all_names, fresh_name, outer_reads, rename_shadowing
 from harness.models.graphs.rewrites import keep_only
 from harness.tensors.signature import Array, Tensors
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-# The positions of the inputs that say what shape a result has, or that configure the operator.
+# Shape slots: the positions of the inputs that say what shape a result has, or that configure the operator.
 SHAPE_SLOTS: dict[str, tuple[int, ...]] = {
     **{f"Reduce{kind}": (1,) for kind in _REDUCTIONS},
     **dict.fromkeys(("AffineGrid", "CumSum", "Expand", "Reshape", "Split", "SplitToSequence", "Squeeze"), (1,)),
@@ -34,7 +43,6 @@ SHAPE_SLOTS: dict[str, tuple[int, ...]] = {
     "SequenceInsert": (2,),
     "Slice": (1, 2, 3, 4),
 }
-_MEASURES = {"Shape", "Size"}
 _ARITHMETIC = {
     *("Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Concat", "Div", "Equal", "Floor", "Gather", "Greater"),
     *("GreaterOrEqual", "Identity", "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
@@ -46,15 +54,15 @@ _MOST_ELEMENTS = 64
 
 
 def shape_inputs(graph: Graph, inputs: Tensors) -> list[str]:
-    """The inputs that the graph uses as shapes."""
+    """Returns the inputs that the graph uses as shapes."""
     sources = _shape_sources(graph.proto.graph)
     return [n for n, array in inputs.items() if n in sources and array.ndim <= 1 and array.size <= _MOST_ELEMENTS]
 
 
 def specialised(graph: Graph, fixed: Tensors, as_operands: bool = False) -> Graph:
-    """Fixes inputs to their values, and resolves the arithmetic on shapes where it ends in a shape slot.
+    """Fixes inputs to their values, and folds the arithmetic on shapes where it ends in a shape slot.
 
-    With `as_operands` it is also resolved where it joins the data, as when scores are divided by the root of a dim.
+    With `as_operands` it is also folded where it joins the data, as when scores are divided by the root of a dim.
     """
     graph = graph.copy()
     body = graph.proto.graph
@@ -63,30 +71,30 @@ def specialised(graph: Graph, fixed: Tensors, as_operands: bool = False) -> Grap
     body.initializer.extend(numpy_helper.from_array(array, name) for name, array in fixed.items())
     sources = _shape_sources(body)
     if any(_is_candidate(node, sources) for node in body.node):
-        _put_in(body, _Resolver(graph, sources).resolve(), as_operands)
+        _substitute(body, _ShapeFolder(graph, sources).fold(), as_operands)
     return graph
 
 
-def _behind_outputs_of_shapes(body: onnx.GraphProto) -> set[str]:
-    """The outputs that no input's values bear on, and every tensor that they come from."""
+def _shape_output_ancestors(body: onnx.GraphProto) -> set[str]:
+    """Returns the outputs that depend on no input's values, and every tensor that they come from."""
     from_data = {value.name for value in body.input} - {tensor.name for tensor in body.initializer}
     for node in body.node:
-        if node.op_type not in _MEASURES and not from_data.isdisjoint(names_read(node)):
+        if node.op_type not in SHAPE_READERS and not from_data.isdisjoint(names_read(node)):
             from_data.update(node.output)
     behind = {value.name for value in body.output} - from_data
     for node in reversed(body.node):
-        if node.op_type not in _MEASURES and not behind.isdisjoint(node.output):
+        if node.op_type not in SHAPE_READERS and not behind.isdisjoint(node.output):
             behind.update(filter(None, [*names_read(node), *node.output]))
     return behind
 
 
-def _put_in(body: onnx.GraphProto, values: Tensors, as_operands: bool) -> None:
-    """Gives the nodes these values as constants, and drops the nodes that are then not needed."""
-    engines_own = _behind_outputs_of_shapes(body)
+def _substitute(body: onnx.GraphProto, values: Tensors, as_operands: bool) -> None:
+    """Replaces these tensors with constants, and removes the nodes that are then dead code."""
+    left_to_engine = _shape_output_ancestors(body)
     taken = all_names(body)
     constants: dict[str, str] = {}
     for outer in body.node:
-        takes_operands = as_operands and engines_own.isdisjoint(outer.output)
+        takes_operands = as_operands and left_to_engine.isdisjoint(outer.output)
         for node, index in outer_reads(outer):
             name = node.input[index]
             if name in values and _is_standard(node) and (takes_operands or index in SHAPE_SLOTS.get(node.op_type, ())):
@@ -100,11 +108,11 @@ def _put_in(body: onnx.GraphProto, values: Tensors, as_operands: bool) -> None:
             del body.node[index]
         else:
             needed.update(names_read(node))
-    body.initializer.extend(
-        numpy_helper.from_array(values[old], new) for old, new in constants.items() if new in needed
-    )
+    for old, new in constants.items():
+        if new in needed:
+            body.initializer.append(numpy_helper.from_array(values[old], new))
     if constants:  # a node that no longer depends on a branch may be sorted ahead of it
-        make_way_for(body, {name for node in body.node for name in node.output})
+        rename_shadowing(body, {name for node in body.node for name in node.output})
 
 
 def _is_standard(node: onnx.NodeProto) -> bool:
@@ -112,18 +120,18 @@ def _is_standard(node: onnx.NodeProto) -> bool:
 
 
 def _is_candidate(node: onnx.NodeProto, sources: set[str]) -> bool:
-    return node.op_type in _MEASURES or (node.op_type in SHAPE_BUILDERS and not sources.isdisjoint(node.output))
+    return node.op_type in SHAPE_READERS or (node.op_type in SHAPE_BUILDERS and not sources.isdisjoint(node.output))
 
 
 def _shape_sources(body: onnx.GraphProto, computed_outside: Set[str] = frozenset()) -> set[str]:
-    """The tensors that end in a shape slot, and that follow from inputs, constants and shapes by arithmetic alone."""
+    """Returns the tensors that end in a shape slot, and that are arithmetic on inputs, constants and shapes."""
     computed = set(computed_outside) - given_names(body)
     sources: set[str] = set()
     for node in body.node:
         for graph in subgraphs(node):
             sources |= _shape_sources(graph, computed).intersection(names_captured(graph))
         is_arithmetic = node.op_type in SHAPE_BUILDERS and computed.isdisjoint(node.input)
-        if _is_standard(node) and (is_arithmetic or node.op_type in (*_MEASURES, "Constant")):
+        if _is_standard(node) and (is_arithmetic or node.op_type in (*SHAPE_READERS, "Constant")):
             computed.difference_update(node.output)
         else:
             computed.update(filter(None, node.output))
@@ -135,17 +143,18 @@ def _shape_sources(body: onnx.GraphProto, computed_outside: Set[str] = frozenset
     return sources - {""}
 
 
-class _Resolver:
-    """Walks the graph once, and works out each tensor that is only arithmetic on shapes."""
+class _ShapeFolder:
+    """Walks the graph once, and folds each tensor that is only arithmetic on shapes."""
 
     def __init__(self, graph: Graph, sources: set[str]) -> None:
         self._graph, self._sources = graph, sources
         self._known = Inference.for_model(graph.proto)
         self._values: Tensors = {}
 
-    def resolve(self) -> Tensors:
+    def fold(self) -> Tensors:
+        """Returns the value of each tensor that could be folded."""
         for node in self._graph.proto.graph.node:
-            # A node that cannot be worked out is left for the engine to judge.
+            # A node that cannot be folded is left for the engine to judge.
             with contextlib.suppress(ValueError):
                 self._known.add_node(node)
                 if _is_standard(node):
@@ -155,8 +164,8 @@ class _Resolver:
     def _visit(self, node: onnx.NodeProto) -> None:
         if node.op_type == "Constant":
             values = self._evaluate(node) if self._is_small(node) else []
-        elif node.op_type in _MEASURES:
-            values = self._measure(node)
+        elif node.op_type in SHAPE_READERS:
+            values = self._read_shape(node)
         else:
             values = self._evaluate(node) if self._is_shape_arithmetic(node) else []
         for name, array in zip(node.output, values, strict=False):
@@ -181,7 +190,7 @@ class _Resolver:
             and all(info.dtype in (np.int64, np.int32, np.bool_) and len(info.dims or ()) <= 1 for info in infos)
         )
 
-    def _measure(self, node: onnx.NodeProto) -> list[Array]:
+    def _read_shape(self, node: onnx.NodeProto) -> list[Array]:
         dims = self._known.info(node.input[0]).static_dims
         if dims is None:
             return []
@@ -195,10 +204,8 @@ class _Resolver:
         from onnx.reference import ReferenceEvaluator
 
         feeds = {name: self._known.value(name) for name in node.input if name}
-        inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.output))
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), self._known.opsets)
-            results = evaluator.run(None, feeds)
+            results = ReferenceEvaluator(untyped_graph([node], feeds, node.output), self._known.opsets).run(None, feeds)
         except Exception as error:
             raise ValueError(str(error)) from None
         infos = [self._known.info(name) for name in node.output]

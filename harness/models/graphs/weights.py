@@ -18,7 +18,7 @@ Weight = Callable[[], bytes | Array]
 
 
 class WeightFile:
-    """One mapping serves all the weights in a file, as each mapping costs a file descriptor."""
+    """A memory-mapped file. One mapping serves all its weights, as each mapping costs a file descriptor."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,7 +34,7 @@ class WeightFile:
 
 @dataclass(frozen=True)
 class StoredWeight:
-    """Calling it gives its bytes."""
+    """A weight's place in a file. Calling it returns its bytes."""
 
     file: WeightFile
     offset: int
@@ -45,10 +45,10 @@ class StoredWeight:
         return file_digest(self.file.path, self.offset, self.length)
 
     def aligned(self) -> Array:
-        """Mapped where the file has it aligned. Otherwise it is read, as copying a mapping would hold it twice."""
+        """Returns its bytes at an aligned address: mapped if possible, else read, as a copy would hold them twice."""
         if self.length and not self.offset % ALIGNMENT:
             return self()
-        data = aligned_bytes(self.length)
+        data = _aligned_buffer(self.length)
         with self.file.path.open("rb") as file:
             file.seek(self.offset)
             if file.readinto(data.data) < self.length:
@@ -56,25 +56,27 @@ class StoredWeight:
         return data
 
     def __call__(self) -> Array:
-        return np.frombuffer(
-            self.file.content if self.length else b"", np.uint8, self.length, self.length and self.offset
-        )
+        if not self.length:  # an empty file cannot be mapped
+            return np.frombuffer(b"", np.uint8)
+        return np.frombuffer(self.file.content, np.uint8, self.length, self.offset)
 
 
 def weight_digest(weight: Weight) -> str:
+    """Returns a digest of a weight's bytes."""
     return weight.digest if isinstance(weight, StoredWeight) else digest_of(weight())
 
 
 def aligned_weight(weight: Weight) -> Array:
+    """Returns a weight's bytes at an address that is a multiple of ALIGNMENT."""
     if isinstance(weight, StoredWeight):
         return weight.aligned()
     given = np.frombuffer(weight(), np.uint8)
-    data = aligned_bytes(given.size)
+    data = _aligned_buffer(given.size)
     data[:] = given
     return data
 
 
-def aligned_bytes(size: int) -> Array:
+def _aligned_buffer(size: int) -> Array:
     room = np.empty(size + ALIGNMENT, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
     return room[start : start + size]

@@ -14,11 +14,12 @@ _SHORT_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
 def is_short_float(array: Array) -> bool:
+    """Returns whether the tensor is of float16 or bfloat16."""
     return array.dtype.name in ("float16", "bfloat16")
 
 
 def in_float32(graph: Graph) -> Graph | None:
-    """None if it is in float32 already. Weights keep their rounded values; only the activations widen."""
+    """Converts a graph to float32, or returns None if it is in float32. Weights keep their rounded values."""
     wide, weights = graph.copy(), dict(graph.weights)
     for tensor, key in wide.stubs():
         if tensor.data_type in _SHORT_FLOATS:
@@ -47,7 +48,7 @@ def _widened_weight(weights: Weights, key: str, data_type: int) -> Array:
 
 
 def _skip_quantizers(body: onnx.GraphProto) -> None:
-    """A QuantizeLinear that only DequantizeLinear nodes read hands its input on, and so do they."""
+    """Replaces each QuantizeLinear that only DequantizeLinear nodes read, and those nodes, with Identity."""
     quantized = {node.output[0] for node in body.node if node.op_type == "QuantizeLinear"}
     quantized -= {name for node in body.node if node.op_type != "DequantizeLinear" for name in node.input}
     quantized -= {value.name for value in body.output}

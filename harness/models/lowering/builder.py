@@ -1,6 +1,5 @@
-"""Builds an ONNX graph layer by layer, knowing the dims of every tensor."""
+"""Builds an ONNX graph layer by layer, with shape inference at each node."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -13,17 +12,18 @@ from onnx import helper, numpy_helper
 from harness.errors import Unsupported
 from harness.models.graphs.graph import INLINE_ELEMENTS, Graph, stub_for, value_info
 from harness.models.graphs.inference import Inference
+from harness.models.graphs.names import fresh_name
 from harness.tensors.signature import Array, TensorInfo
 
 OPSET = 17
 
 
-class Misfit(Unsupported):
+class DimsError(Unsupported):
     """A layer that cannot take the dims which it is given."""
 
 
-class Builder:
-    """Layers add nodes and constants under draft names; `end_layer` gives them their blobs' names."""
+class GraphBuilder:
+    """A graph under construction. Layers add nodes under draft names; `end_layer` gives them their blobs' names."""
 
     def __init__(self, inputs: Mapping[str, TensorInfo], reserved: Iterable[str]) -> None:
         self._body = onnx.GraphProto(name="lowered", input=[value_info(name, info) for name, info in inputs.items()])
@@ -33,30 +33,37 @@ class Builder:
         self._weights: dict[str, Callable[[], bytes | Array]] = {}
         self._layers: dict[str, str] = {}
         self._layer = ""
-        self._drafted: list[Any] = []  # the nodes and constants of the layer in hand
+        # What the current layer has added, under draft names.
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
 
     def has(self, name: str) -> bool:
+        """Returns whether a tensor of this name has been defined."""
         return name in self._known.types
 
     def dims(self, name: str) -> tuple[int, ...]:
+        """Returns a tensor's static dims. Raises Unsupported if they are unknown."""
         dims = self._known.info(name).static_dims
         if dims is None:
             raise Unsupported(f"{name} has no value, or its dims do not work out")
         return dims
 
     def axis(self, name: str, axis: int) -> int:
+        """Resolves a negative axis of a tensor. Raises Unsupported if it is out of range."""
         rank = len(self.dims(name))
         if not -rank <= axis < rank:
             raise Unsupported(f"axis {axis} is out of range for dims {list(self.dims(name))}")
         return axis % rank
 
     def value(self, name: str) -> Array:
+        """Returns the values of a small constant. Raises Unsupported for any other tensor."""
         if name not in self._known.constants:
             raise Unsupported(f"{name} must be a constant")
         return self._known.value(name)
 
     def constant(self, values: Any, dtype: Any = np.float32) -> str:
-        array, name = np.asarray(values, dtype, order="C"), self._fresh(f"{self._layer}/constant")
+        """Adds an initializer, and returns its name."""
+        array, name = np.asarray(values, dtype, order="C"), fresh_name(f"{self._layer}/constant", self._taken)
         if array.size > INLINE_ELEMENTS:
             key = f"weight{len(self._weights)}"
             self._weights[key] = partial(array.reshape(-1).view, np.uint8)
@@ -65,41 +72,44 @@ class Builder:
         else:
             tensor = numpy_helper.from_array(array, name)
         self._known.add_constant(name, tensor)
-        self._drafted.append(tensor)
+        self._constants.append(tensor)
         return name
 
     def integers(self, values: Any) -> str:
+        """Adds an initializer of int64, and returns its name."""
         return self.constant(values, np.int64)
 
     def nodes(self, op_type: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
-        outputs = [self._fresh(f"{self._layer}/{op_type}") for _ in range(count)]
+        """Adds a node with `count` outputs, and returns their names. Raises DimsError if shape inference fails."""
+        outputs = [fresh_name(f"{self._layer}/{op_type}", self._taken) for _ in range(count)]
         node = helper.make_node(op_type, inputs, outputs, outputs[0], **attributes)
         try:
             self._known.add_node(node)
         except ValueError as error:
-            raise Misfit(f"{op_type} does not take dims {[list(self.dims(n)) for n in inputs]}: {error}") from None
-        self._drafted.append(node)
+            raise DimsError(f"{op_type} does not take dims {[list(self.dims(n)) for n in inputs]}: {error}") from None
+        self._nodes.append(node)
         self._layers[node.name] = self._layer
         return outputs
 
     def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """Adds a node with one output, and returns its name."""
         return self.nodes(op_type, inputs, 1, **attributes)[0]
 
     def reshape(self, name: str, dims: Sequence[int]) -> str:
-        """One of `dims` may be -1."""
+        """Adds a Reshape, unless the tensor has these dims already. One of them may be -1."""
         size, known = math.prod(self.dims(name)), math.prod(dim for dim in dims if dim != -1)
         resolved = tuple(size // max(known, 1) if dim == -1 else dim for dim in dims)
         if math.prod(resolved) != size or list(dims).count(-1) > 1:
-            raise Misfit(f"dims {list(self.dims(name))} cannot be reshaped to {list(dims)}")
+            raise DimsError(f"dims {list(self.dims(name))} cannot be reshaped to {list(dims)}")
         return name if resolved == self.dims(name) else self.node("Reshape", name, self.integers(resolved))
 
     def begin_layer(self, name: str) -> None:
+        """Starts the layer to which the next nodes belong."""
         self._layer = name
 
     def end_layer(self, values: Sequence[str], names: Sequence[str]) -> None:
         """Gives the layer's values their final names."""
-        own = {item.name for item in self._drafted if isinstance(item, onnx.TensorProto)}
-        own |= {name for item in self._drafted if isinstance(item, onnx.NodeProto) for name in item.output}
+        own = {tensor.name for tensor in self._constants} | {name for node in self._nodes for name in node.output}
         final: dict[str, str] = {}
         for value, name in zip(values, names, strict=False):
             draft = value if value in own and value not in final else self.node("Identity", value)
@@ -107,22 +117,17 @@ class Builder:
             self._known.types[name] = self._known.types[draft]
             if value in self._known.constants:
                 self._known.constants[name] = self._known.constants[value]
-        for item in self._drafted:
-            if isinstance(item, onnx.TensorProto):
-                item.name = final.get(item.name, item.name)
-                self._body.initializer.append(item)
-            else:
-                item.input[:], item.output[:] = ([final.get(n, n) for n in side] for side in (item.input, item.output))
-                self._body.node.append(item)
-        self._drafted = []
+        for tensor in self._constants:
+            tensor.name = final.get(tensor.name, tensor.name)
+        for node in self._nodes:
+            node.input[:] = [final.get(name, name) for name in node.input]
+            node.output[:] = [final.get(name, name) for name in node.output]
+        self._body.initializer.extend(self._constants)
+        self._body.node.extend(self._nodes)
+        self._nodes, self._constants = [], []
 
     def graph(self, outputs: Sequence[str]) -> Graph:
+        """Returns the finished graph, with these outputs."""
         self._body.output.extend(value_info(name, self._known.info(name)) for name in outputs)
         proto = helper.make_model_gen_version(self._body, opset_imports=[helper.make_opsetid("", OPSET)])
         return Graph(proto, self._weights, self._layers)
-
-    def _fresh(self, stem: str) -> str:
-        numbered = (f"{stem}_{number}" for number in itertools.count(2))
-        name = next(name for name in itertools.chain([stem], numbered) if name not in self._taken)
-        self._taken.add(name)
-        return name

@@ -15,7 +15,7 @@ Table = dict[str, dict[str, tuple[int, str]]]
 
 
 def message_class(package: str, table: Table) -> Any:
-    """The class of the table's first message."""
+    """Defines the table's messages, and returns the class of the first."""
     file = descriptor_pb2.FileDescriptorProto(name=package, package=package)
     for name, fields in table.items():
         message = file.message_type.add(name=name)
@@ -33,6 +33,7 @@ def message_class(package: str, table: Table) -> Any:
 
 
 def read_message(kind: Any, path: Path, what: str) -> Any:
+    """Parses a file as a message of this class. `what` names it in the error."""
     try:
         return kind.FromString(read_bytes(path))
     except DecodeError:
