@@ -30,6 +30,6 @@ InputFault = DimsFault | IndexFault
 
 
 def index_outside(indices: Array, allowed: range) -> int | None:
-    """Gives the greatest or the least index, if it is not allowed."""
+    """Returns the greatest or the least index, if it is out of range."""
     ends = (int(indices.max()), int(indices.min())) if indices.size else ()
     return next((index for index in ends if index not in allowed), None)

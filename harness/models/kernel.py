@@ -35,7 +35,7 @@ class KernelModel(Model):
             return _execute(self.files)
 
     def function(self, name: str) -> Callable[..., Any]:
-        """One of the file's functions, with the config's attributes as its keyword arguments."""
+        """Returns one of the file's functions, with the config's attributes as its keyword arguments."""
         function = getattr(self._module, name, None)
         if not callable(function):
             raise BadInput(f"defines no function `{name}`", self.files.path)
@@ -60,7 +60,7 @@ FORMAT = Format(
 
 
 def _execute(files: ModelFiles) -> types.ModuleType:
-    """Not imported, since that would leave a __pycache__ in the case folder."""
+    """Runs the file as a module. An import would leave a __pycache__ in the case folder."""
     path, text = str(files.path), read_text(files.path)
     module = types.ModuleType("model_harness_kernel")
     module.__file__ = path

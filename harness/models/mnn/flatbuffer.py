@@ -17,7 +17,7 @@ _EXTERNAL_FIELD = {7: 9, 9: 6, 58: 3, 88: 5, 95: 6}
 
 
 def read_facts(data: Any) -> NetFacts:
-    """`data` is a file that MNN has verified."""
+    """Reads the facts from the bytes of a file that MNN has verified."""
     net = Table(data, encode.Get(packer.uoffset, data, 0))
     main, subgraphs = list(_tables(net, _NET_OPERATORS)), list(_tables(net, _NET_SUBGRAPHS))
     operators = main + [operator for graph in subgraphs for operator in _tables(graph, _SUBGRAPH_OPERATORS)]
@@ -38,14 +38,13 @@ def read_facts(data: Any) -> NetFacts:
 
 
 def _external_end(operator: Table) -> int:
-    """`external` holds an offset, and then the size of each piece."""
+    """Returns where an operator's external weights end. Their field holds an offset, then the size of each piece."""
     field = _EXTERNAL_FIELD.get(_number(operator, _OPERATOR_PARAMETER_KIND, number_types.Uint8Flags))
     offset = _offset(operator, _OPERATOR_PARAMETERS)
     if field is None or not offset:
         return 0
-    return sum(
-        _numbers(Table(operator.Bytes, operator.Indirect(operator.Pos + offset)), field, number_types.Int64Flags)
-    )
+    parameters = Table(operator.Bytes, operator.Indirect(operator.Pos + offset))
+    return sum(_numbers(parameters, field, number_types.Int64Flags))
 
 
 def _offset(table: Table, field: int) -> int:

@@ -66,7 +66,7 @@ def load_module(path: Path, inputs: list[str], outputs: list[str], precision: st
 
 
 def _check_weights(model: Path, size: int) -> list[str]:
-    """The name of its file of weights, if it has one. MNN would run without it, on whatever is in memory."""
+    """Checks its file of weights, if any, and returns its name. MNN would run without it, on uninitialised memory."""
     path = model.with_name(f"{model.name}.weight")
     if not size:
         return []

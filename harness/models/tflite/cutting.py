@@ -5,34 +5,33 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import onnx
 from ai_edge_litert import schema_py_generated as schema
 from onnx import helper, numpy_helper
 
 from harness.models.graphs.cutting import Part
-from harness.models.graphs.graph import Graph, tensor_info
+from harness.models.graphs.graph import Graph, tensor_info, untyped_graph
 
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
 
 
 def skeleton_of(model: Any, names: list[str]) -> Graph:
-    """A node only has its wiring and its position. A weight only has its name."""
+    """Mirrors the main subgraph in ONNX. A node has only its wiring and its position, and a weight only its name."""
     main = model.subgraphs[0]
 
     def named(indices: Any) -> list[str]:
-        return [names[index] if index >= 0 else "" for index in (() if indices is None else indices)]
+        if indices is None:
+            return []
+        return [names[index] if index >= 0 else "" for index in indices]
 
     nodes = []
     for position, operator in enumerate(main.operators or ()):
         code = model.operatorCodes[operator.opcodeIndex]
-        kind = (code.customCode or b"").decode() or _OPERATORS.get(
-            max(code.builtinCode, code.deprecatedBuiltinCode), "?"
-        )
+        builtin = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "?")
+        kind = code.customCode.decode() if code.customCode else builtin
         nodes.append(helper.make_node(kind, named(operator.inputs), named(operator.outputs), position=position))
     given = {*named(main.inputs), *(name for node in nodes for name in node.output)}
-    weights = [onnx.TensorProto(name=name) for name in names if name not in given]
-    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in named(side)] for side in (main.inputs, main.outputs))
-    return Graph(helper.make_model(helper.make_graph(nodes, "tflite", inputs, outputs, weights)))
+    weights = [name for name in names if name not in given]
+    return Graph(helper.make_model(untyped_graph(nodes, named(main.inputs), named(main.outputs), weights)))
 
 
 def lookups(model: Any, names: list[str]) -> Iterator[tuple[str, str, int, str]]:
@@ -44,16 +43,12 @@ def lookups(model: Any, names: list[str]) -> Iterator[tuple[str, str, int, str]]
             sources[node.output[0]] = sources.get(node.input[0], node.input[0])
         elif node.op_type in ("GATHER", "EMBEDDING_LOOKUP"):
             table, indices = node.input if node.op_type == "GATHER" else reversed(node.input)
-            yield (
-                table,
-                sources.get(indices, indices),
-                getattr(operator.builtinOptions, "axis", 0),
-                graph.describe(node).title,
-            )
+            axis = getattr(operator.builtinOptions, "axis", 0)
+            yield table, sources.get(indices, indices), axis, graph.describe(node).title
 
 
 def model_of(part: Part, whole: Any, names: list[str]) -> Any:
-    """It shares the buffers that it needs with `whole`, and changes nothing in it."""
+    """Makes a TFLite model of a part. It shares the buffers that it needs with `whole`, and changes nothing in it."""
     body, main = part.graph.proto.graph, whole.subgraphs[0]
     model = copy.copy(whole)
     model.signatureDefs = model.metadata = model.metadataBuffer = None

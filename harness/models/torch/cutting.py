@@ -10,22 +10,22 @@ from onnx import helper, numpy_helper
 
 from harness.errors import Unsupported
 from harness.models.graphs.cutting import Part
-from harness.models.graphs.graph import Graph
-from harness.models.torch.running import as_tensor, to_torch, weights_of
+from harness.models.graphs.graph import Graph, untyped_graph
+from harness.models.torch.running import as_tensor, export_function, to_torch, weights_of
 from harness.tensors.signature import Tensors
 
 
 class Skeleton:
-    """The program without its in-place operators. Sizes and other plain numbers are fixed to what these inputs give."""
+    """The functionalised program as a graph. Sizes and other plain numbers are fixed to what these inputs give."""
 
     def __init__(self, program: Any, inputs: Tensors, numbers: Mapping[str, Any], outputs: Sequence[str]) -> None:
         """`numbers` are those of the inputs that the program takes as plain numbers."""
         functional = program.run_decompositions({})
         renamed = dict(zip(program.graph_signature.user_outputs, functional.graph_signature.user_outputs, strict=True))
-        held = weights_of(functional)
-        self._weights = {name: value for name, value in held.items() if torch.is_tensor(value)}
+        weights = weights_of(functional)
+        self._weights = {name: value for name, value in weights.items() if torch.is_tensor(value)}
         self._nodes = list(functional.graph.nodes)
-        given = held | {name: to_torch(array) for name, array in inputs.items()} | dict(numbers)
+        given = weights | {name: to_torch(array) for name, array in inputs.items()} | dict(numbers)
         interpreter = torch.fx.Interpreter(functional.graph_module, garbage_collect_values=False)
         with torch.no_grad():
             interpreter.run(
@@ -40,27 +40,31 @@ class Skeleton:
             computes = node.name in outputs if node in self._plain else node.target is not operator.getitem
             if node.op == "call_function" and computes:
                 reads = [each.name for each in node.all_input_nodes if each not in self._plain]
-                nodes.append(
-                    helper.make_node(str(node.target), reads, list(_results(node)), node.name, position=position)
-                )
-                if path := next(reversed((node.meta.get("nn_module_stack") or {"": ("",)}).values()))[0]:
-                    modules[node.name] = path
+                results = list(_results(node))
+                nodes.append(helper.make_node(str(node.target), reads, results, node.name, position=position))
+                paths = [entry[0] for entry in (node.meta.get("nn_module_stack") or {}).values()]
+                if paths and paths[-1]:
+                    modules[node.name] = paths[-1]
         if unknown := set(outputs) - {name for node in nodes for name in node.output}:
             raise Unsupported(f"{unknown.pop()} is computed in place, so the program cannot be cut there")
-        weights = [onnx.TensorProto(name=name) for name in self._weights]
-        ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (inputs, outputs))
-        return Graph(helper.make_model(helper.make_graph(nodes, "torch", *ends, weights)), layers=modules)  # type: ignore[call-arg, arg-type]
+        return Graph(helper.make_model(untyped_graph(nodes, inputs, outputs, self._weights)), layers=modules)
 
     def program_of(self, part: Part) -> Any:
+        """Exports a part of the graph as a program."""
         body = part.graph.proto.graph
         weights = {
             t.name: to_torch(numpy_helper.to_array(t)) if t.data_type else self._weights[t.name]
             for t in body.initializer
         }
-        examples = tuple(to_torch(part.inputs[name]) for name in part.graph.input_names)
-        return torch.export.export(_PartModule(self, part, weights), examples)
 
-    def call(self, node: onnx.NodeProto, values: dict[str, Any]) -> dict[str, Any]:
+        def run(values: dict[str, Any]) -> list[Any]:
+            for node in body.node:
+                values |= self._call(node, values)
+            return [values[name] for name in part.graph.output_names]
+
+        return export_function(run, weights, {name: to_torch(part.inputs[name]) for name in part.graph.input_names})
+
+    def _call(self, node: onnx.NodeProto, values: dict[str, Any]) -> dict[str, Any]:
         """Runs one node of the skeleton."""
         original = self._nodes[node.attribute[0].i]
         arguments, keywords = torch.fx.node.map_arg(
@@ -80,23 +84,6 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def _results(node: Any) -> dict[str, int | None]:
-    """An operator with several results is followed by a getitem for each, and they count as its outputs."""
+    """Maps a node's outputs to their positions. With several results, the getitem nodes that follow name them."""
     items = {user.name: user.args[1] for user in node.users if user.target is operator.getitem}
     return items or {node.name: None}
-
-
-class _PartModule(torch.nn.Module):
-    """What is exported as a part's program."""
-
-    def __init__(self, skeleton: Skeleton, part: Part, weights: dict[str, Any]) -> None:
-        super().__init__()
-        self._skeleton, self._part, self._weight_names = skeleton, part, list(weights)
-        for number, weight in enumerate(weights.values()):
-            self.register_buffer(f"weight{number}", weight.detach())
-
-    def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        graph = self._part.graph
-        values = dict(zip([*graph.input_names, *self._weight_names], [*inputs, *self._buffers.values()], strict=True))
-        for node in graph.proto.graph.node:
-            values |= self._skeleton.call(node, values)
-        return tuple(values[name] for name in graph.output_names)

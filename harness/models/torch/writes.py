@@ -11,7 +11,7 @@ _UPDATES_STATISTICS = ("training", "use_input_stats")
 
 
 def writes_in(module: Any) -> dict[Any, list[Any]]:
-    """Each node that writes in place, in a graph module or its subgraphs, with the nodes whose tensors it writes."""
+    """Maps each in-place node, in a graph module or its subgraphs, to the nodes whose tensors it writes."""
     graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
     return {node: written for graph in graphs for node in graph.nodes if (written := _written_by(node))}
 
@@ -27,15 +27,17 @@ class Backup:
         self._copies: dict[Any, Any] = {}
 
     def before_writing(self, values: Iterable[Any]) -> None:
+        """Copies the storage of each weight among these values, unless it has been copied."""
         for storage in _storages(values):
             if storage in self._weights and storage not in self._copies:
                 self._copies[storage] = storage.clone()
 
-    def apart(self, tensor: Any) -> Any:
-        """The tensor, or a copy of it where `restore` would change it."""
+    def detached(self, tensor: Any) -> Any:
+        """Returns the tensor, or a copy of it where `restore` would change it."""
         return tensor.clone() if any(storage in self._copies for storage in _storages([tensor])) else tensor
 
     def restore(self) -> None:
+        """Puts back every weight that was written."""
         while self._copies:
             storage, copy = self._copies.popitem()
             if storage.nbytes() != copy.nbytes():

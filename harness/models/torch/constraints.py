@@ -1,4 +1,4 @@
-"""The dims and the numbers for which an export is sound."""
+"""The constraints of an export: the dims and the numbers for which it is sound."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,29 +11,30 @@ from harness.errors import BadInput
 from harness.tensors.dims import format_dims
 
 
-class Limits:
-    """Checks inputs, as arrays or as tensors, against an export. `forms` has what the export records of each."""
+class ExportConstraints:
+    """Checks inputs, as arrays or tensors, against an export. `examples` has the fake tensor or number of each."""
 
-    def __init__(self, program: Any, forms: Mapping[str, Any]) -> None:
+    def __init__(self, program: Any, examples: Mapping[str, Any]) -> None:
         self._program = program
-        self._tensors = {name: form for name, form in forms.items() if torch.is_tensor(form)}
-        self._numbers = {name: form for name, form in forms.items() if name not in self._tensors}
+        self._tensors = {name: example for name, example in examples.items() if torch.is_tensor(example)}
+        self._numbers = {name: example for name, example in examples.items() if name not in self._tensors}
 
     def check(self, inputs: Mapping[str, Any]) -> None:
-        """Raises BadInput."""
+        """Raises BadInput if the export is not sound for these inputs."""
         symbols: dict[Any, int] = {}
-        for name, form in self._tensors.items():
-            for declared, size in zip(form.shape, inputs[name].shape, strict=True):
-                if fault := self._fault_of(declared, size, symbols):
-                    dims = f"{format_dims(inputs[name].shape)}, but the export has {format_dims(dims_of(form))}"
+        for name, example in self._tensors.items():
+            for declared, size in zip(example.shape, inputs[name].shape, strict=True):
+                if fault := self._fault_of_dim(declared, size, symbols):
+                    dims = f"{format_dims(inputs[name].shape)}, but the export has {format_dims(dims_of(example))}"
                     raise BadInput(f"input {name!r} has dims {dims}, {fault}")
-        for name, form in self._numbers.items():
-            if fault := self._fault_of_number(form, number := inputs[name].item(), symbols):
+        for name, example in self._numbers.items():
+            number = inputs[name].item()
+            if fault := self._fault_of_number(example, number, symbols):
                 raise BadInput(f"input {name!r} is {number}, but {fault}")
         if self._numbers:
             self._check_guards(inputs)
 
-    def _fault_of(self, declared: Any, size: int, symbols: dict[Any, int]) -> str | None:
+    def _fault_of_dim(self, declared: Any, size: int, symbols: dict[Any, int]) -> str | None:
         symbol = declared.node.expr if isinstance(declared, torch.SymInt) else None
         if symbol is None or symbol.is_number:
             return None if size == int(declared) else f"and only a dynamic dim can change from {declared}"
@@ -59,7 +60,7 @@ class Limits:
         return f"the export takes no more than {bounds.upper}" if bounds and number > bounds.upper else None
 
     def _check_guards(self, inputs: Mapping[str, Any]) -> None:
-        """A branch on a number leaves a condition such as `n % 2 == 0`, which no range can express."""
+        """Runs the export's guards. A branch on a number leaves one such as `n % 2 == 0`, which is no range."""
         given = {name: torch.empty(inputs[name].shape, device="meta") for name in self._tensors}
         given |= {name: inputs[name].item() for name in self._numbers}
         specs = [spec for spec in self._program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
@@ -75,5 +76,6 @@ class Limits:
         return getattr(self._program.module(), "_guards_fn", lambda *inputs: None)
 
 
-def dims_of(form: Any) -> tuple[int | str, ...]:
-    return tuple(int(str(dim)) if str(dim).isdecimal() else str(dim) for dim in form.shape)
+def dims_of(example: Any) -> tuple[int | str, ...]:
+    """Returns the dims of a fake tensor, with the symbol of each dynamic one."""
+    return tuple(int(str(dim)) if str(dim).isdecimal() else str(dim) for dim in example.shape)
