@@ -13,7 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ make() {
 }
 pip() { python -m pip "$@" --quiet --no-deps --target installed; }
 """
+SHOWS_FAILURE = re.compile(r"FAILED|BLOCKED|Not tested|failed at|[1-9]\d* (failed|blocked)|exit status [1-9]")
 END_OF_STEP = "end of step, status"
 
 
@@ -144,20 +145,17 @@ def check(steps, folder, setup=""):
     results, errors = run_steps(steps, folder, setup)
     for step, (output, status) in zip(steps, results, strict=True):
         assert matches(step.shown, output), f"$ {step.command}\nshown:\n{step.shown}\nprinted:\n{output}\n{errors}"
-        shows_failure = re.search(
-            r"FAILED|BLOCKED|XPASSED|Not tested|failed at|\b[1-9]\d* (failed|blocked)", step.shown
-        )
-        assert status == 0 or shows_failure, f"$ {step.command}\nexited with {status}\n{errors}"
+        assert status == 0 or SHOWS_FAILURE.search(step.shown), f"$ {step.command}\nexited with {status}\n{errors}"
 
 
 def test_the_tutorial(tmp_path):
     check(steps_of(TUTORIAL.read_text()), make_checkout(tmp_path))
 
 
-def test_the_readme_until_it_installs_another_release(tmp_path):
+def test_the_first_screen_of_the_readme(tmp_path):
     checkout = make_checkout(tmp_path)
-    steps = takewhile(lambda step: "@" not in step.command, steps_of(README.read_text()))
-    check(list(steps), checkout, DRY_RUN)
+    first_screen = README.read_text().partition("\n## ")[0]
+    check(steps_of(first_screen), checkout, DRY_RUN)
     assert "-e .\n" in (checkout / "make-run.txt").read_text()
     assert "run_tests.py resources" in (checkout / "make-run.txt").read_text()
     assert "pytest" in (checkout / "make-test.txt").read_text()
@@ -166,6 +164,7 @@ def test_the_readme_until_it_installs_another_release(tmp_path):
 
 @pytest.mark.slow
 def test_the_whole_readme(tmp_path):
+    """Below its first screen, the README installs other releases."""
     checkout = make_checkout(tmp_path)
     check(steps_of(README.read_text()), checkout, REAL_RUN)
     assert '"failed":0' in (checkout / "make-run.txt").read_text().splitlines()[-1]
