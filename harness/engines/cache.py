@@ -20,13 +20,15 @@ from harness.support.files import write_text
 
 DEFAULT_GIGABYTES = 10.0
 MODEL = "model-"  # starts the key of an entry that stands for a whole model
-_DIGEST, _LABELS = "digest", ".labels"
-_DRAFT = "draft-"
+_DIGEST, _ALIASES = "digest", ".labels"
+_DRAFT, _DURATIONS = "draft-", "durations.json"
+_MOST_DURATIONS = 50_000
 _DRAFT_LIFETIME_SECONDS = 24 * 3600
 _PRUNE_AFTER_BYTES = 1 << 24
 
 
 def default_folder() -> Path:
+    """Returns the folder that MODEL_HARNESS_CACHE names, or else the user's cache folder."""
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("MODEL_HARNESS_CACHE") or user_cache_path("model-harness"))
@@ -46,7 +48,7 @@ def make_private(store: Path) -> str | None:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """One key's folder."""
 
     path: Path
@@ -71,6 +73,7 @@ class Cache:
         return make_private(self._store)
 
     def find(self, key: str) -> Path | None:
+        """Returns the folder of an entry that is present and intact, and marks it as used. A damaged one is removed."""
         entry = self._store / key
         if not entry.exists():  # another run may be about to publish it, so it must not be discarded
             return None
@@ -86,13 +89,11 @@ class Cache:
         return entry
 
     def discard(self, key: str) -> None:
+        """Removes an entry, if it exists."""
         shutil.rmtree(self._store / key, ignore_errors=True)
 
-    def draft(self) -> Path:
-        return Path(tempfile.mkdtemp(prefix=_DRAFT, dir=self._store))
-
     def publish(self, draft: Path, key: str, files: Iterable[str]) -> None:
-        """Does nothing if another run was first, if the disk is full, or if one of its files has been removed."""
+        """Turns a draft into an entry, unless another run was first, the disk is full, or one of its files is gone."""
         with contextlib.suppress(OSError):
             (draft / _DIGEST).write_bytes(_digest(draft, files))
             size = _size(draft)
@@ -101,35 +102,38 @@ class Cache:
                 self.prune()
 
     def put(self, key: str, files: Mapping[str, bytes | memoryview]) -> None:
-        """Does nothing if the disk is full, or if the files alone are over the limit."""
+        """Stores the files as an entry, unless the disk is full or they alone are over the limit."""
         if sum(memoryview(data).nbytes for data in files.values()) > self.limit_bytes:
             return
-        with contextlib.suppress(OSError), self.drafting() as draft:
+        with contextlib.suppress(OSError), self.draft() as draft:
             for name, data in files.items():
                 (draft / name).write_bytes(data)
             self.publish(draft, key, files)
 
     @contextlib.contextmanager
-    def drafting(self) -> Iterator[Path]:
-        draft = self.draft()
+    def draft(self) -> Iterator[Path]:
+        """Gives a temporary folder in the store, which `publish` can turn into an entry."""
+        draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=self._store))
         try:
             yield draft
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def label(self, name: str, key: str) -> None:
-        """Lets an entry be found by another name too. A label is only a hint, and may outlive its entry."""
+    def add_alias(self, name: str, key: str) -> None:
+        """Lets an entry be found by another name too. An alias is only a hint, and may outlive its entry."""
         with contextlib.suppress(OSError):
-            (self._store / _LABELS).mkdir(exist_ok=True)
-            (self._store / _LABELS / name).unlink(missing_ok=True)
-            (self._store / _LABELS / name).symlink_to(f"../{key}")
+            (self._store / _ALIASES).mkdir(exist_ok=True)
+            (self._store / _ALIASES / name).unlink(missing_ok=True)
+            (self._store / _ALIASES / name).symlink_to(f"../{key}")
 
-    def labelled(self, name: str) -> str | None:
+    def resolve_alias(self, name: str) -> str | None:
+        """Returns the key that an alias points to."""
         with contextlib.suppress(OSError):
-            return (self._store / _LABELS / name).readlink().name
+            return (self._store / _ALIASES / name).readlink().name
         return None
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CacheEntry]:
+        """Lists the published entries."""
         return [entry for entry in self._folders() if not entry.path.name.startswith(_DRAFT)]
 
     def prune(self) -> None:
@@ -144,32 +148,33 @@ class Cache:
             if not keep:
                 shutil.rmtree(entry.path, ignore_errors=True)
                 has_evicted = True
-        for label in (self._store / _LABELS).glob("*") if has_evicted else ():
-            if not label.exists():
-                label.unlink(missing_ok=True)
+        if has_evicted:
+            for alias in (self._store / _ALIASES).glob("*"):
+                if not alias.exists():
+                    alias.unlink(missing_ok=True)
 
     def clear(self) -> None:
+        """Removes the whole store."""
         shutil.rmtree(self._store, ignore_errors=True)
 
     def durations(self) -> dict[str, float]:
-        """How long each job took when it last ran. It decides only the order of jobs."""
+        """Returns how long each job took when it last ran. That decides only the order of jobs."""
         try:
-            return {job: float(seconds) for job, seconds in json.loads(self._durations.read_bytes()).items()}
+            stored = json.loads((self._store / _DURATIONS).read_bytes())
+            return {job: float(seconds) for job, seconds in stored.items()}
         except (OSError, ValueError, TypeError, AttributeError):
             return {}
 
-    def remember_durations(self, latest: dict[str, float], most: int = 50_000) -> None:
+    def remember_durations(self, latest: dict[str, float]) -> None:
+        """Stores these durations first, and then as many of the older ones as fit."""
+        older = [(job, seconds) for job, seconds in self.durations().items() if job not in latest]
         with contextlib.suppress(OSError):
-            write_text(self._durations, json.dumps(dict(list((latest | self.durations() | latest).items())[:most])))
+            write_text(self._store / _DURATIONS, json.dumps(dict([*latest.items(), *older][:_MOST_DURATIONS])))
 
-    @property
-    def _durations(self) -> Path:
-        return self._store / "durations.json"
-
-    def _folders(self) -> Iterator[Entry]:
+    def _folders(self) -> Iterator[CacheEntry]:
         for path in self._store.glob("[!.]*/"):
             with contextlib.suppress(OSError):  # another run may be removing it
-                yield Entry(path, _size(path), path.stat().st_mtime)
+                yield CacheEntry(path, _size(path), path.stat().st_mtime)
 
 
 def _size(folder: Path) -> int:

@@ -49,7 +49,7 @@ class OpenVinoSettings(EngineSettings):
         return f"device CPU, `INFERENCE_PRECISION_HINT` {self.precision}"
 
     def properties(self, threads: int) -> dict[str, Any]:
-        """What a model is compiled with. Workers share the cores, so no thread is pinned to one."""
+        """Returns the properties that a model is compiled with. Workers share the cores, so no thread is pinned."""
         own = {
             "INFERENCE_PRECISION_HINT": self.precision,
             "INFERENCE_NUM_THREADS": threads,
@@ -69,7 +69,7 @@ class OpenVinoEngine:
 
         self._target, self._settings = target, target.settings_as(OpenVinoSettings)
         self._core = openvino.Core()
-        self._refuse_idle_settings()
+        self._refuse_ignored_settings()
         self.version = f"openvino {openvino.__version__.partition('-')[0]}"
 
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
@@ -83,7 +83,7 @@ class OpenVinoEngine:
         # Its ports keep the order of the graph's, and not always their names.
         names = graph.input_names
 
-        def compile_it() -> Program:
+        def compile_model() -> Program:
             compiled = self._core.compile_model(network, "CPU", self._settings.properties(context.cores()))
             request = compiled.create_infer_request()
 
@@ -97,12 +97,12 @@ class OpenVinoEngine:
             passes = [name for name in _PASSES if name not in self._settings.disabled_passes]
             return Program(run, notes=notes, passes=passes)
 
-        return compile_it
+        return compile_model
 
-    def _refuse_idle_settings(self) -> None:
+    def _refuse_ignored_settings(self) -> None:
         name, settings = self._target.name, self._settings
-        if unknown := next((each for each in settings.disabled_passes if each not in _PASSES), None):
-            raise BadInput(f"target {name}: OpenVINO cannot turn off {unknown}; {suggestion(unknown, _PASSES)}")
+        if unknown := [each for each in settings.disabled_passes if each not in _PASSES]:
+            raise BadInput(f"target {name}: OpenVINO cannot turn off {unknown[0]}; {suggestion(unknown[0], _PASSES)}")
         known = [key for key, access in self._core.get_property("CPU", "SUPPORTED_PROPERTIES").items() if "W" in access]
         for key in settings.options:
             if key in _SET_ELSEWHERE or key not in known:

@@ -190,16 +190,16 @@ def test_the_cache_is_private(tmp_path, warm):
 def test_pruning_keeps_what_was_used_last_and_sweeps_up_after_a_killed_run(tmp_path):
     cache = Cache(tmp_path, limit_bytes=2500)
     assert cache.problem() is None
-    abandoned, in_progress = cache.draft(), cache.draft()
-    os.utime(abandoned, (0, 0))
-    for age, key in enumerate("abc"):
-        cache.publish(write_files(cache.draft(), {"program.vm": "x" * 1000}), key, ["program.vm"])
-        os.utime(cache.find(key), (age, age))
-    cache.find("a")
-    cache.prune()
-    assert sorted(entry.path.name for entry in cache.entries()) == ["a", "c"]
-    assert not abandoned.exists()
-    assert in_progress.exists()
+    with cache.draft() as abandoned, cache.draft() as in_progress:
+        os.utime(abandoned, (0, 0))
+        for age, key in enumerate("abc"):
+            cache.put(key, {"program.vm": b"x" * 1000})
+            os.utime(cache.find(key), (age, age))
+        cache.find("a")
+        cache.prune()
+        assert sorted(entry.path.name for entry in cache.entries()) == ["a", "c"]
+        assert not abandoned.exists()
+        assert in_progress.exists()
 
 
 def test_clearing_touches_nothing_else(tmp_path, warm):

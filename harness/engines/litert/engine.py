@@ -40,9 +40,8 @@ class LiteRtEngine:
             for name, details in zip(model.signature.inputs, interpreter.get_input_details(), strict=True):
                 interpreter.set_tensor(details["index"], inputs[name])
             interpreter.invoke()
-            arrays = (
-                np.asarray(interpreter.get_tensor(d["index"])) for d in interpreter.get_output_details()[: len(outputs)]
-            )
+            results = interpreter.get_output_details()[: len(outputs)]
+            arrays = [np.asarray(interpreter.get_tensor(details["index"])) for details in results]
             return [np.char.decode(a.astype(bytes)).astype(object) if is_text(a.dtype) else a for a in arrays]
 
         def allocate() -> Program:

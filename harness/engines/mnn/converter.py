@@ -43,22 +43,23 @@ class ConvertingEngine:
     def prepare(self, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Compile:
         graph = graph_for(model, inputs, outputs)
         names = graph.output_names[: len(outputs)]
-        context.at_end(partial(shutil.rmtree, folder := Path(tempfile.mkdtemp()), ignore_errors=True))
+        folder = Path(tempfile.mkdtemp())
+        context.at_end(partial(shutil.rmtree, folder, ignore_errors=True))
         converted = _convert(graph, folder)
         known = [*converted.signature.outputs, *converted.signature.intermediates, *converted.signature.inputs]
         if lost := [name for name in names if name not in known]:
             raise EngineError(f"the converted model has no tensor {lost[0]!r}")
 
-        def held(given: Tensors) -> Tensors:
+        def cast_inputs(given: Tensors) -> Tensors:
             infos = converted.signature.inputs
-            return {name: _as_mnn_holds(name, given[name], infos[name].dtype) for name in given if name in infos}
+            return {name: _cast_for_mnn(name, given[name], infos[name].dtype) for name in given if name in infos}
 
         declared = Inference.of_whole(graph.proto)
         dtypes = [declared.info(name).dtype for name in names]
 
         def load() -> Program:
-            program = self._runtime.prepare(converted, held(inputs), names, context)()
-            return replace(program, run=lambda given: list(map(_as_declared, program.run(held(given)), dtypes)))
+            program = self._runtime.prepare(converted, cast_inputs(inputs), names, context)()
+            return replace(program, run=lambda given: list(map(_as_declared, program.run(cast_inputs(given)), dtypes)))
 
         return load
 
@@ -88,23 +89,23 @@ def _convert(graph: Graph, folder: Path) -> MnnModel:
     return converted
 
 
-def _as_mnn_holds(name: str, array: Array, dtype: DType | None) -> Array:
-    """MNN has one float type, and no integer over 32 bits."""
+def _cast_for_mnn(name: str, array: Array, dtype: DType | None) -> Array:
+    """Casts an input to its dtype in MNN, which has one float type and no integer over 32 bits."""
     if dtype is None or array.dtype.kind in "Oc" or array.dtype.names:
         raise Unsupported(f"MNN has no dtype for input {name!r}")
-    held = array.astype(dtype)
-    if is_integer(dtype) and not np.array_equal(held, array):
+    cast = array.astype(dtype)
+    if is_integer(dtype) and not np.array_equal(cast, array):
         raise Unsupported(f"input {name!r} has values that MNN's {dtype.name} cannot hold")
-    return held
+    return cast
 
 
 def _as_declared(array: Array, dtype: DType | None) -> Array:
-    """An integer stays as it is where the declared dtype could not hold it, and then fails."""
+    """Casts an output to its declared dtype. An integer that would not fit stays as it is, and then fails."""
     if dtype is None or dtype.kind == "O":
         return array
     is_exact = is_integer(dtype) or dtype.kind == "b"
     with np.errstate(all="ignore"):
         declared = array.astype(dtype)
-    return (
-        declared if is_exact == is_integer(array.dtype) and (not is_exact or np.array_equal(declared, array)) else array
-    )
+    if is_exact != is_integer(array.dtype) or (is_exact and not np.array_equal(declared, array)):
+        return array
+    return declared

@@ -28,20 +28,23 @@ class MnnEngine:
         assert isinstance(model, MnnModel)
         used = {name: array for name, array in inputs.items() if name in model.signature.inputs}
         notes = [f"no operator reads the input {name}" for name in inputs if name not in used]
-        module = partial(_Module, model, list(used), outputs, self._precision, context.cores())
-        loaded = module() if model.needs_module_api else _Session(model, outputs, self._precision, context.cores())
+        new_module = partial(_ModuleRunner, model, list(used), outputs, self._precision, context.cores())
+
+        def program_of(runner: _SessionRunner | _ModuleRunner) -> Program:
+            return Program(lambda given: runner.run({name: given[name] for name in used}), notes=notes)
+
+        if model.needs_module_api:
+            return partial(program_of, new_module())
+        session = _SessionRunner(model, outputs, self._precision, context.cores())
 
         def resize() -> Program:
-            run = loaded.run
-            if isinstance(loaded, _Session):
-                loaded.resize(used)
-                run = module().run if loaded.has_int8(used) else run
-            return Program(lambda given: run({name: given[name] for name in used}), notes=notes)
+            session.resize(used)
+            return program_of(new_module() if session.has_int8(used) else session)
 
         return resize
 
 
-class _Session:
+class _SessionRunner:
     """A model in MNN's Session API."""
 
     def __init__(self, model: MnnModel, outputs: Sequence[str], precision: str, threads: int) -> None:
@@ -51,6 +54,7 @@ class _Session:
         self._session = self._net.createSession({"numThread": threads, "precision": precision, "saveTensors": saved})
 
     def resize(self, inputs: Tensors) -> None:
+        """Gives the session the dims of these inputs."""
         for name, array in inputs.items():
             self._net.resizeTensor(self._net.getSessionInput(self._session, name), array.shape)
         self._net.resizeSession(self._session)
@@ -59,15 +63,16 @@ class _Session:
             raise _could_not("resize the model to", inputs)
 
     def has_int8(self, inputs: Tensors) -> bool:
-        """The Session API of MNN's Python package has no such dtype."""
+        """Whether an input or output is int8, a dtype that the Session API of MNN's Python package lacks."""
         tensors = [self._net.getSessionInput(self._session, name) for name in inputs]
         tensors += [self._net.getSessionOutput(self._session, name) for name in self._outputs]
         return not all(map(_has_known_dtype, tensors))
 
     def run(self, inputs: Tensors) -> list[Array]:
+        """Runs the model once."""
         for name, array in inputs.items():
             tensor = self._net.getSessionInput(self._session, name)
-            host = _host_tensor(tensor, array)
+            host = MNN.Tensor(array.shape, tensor.getDataType(), np.array(array, order="C"), tensor.getDimensionType())
             if not tensor.copyFrom(host):
                 raise EngineError(f"MNN did not take input {name!r}")
         if code := self._net.runSession(self._session):
@@ -97,11 +102,7 @@ def _could_not(action: str, inputs: Tensors) -> EngineError:
     )
 
 
-def _host_tensor(like: MNN.Tensor, array: Array) -> MNN.Tensor:
-    return MNN.Tensor(array.shape, like.getDataType(), np.array(array, order="C"), like.getDimensionType())
-
-
-class _Module:
+class _ModuleRunner:
     """A model in MNN's Module API, which can run branches and loops."""
 
     def __init__(
@@ -113,6 +114,7 @@ class _Module:
         self._module = load_module(model.files.path, inputs, list(outputs), precision, threads)
 
     def run(self, inputs: Tensors) -> list[Array]:
+        """Runs the model once."""
         results = self._module.forward([self._variable(name, array) for name, array in inputs.items()])
         if not results:
             raise _could_not("run the model on", inputs)

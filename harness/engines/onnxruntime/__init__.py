@@ -10,7 +10,7 @@ from harness.engines.targets import EngineKind, EngineSettings, Target
 from harness.support.settings import FREE_FORM, ONE_OR_MORE, setting, within
 
 CPU = "CPUExecutionProvider"
-_DISABLED_OPTIMIZERS_ENTRY = "optimization.disable_specified_optimizers"
+DISABLED_OPTIMIZERS_ENTRY = "optimization.disable_specified_optimizers"
 _ON_A_GPU = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 # The providers that the plain package lacks, with the package that has each.
 _PACKAGES = dict.fromkeys(_ON_A_GPU, "onnxruntime-gpu") | {"OpenVINOExecutionProvider": "onnxruntime-openvino"}
@@ -34,17 +34,13 @@ class OnnxRuntimeSettings(EngineSettings):
         session = {key: value for key, value in self.session.items() if not key.startswith("optimization.")}
         return replace(self, opt_level=0, disabled_optimizers=(), session=session)
 
-    def with_all_optimizers(self) -> Self:
-        session = {key: value for key, value in self.session.items() if key != _DISABLED_OPTIMIZERS_ENTRY}
-        return replace(self, disabled_optimizers=(), session=session)
-
     def without_passes(self, names: Sequence[str]) -> Self:
         return replace(self, disabled_optimizers=(*self.disabled_optimizers, *names))
 
     @property
     def optimizers_off(self) -> list[str]:
-        """Those of both settings for that, since onnxruntime lets `disabled_optimizers` replace the session's entry."""
-        in_the_entry = filter(None, self.session.get(_DISABLED_OPTIMIZERS_ENTRY, "").split(";"))
+        """The optimizers that either setting turns off; onnxruntime would let one setting replace the other."""
+        in_the_entry = filter(None, self.session.get(DISABLED_OPTIMIZERS_ENTRY, "").split(";"))
         return [*self.disabled_optimizers, *in_the_entry]
 
     @property

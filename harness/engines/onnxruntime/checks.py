@@ -12,9 +12,10 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
-from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
-from harness.engines.onnxruntime.sessions import VERBOSE, captured_log, new_session, session_options
+from harness.engines.onnxruntime import CPU, DISABLED_OPTIMIZERS_ENTRY, OnnxRuntimeSettings
+from harness.engines.onnxruntime.sessions import VERBOSE, captured_log, new_session
 from harness.errors import BadInput, Unavailable, Unsupported, listing, suggestion
+from harness.models.graphs.graph import Graph
 
 _PLACEMENT = re.compile(r"placed on \[(\w+)\]\. Number of nodes: (\d+)")
 _APPLIED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
@@ -34,8 +35,8 @@ _SWITCH = re.compile(r"(?!ep\.).*\.(disable|enable|allow|use|set|force|strict)_(
 _PROBE = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu (x) }'
 
 
-def refuse_idle_settings(name: str, settings: OnnxRuntimeSettings) -> None:
-    """Raises BadInput for a setting that would do nothing."""
+def refuse_ignored_settings(name: str, settings: OnnxRuntimeSettings) -> None:
+    """Raises BadInput for a setting that onnxruntime would silently ignore."""
     release = f"onnxruntime {onnxruntime.__version__}"
     if settings.provider == CPU and settings.options:
         raise BadInput(
@@ -46,15 +47,17 @@ def refuse_idle_settings(name: str, settings: OnnxRuntimeSettings) -> None:
     if unknown := [key for key in settings.options if not _is_in_the_library(f"{key}\0")]:
         raise BadInput(f"target {name}: `options` has {listing(unknown)}, which {release} does not know")
     for key in settings.session:
-        if why := _why_idle(key, settings):
+        if why := _why_ignored(key, settings):
             raise BadInput(f"target {name}: `session` has {key}, which {release} would ignore: {why}")
     known = optional_optimizers(settings) if settings.optimizers_off else None
-    if known is not None and (idle := next((each for each in settings.optimizers_off if each not in known), None)):
-        cause = f"{release} has no optimizer {idle} that it would run with these settings and that can be turned off"
-        raise BadInput(f"target {name}: {cause}; {suggestion(idle, known)}")
+    if known is not None and (unknown := [each for each in settings.optimizers_off if each not in known]):
+        cause = (
+            f"{release} has no optimizer {unknown[0]} that it would run with these settings and that can be turned off"
+        )
+        raise BadInput(f"target {name}: {cause}; {suggestion(unknown[0], known)}")
 
 
-def _why_idle(key: str, settings: OnnxRuntimeSettings) -> str | None:
+def _why_ignored(key: str, settings: OnnxRuntimeSettings) -> str | None:
     """Says why onnxruntime would pass over this entry of a session's configuration."""
     entry, provider = _ENTRY.fullmatch(key), settings.provider
     if hasattr(onnxruntime.SessionOptions, key.removeprefix("session.")):
@@ -87,10 +90,9 @@ def optional_optimizers(settings: OnnxRuntimeSettings) -> list[str] | None:
 
     None if no session starts with the settings, which each case will then show.
     """
-    settings = settings.with_all_optimizers()
     with suppress(Exception):  # its errors have no common base
-        usual = _applied_to_a_probe(settings)
-        forced = _applied_to_a_probe(replace(settings, disabled_optimizers=tuple(usual)))
+        usual = _applied_to_a_probe(settings, disabled=[])
+        forced = _applied_to_a_probe(settings, disabled=usual)
         optional = [name for name in usual if name not in forced]
         return optional + [rule for name in optional for rule in _RULES.get(name, ()) if _has_rule(rule)]
     return None
@@ -101,21 +103,23 @@ def _has_rule(name: str) -> bool:
     return _is_in_the_library(f"{name}\0") or _is_in_the_library(f"{len(name)}{name}E")
 
 
-def _applied_to_a_probe(settings: OnnxRuntimeSettings) -> list[str]:
-    data = onnx.parser.parse_model(_PROBE).SerializeToString()
+def _applied_to_a_probe(settings: OnnxRuntimeSettings, disabled: list[str]) -> list[str]:
+    """Lists the transformers that run on a small model when these are turned off, in place of the target's choice."""
+    session = {key: value for key, value in settings.session.items() if key != DISABLED_OPTIMIZERS_ENTRY}
+    settings = replace(settings, session=session, disabled_optimizers=tuple(disabled))
     with captured_log() as log:
-        new_session(data, session_options(settings, 1, VERBOSE), settings)
+        new_session(Graph(onnx.parser.parse_model(_PROBE)), settings, severity=VERBOSE)
     return list(dict.fromkeys(name for name, _ in _APPLIED.findall("\n".join(log))))
 
 
 def transformers_in(log: list[str], optional: Collection[str]) -> list[str]:
-    """The optional ones that changed the graph. A transformer's rules follow it, as they are the more exact answer."""
+    """Lists the optional transformers that changed the graph. Each is followed by its rules, the more exact answer."""
     changed = [name for name, modified in _APPLIED.findall("\n".join(log)) if modified == "1"]
     return list(dict.fromkeys(name for each in changed for name in (each, *_RULES.get(each, ())) if name in optional))
 
 
 def placement_notes(log: list[str], settings: OnnxRuntimeSettings) -> list[str]:
-    """From the verbose log of a session's start. Raises unless the provider took enough of the model."""
+    """Says how many nodes the provider took, by a session's verbose log. Raises unless it took enough of them."""
     nodes: Counter[str] = Counter()
     for provider, count in _PLACEMENT.findall("\n".join(log)):
         nodes[provider] += int(count)

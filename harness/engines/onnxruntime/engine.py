@@ -1,11 +1,10 @@
 """onnxruntime as an engine: a session for each set of dims."""
 
-import contextlib
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
-import numpy as np
 import onnxruntime
 
 from harness.engines.builds.build import BuildFailed
@@ -13,10 +12,10 @@ from harness.engines.onnxruntime import CPU, OnnxRuntimeSettings
 from harness.engines.onnxruntime.checks import (
     optional_optimizers,
     placement_notes,
-    refuse_idle_settings,
+    refuse_ignored_settings,
     transformers_in,
 )
-from harness.engines.onnxruntime.sessions import ERRORS_ONLY, VERBOSE, captured_log, new_session, session_options
+from harness.engines.onnxruntime.sessions import ERRORS_ONLY, VERBOSE, captured_log, new_session
 from harness.engines.onnxruntime.values import runner_for
 from harness.engines.protocol import Compile, Context, Program, graph_for
 from harness.engines.targets import Target
@@ -39,7 +38,7 @@ class OnnxRuntimeEngine:
             # A release that lacks it does so on every machine, so the target is not merely absent from this one.
             error = BuildFailed if target.build and target.build.version else Unavailable
             raise error(f"this build of onnxruntime has no {self._settings.provider}; it has: {listing(providers)}")
-        refuse_idle_settings(target.name, self._settings)
+        refuse_ignored_settings(target.name, self._settings)
         self._optimizers = (optional_optimizers(self._settings) or []) if target.lists_passes else []
         self.version = f"onnxruntime {onnxruntime.__version__}"
 
@@ -49,7 +48,7 @@ class OnnxRuntimeEngine:
 
     def _program(self, graph: Graph, outputs: list[str], threads: int) -> Program:
         try:
-            return self._program_as_it_is(graph, outputs, threads)
+            return self._start_session(graph, outputs, threads)
         except Exception as error:  # its errors have no common base
             if not (self._target.is_reference and (latest := _LATEST_IR_VERSION.search(str(error)))):
                 raise
@@ -57,32 +56,15 @@ class OnnxRuntimeEngine:
         # only adds dtypes, which a release that lacks them refuses by themselves.
         graph = graph.copy()
         graph.proto.ir_version = int(latest[1])
-        return self._program_as_it_is(graph, outputs, threads)
+        return self._start_session(graph, outputs, threads)
 
-    def _program_as_it_is(self, graph: Graph, outputs: list[str], threads: int) -> Program:
+    def _start_session(self, graph: Graph, outputs: list[str], threads: int) -> Program:
         provider = self._settings.provider
         # Only the verbose log says where the nodes went, and which transformers changed them.
         is_verbose = provider != CPU or self._target.lists_passes
-        options = session_options(self._settings, threads, VERBOSE if is_verbose else ERRORS_ONLY)
-        data, weights = _serialised(graph, options)
-        with contextlib.ExitStack() as stack:
-            log = stack.enter_context(captured_log()) if is_verbose else []
-            session = new_session(data, options, self._settings)
+        with captured_log() if is_verbose else nullcontext(list[str]()) as log:
+            session = new_session(graph, self._settings, threads, VERBOSE if is_verbose else ERRORS_ONLY)
         if provider not in session.get_providers():
             raise Unavailable(f"onnxruntime could not start its {provider}")
         notes = [] if provider == CPU else placement_notes(log, self._settings)
-        return Program(
-            runner_for(session, outputs, weights), notes=notes, passes=transformers_in(log, self._optimizers)
-        )
-
-
-def _serialised(graph: Graph, options: onnxruntime.SessionOptions) -> tuple[bytes, object]:
-    """The model, and the weights that must live as long as its session."""
-    if not hasattr(options, "add_external_initializers_from_files_in_memory"):  # before 1.24
-        return graph.whole().SerializeToString(), None
-    # Weights go in beside the graph, which keeps it under protobuf's limit of 2 GB.
-    weights = {key: np.frombuffer(graph.weights[key](), np.uint8) for _, key in graph.stubs()}
-    if weights:
-        sizes = [data.size for data in weights.values()]
-        options.add_external_initializers_from_files_in_memory(list(weights), list(weights.values()), sizes)
-    return graph.proto.SerializeToString(), weights
+        return Program(runner_for(session, outputs), notes=notes, passes=transformers_in(log, self._optimizers))

@@ -9,8 +9,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from harness.engines.onnxruntime import OnnxRuntimeSettings
-from harness.engines.onnxruntime.sessions import ERRORS_ONLY, new_session, session_options
+from harness.engines.onnxruntime.sessions import new_session
 from harness.errors import Unsupported
+from harness.models.graphs.graph import Graph
 from harness.tensors.containers import from_python, to_python
 from harness.tensors.packing import packed, packed_size, unpacked
 from harness.tensors.signature import Array, Tensors
@@ -19,29 +20,21 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _NUMPY_TYPES = {f"tensor({name})" for name in ("float", "double", "float16", "bool", "string", *_INTEGERS)}
 
 
-def runner_for(
-    session: onnxruntime.InferenceSession, names: list[str], weights: object
-) -> Callable[[Tensors], list[Array]]:
-    """Gives the function that runs the session for these outputs. It keeps the session's weights alive."""
+def runner_for(session: onnxruntime.InferenceSession, names: list[str]) -> Callable[[Tensors], list[Array]]:
+    """Returns the function that runs the session for these outputs."""
     types = {value.type for value in session.get_inputs() + session.get_outputs()[: len(names)]}
     needs_values = any(kind.startswith("tensor") for kind in types - _NUMPY_TYPES)
-    return partial(_run_values if needs_values else _run_arrays, session, names, weights)
+    return partial(_run_values if needs_values else _run_arrays, session, names)
 
 
-def _run_arrays(
-    session: onnxruntime.InferenceSession, names: list[str], _alive: object, inputs: Tensors
-) -> list[Array]:
+def _run_arrays(session: onnxruntime.InferenceSession, names: list[str], inputs: Tensors) -> list[Array]:
     return list(map(from_python, session.run(names, {name: to_python(array) for name, array in inputs.items()})))
 
 
-def _run_values(
-    session: onnxruntime.InferenceSession, names: list[str], _alive: object, inputs: Tensors
-) -> list[Array]:
-    """For the dtypes that onnxruntime's numpy interface does not know, such as bfloat16."""
-    values = {name: _to_value(array) for name, array in inputs.items()}
-    return [
-        _to_array(name, value) for name, value in zip(names, session.run_with_ort_values(names, values), strict=True)
-    ]
+def _run_values(session: onnxruntime.InferenceSession, names: list[str], inputs: Tensors) -> list[Array]:
+    """Runs on OrtValues, for the dtypes that onnxruntime's numpy interface does not know, such as bfloat16."""
+    results = session.run_with_ort_values(names, {name: _to_value(array) for name, array in inputs.items()})
+    return [_to_array(name, value) for name, value in zip(names, results, strict=True)]
 
 
 def _to_value(array: Array) -> onnxruntime.OrtValue:
@@ -59,8 +52,7 @@ def _as_output_of_a_model(array: Array) -> onnxruntime.OrtValue:
     node = helper.make_node("Constant", [], ["value"], value=numpy_helper.from_array(array))
     graph = helper.make_graph([node], "constant", [], [helper.make_empty_tensor_value_info("value")])
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
-    settings = OnnxRuntimeSettings().as_written()
-    session = new_session(model.SerializeToString(), session_options(settings, 1, ERRORS_ONLY), settings)
+    session = new_session(Graph(model), OnnxRuntimeSettings().as_written())
     return session.run_with_ort_values(["value"], {})[0]
 
 

@@ -13,7 +13,7 @@ from harness.tensors.signature import Array, Tensors
 
 
 class TorchEngine:
-    """Compiles nothing."""
+    """Runs a program eagerly, and compiles nothing."""
 
     def __init__(self, target: Target) -> None:
         self.version = f"torch {torch.__version__}"

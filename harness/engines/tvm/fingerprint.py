@@ -28,7 +28,7 @@ from harness.engines.tvm.libraries import LOADER_PATHS, libraries_in, libraries_
 from harness.support.digests import digest_of, file_digest
 from harness.support.machine import cpu_features, folders_in
 
-# Environment variables that TVM or a compiler reads while it builds.
+# Environment variables that TVM or a compiler reads while it compiles.
 _CHANGES_THE_CODE = re.compile(
     r"TVM_(?!NUM_THREADS|BIND_THREADS|THREAD_POOL|LOG_|BACKTRACE).*|CUDA_(PATH|HOME)|NVCC_.*|LD_PRELOAD"
 )
@@ -45,16 +45,16 @@ class Installation:
     library_stamps: str
 
 
-def examine(target: Target, resolved: Any) -> Installation:
-    """Needs TVM to be imported."""
+def examine(target: Target, tvm_target: Any) -> Installation:
+    """Takes the fingerprint of TVM, which must have been imported, with this target's settings."""
     import tvm
 
     settings = target.settings_as(TvmSettings)
-    facts: list[object] = [str(resolved), settings.pipeline, settings.opt_level, settings.cross_compiler]
-    facts += [bool(settings.rpc), settings.disabled_passes, _surroundings(target, resolved.kind.name == "cuda")]
-    if resolved.kind.name != "llvm":  # another compiler makes the machine code
+    facts: list[object] = [str(tvm_target), settings.pipeline, settings.opt_level, settings.cross_compiler]
+    facts += [bool(settings.rpc), settings.disabled_passes, _environment(target, tvm_target.kind.name == "cuda")]
+    if tvm_target.kind.name != "llvm":  # another compiler makes the machine code
         facts += [_version_of(tool) for tool in (tvm.support.cc.get_cc(), "nvcc", *settings.cross_compiler[:1])]
-    if resolved.kind.name == "cuda":
+    if tvm_target.kind.name == "cuda":
         from importlib.metadata import distributions
 
         facts.append(sorted(f"{d.name} {d.version}" for d in distributions() if d.name.startswith(("nvidia", "cuda"))))
@@ -62,12 +62,15 @@ def examine(target: Target, resolved: Any) -> Installation:
     return Installation(tvm.__version__, digest_of(facts, _code_digest()), libraries, _stamps(libraries))
 
 
-def remember(target: Target, installation: Installation, cache: Cache) -> None:
+def cache_installation(target: Target, installation: Installation, cache: Cache) -> None:
+    """Stores what `examine` found, for later starts without the compiler."""
     cache.put(_key(target), {_FILE: json.dumps(asdict(installation)).encode()})
 
 
-def remembered(target: Target, cache: Cache) -> Installation | None:
-    if not (folder := cache.find(key := _key(target))):
+def cached_installation(target: Target, cache: Cache) -> Installation | None:
+    """Returns what `examine` found at an earlier start, unless any file that it depends on has been touched since."""
+    key = _key(target)
+    if not (folder := cache.find(key)):
         return None
     with contextlib.suppress(OSError):
         installation = Installation(**json.loads((folder / _FILE).read_bytes()))
@@ -78,11 +81,11 @@ def remembered(target: Target, cache: Cache) -> Installation | None:
 
 
 def _key(target: Target) -> str:
-    surroundings = _surroundings(target, True), sys.executable, sys.path
-    return "tvm-" + digest_of(target.settings, surroundings, _stamps(_sources()), _what_the_loader_sees())
+    environment = _environment(target, True), sys.executable, sys.path
+    return "tvm-" + digest_of(target.settings, environment, _stamps(_sources()), _dynamic_loader_state())
 
 
-def _surroundings(target: Target, is_cuda: bool) -> object:
+def _environment(target: Target, is_cuda: bool) -> object:
     variables = [item for item in sorted(os.environ.items()) if _CHANGES_THE_CODE.fullmatch(item[0])]
     variables = [item for item in variables if is_cuda or "CUDA" not in item[0]]
     return variables, target.build and target.build.env, cpu_features(), np.__version__, onnx.__version__
@@ -90,7 +93,7 @@ def _surroundings(target: Target, is_cuda: bool) -> object:
 
 @functools.cache
 def _sources() -> list[str]:
-    """TVM's, our own that bear on a module, and the files through which Python lets a site patch them."""
+    """Lists the source files that bear on compiled code: TVM's, our own, and a site's patches to them."""
     packages = [package_folder("tvm"), package_folder("tvm_ffi"), Path(models.__file__).parent, Path(__file__).parent]
     patches = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))
     return [*(path for package in packages for path in _files_under(str(package))), *filter(None, patches)]
@@ -104,8 +107,8 @@ def _files_under(folder: str) -> Iterator[str]:
             yield from _files_under(entry.path)
 
 
-def _what_the_loader_sees() -> object:
-    """All that decides which libraries a full start would load, those that TVM's own need among them."""
+def _dynamic_loader_state() -> object:
+    """Returns all that decides which libraries a full start would load, with those that TVM's own depend on."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith(("LD_", "DYLD_")))
     libraries = [path for folder in search_folders() for path in libraries_in(folder)]
     # A folder's stamp changes when a file in it comes or goes, as when a package with a backend is installed.
@@ -119,7 +122,7 @@ def _stamps(paths: Iterable[str | Path]) -> str:
 
 
 def _stamp(path: str | Path) -> tuple[int, ...] | None:
-    """No program can change a file and keep its ctime."""
+    """Returns what the system says of a file. No program can change a file and keep its ctime."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:

@@ -17,8 +17,8 @@ from harness.support.digests import digest_of, file_digest
 from harness.support.imports import hidden
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
-Imported = tuple[Any, list[str]]  # a Relax module, and notes for the result
-_ANY_SIZE = "TVM compiled the growing steps once, with symbolic dims"
+RelaxImport = tuple[Any, list[str]]  # a Relax module, and notes for the result
+_SYMBOLIC = "TVM compiled the growing steps once, with symbolic dims"
 _SHAPES_AS_DATA = "TVM cannot import this model's use of shapes as data, so it got them as constants"
 
 
@@ -26,20 +26,21 @@ _SHAPES_AS_DATA = "TVM cannot import this model's use of shapes as data, so it g
 class Source:
     """A model to import. All but `to_relax` is cheap, since a cache hit needs nothing more."""
 
-    to_relax: Callable[[], Imported]
+    to_relax: Callable[[], RelaxImport]
     digest: Callable[[], str]
     arguments: Sequence[str]  # TVM renames inputs, so they go by position
     results: Sequence[int]  # the position of each output asked for
     result_count: int
     fixed: Sequence[str] = ()
-    gives_a_sequence: bool = False  # as its first output
+    returns_one_sequence: bool = False  # as its only output
     has_weights: bool = False  # large ones
     weights: Weights = field(default_factory=dict)  # those of them that can be read again from the model's own files
     # Gives the same model with symbolic dims on those axes, if it leaves them open.
-    for_any_size: Callable[[Growing], "Source | None"] = lambda growing: None
+    with_symbolic_dims: Callable[[Growing], "Source | None"] = lambda growing: None
 
 
-def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool = True) -> Source:
+def source_for(model: Model, inputs: Tensors, outputs: Sequence[str], specialise: bool) -> Source:
+    """Describes how to import the model for these inputs and outputs."""
     if isinstance(model, GraphModel):
         return _from_graph(model, inputs, outputs, specialise)
     readers = {"tflite": _from_tflite, "torch": _from_torch, "kernel": _from_kernel}
@@ -56,7 +57,7 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
     fixed = {name: inputs[name] for name in shape_inputs(graph, inputs)} if specialise else {}
     arguments = [name for name in graph.input_names if name not in fixed]
 
-    def to_relax() -> Imported:
+    def to_relax() -> RelaxImport:
         if strings := [name for name in arguments if inputs[name].dtype == object]:
             raise Unsupported(f"TVM has no string tensors, and input {strings[0]!r} is one")
         return _specialised_import(graph, fixed) if specialise else (_import(graph), [])
@@ -64,30 +65,31 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
     def digest(given: Graph) -> str:
         return digest_of(given.digest(), specialise, {name: array.tobytes() for name, array in fixed.items()})
 
-    def general(growing: Growing) -> Source | None:
+    def with_symbolic_dims(growing: Growing) -> Source | None:
         declared = (
             (model.declared_dims(name) or ())[axis : axis + 1] for name, axes in growing.items() for axis in axes
         )
         if not specialise or any(isinstance(dim, int) for dims in declared for dim in dims):
             return None
-        any_size = resized(graph, _with_growing_dims(inputs, growing))
+        symbolic = resized(graph, _with_growing_dims(inputs, growing))
         return replace(
             source,
-            to_relax=lambda: (_import(specialised(any_size, fixed)), [_ANY_SIZE]),
-            digest=partial(digest, any_size),
+            to_relax=lambda: (_import(specialised(symbolic, fixed)), [_SYMBOLIC]),
+            digest=partial(digest, symbolic),
         )
 
+    results = graph.proto.graph.output
     source = Source(
         to_relax,
         partial(digest, graph),
         arguments,
         range(len(outputs)),
-        len(graph.output_names),
+        len(results),
         list(fixed),
-        gives_a_sequence=graph.proto.graph.output[0].type.HasField("sequence_type"),
+        returns_one_sequence=len(results) == 1 and results[0].type.HasField("sequence_type"),
         has_weights=bool(graph.weights),
         weights={key: graph.weights[key] for _, key in graph.stubs()},
-        for_any_size=general,
+        with_symbolic_dims=with_symbolic_dims,
     )
     return source
 
@@ -95,10 +97,10 @@ def _from_graph(model: GraphModel, inputs: Tensors, outputs: Sequence[str], spec
 def _import(graph: Graph) -> Any:
     from harness.engines.tvm.onnx_import import import_graph
 
-    return import_graph(graph)
+    return _for_inference(import_graph(graph))
 
 
-def _specialised_import(graph: Graph, fixed: Tensors) -> Imported:
+def _specialised_import(graph: Graph, fixed: Tensors) -> RelaxImport:
     """A shape that is used as data is TVM's to compute, unless it cannot even import that."""
     in_slots = specialised(graph, fixed)
     try:
@@ -111,7 +113,7 @@ def _specialised_import(graph: Graph, fixed: Tensors) -> Imported:
 
 
 def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorInfo]:
-    """The inputs' forms, in which the dims that the model leaves open stay so."""
+    """Returns the inputs' types, in which the dims that the model leaves open stay so."""
     sizes: dict[str, int] = {}
     infos: dict[str, TensorInfo] = {}
     for name, array in inputs.items():
@@ -125,35 +127,36 @@ def _with_open_dims(signature: Signature, inputs: Tensors) -> dict[str, TensorIn
 
 
 def _with_growing_dims(inputs: Tensors, growing: Growing) -> dict[str, TensorInfo]:
-    """The forms of the inputs that grow. Each such dim is the smallest of them, called `size`, plus a number."""
+    """Returns the types of the inputs that grow. Each such dim is the smallest of them, `size`, plus a number."""
     size = min(inputs[name].shape[axis] for name, axes in growing.items() for axis in axes)
     infos = {}
     for name, axes in growing.items():
         dims: list[int | str] = list(inputs[name].shape)
         for axis in axes:
-            dims[axis] = f"size+{more}" if (more := inputs[name].shape[axis] - size) else "size"
+            more = inputs[name].shape[axis] - size
+            dims[axis] = f"size+{more}" if more else "size"
         infos[name] = TensorInfo(inputs[name].dtype, tuple(dims))
     return infos
 
 
-def _for_inference(module: Any) -> Imported:
+def _for_inference(module: Any) -> Any:
     from tvm import relax
 
-    return relax.transform.DecomposeOpsForInference()(module), []
+    return relax.transform.DecomposeOpsForInference()(module)
 
 
 def _from_tflite(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source:
     ready = model.ready_for(inputs, outputs)
     assert isinstance(ready, ReadyTflite)
 
-    def to_relax() -> Imported:
+    def to_relax() -> RelaxImport:
         try:
             import tflite
         except ImportError as error:
             raise Unavailable.missing(error, "tflite") from None
         from tvm.relax.frontend.tflite import from_tflite
 
-        return _for_inference(from_tflite(tflite.Model.GetRootAsModel(ready.data, 0)))
+        return _for_inference(from_tflite(tflite.Model.GetRootAsModel(ready.data, 0))), []
 
     arguments, results = list(model.signature.inputs), range(len(outputs))
     return Source(to_relax, lambda: digest_of(ready.data), arguments, results, len(ready.outputs), has_weights=True)
@@ -168,11 +171,11 @@ def _from_torch(model: Model, inputs: Tensors, outputs: Sequence[str]) -> Source
     model.check_dims(inputs)
     fixed = model.number_inputs
 
-    def to_relax() -> Imported:
+    def to_relax() -> RelaxImport:
         from tvm.relax.frontend.torch import from_exported_program
 
         with torch.no_grad():
-            return _for_inference(from_exported_program(model.program_for(inputs, outputs)))
+            return _for_inference(from_exported_program(model.program_for(inputs, outputs))), []
 
     def digest() -> str:
         content = model.data or file_digest(model.files.path)

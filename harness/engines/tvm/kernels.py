@@ -13,6 +13,7 @@ from harness.tensors.signature import Tensors
 
 
 def kernel_module(model: Model, inputs: Tensors) -> tvm.IRModule:
+    """Calls the model's `build` with placeholders for the inputs, and wraps its result as a Relax module."""
     assert isinstance(model, KernelModel)
     placeholders = [te.placeholder(inputs[n].shape, inputs[n].dtype.name, n) for n in model.signature.inputs]
     built = model.function("build")(*placeholders)
@@ -32,12 +33,12 @@ def kernel_module(model: Model, inputs: Tensors) -> tvm.IRModule:
 
 
 def _marked(function: Any) -> Any:
-    """Its author chose its loops, so no schedule rule touches them."""
+    """Marks a kernel as hand-written: its author chose its loops, so no schedule rule touches them."""
     return function.with_attr("hand_written", True) if isinstance(function, tvm.tirx.PrimFunc) else function
 
 
 def _calling(kernel: tvm.tirx.PrimFunc, placeholders: list[te.Tensor]) -> tvm.IRModule:
-    """The kernel's parameters are the inputs, then the outputs."""
+    """Returns a module that calls the kernel, whose parameters are the inputs, then the outputs."""
     arguments = [relax.Var(f"input{n}", tensor_type(p.shape, p.dtype)) for n, p in enumerate(placeholders)]
     results = [tensor_type(buffer.shape, buffer.dtype) for buffer in buffers_of(kernel)[len(arguments) :]]
     builder = relax.BlockBuilder()

@@ -16,7 +16,7 @@ _CRASH_GUARD = Path(__file__).with_name("crash_guard.c")
 
 
 def linker_for(settings: TvmSettings) -> list[str]:
-    """A C compiler, with its options."""
+    """Returns the command of the C compiler that links for this target."""
     command = list(settings.cross_compiler or (tvm.support.cc.get_cc() or "cc",))
     if settings.rpc:
         command += ["-fPIC", str(_CRASH_GUARD), *(["-Wl,-z,nodelete"] if sys.platform == "linux" else [])]
@@ -24,6 +24,7 @@ def linker_for(settings: TvmSettings) -> list[str]:
 
 
 def link(objects: Sequence[Path], library: Path, settings: TvmSettings) -> None:
+    """Links the object files into a shared library. Raises EngineError."""
     program, *options = linker_for(settings)
     if sys.platform != "linux":
         options += ["-undefined", "dynamic_lookup"]
@@ -41,14 +42,12 @@ def link(objects: Sequence[Path], library: Path, settings: TvmSettings) -> None:
 
 @functools.cache
 def _without_the_driver(compiler: str) -> list[str] | None:
-    """The compiler's own linker, with its helper routines. Going through the compiler doubles a small link."""
+    """Returns the command of the compiler's own linker. Going through the compiler doubles a small link's time."""
     asked = [
         subprocess.run([compiler, flag], capture_output=True, text=True)
         for flag in ("-print-prog-name=ld", "-print-libgcc-file-name")
     ]
     linker, helpers = (answer.stdout.strip() for answer in asked)
-    return (
-        [linker, helpers, "--eh-frame-hdr", "-z", "noexecstack"]
-        if linker and shutil.which(linker) and Path(helpers).is_file()
-        else None
-    )
+    if not shutil.which(linker) or not Path(helpers).is_file():
+        return None
+    return [linker, helpers, "--eh-frame-hdr", "-z", "noexecstack"]

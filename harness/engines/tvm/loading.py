@@ -2,178 +2,199 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
+
+import tvm_ffi
 
 from harness.engines.cache import Cache
 from harness.engines.failures import is_out_of_memory
 from harness.engines.protocol import Context
+from harness.engines.targets import Target
+from harness.engines.tvm import TvmSettings
+from harness.engines.tvm.fingerprint import cache_installation, cached_installation
 from harness.engines.tvm.frontends import Source
+from harness.engines.tvm.libraries import check_libraries, load_runtime
 from harness.engines.tvm.runtime import LocalModel
-from harness.engines.tvm.starting import StartedTvm
-from harness.engines.tvm.store import FILE_FAULTS, Missing, Parts, Store
+from harness.engines.tvm.store import FILE_FAULTS, Store
 from harness.errors import BadInput, HarnessError
 from harness.support.digests import digest_of
 from harness.support.imports import hidden
 from harness.tensors.signature import Array
 
+if TYPE_CHECKING:
+    from harness.engines.tvm.compiler import Compiler
+    from harness.engines.tvm.remote import RemoteModel
 
-class Loaded(Protocol):
-    """A compiled model on its device, here or elsewhere."""
 
-    def run(self, arguments: Sequence[Array], threads: int) -> Any: ...
+class LazyTvm:
+    """TVM in this process, with the target's device. If the cache knows the installation, only its runtime loads."""
 
-    def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
-        """Moves the arguments to the device, and gives a function that only runs the model on them."""
+    def __init__(self, target: Target) -> None:
+        self.target, self.settings = target, target.settings_as(TvmSettings)
+        cache = target.cache if target.cache and not target.cache.problem() else None
+        installation = cached_installation(target, cache) if cache else None
+        if installation and load_runtime(installation.libraries):
+            self.installation, self.device = installation, tvm_ffi.device("cpu", self.settings.device)
+        else:
+            self.device = self.compiler.device
+            # Any other device may be gone tomorrow, and has to be looked for at each start.
+            if cache and self.device is not None and self.compiler.tvm_target.kind.name == "llvm":
+                cache_installation(target, self.installation, cache)
+        if self.settings.remote_device:
+            from harness.engines.tvm.remote import RemoteDevice
+
+            self.remote = RemoteDevice(self.settings, self.compiler.tvm_target)
+
+    @cached_property
+    def compiler(self) -> "Compiler":
+        """The compiler, which is imported when it is first used."""
+        with hidden("torch"):
+            try:
+                import tvm  # noqa: F401
+            finally:
+                check_libraries(self.target)  # after an error too, since they may be its cause
+            from harness.engines.tvm.compiler import Compiler
+
+        compiler = Compiler(self.target)
+        self.installation = compiler.installation  # TVM may have been edited since a start without the compiler
+        return compiler
 
 
 @dataclass(frozen=True)
-class Ready:
-    """A loaded model, and how it was come by."""
+class LoadedModel:
+    """A model on its device, and how it got there."""
 
-    loaded: Loaded
+    vm: "LocalModel | RemoteModel"
     notes: list[str]
     is_hit: bool
 
 
-@dataclass
+Load = Callable[[], LoadedModel]
+
+
 class JobState:
     """What the programs of one job share."""
 
-    store: Store | None
-    is_the_cache: bool  # and not a folder that goes with the job
-    any_size: dict[str, Ready] = field(default_factory=dict)  # the programs with symbolic dims, by their keys
-    refusal: str | None = None  # TVM's error for the model with symbolic dims
-
-    @classmethod
-    def new(cls, cache: Cache | None, context: Context) -> "JobState":
-        return cls(Store(cache) if cache else _temporary_store(context), is_the_cache=bool(cache))
-
-    @property
-    def cache(self) -> Store | None:
-        return self.store if self.is_the_cache else None
-
-
-@dataclass(frozen=True)
-class _Imported:
-    """A model as a Relax module, with the weights that were taken out of it."""
-
-    source: Source
-    module: Any
-    weights: list[Array]
-    notes: list[str]
+    def __init__(self, cache: Cache | None, context: Context) -> None:
+        self.cache = Store(cache) if cache else None
+        self.store = self.cache or _temporary_store(context)
+        self.symbolic: dict[str, LoadedModel] = {}  # the models with symbolic dims, by their keys
+        self.symbolic_error: str | None = None  # TVM's error for such a model
 
 
 class Loader:
     """Works in two steps. Each public method imports what it has to, and gives the function that compiles and loads."""
 
-    def __init__(self, tvm: StartedTvm, job: JobState, context: Context) -> None:
+    def __init__(self, tvm: LazyTvm, job: JobState, context: Context) -> None:
         self._tvm, self._job, self._context = tvm, job, context
 
-    def for_these_dims(self, source: Source) -> Callable[[], Ready]:
+    def prepare(self, source: Source) -> Load:
+        """Prepares a model as its source has it. On a cache hit nothing is imported."""
         if cache := self._job.cache:
             with suppress(*FILE_FAULTS):
                 key = self._key(source)
-                from_cache = partial(self._from_cache, source, key, cache.manifest(key), cache)
-                return lambda: from_cache() or self._built(self._imported(source))
-        return partial(self._built, self._imported(source))
+                manifest = cache.manifest(key)
+                return lambda: self._from_cache(source, key, manifest, cache) or self._import(source)()
+        return self._import(source)
 
-    def for_any_size(self, source: Source) -> Callable[[], Ready]:
-        """For a step of a stream that grows: one program with symbolic dims for all, unless TVM refuses that."""
+    def prepare_growing(self, source: Source) -> Load:
+        """Prepares a step of a stream that grows: one program with symbolic dims for all, unless TVM fails on that."""
         job = self._job
-        general = None if job.refusal else source.for_any_size(self._context.growing)
-        if not general:
-            return self.for_these_dims(source)
-        if (key := self._key(general)) in job.any_size:
-            return lambda: job.any_size[key]
-        if job.cache and (refusal := job.cache.refusal(key)):
-            job.refusal = refusal
-            return self.for_these_dims(source)
+        symbolic = None if job.symbolic_error else source.with_symbolic_dims(self._context.growing)
+        if not symbolic:
+            return self.prepare(source)
+        if (key := self._key(symbolic)) in job.symbolic:
+            return lambda: job.symbolic[key]
+        if job.cache and (cached_error := job.cache.error(key)):
+            job.symbolic_error = cached_error
+            return self.prepare(source)
 
-        def load_or_fall_back(load: Callable[[], Ready]) -> Ready:
+        def load_or_fall_back(load: Load) -> LoadedModel:
             try:
-                return job.any_size.setdefault(key, load())
+                return job.symbolic.setdefault(key, load())
             except Exception as error:  # TVM's errors have no common base
-                self._note_refusal(key, error)
-            return self.for_these_dims(source)()
+                self._note_symbolic_error(key, error)
+            return self.prepare(source)()
 
         try:
-            return partial(load_or_fall_back, self.for_these_dims(general))
+            return partial(load_or_fall_back, self.prepare(symbolic))
         except Exception as error:
-            self._note_refusal(key, error)
-        return self.for_these_dims(source)
+            self._note_symbolic_error(key, error)
+        return self.prepare(source)
 
-    def _note_refusal(self, key: str, error: Exception) -> None:
+    def _note_symbolic_error(self, key: str, error: Exception) -> None:
         """The cache keeps it, so that a warm run needs no compiler. An error that is not TVM's may be over by then."""
-        self._job.refusal = " ".join(str(error).split())[:150] or type(error).__name__
+        self._job.symbolic_error = " ".join(str(error).split())[:150] or type(error).__name__
         if self._job.cache and not isinstance(error, OSError | HarnessError) and not is_out_of_memory(error):
-            self._job.cache.keep_refusal(key, self._job.refusal)
+            self._job.cache.put_error(key, self._job.symbolic_error)
 
     def _key(self, source: Source) -> str:
         return digest_of(self._tvm.installation.fingerprint, source.digest())
 
-    def _imported(self, source: Source) -> _Imported:
-        builder, store = self._tvm.builder, self._job.store
+    def _import(self, source: Source) -> Load:
+        compiler, store = self._tvm.compiler, self._job.store
         module, notes = source.to_relax()
-        module, weights = builder.without_weights(source, module)
-        return _Imported(source, module, store.shared(weights) if store else weights, notes)
+        module, weights = compiler.lift_weights(module) if source.has_weights else (module, [])
+        return partial(self._compile, source, module, store.deduplicated(weights) if store else weights, notes)
 
-    def _built(self, imported: _Imported) -> Ready:
-        from harness.engines.tvm.building import lack_of_room
+    def _compile(self, source: Source, module: Any, weights: list[Array], notes: list[str]) -> LoadedModel:
+        from harness.engines.tvm.incremental import compile_module
+
+        def compile_into(store: Store | None) -> LoadedModel:
+            program, executable = compile_module(
+                self._tvm.compiler, source, module, bool(weights), store, self._context
+            )
+            if store and program and store is self._job.cache:
+                store.put_model(self._key(source), program, weights, notes, source.weights)
+            if executable:
+                return LoadedModel(LocalModel(executable, weights, self._tvm.device), notes, is_hit=False)
+            assert store and program
+            return LoadedModel(self._remote_model(store, program), notes, is_hit=False)
 
         store = self._job.store
-        if store and (lack := lack_of_room(store.cache)):
-            if self._job.is_the_cache:
-                self._context.warn(f"the compiled model was not cached: {lack}")
+        if store and (problem := store.write_problem()):
+            if self._job.cache:
+                self._context.warn(f"the compiled model was not cached: {problem}")
             store = None
         if not self._tvm.settings.rpc:
-            return self._built_in(store, imported)
+            return compile_into(store)
         # A device needs files, so they go to a temporary folder if the cache fails, as when another run clears it.
         if store:
-            with suppress(OSError, Missing):
-                return self._built_in(store, imported)
+            with suppress(OSError):
+                return compile_into(store)
         if not (store := _temporary_store(self._context)):
             raise BadInput("there is no room for the files that the device needs", Path(tempfile.gettempdir()))
-        return self._built_in(store, imported)
+        return compile_into(store)
 
-    def _built_in(self, store: Store | None, imported: _Imported) -> Ready:
-        source, has_weights_apart = imported.source, bool(imported.weights)
-        program, parts = self._tvm.builder.build(source, imported.module, has_weights_apart, store, self._context)
-        parts = replace(parts, weights=imported.weights, notes=imported.notes)
-        if store and program and store is self._job.cache:
-            store.keep_model(self._key(source), program, parts, source.weights)
-        if self._tvm.settings.rpc:
-            assert store and program
-            return Ready(self._on_the_remote_device(store, program), parts.notes, is_hit=False)
-        return Ready(self._local(parts), parts.notes, is_hit=False)
-
-    def _from_cache(self, source: Source, key: str, manifest: dict[str, Any], cache: Store) -> Ready | None:
-        """None if a part of the model is gone or damaged."""
+    def _from_cache(self, source: Source, key: str, manifest: dict[str, Any], cache: Store) -> LoadedModel | None:
+        """Returns None if a part of the model is gone or damaged."""
+        program, notes = manifest["program"], manifest["notes"]
         with suppress(*FILE_FAULTS):
             if self._tvm.settings.rpc:
-                return Ready(self._on_the_remote_device(cache, manifest["program"]), manifest["notes"], is_hit=True)
+                return LoadedModel(self._remote_model(cache, program), notes, is_hit=True)
+            weights = cache.weights(key, manifest, source.weights)
             try:
-                loaded = self._local(cache.model(key, manifest, source.weights))
+                vm = LocalModel(cache.executable(program), weights, self._tvm.device)
             except RuntimeError:  # a few operators, such as NonZero, are written in TVM's Python package
                 with hidden("torch"):
                     import tvm  # noqa: F401
-                loaded = self._local(cache.model(key, manifest, source.weights))
-            return Ready(loaded, manifest["notes"], is_hit=True)
+                vm = LocalModel(cache.executable(program), weights, self._tvm.device)
+            return LoadedModel(vm, notes, is_hit=True)
         return None
 
-    def _local(self, parts: Parts) -> Loaded:
-        return LocalModel(parts.program, parts.libraries, parts.weights, self._tvm.device)
+    def _remote_model(self, store: Store, program: str) -> "RemoteModel":
+        from harness.engines.tvm.remote import RemoteModel
 
-    def _on_the_remote_device(self, store: Store, program: str) -> Loaded:
-        return self._tvm.remote.load(*store.program_files(program), self._context)
+        return RemoteModel(self._tvm.remote, *store.program_files(program), self._context)
 
 
 def _temporary_store(context: Context) -> Store | None:
-    """Machine code is generated in parallel only on the way to a file."""
+    """Makes a store that goes with the job. Machine code is generated in parallel only on the way to a file."""
     try:
         cache = Cache(Path(tempfile.mkdtemp()))
     except OSError:

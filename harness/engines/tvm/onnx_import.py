@@ -8,7 +8,6 @@ from unittest.mock import patch
 import numpy as np
 import onnx
 import tvm
-from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 from harness.models.graphs.graph import Graph, numpy_dtype, set_raw_data, stub_for, tensor_info
@@ -18,17 +17,16 @@ _PROBE = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y)
 
 
 def import_graph(graph: Graph) -> tvm.IRModule:
+    """Imports an ONNX graph as a Relax module."""
     # Left to itself, the importer takes a dim of 0 for an open one.
     infos = {value.name: tensor_info(value.type) for value in graph.proto.graph.input}
     shapes = {name: list(info.static_dims) for name, info in infos.items() if info.static_dims is not None}
-    if graph.weights and _can_read_weights_late():
-        module = _reading_weights_late(graph, shapes)
-    else:
-        module = from_onnx(graph.whole(), shapes)
-    return relax.transform.DecomposeOpsForInference()(module)
+    if graph.weights and _supports_lazy_weights():
+        return _import_with_lazy_weights(graph, shapes)
+    return from_onnx(graph.whole(), shapes)
 
 
-def _reading_weights_late(graph: Graph, shapes: dict[str, list[int]]) -> tvm.IRModule:
+def _import_with_lazy_weights(graph: Graph, shapes: dict[str, list[int]]) -> tvm.IRModule:
     """This only saves memory, and it is the one place that replaces a private method of the importer."""
     from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
@@ -40,7 +38,7 @@ def _reading_weights_late(graph: Graph, shapes: dict[str, list[int]]) -> tvm.IRM
 
 
 @functools.cache
-def _can_read_weights_late() -> bool:
+def _supports_lazy_weights() -> bool:
     """Tries that on a small graph, since a later TVM may have moved or changed the method."""
     model, reads = onnx.parser.parse_model(_PROBE), []
     model.graph.initializer[0].CopyFrom(stub_for(model.graph.initializer[0], "weight"))
@@ -50,7 +48,7 @@ def _can_read_weights_late() -> bool:
         return np.float32(1).tobytes()
 
     try:
-        _reading_weights_late(Graph(model, {"weight": weight}), {})
+        _import_with_lazy_weights(Graph(model, {"weight": weight}), {})
     except Exception:
         return False
     return bool(reads)
@@ -63,7 +61,8 @@ def _parsing(original: Callable[..., Any], graph: Graph) -> Callable[..., Any]:
         data, dtype = aligned_weight(graph.weights[tensor.external_data[0].value]), numpy_dtype(tensor.data_type)
         if dtype is not None and dtype.isbuiltin == 1 and dtype.kind in "fiu":
             return tvm.runtime.from_dlpack(data.view(dtype).reshape(tensor.dims))
-        set_raw_data(whole := onnx.TensorProto.FromString(tensor.SerializeToString()), data)
+        whole = onnx.TensorProto.FromString(tensor.SerializeToString())
+        set_raw_data(whole, data)
         return original(importer, whole)
 
     return parse

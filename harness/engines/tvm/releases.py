@@ -22,6 +22,7 @@ _SHIFTS = tuple(filter(None, (_first(name, getattr(tvm.ir, "prim", tirx)) for na
 
 
 def calls_and_shifts(statement: Any) -> list[Any]:
+    """Lists the calls and the shifts in a statement."""
     found: list[Any] = []
     if hasattr(getattr(tirx, "stmt_functor", None), "post_order_visit"):  # before 0.27
         tirx.stmt_functor.post_order_visit(
@@ -33,19 +34,19 @@ def calls_and_shifts(statement: Any) -> list[Any]:
 
 
 def buffers_of(kernel: Any) -> list[Any]:
-    """Before 0.26 a kernel's parameters are handles."""
-    return (
-        [kernel.buffer_map[handle] for handle in kernel.params]
-        if hasattr(kernel, "buffer_map")
-        else list(kernel.params)
-    )
+    """Lists the buffers that are a kernel's parameters."""
+    if hasattr(kernel, "buffer_map"):  # before 0.26 the parameters are handles
+        return [kernel.buffer_map[handle] for handle in kernel.params]
+    return list(kernel.params)
 
 
 def tensor_type(shape: Sequence[Any], dtype: Any) -> Any:
+    """Returns Relax's type for a tensor."""
     return (_first("TensorStructInfo", relax) or relax.TensorType)(list(shape), str(dtype))
 
 
 def type_of(expression: Any) -> Any:
+    """Returns the type of a Relax expression."""
     return expression.struct_info if hasattr(relax, "TensorStructInfo") else expression.ty
 
 
@@ -54,9 +55,11 @@ VISIT_CONSTANT = "visit_constant_" if hasattr(relax.PyExprMutator, "visit_consta
 
 
 def value_of(constant: Any) -> Any:
+    """Returns the value of a Relax constant."""
     return constant.data if VISIT_CONSTANT == "visit_constant_" else constant.value
 
 
 def with_parameters(function: Any, parameters: list[Any]) -> Any:
+    """Returns the function with more parameters after its own."""
     result = function.ret_struct_info if hasattr(relax, "TensorStructInfo") else function.ret_ty
     return relax.Function([*function.params, *parameters], function.body, result, function.is_pure, function.attrs)

@@ -30,48 +30,43 @@ _CONNECT_SECONDS, _ANSWER_SECONDS, _SILENCE_SECONDS = 5, 30, 120
 
 
 class RemoteDevice:
-    """A server takes one session at a time, so a job holds one only from its first run to its end."""
+    """A device behind an RPC server. That takes one session at a time, so a job holds one only while it runs."""
 
     def __init__(self, settings: TvmSettings, target: tvm.target.Target) -> None:
         assert settings.rpc
         self._address = settings.rpc
         self._device = target.get_target_device_type(), settings.device
         self._session: rpc.RPCSession | None = None
-        self._machines: dict[str, relax.VirtualMachine] = {}
+        self.vms: dict[str, relax.VirtualMachine] = {}
         self._silent_until = 0.0
         self._is_tracker = False
         self._check_reachable()
 
-    def load(self, program: Path, libraries: list[Path], context: Context) -> "RemoteModel":
-        files = {path.name: path.read_bytes() for path in (program, *libraries)}
-        return RemoteModel(self, files, context)
-
     def run(self, model: "RemoteModel", arguments: Sequence[Array]) -> Any:
-        """Raises ConnectionError if the session is lost. A kernel that crashes on the device looks the same."""
+        """Runs a model, uploading it first if this session has not. A lost session fails as a crash."""
         if self._session is None:
             self._check_reachable()
             model.context.at_end(self.disconnect)
         try:
             self._session = self._session or self._connect(model.context.timeout)
             device = self._session.device(*self._device)
-            if model.name not in self._machines:
-                self._machines[model.name] = relax.VirtualMachine(self._upload(model), device, memory_cfg="naive")
-            machine = self._machines[model.name]
-            machine.set_input("main", *(to_device(array, device) for array in arguments))
-            machine.invoke_stateful("main")
-            return self._fetched(machine.get_outputs("main"))
+            if model.name not in self.vms:
+                self.vms[model.name] = relax.VirtualMachine(self._upload(model), device, memory_cfg="naive")
+            vm = self.vms[model.name]
+            vm.set_input("main", *(to_device(array, device) for array in arguments))
+            vm.invoke_stateful("main")
+            return self._fetched(vm.get_outputs("main"))
         except (RuntimeError, OSError) as error:
             if self._is_connected():
                 raise
             self.disconnect()
-            raise ConnectionError(" ".join(str(error).split())[:200]) from None
-
-    def invoker(self, model: "RemoteModel") -> Callable[[], None]:
-        """Runs a model again on the inputs of its last run."""
-        return partial(self._machines[model.name].invoke_stateful, "main")
+            # Never tried again: a second run could pass, and hide a crash that comes and goes.
+            detail = f"lost the device, so the model most likely crashed on it: {' '.join(str(error).split())[:200]}"
+            raise Failed(Failure(FailureKind.CRASH, detail)) from None
 
     def disconnect(self) -> None:
-        session, self._session, self._machines = self._session, None, {}
+        """Ends the session, if there is one."""
+        session, self._session, self.vms = self._session, None, {}
         if session:
             with contextlib.suppress(RuntimeError, OSError):
                 session.get_function("CloseRPCConnection")()
@@ -157,18 +152,16 @@ def _is_tracker(host: str, port: int) -> bool:
 class RemoteModel:
     """A compiled model's files, uploaded whenever a session needs them."""
 
-    def __init__(self, device: RemoteDevice, files: dict[str, bytes], context: Context) -> None:
-        self._device, self.files, self.context = device, files, context
+    def __init__(self, device: RemoteDevice, program: Path, libraries: list[Path], context: Context) -> None:
+        self._device, self.context = device, context
+        self.files = {path.name: path.read_bytes() for path in (program, *libraries)}
         self.name = uuid.uuid4().hex
 
-    def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
+    def bind(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
+        """Runs the model once, and returns a function that runs it again on the same arguments."""
         self.run(arguments, threads)
-        return self._device.invoker(self)
+        return partial(self._device.vms[self.name].invoke_stateful, "main")
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
-        try:
-            return self._device.run(self, arguments)
-        except ConnectionError as error:
-            # Never tried again: a second run could pass, and hide a crash that comes and goes.
-            detail = f"lost the device, so the model most likely crashed on it: {error}"
-            raise Failed(Failure(FailureKind.CRASH, detail)) from None
+        """Runs the model on the device, which chooses its own number of threads."""
+        return self._device.run(self, arguments)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,61 +21,64 @@ _NAIVE_ALLOCATOR = 1
 _function = functools.cache(tvm_ffi.get_global_func)
 
 
-def load_program(path: Path) -> Any:
-    return _function("relax.ExecutableLoadFromFile")(str(path))
+@dataclass(frozen=True)
+class Executable:
+    """A program of the Relax VM, and the libraries with its kernels."""
 
+    program: Any
+    libraries: list[Any]
 
-def load_library(path: Path) -> Any:
-    return tvm_ffi.load_module(str(path), False)
+    @classmethod
+    def load(cls, program: Path, libraries: Sequence[Path]) -> "Executable":
+        """Reads the files. The libraries are unloaded when nothing refers to them any more."""
+        loaded = _function("relax.ExecutableLoadFromFile")(str(program))
+        return cls(loaded, [tvm_ffi.load_module(str(path), False) for path in libraries])
 
 
 class LocalModel:
-    """A compiled model in a virtual machine of this process."""
+    """A compiled model in a Relax VM of this process."""
 
-    def __init__(self, program: Any, libraries: Sequence[Any], weights: Sequence[Array], device: Any) -> None:
-        for library in libraries:
-            program.import_module(library)
-        self._kind = kind = device.dlpack_device_type()
-        self._index = device.index
-        self._is_cpu = kind == _CPU
-        self._machine = program["vm_load_executable"]()
+    def __init__(self, executable: Executable, weights: Sequence[Array], device: Any) -> None:
+        for library in executable.libraries:
+            executable.program.import_module(library)
+        # Not the device itself: importing the compiler replaces its class, and TVM 0.25 then refuses older ones.
+        self._device_id = device.dlpack_device_type(), device.index
+        self._is_cpu = device.dlpack_device_type() == _CPU
+        self._vm = executable.program["vm_load_executable"]()
         host = () if self._is_cpu else (_CPU, 0, _NAIVE_ALLOCATOR)
-        self._machine["vm_initialization"](kind, device.index, _NAIVE_ALLOCATOR, *host)
-        self._weights = [tvm_ffi.from_dlpack(w) if self._is_cpu else to_device(w, self._device) for w in weights]
-
-    @property
-    def _device(self) -> Any:
-        """Importing the compiler replaces the class of devices, and TVM 0.25 then refuses any that was made before."""
-        return tvm_ffi.device(self._kind, self._index)
+        self._vm["vm_initialization"](*self._device_id, _NAIVE_ALLOCATOR, *host)
+        device = tvm_ffi.device(*self._device_id)
+        self._weights = [tvm_ffi.from_dlpack(w) if self._is_cpu else to_device(w, device) for w in weights]
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
-        return self.bound(arguments, threads)()
+        """Runs the model once, and returns TVM's own values."""
+        return self.bind(arguments, threads)()
 
-    def bound(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
+    def bind(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
+        """Copies the arguments to the device, and returns a function that only runs the model on them."""
         # Without this call, TVM_NUM_THREADS holds only up to the number of the machine's fastest cores.
         if configure := _function("runtime.config_threadpool", allow_missing=True):
             configure(_BIG_CORES_FIRST, threads)
-        main, tensors = (
-            self._machine["main"],
-            [*(to_device(array, self._device) for array in arguments), *self._weights],
-        )
+        main, device = self._vm["main"], tvm_ffi.device(*self._device_id)
+        tensors = [to_device(array, device) for array in arguments] + self._weights
 
         def infer() -> Any:
             result = main(*tensors)
             if not self._is_cpu:
-                self._device.sync()
+                device.sync()
             return result
 
         return infer
 
 
+@functools.cache
 def _has_tensor_functions() -> bool:
     names = ("AllocWithScope", "CopyFromBytes", "CopyToBytes")
     return all(_function(f"runtime.TVMTensor{name}", allow_missing=True) for name in names)
 
 
 def to_device(array: Array, device: Any) -> Any:
-    """TVM's own conversion needs its Python package, and cannot pack 4-bit integers."""
+    """Copies an array into a tensor. TVM's own conversion needs its Python package, and cannot pack 4-bit integers."""
     if not _has_tensor_functions():
         import tvm
 
@@ -88,7 +92,7 @@ def to_device(array: Array, device: Any) -> Any:
 
 
 def to_array(name: str, value: Any) -> Array:
-    """An output can come back as a tensor, a shape, a plain number or a sequence."""
+    """Copies an output into an array. It can come as a tensor, a shape, a plain number or a sequence."""
     if isinstance(value, tvm_ffi.Shape):
         return np.array(value, np.int64)
     if isinstance(value, bool | int | float):

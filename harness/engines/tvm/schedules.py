@@ -6,20 +6,87 @@ out as they do from the stock kernel.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import tvm
+from tvm import tirx
 from tvm.s_tir import Schedule, ScheduleError
-from tvm.s_tir.schedule import LoopRV
+from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm.target import codegen
 
-from harness.engines.tvm.blocks import Axis, Block, Index
-from harness.engines.tvm.releases import Add, BlockRealize, FloorDiv, Load, Mul
+from harness.engines.tvm.releases import Add, BlockRealize, Call, FloorDiv, Load, Mul, calls_and_shifts
+
+Index = Any  # an expression
 
 # Starting threads costs more than this many operations do.
 PARALLEL_FROM_WORK = 200_000
 _FMA_LATENCY, _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 4, 2, 2
 _WIDEST_ROW = 16
 _DTYPES = ("float32", "float64", "int8", "uint8", "int16", "int32", "int64")
+_VECTOR_CALLS = ("if_then_else", "sqrt", "fabs")
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One axis of a block, with its loop."""
+
+    variable: tirx.Var
+    loop: LoopRV
+    extent: int
+
+    def indexes(self, index: Index) -> bool:
+        """Whether the index expression uses this axis."""
+        return any(self.variable.same_as(used) for used in tirx.analysis.undefined_vars(index))
+
+    def is_in(self, indices: list[Index]) -> bool:
+        """Whether any of the index expressions uses this axis."""
+        return any(map(self.indexes, indices))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A single store, under one plain loop of static extent for each of its axes."""
+
+    handle: SBlockRV
+    node: Any
+    spatial: list[Axis]
+    reduced: list[Axis]
+
+    @classmethod
+    def of(cls, schedule: Schedule, handle: SBlockRV) -> "Block | None":
+        """Describes the block, or returns None if it does not have that form."""
+        node, loops = schedule.get(handle), schedule.get_loops(handle)
+        extents = [getattr(axis.dom.extent, "value", 0) for axis in node.iter_vars]
+        if not isinstance(node.body, tirx.BufferStore) or len(loops) != len(extents) or min(extents, default=1) < 1:
+            return None
+        axes: dict[int, list[Axis]] = {tirx.IterVar.DataPar: [], tirx.IterVar.CommReduce: []}
+        for axis, loop, extent in zip(node.iter_vars, loops, extents, strict=True):
+            if axis.iter_type not in axes:
+                return None
+            axes[axis.iter_type].append(Axis(axis.var, loop, extent))
+        return cls(handle, node, *axes.values())
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.extent for axis in self.spatial)
+
+    @property
+    def work(self) -> int:
+        return self.size * math.prod(axis.extent for axis in self.reduced)
+
+    @property
+    def dtype(self) -> str:
+        return str(self.node.body.buffer.dtype)
+
+    @property
+    def has_vector_form(self) -> bool:
+        """Whether it may be vectorised: TVM has no vector sinh, for one, and an overlong shift would differ."""
+        found = calls_and_shifts(self.node.body)
+        return all(isinstance(e, Call) and getattr(e.op, "name", "").endswith(_VECTOR_CALLS) for e in found)
+
+    def read_indices(self, position: int) -> list[Index]:
+        """Returns the index expressions of one of the buffers that it reads."""
+        return [bounds.min for bounds in self.node.reads[position].region]
 
 
 @dataclass(frozen=True)
@@ -31,16 +98,18 @@ class Registers:
 
     @classmethod
     def of(cls, target: tvm.target.Target) -> "Registers":
-        features = set(codegen.llvm_get_cpu_features(target)) - {
-            str(f)[1:] for f in target.attrs.get("mattr", ()) if f[0] == "-"
-        }
+        """Looks the registers up in the target's CPU features."""
+        disabled = {str(feature)[1:] for feature in target.attrs.get("mattr", ()) if feature[0] == "-"}
+        features = set(codegen.llvm_get_cpu_features(target)) - disabled
         if "avx512f" in features:
             return cls(32, 512)
-        return cls(16, 256) if "avx" in features else cls(32 if "neon" in features else 16, 128)
+        if "avx" in features:
+            return cls(16, 256)
+        return cls(32 if "neon" in features else 16, 128)
 
 
-def scheduled(kernel: tvm.tirx.PrimFunc, registers: Registers) -> tvm.tirx.PrimFunc:
-    """A kernel that no rule fits is returned as it is."""
+def scheduled(kernel: tirx.PrimFunc, registers: Registers) -> tirx.PrimFunc:
+    """Returns the kernel with its loops scheduled, or as it is if no rule fits."""
     if kernel.attrs.get("hand_written") or not isinstance(kernel.body, BlockRealize):
         return kernel
     try:
@@ -51,7 +120,7 @@ def scheduled(kernel: tvm.tirx.PrimFunc, registers: Registers) -> tvm.tirx.PrimF
             return kernel
         for block in _inline_producers(schedule, blocks):
             if not block.reduced:
-                _map(schedule, block)
+                _elementwise(schedule, block)
             elif not _contraction(schedule, block, registers):
                 _window(schedule, block)
     except ScheduleError:
@@ -74,7 +143,7 @@ def _inline_producers(schedule: Schedule, blocks: list[Block]) -> list[Block]:
     return list(filter(None, (Block.of(schedule, handle) for handle in kept)))
 
 
-def _map(schedule: Schedule, block: Block) -> None:
+def _elementwise(schedule: Schedule, block: Block) -> None:
     """Elementwise operators, padding and copies."""
     if not block.spatial:
         return
@@ -100,7 +169,8 @@ def _contraction(schedule: Schedule, block: Block, registers: Registers) -> bool
     rows = [a for a in block.spatial if a.extent > 1 and not a.is_in(weights)]
     if not columns:
         return False
-    column, row = columns[-1], rows[-1] if rows else None
+    column = columns[-1]
+    row = rows[-1] if rows else None
     lanes = registers.bits // tvm.DataType(block.dtype).bits
     width, height = _best_tile(_shared_run(column, data), row.extent if row else 1, lanes, registers.count)
 
@@ -112,7 +182,8 @@ def _contraction(schedule: Schedule, block: Block, registers: Registers) -> bool
         _move_last(schedule, block, ("read", 1), [column.indexes(index) for index in weights])
 
     column_outer, column_inner = schedule.split(column.loop, [None, width])
-    row_outer, row_inner = ([loop] for loop in schedule.split(row.loop, [None, height])) if row else ([], [])
+    row_loops = list(schedule.split(row.loop, [None, height])) if row else []
+    row_outer, row_inner = row_loops[:1], row_loops[1:]
     per_panel = [a.loop for a in block.spatial if a is not column and a.is_in(weights)] + [column_outer]
     within = [a.loop for a in block.spatial if a is not row and not a.is_in(weights)] + row_outer
     schedule.reorder(*per_panel, *within, *(axis.loop for axis in block.reduced), *row_inner, column_inner)

@@ -4,108 +4,117 @@
 | --- | --- | --- |
 | `model-` | the model with its weights and dims | the names of the entries below, and its small weights |
 | `program-` | the imported module without its weights | the VM's program, and the names of its libraries |
-| `kernels-` | each of its kernels, as lowered | their machine code; a label for each kernel points to it |
-| `refusal-` | a model with symbolic dims | TVM's error for it, so that it is not tried again |
+| `kernels-` | each of its kernels, as lowered | their machine code; an alias for each kernel points to it |
+| `error-` | a model with symbolic dims | TVM's error for it, so that it is not tried again |
 | `weight-` | its bytes | a weight that the importer made; the others are read from the model's own files |
 """
 
 import json
+import math
+import resource
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from harness.engines.cache import MODEL, Cache
-from harness.engines.tvm.runtime import load_library, load_program
+from harness.engines.tvm.runtime import Executable
 from harness.models.graphs.graph import Weights
 from harness.models.graphs.weights import ALIGNMENT, Weight, WeightFile, aligned_weight, weight_digest
 from harness.support.digests import digest_of
+from harness.support.machine import is_nearly_full
 from harness.tensors.signature import Array
 
 PROGRAM, KERNELS = "program.vm", "kernels.so"
 BESIDE_THE_PROGRAM = "."  # in place of a library's key
 _LIBRARIES, _SYMBOLS, _MANIFEST, _DATA = "libraries.txt", "symbols.txt", "model.json", "data"
 _OWN_ENTRY_FROM_BYTES = 1 << 16
-
-
-class Missing(Exception):
-    """An entry that another one names has been evicted, or is damaged."""
-
-
-FILE_FAULTS = (RuntimeError, OSError, ValueError, Missing)  # as when another run evicts or clears an entry just now
-
-
-@dataclass
-class Parts:
-    """A compiled model, loaded and not yet in a virtual machine."""
-
-    program: Any
-    libraries: list[Any]
-    weights: list[Array] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+# LLVM aborts the process if a write fails, so object files go only where there is room to spare.
+_ROOM_BYTES = 64 << 20
+FILE_FAULTS = (RuntimeError, OSError, ValueError)  # as when another run evicts or clears an entry just now
 
 
 class Store:
-    """Reads and writes those entries for one job, whose programs share the weights that they have in common."""
+    """Reads and writes those entries for one job, whose programs share the weights that they have in common.
+
+    Reading an entry that is missing or damaged raises FileNotFoundError.
+    """
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self._weights: dict[str, Array] = {}  # by digest
 
-    def libraries_with(self, symbols: Sequence[str]) -> dict[str, str]:
-        """For each kernel that has been compiled, the key of its library."""
-        labels = {symbol: key for symbol in symbols if (key := self.cache.labelled(symbol))}
-        folders = {key: folder for key in set(labels.values()) if (folder := self.cache.find(key))}
-        held = {key: (folder / _SYMBOLS).read_text().split() for key, folder in folders.items()}
-        return {symbol: key for symbol, key in labels.items() if symbol in held.get(key, ())}
+    def write_problem(self) -> str | None:
+        """Says why files cannot be compiled into the store."""
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if limit != resource.RLIM_INFINITY and limit < _ROOM_BYTES:
+            return "the size of files is limited; see `ulimit -f`"
+        if problem := self.cache.problem():
+            return problem
+        return "its disk is full" if is_nearly_full(self.cache.folder, _ROOM_BYTES) else None
 
-    def keep_library(self, draft: Path, symbols: Sequence[str]) -> str:
+    def libraries_with(self, symbols: Sequence[str]) -> dict[str, str]:
+        """Returns, for each of these kernels that has been compiled, the key of its library."""
+        aliases = {symbol: key for symbol in symbols if (key := self.cache.resolve_alias(symbol))}
+        folders = {key: folder for key in set(aliases.values()) if (folder := self.cache.find(key))}
+        symbols_in = {key: (folder / _SYMBOLS).read_text().split() for key, folder in folders.items()}
+        return {symbol: key for symbol, key in aliases.items() if symbol in symbols_in.get(key, ())}
+
+    def put_library(self, draft: Path, symbols: Sequence[str]) -> str:
+        """Publishes a draft with the library of these kernels, and returns its key."""
         (draft / _SYMBOLS).write_text("\n".join(symbols))
-        self.cache.publish(draft, key := f"kernels-{digest_of(list(symbols))}", [KERNELS, _SYMBOLS])
+        key = f"kernels-{digest_of(list(symbols))}"
+        self.cache.publish(draft, key, [KERNELS, _SYMBOLS])
         for symbol in symbols:
-            self.cache.label(symbol, key)
+            self.cache.add_alias(symbol, key)
         return key
 
     def program_files(self, key: str) -> tuple[Path, list[Path]]:
+        """Returns the paths of a program and of its libraries."""
         folder = self._entry(f"program-{key}")
         names = (folder / _LIBRARIES).read_text().split()
-        return folder / PROGRAM, [
-            (folder if name == BESIDE_THE_PROGRAM else self._entry(name)) / KERNELS for name in names
-        ]
+        folders = [folder if name == BESIDE_THE_PROGRAM else self._entry(name) for name in names]
+        return folder / PROGRAM, [each / KERNELS for each in folders]
 
-    def keep_program(self, draft: Path, key: str, libraries: Sequence[str]) -> None:
+    def put_program(self, draft: Path, key: str, libraries: Sequence[str]) -> None:
+        """Publishes a draft with a program that needs these libraries."""
         (draft / _LIBRARIES).write_text("\n".join(libraries))
-        self.cache.discard(f"program-{key}")  # one whose libraries have been evicted
+        self.discard_program(key)  # one whose libraries have been evicted
         own = [KERNELS] if BESIDE_THE_PROGRAM in libraries else []
         self.cache.publish(draft, f"program-{key}", [PROGRAM, _LIBRARIES, *own])
 
-    def program(self, key: str) -> Parts:
-        program, libraries = self.program_files(key)
-        return Parts(load_program(program), list(map(load_library, libraries)))
+    def discard_program(self, key: str) -> None:
+        """Removes a program, and leaves its libraries."""
+        self.cache.discard(f"program-{key}")
+
+    def executable(self, key: str) -> Executable:
+        """Loads a program with its libraries."""
+        return Executable.load(*self.program_files(key))
 
     def manifest(self, key: str) -> dict[str, Any]:
+        """Reads a model's entry: the key of its program, the places of its weights, and its notes."""
         return json.loads((self._entry(MODEL + key) / _MANIFEST).read_bytes())
 
-    def model(self, key: str, manifest: dict[str, Any], own: Weights) -> Parts:
-        """`own` has the weights in the model's files. The key covers their content."""
-        parts = self.program(manifest["program"])
+    def weights(self, key: str, manifest: dict[str, Any], own: Weights) -> list[Array]:
+        """Reads a model's weights. `own` has those in the model's files, whose content the key covers."""
+        weights = []
         for place, name, dtype, shape in manifest["weights"]:
             if place == "small":
-                data = self._mapped(MODEL + key)[name:][: np.dtype(dtype).itemsize * int(np.prod(shape))]
+                data = self._mapped(MODEL + key)[name:][: np.dtype(dtype).itemsize * math.prod(shape)]
             elif place == "own":
                 data = self._own(own[name])
             else:
                 data = self._mapped(name)
-            parts.weights.append(data.view(dtype).reshape(shape))
-        return parts
+            weights.append(data.view(dtype).reshape(shape))
+        return weights
 
-    def keep_model(self, key: str, program: str, parts: Parts, own: Weights) -> None:
+    def put_model(self, key: str, program: str, weights: list[Array], notes: list[str], own: Weights) -> None:
+        """Stores a model's manifest, and each weight that is not among `own`, those in the model's files."""
         by_digest = {weight_digest(weight): name for name, weight in own.items()}
         places, small = [], bytearray()
-        for array in parts.weights:
+        for array in weights:
             data = array.reshape(-1).view(np.uint8)
             place: tuple[str, str | int]
             if (digest := digest_of(data)) in by_digest:
@@ -118,20 +127,22 @@ class Store:
                 place = "small", len(small)
                 small += data.tobytes() + bytes(-data.size % ALIGNMENT)
             places.append([*place, array.dtype.name, array.shape])
-        manifest = json.dumps({"program": program, "weights": places, "notes": parts.notes}).encode()
+        manifest = json.dumps({"program": program, "weights": places, "notes": notes}).encode()
         self.cache.discard(MODEL + key)
         self.cache.put(MODEL + key, {_MANIFEST: manifest} | ({_DATA: bytes(small)} if small else {}))
 
-    def keep_refusal(self, key: str, error: str) -> None:
-        self.cache.put(f"refusal-{key}", {_DATA: error.encode(errors="replace")})
+    def put_error(self, key: str, error: str) -> None:
+        """Stores TVM's error for a model with symbolic dims."""
+        self.cache.put(f"error-{key}", {_DATA: error.encode(errors="replace")})
 
-    def refusal(self, key: str) -> str | None:
+    def error(self, key: str) -> str | None:
+        """Returns TVM's error for a model with symbolic dims, if one is stored."""
         with suppress(*FILE_FAULTS):
-            return (self._entry(f"refusal-{key}") / _DATA).read_text("utf-8")
+            return (self._entry(f"error-{key}") / _DATA).read_text("utf-8")
         return None
 
-    def shared(self, weights: Sequence[Array]) -> list[Array]:
-        """The same weights, in the memory of an earlier program of this job where that has them too."""
+    def deduplicated(self, weights: Sequence[Array]) -> list[Array]:
+        """Returns the same weights, in the memory of an earlier program of this job where that has them too."""
         flat = (array.reshape(-1).view(np.uint8) for array in weights)
         kept = (self._weights.setdefault(digest_of(data), data) for data in flat)
         return [data.view(array.dtype).reshape(array.shape) for data, array in zip(kept, weights, strict=True)]
@@ -148,5 +159,5 @@ class Store:
 
     def _entry(self, key: str) -> Path:
         if not (folder := self.cache.find(key)):
-            raise Missing(key)
+            raise FileNotFoundError(key)
         return folder
