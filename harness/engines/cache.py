@@ -4,6 +4,9 @@ An entry appears by one rename and is checked against its digest before use, so 
 neither `kill -9` nor a damaged file can lead to a wrong hit.
 """
 
+# A hit uses strings as paths, since pathlib would take longer than the reads do.
+# ruff: noqa: PTH110, PTH208
+
 import contextlib
 import json
 import os
@@ -20,11 +23,12 @@ from harness.support.files import write_text
 
 DEFAULT_GIGABYTES = 10.0
 MODEL = "model-"  # starts the key of an entry that stands for a whole model
-_DIGEST, _ALIASES = "digest", ".labels"
+_STORE, _DIGEST, _ALIASES = "compiled-models", "digest", ".labels"
 _DRAFT, _DURATIONS = "draft-", "durations.json"
 _MOST_DURATIONS = 50_000
 _DRAFT_LIFETIME_SECONDS = 24 * 3600
 _PRUNE_AFTER_BYTES = 1 << 24
+_FIRST_BLOCK_BYTES = 1 << 16
 
 
 def default_folder() -> Path:
@@ -66,7 +70,7 @@ class Cache:
     @property
     def _store(self) -> Path:
         """A folder of our own, so that clearing never touches what else the user keeps in `folder`."""
-        return self.folder / "compiled-models"
+        return self.folder / _STORE
 
     def problem(self) -> str | None:
         """Creates the cache, or says why it cannot be used."""
@@ -74,19 +78,19 @@ class Cache:
 
     def find(self, key: str) -> Path | None:
         """Returns the folder of an entry that is present and intact, and marks it as used. A damaged one is removed."""
-        entry = self._store / key
-        if not entry.exists():  # another run may be about to publish it, so it must not be discarded
+        entry = f"{self.folder}/{_STORE}/{key}"
+        if not os.path.exists(entry):  # another run may be about to publish it, so it must not be discarded
             return None
         try:
-            sound = (entry / _DIGEST).read_bytes() == _digest(entry, set(os.listdir(entry)) - {_DIGEST})  # noqa: PTH208
+            is_intact = _first_block(f"{entry}/{_DIGEST}") == _digest(entry, set(os.listdir(entry)) - {_DIGEST})
         except OSError:
-            sound = False
-        if not sound:
+            is_intact = False
+        if not is_intact:
             self.discard(key)
             return None
         with contextlib.suppress(OSError):
             os.utime(entry)
-        return entry
+        return Path(entry)
 
     def discard(self, key: str) -> None:
         """Removes an entry, if it exists."""
@@ -181,5 +185,19 @@ def _size(folder: Path) -> int:
     return sum(entry.stat().st_size for entry in os.scandir(folder))
 
 
-def _digest(folder: Path, files: Iterable[str]) -> bytes:
-    return digest_of([(name, file_digest(folder / name)) for name in sorted(files)]).encode()
+def _digest(folder: str | Path, files: Iterable[str]) -> bytes:
+    return digest_of([(name, _file_digest(f"{folder}/{name}")) for name in sorted(files)]).encode()
+
+
+def _file_digest(path: str) -> str:
+    block = _first_block(path)
+    return digest_of(block) if len(block) < _FIRST_BLOCK_BYTES else file_digest(Path(path))
+
+
+def _first_block(path: str) -> bytes:
+    """Reads the start of a file, which is all of most. `open` would make twice as many system calls."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, _FIRST_BLOCK_BYTES)
+    finally:
+        os.close(descriptor)
