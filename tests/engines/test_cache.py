@@ -1,9 +1,8 @@
 import os
 import shutil
 import stat
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 import tvm
 from helpers.folders import (
     PRINTS_ON_TVM,
-    PROJECT,
     cli,
     make_case,
     onnx_model,
@@ -22,9 +20,13 @@ from helpers.folders import (
 )
 
 import harness
+from harness.config.options import Options
+from harness.config.overrides import override
 from harness.engines.cache import Cache
 from harness.engines.registry import BUILT_IN
 from harness.engines.tvm import fingerprint
+from harness.runner import run_suite
+from harness.suite.execution import Executor
 
 SCALE = "g (float[1] x) => (float[2000] y) { y = Mul (x, w) }"
 CHAIN = "g (float[2] x) => (float[2] y) { a = Neg (x) b = Abs (a) y = Add (a, b) }"
@@ -57,14 +59,28 @@ def build_suite(root, second):
     make_case(root / "only_tensors", y="0 0 0 0" if second else "-1 2 -3 -4")
 
 
-def test_every_change_to_the_model_misses_and_no_verdict_is_remembered(tmp_path):
-    def run():
-        results = verdicts(tmp_path / "suite", "llvm", cache_dir=tmp_path / "cache")
-        return {name: (result.status, result.cache_hit) for name, result in results.items()}
+@pytest.fixture(scope="module")
+def run_on_llvm():
+    """Runs in one worker for all, which imports the compiler only once."""
+    with Executor(Options(jobs=1)) as executor:
+
+        def run(root, **options):
+            return run_suite([root], override(Options(), ["llvm"], **options), executor=executor).results
+
+        yield run
+
+
+def test_every_change_to_the_model_misses_and_no_verdict_is_remembered(tmp_path, run_on_llvm):
+    def run(runner=run_on_llvm):
+        results = runner(tmp_path / "suite", cache_dir=tmp_path / "cache")
+        return {result.case: (result.status, result.cache_hit) for result in results}
+
+    def in_a_new_worker(root, **options):
+        return verdicts(root, "llvm", **options).values()
 
     build_suite(tmp_path / "suite", False)
     assert set(run().values()) == {("passed", False)}
-    assert set(run().values()) == {("passed", True)}
+    assert set(run(in_a_new_worker).values()) == {("passed", True)}
     build_suite(tmp_path / "suite", True)
     changed = run()
     assert changed.pop("only_tensors") == ("failed", True)
@@ -87,16 +103,22 @@ def test_cpu_features_are_in_the_key(monkeypatch):
     assert fingerprint.examine(BUILT_IN["llvm"], tvm.target.Target("llvm")).fingerprint != before.fingerprint
 
 
+@pytest.fixture(scope="module")
+def filled_cache(tmp_path_factory):
+    """A cache with the model of `make_case`. A copy of it hits, so each test can spoil a copy of its own."""
+    folder = tmp_path_factory.mktemp("filled")
+    case = make_case(folder / "case")
+    assert verdict(case, "llvm", cache_dir=folder / "cache").cache_hit is False
+    shutil.copytree(folder / "cache", folder / "copy", symlinks=True)
+    assert verdict(make_case(folder / "elsewhere"), "llvm", cache_dir=folder / "copy").cache_hit is True
+    return folder / "cache"
+
+
 @pytest.fixture
-def warm(tmp_path):
+def warm(tmp_path, filled_cache):
     """Runs one case whose model is in a cache of its own."""
-    case = make_case(tmp_path / "case")
-
-    def run(**options):
-        return verdict(case, "llvm", cache_dir=tmp_path / "cache", **options)
-
-    assert run().cache_hit is False
-    return run
+    shutil.copytree(filled_cache, tmp_path / "cache", symlinks=True)
+    return partial(verdict, make_case(tmp_path / "case"), "llvm", cache_dir=tmp_path / "cache")
 
 
 def checkout(package, folder, monkeypatch, file, addition):
@@ -146,16 +168,28 @@ def test_a_missing_or_failing_linker_costs_no_verdict(tmp_path, monkeypatch, com
     assert kept(tmp_path / "cache", "model") == []
 
 
-def test_a_disk_that_fills_up_costs_no_verdict(tmp_path):
-    """A limit on file size cuts the weights short, as a full disk does."""
-    weights = np.arange(100_000, dtype=np.float32)
-    write_files(tmp_path / "case", {"m.onnx": onnx_model(SCALE.replace("2000", "N"), w=weights), "config.yaml": "{}"})
-    write_files(tmp_path / "case", {"x.txt": "1", "y.npy": weights})
-    command = f"ulimit -f 200; exec {sys.executable} {PROJECT}/run_tests.py case --cache-dir cache"
-    done = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-    assert "not cached" in done.stdout
-    assert kept(tmp_path / "cache", "model") == []
+# A disk that has room when the harness looks, and fills up during a write. The limit is real, and only hidden.
+FILLING_DISK = """import pathlib, resource, signal
+resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+resource.getrlimit = lambda kind, real=resource.getrlimit: (-1, -1) if kind == resource.RLIMIT_FSIZE else real(kind)
+signal.signal(signal.SIGXFSZ, lambda *_: pathlib.Path(__file__).with_name("a write was cut").touch())
+"""
+
+
+def test_a_write_that_is_cut_short_leaves_no_entry_and_costs_no_verdict(tmp_path, monkeypatch):
+    """The importer transposes the weight, so its 360 kB go into the cache. The second case looks for them there."""
+    weights = np.arange(90_000, dtype=np.float32).reshape(300, 300)
+    model = onnx_model("g (float[1] x) => (float[300,300] y) { t = Transpose (w) y = Mul (x, t) }", w=weights)
+    for name in ("first", "second"):
+        make_case(tmp_path / "suite" / name, None, files={"model.onnx": model, "y.npy": 2 * weights.T}, x="2")
+    monkeypatch.setenv("PYTHONPATH", str(write_files(tmp_path / "disk", {"sitecustomize.py": FILLING_DISK})))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    results = verdicts(tmp_path / "suite", "llvm", cache_dir=tmp_path / "cache").values()
+    assert (tmp_path / "disk/a write was cut").exists()
+    assert [(result.status, result.cache_hit) for result in results] == [("passed", False)] * 2
+    assert len(kept(tmp_path / "cache", "program")) == 1
+    assert kept(tmp_path / "cache", "weight") == []
+    assert list((tmp_path / "cache").rglob("draft-*")) == []
 
 
 def test_concurrent_runs_share_one_cache(tmp_path):
@@ -169,11 +203,11 @@ def test_concurrent_runs_share_one_cache(tmp_path):
     assert len(kept(tmp_path / "cache", "model")) == 4
 
 
-def test_data_sets_of_equal_dims_compile_once(tmp_path):
+def test_data_sets_of_equal_dims_compile_once(tmp_path, run_on_llvm):
     make_case(
         tmp_path, PRINTS_ON_TVM, "data_sets: [more]", {"more/x.txt": "2 2", "more/y.txt": "1 1"}, x="1 -2", y="1 -1"
     )
-    result = verdict(tmp_path, "llvm", no_cache=True, verbose=True)
+    (result,) = run_on_llvm(tmp_path, no_cache=True, verbose=True)
     assert len(result.outputs) == 2
     assert result.log.count("a planted remark") == 1
 
@@ -200,6 +234,16 @@ def test_pruning_keeps_what_was_used_last_and_sweeps_up_after_a_killed_run(tmp_p
         assert sorted(entry.path.name for entry in cache.entries()) == ["a", "c"]
         assert not abandoned.exists()
         assert in_progress.exists()
+
+
+@pytest.mark.parametrize("size", [0, 100, 1 << 16, 200_000])
+def test_an_entry_of_any_size_is_checked_to_its_last_byte(tmp_path, size):
+    cache = Cache(tmp_path)
+    assert cache.problem() is None
+    for damaged in (bytes(size + 1), bytes(max(size - 1, 0)) + b"x"):
+        cache.put("key", {"data": bytes(size)})
+        (cache.find("key") / "data").write_bytes(damaged)
+        assert cache.find("key") is None
 
 
 def test_clearing_touches_nothing_else(tmp_path, warm):

@@ -12,6 +12,7 @@ from harness.engines.tvm import schedules
 from harness.engines.tvm.devices import resolve_target
 
 TARGET = resolve_target("llvm-fast", BUILT_IN["llvm-fast"].settings)
+UNOPTIMISED = tvm.target.Target({"kind": "llvm", "opt-level": 0})  # enough for the stock kernel, and quick to compile
 nn = relax.op.nn
 small, sizes = st.integers(1, 3), st.sampled_from([1, 2, 3, 5, 7, 8, 12, 16, 17, 24])
 pairs = st.tuples(small, small)
@@ -45,7 +46,7 @@ def assert_scheduled_equals_stock(operator, *shapes):
     if inputs[0].size > 50:
         inputs[0].flat[rng.integers(0, inputs[0].size, 3)] = [np.nan, np.inf, -np.inf]
     results = []
-    for kernel, target in ((stock, "llvm"), (fast, TARGET)):
+    for kernel, target in ((stock, UNOPTIMISED), (fast, TARGET)):
         output = tvm.runtime.tensor(np.full(shape, 777, np.float32))
         tvm.tirx.build(kernel, target)["main"](*map(tvm.runtime.tensor, inputs), output)
         results.append(output.numpy())

@@ -13,7 +13,7 @@ from harness.engines.tvm import TvmSettings
 from harness.errors import BadInput, suggestion
 
 _BROADCAST, _OPAQUE = 1, 8  # of TVM's operator patterns, which rise with how hard a kernel is to fuse
-# Without these nothing can be built, so they are no part of the optimiser.
+# Without these nothing can be compiled, so they are no part of the optimiser.
 _LOWERING = re.compile(
     r"(\w+\.)?(Legalize|Lower|Convert|Attach|Annotate|Verify|Bind|Make|Split|Flatten|Filter|Dispatch|VM|Normalize"
     r"|ToNonDataflow|RemovePurity|CallTIRRewrite|ComputePrimValue|PlanAndUpdate|BF16|FP8|UnifyThread).*"
