@@ -20,7 +20,11 @@ from helpers.servers import free_port, listens, serving, wait_until
 from tvm import cuda, rpc
 
 import harness
+from harness.config.options import Options
+from harness.config.overrides import suite_options
 from harness.config.suite_file import read_suite_file
+from harness.runner import run_suite
+from harness.suite.execution import Executor
 
 HOST = "127.0.0.1"
 
@@ -131,11 +135,14 @@ def test_a_server_with_a_key_and_one_behind_a_proxy(tmp_path):
             assert result(port, "pi").status == "passed"
 
 
-@pytest.mark.parametrize(("required", "status"), [(False, "skipped"), (True, "blocked")])
-def test_an_unreachable_device(tmp_path, required, status):
-    (result,) = harness.run(make_case(tmp_path), config=suite_file(tmp_path, free_port(), required=required)).results
-    assert result.status == status
-    assert "no TVM RPC server answers" in result.message
+def test_an_unreachable_device(tmp_path):
+    case = make_case(tmp_path / "case")
+    with Executor(Options(jobs=1)) as executor:  # one worker for both
+        for required, status in ((False, "skipped"), (True, "blocked")):
+            options = suite_options(suite_file(tmp_path, free_port(), required=required))
+            (result,) = run_suite([case], options, executor=executor).results
+            assert result.status == status
+            assert "no TVM RPC server answers" in result.message
 
 
 @pytest.mark.slow
