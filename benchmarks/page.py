@@ -8,7 +8,7 @@ from dataclasses import replace
 from playwright.sync_api import sync_playwright
 
 from benchmarks.measure import PROJECT, Bench, show
-from harness.history.keeping import keep_in_history
+from harness.history.keeping import add_to_history
 from harness.reports import html
 from harness.reports.json_report import read_report
 
@@ -30,7 +30,7 @@ def main(bench: Bench) -> None:
     few = report.results
     results = [replace(r, case=f"{r.case}/{copy}") for copy in range(RESULTS // len(few)) for r in few]
     for _ in range(NIGHTS):
-        whole = keep_in_history(replace(report, results=results), bench.scratch / "history.db", None)
+        whole = add_to_history(replace(report, results=results), bench.scratch / "history.db", None)
     (path := bench.scratch / "report.html").write_text(html.render(whole), "utf-8")
     seconds: dict[str, list[float]] = {name: [] for name in ("opening", *ACTIONS)}
     with sync_playwright() as playwright:

@@ -11,7 +11,7 @@ from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.reports.progress import Observer
 from harness.results import Exit, Fault, Report, Status
-from harness.suite.conclusion import Evidence, conclude, unfinished
+from harness.suite.conclusion import RunState, conclude, unfinished
 from harness.suite.execution import Executor
 from harness.suite.heading import new_report, with_selection
 from harness.suite.last_failed import LastFailed
@@ -49,31 +49,31 @@ def run_suite(
     plan = [item for case in selection.cases for item in planner.plan(case) if selection.has(item.key)]
     jobs = [item for item in plan if isinstance(item, Job)]
     measurements = {item.key: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
-    evidence = Evidence({case.id: case for case in selection.cases}, selection.known, measurements)
+    state = RunState({case.id: case for case in selection.cases}, selection.known, measurements)
     report.warnings += planner.warnings
 
     try:
         with nullcontext(executor) if executor else Executor(options, observer.say) as executor:
             if options.baseline:
-                _run_baseline(jobs, planner, executor, evidence, observer)
-            _run_targets(plan, planner, executor, evidence, observer, last_failed, keeps_logs=options.verbose)
+                _run_baseline(jobs, planner, executor, state, observer)
+            _run_targets(plan, planner, executor, state, observer, last_failed, keep_logs=options.verbose)
             if options.benchmark or options.max_slowdown:
-                _time_what_passed(jobs, planner, executor, evidence, observer)
+                _time_what_passed(jobs, planner, executor, state, observer)
             report.warnings += executor.warnings
         if options.update_known_failures and options.known_failures:
-            report.faults += _update_known_failures(options.known_failures, evidence, selection, options)
+            report.faults += _update_known_failures(options.known_failures, state, selection, options)
         if options.explain:
             # The verdicts are on disk before anything else can go wrong.
-            write_reports(conclude(report, evidence, roots, options, program), options.report_files())
-            report.warnings += _explain_failures(jobs, evidence, options, observer)
+            write_reports(conclude(report, state, roots, options, program), options.report_files())
+            report.warnings += _explain_failures(jobs, state, options, observer)
     except KeyboardInterrupt:
         report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
     finally:
         observer.ended()
 
-    report = conclude(report, evidence, roots, options, program)
+    report = conclude(report, state, roots, options, program)
     report.seconds = round(time.perf_counter() - started, 3)
-    last_failed.update(report.results, evidence.cases)
+    last_failed.update(report.results, state.cases)
     return publish(report, options, selection.found)
 
 
@@ -91,16 +91,14 @@ def _only_what_failed(
     return replace(selection, only=failed), replace(report, patterns=patterns, suite_digest=digest_of(sorted(failed)))
 
 
-def _run_baseline(
-    jobs: list[Job], planner: Planner, executor: Executor, evidence: Evidence, observer: Observer
-) -> None:
+def _run_baseline(jobs: list[Job], planner: Planner, executor: Executor, state: RunState, observer: Observer) -> None:
     """Measures the baseline on each case that a target is to run."""
-    plan = [planner.plan_baseline(evidence.cases[case]) for case in dict.fromkeys(job.case.id for job in jobs)]
-    evidence.baselines = {item.key[0]: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
+    plan = [planner.plan_baseline(state.cases[case]) for case in dict.fromkeys(job.case.id for job in jobs)]
+    state.baselines = {item.key[0]: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
     baseline_jobs = [item for item in plan if isinstance(item, Job)]
     with closing(executor.measure(baseline_jobs)) as measurements:
         for done, measured in enumerate(measurements, 1):
-            evidence.baselines[measured.case] = measured
+            state.baselines[measured.case] = measured
             observer.working(f"baseline [{done}/{len(baseline_jobs)}] {decide(measured).status} {measured.case}")
 
 
@@ -108,70 +106,68 @@ def _run_targets(
     plan: list[Job | Measurement],
     planner: Planner,
     executor: Executor,
-    evidence: Evidence,
+    state: RunState,
     observer: Observer,
     last_failed: LastFailed,
-    keeps_logs: bool,
+    keep_logs: bool,
 ) -> None:
-    """Measures each case on each target. What the engine printed is kept for failures, or with `keeps_logs`."""
+    """Measures each case on each target. What the engine printed is kept for failures, or with `keep_logs`."""
 
     def show(measured: Measurement) -> None:
-        result = evidence.verdict(measured)
-        last_failed.add(result, evidence.cases[result.case])
+        result = state.verdict(measured)
+        last_failed.add(result, state.cases[result.case])
         observer.finished(result)
 
     observer.started(len(plan))
     for item in plan:
         if isinstance(item, Measurement):
             show(item)
-    jobs = [planner.with_baseline(job, evidence.baselines.get(job.case.id)) for job in plan if isinstance(job, Job)]
+    jobs = [planner.with_baseline(job, state.baselines.get(job.case.id)) for job in plan if isinstance(job, Job)]
     with closing(executor.measure(jobs)) as measurements:
         for measured in measurements:
-            evidence.measurements[measured.key] = (
-                measured if measured.failures or keeps_logs else replace(measured, log="")
-            )
+            state.measurements[measured.key] = measured if measured.failures or keep_logs else replace(measured, log="")
             show(measured)
 
 
 def _time_what_passed(
-    jobs: list[Job], planner: Planner, executor: Executor, evidence: Evidence, observer: Observer
+    jobs: list[Job], planner: Planner, executor: Executor, state: RunState, observer: Observer
 ) -> None:
     """Times each case that passed, one at a time, and against the baseline where that passed too."""
-    passed = {case: measured for case, measured in evidence.baselines.items() if decide(measured).status.is_right}
+    passed = {case: measured for case, measured in state.baselines.items() if decide(measured).status.is_right}
     timing_jobs = [
-        planner.timing_job(job, evidence.measurements[job.key], passed.get(job.case.id))
+        planner.timing_job(job, state.measurements[job.key], passed.get(job.case.id))
         for job in jobs
-        if decide(evidence.measurements[job.key]).status.is_right
+        if decide(state.measurements[job.key]).status.is_right
     ]
     with closing(executor.measure(timing_jobs, alone=True)) as measurements:
         for done, timed in enumerate(measurements, 1):
             observer.working(f"timing [{done}/{len(timing_jobs)}] {timed.case} on {timed.target}")
-            evidence.measurements[timed.key] = evidence.measurements[timed.key].with_timing(timed)
+            state.measurements[timed.key] = state.measurements[timed.key].with_timing(timed)
 
 
-def _update_known_failures(path: Path, evidence: Evidence, selection: Selection, options: Options) -> list[Fault]:
+def _update_known_failures(path: Path, state: RunState, selection: Selection, options: Options) -> list[Fault]:
     """Rewrites the file from this run, which is then judged by the new list."""
     from harness.suite.known_failures_file import update_known_failures
 
-    results = evidence.for_the_known_failures_file()
+    results = state.for_the_known_failures_file()
     try:
-        evidence.known = update_known_failures(path, results, selection.found, options.known_targets)
+        state.known = update_known_failures(path, results, selection.found, options.known_targets)
     except Exception as error:  # the file may have been broken since the run began
         return [Fault(f"cannot write {path}: {error.strerror if isinstance(error, OSError) else error}")]
     return []
 
 
-def _explain_failures(jobs: list[Job], evidence: Evidence, options: Options, observer: Observer) -> list[str]:
+def _explain_failures(jobs: list[Job], state: RunState, options: Options, observer: Observer) -> list[str]:
     """Looks for the operator at fault in each failure that is not excused. Returns a warning if it had to stop."""
     from harness.explain.command import explain_failures
 
-    failed = [job for job in jobs if evidence.verdict(evidence.measurements[job.key]).status is Status.FAILED]
-    results = [decide(evidence.measurements[job.key]) for job in failed]
+    failed = [job for job in jobs if state.verdict(state.measurements[job.key]).status is Status.FAILED]
+    results = [decide(state.measurements[job.key]) for job in failed]
     # No operator is wrong in a case that is only slow.
     failures = [(job, result) for job, result in zip(failed, results, strict=True) if not result.is_too_slow]
     try:
         for result in explain_failures(failures, options, observer):
-            evidence.explained[result.key] = result
+            state.explained[result.key] = result
     except Exception as error:  # the night's verdicts matter more than their explanations
         return [f"--explain stopped: {error!r}"]
     return []

@@ -12,11 +12,10 @@ from harness.authoring.recipe import Recipe
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.seeding import InputTrial
 from harness.cases.case import DEFAULT_TOLERANCE
-from harness.comparison.compare import Expected, badness, compare
-from harness.comparison.cosine import Cosine
-from harness.comparison.criteria import Criteria
+from harness.comparison.compare import Expected, compare, severity
 from harness.comparison.differences import widened
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.rules import Cosine
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput, HarnessError, UsageError
 from harness.results import OutputResult
 from harness.tensors.precision import FLOAT32_TOLERANCE, QUANTIZED_TOLERANCE, Precision, least_precise, tolerance_for
@@ -136,7 +135,7 @@ def _distance(ours: Steps, theirs: Steps, masks: Sequence[Array | None]) -> str:
 
     def worst(criteria: Criteria) -> OutputResult:
         steps = zip(ours, (Expected(step, has_dtype=False) for step in theirs), masks, strict=True)
-        return max((compare("", got, want, criteria, mask) for got, want, mask in steps), key=badness)
+        return max((compare("", got, want, criteria, mask) for got, want, mask in steps), key=severity)
 
     result = worst(Criteria(Tolerance(0)))
     if result.relative_max_diff is None:

@@ -13,7 +13,7 @@ from harness.cases.case import Stream
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 from harness.tensors.dims import format_dims, without_final_repeats
 from harness.tensors.files import write_tensor
-from harness.tensors.signature import Array, records_form
+from harness.tensors.signature import Array, stores_shape_and_dtype
 
 Steps = Sequence[Array]
 OutputBound = dict[str, Any]  # an output's settings in config.yaml; empty for one that must be equal
@@ -88,7 +88,7 @@ class CaseWriter:
                     write_steps(path, steps, self._stream is not None and name not in state)
                     if not _have_equal_dims(steps):
                         own["step_dims"] = without_final_repeats([format_dims(step.shape) for step in steps])
-                    elif section == "inputs" or not records_form(path):
+                    elif section == "inputs" or not stores_shape_and_dtype(path):
                         own["dims"] = steps[0].shape
                     if stems[name] != name or name in with_file:
                         own["file"] = path.name

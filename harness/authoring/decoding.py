@@ -11,9 +11,8 @@ from harness.cases.aliases import expanded_state
 from harness.cases.case import Stream
 from harness.cases.inputs import Feed
 from harness.comparison.compare import Expected, compare
-from harness.comparison.cosine import Cosine
-from harness.comparison.criteria import Criteria
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.rules import Cosine
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import EngineError, UsageError, listing
 from harness.jobs.session import Session
 from harness.models.model import GraphModel, Model

@@ -26,7 +26,7 @@ from harness.support.files import (
     temporary_folder,
     version_of,
 )
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 from harness.workers.pool import Pool
 
 # Each file or new folder of a case that is to change, with the path of its new content. None removes a file.
@@ -80,7 +80,7 @@ def make_edit(edit: CaseEdit) -> str | None:
     contents = {path: content for path, content in edit.files.items() if content}
     folders = [path for path, content in contents.items() if content.is_dir()]
     try:
-        with signals_held():
+        with signals_deferred():
             with ExitStack() as renames:  # every file is written before any is renamed, and the last in is first out
                 for path in reversed([path for path in contents if path not in folders]):
                     shutil.copyfile(contents[path], renames.enter_context(replacing(path)))

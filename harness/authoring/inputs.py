@@ -11,7 +11,7 @@ from harness.authoring.recipe import InputRecipe, Recipe
 from harness.authoring.usage import Usage, usages_of
 from harness.authoring.values import SPREADS, Spread, seeded_values
 from harness.cases.aliases import expanded_state
-from harness.cases.binding import Binding, Bound
+from harness.cases.binding import Binding, BoundTensor
 from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed, read_feed
 from harness.errors import UsageError, suggestion
@@ -70,7 +70,7 @@ class InputMaker:
         if wanted.range:
             drawn = rng.uniform(*wanted.range, dims)
             return np.asarray(np.floor(drawn) if dtype.kind in "iu" else drawn, dtype)
-        if (usual := self._signature.inputs.get(name, TensorInfo()).usual_value) is not None:
+        if (usual := self._signature.inputs.get(name, TensorInfo()).example_value) is not None:
             return np.full(dims, usual, dtype)
         if re.search("lengths?$", name) and is_integer(dtype) and len(dims) == 1:
             sequences = [info.static_dims for info in self._infos.values() if len(info.dims or ()) > 1]
@@ -83,7 +83,7 @@ class InputMaker:
         for name, wanted in self._wanted.items():
             if wanted.file:
                 spec = TensorSpec(dims=wanted.dims, dtype=wanted.dtype, file=wanted.file.name)
-                bound[name] = Bound(spec, wanted.file, wanted.file.exists())
+                bound[name] = BoundTensor(spec, wanted.file, wanted.file.exists())
         feed = read_feed(Binding(DataSet(self._recipe.folder), bound, {}), self._signature, self._stream, False)
         self.notes += feed.notes
         return feed
@@ -104,9 +104,9 @@ class InputMaker:
             info = declared[name]
             if info.container:
                 raise UsageError(f"input {name!r} is a sequence or an optional, and only tensors can be made up")
-            usual = self._parents_dims(name, info, symbols) or info.usual_dims or info.dims
+            usual = self._parents_dims(name, info, symbols) or info.example_dims or info.dims
             dims = chosen[name] if name in chosen else self._default_dims(name, usual, symbols)
-            if self._signature.binding_ranks and info.dims and len(info.dims) != len(dims):
+            if self._signature.strict_ranks and info.dims and len(info.dims) != len(dims):
                 raise UsageError(f"input {name!r} is {format_dims(info.dims)}, so it cannot be {format_dims(dims)}")
             try:
                 dtype = dtype_named(wanted.dtype) if wanted.dtype else info.dtype or np.dtype(np.float32)

@@ -49,8 +49,10 @@ class Recipe:
 
 def reference_for(model: ModelFiles, options: Options) -> Target:
     """Returns the target that gives a model its expected tensors. Raises UsageError if it may not run the model."""
-    reference = options.target_named(options.reference) if options.reference else options.usual_reference(model.format)
-    if reference.settings.only_builds or not reference.takes(model.format):
+    reference = (
+        options.target_named(options.reference) if options.reference else options.default_reference(model.format)
+    )
+    if reference.settings.only_compiles or not reference.takes(model.format):
         raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
     if model.format.is_code and not options.allow_code:
         raise UsageError(f"{model.path.name} is code; pass --allow-code to run it")

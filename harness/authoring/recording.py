@@ -15,7 +15,7 @@ from harness.jobs.job import Job
 from harness.suite.known_failures import KnownFailures
 from harness.suite.known_failures_file import read_known_failures
 from harness.support.files import locked, temporary_folder
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 
 
 def record_cases(
@@ -42,7 +42,7 @@ def record_cases(
                 edits.append(CaseEdit(job.case, job.target, draft.files, draft.versions))
         refused = objections(edits, options, all_cases)
         for edit in edits:
-            with locked(edit.case.folder), signals_held():
+            with locked(edit.case.folder), signals_deferred():
                 error = refused.get(edit.case.id)
                 if not error and not dry_run:
                     error = make_edit(edit)

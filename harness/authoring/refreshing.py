@@ -9,10 +9,10 @@ from harness.authoring.case_files import Steps, write_steps
 from harness.authoring.drafting import Draft, Movement
 from harness.authoring.running import run_steps
 from harness.authoring.weakness import weakness
-from harness.cases.binding import Bound
+from harness.cases.binding import BoundTensor
 from harness.cases.expected import ExpectedFile
-from harness.cases.loading import LoadedSet
-from harness.comparison.compare import badness, clamped, compare
+from harness.cases.loading import LoadedDataSet
+from harness.comparison.compare import clamped, compare, severity
 from harness.errors import BadInput
 from harness.jobs.folder_faults import input_fault_at_step, is_empty_file
 from harness.jobs.job import Job
@@ -24,7 +24,7 @@ from harness.support.documents import Location
 from harness.support.files import read_bytes, version_of
 from harness.support.yaml_writing import YamlSource
 from harness.tensors.dims import StepDims, format_dims, without_final_repeats
-from harness.tensors.signature import records_form
+from harness.tensors.signature import stores_shape_and_dtype
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 from harness.workers.link import Link
 
@@ -78,7 +78,7 @@ class _Refresher:
             draft.files[config].write_bytes(config_with_dims(config, self._new_dims))
         return draft
 
-    def _refresh(self, loaded: LoadedSet) -> None:
+    def _refresh(self, loaded: LoadedDataSet) -> None:
         binding = loaded.binding
         for name in binding.outputs:
             self._read_expected(name, loaded)
@@ -95,7 +95,7 @@ class _Refresher:
         if wrong_steps:
             self._refuse_wrong_inputs(loaded, wrong_steps)
 
-    def _read_expected(self, name: str, loaded: LoadedSet) -> None:
+    def _read_expected(self, name: str, loaded: LoadedDataSet) -> None:
         """Adds the output's file to `loaded`, unless it is missing. Text with no values may count as missing."""
         bound, model = loaded.binding.outputs[name], self._opened.model
         self._draft.versions.setdefault(bound.path, version_of(bound.path))
@@ -108,7 +108,7 @@ class _Refresher:
             if not _is_blank_text(name, bound, model):
                 raise BadInput(f"{error}; {_NOT_COMPARED}") from None
 
-    def _compare(self, name: str, loaded: LoadedSet, steps: Steps) -> list[OutputResult]:
+    def _compare(self, name: str, loaded: LoadedDataSet, steps: Steps) -> list[OutputResult]:
         """Returns a result for each step, or none if there is no file to compare."""
         if not (old := loaded.expected.get(name)):
             return []
@@ -120,11 +120,15 @@ class _Refresher:
         ]
         is_misshapen = any(each.failure and each.failure.kind is FailureKind.WRONG_SHAPE for each in results)
         count = sum(step.size for step in steps)
-        if is_misshapen and not records_form(bound.path) and has_decimal_commas(bound.path, count, steps[0].dtype):
+        if (
+            is_misshapen
+            and not stores_shape_and_dtype(bound.path)
+            and has_decimal_commas(bound.path, count, steps[0].dtype)
+        ):
             raise BadInput(f"holds more than the {count:,} values of {name}; {DECIMAL_COMMAS}", bound.path)
         return results
 
-    def _write(self, name: str, loaded: LoadedSet, steps: Steps) -> None:
+    def _write(self, name: str, loaded: LoadedDataSet, steps: Steps) -> None:
         bound, draft = loaded.binding.outputs[name], self._draft
         if bound.path.suffix == ".npz":
             raise BadInput("holds the inputs too, and is not rewritten; save the data set as .pb files", bound.path)
@@ -137,7 +141,7 @@ class _Refresher:
         if bound.spec.dims_keys and any(bound.spec.dims_at(n) not in (None, shape) for n, shape in enumerate(shapes)):
             self._new_dims[bound.spec.dims_keys] = shapes
 
-    def _refuse_wrong_inputs(self, loaded: LoadedSet, steps: Collection[int]) -> None:
+    def _refuse_wrong_inputs(self, loaded: LoadedDataSet, steps: Collection[int]) -> None:
         """Raises BadInput if an input is at fault, since recording would then destroy the right tensors."""
         for step in sorted(steps):
             try:
@@ -157,11 +161,11 @@ def _distance(results: list[OutputResult]) -> str:
         return "new"
     if unmeasured := [result.failure for result in results if result.failure and result.relative_max_diff is None]:
         return unmeasured[0].detail
-    accuracy = max(results, key=badness).accuracy or Accuracy(0)
+    accuracy = max(results, key=severity).accuracy or Accuracy(0)
     return str(accuracy) if accuracy.rule else f"{accuracy.value:.3g}"
 
 
-def _is_blank_text(name: str, bound: Bound, model: Model) -> bool:
+def _is_blank_text(name: str, bound: BoundTensor, model: Model) -> bool:
     with suppress(BadInput, OSError):
-        return not records_form(bound.path) and is_empty_file(name, bound, model)
+        return not stores_shape_and_dtype(bound.path) and is_empty_file(name, bound, model)
     return False

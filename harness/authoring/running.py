@@ -86,8 +86,8 @@ class OtherModel:
 
     def _refuse_unlike(self, name: str, ours: DType | None, theirs: DType | None) -> None:
         """Raises UsageError for dtypes with which the case could never pass."""
-        are_binding = self._own.signature.binding_dtypes and self.model.signature.binding_dtypes
-        if are_binding and ours is not None and theirs is not None and ours != theirs and not is_halved(ours, theirs):
+        are_strict = self._own.signature.strict_dtypes and self.model.signature.strict_dtypes
+        if are_strict and ours is not None and theirs is not None and ours != theirs and not is_halved(ours, theirs):
             files = self._own.files.path, self.model.files.path
             raise UsageError(
                 f"{name} is {ours.name} in {files[0]}, but {theirs.name} in {files[1]}, so the two cannot be compared"

@@ -11,9 +11,8 @@ from harness.authoring.values import POSITIVE, SPREADS, Spread
 from harness.authoring.weakness import before_a_final_softmax, is_blank, is_saturated, weakness
 from harness.cases.inputs import Feed
 from harness.comparison.compare import Expected, compare
-from harness.comparison.cosine import Cosine
-from harness.comparison.criteria import Criteria
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.rules import Cosine
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput, HarnessError, listing
 from harness.jobs.reference import feed_for
 from harness.models.model import Model

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from harness.models.graphs.graph import MOVERS, all_graphs, given_names, subgraphs
+from harness.models.graphs.graph import DATA_MOVEMENT, all_graphs, given_names, subgraphs
 from harness.models.graphs.indexing import INDEXING, indexed_dims
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.inlining import inlined
 from harness.models.graphs.names import fresh_name
 from harness.models.graphs.specialise import SHAPE_SLOTS, specialised
@@ -20,7 +20,7 @@ from harness.tensors.signature import TensorInfo, is_integer
 
 _Use = tuple[onnx.NodeProto, int]  # a node, and the position of one of its inputs
 
-_CARRIERS = MOVERS | {"Cast"}
+_CARRIERS = DATA_MOVEMENT | {"Cast"}
 _POSITIVE = {("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("Pow", 0), ("BatchNormalization", 4)}
 _POSITIVE |= {("Acosh", 0), ("QuantizeLinear", 1), ("DequantizeLinear", 1)}
 _DIVISORS = {("Div", 1), ("Mod", 1)}
@@ -78,7 +78,7 @@ class _DataFlow:
     """Which nodes read each tensor of a graph and of its subgraphs. It renames the tensors of the subgraphs."""
 
     def __init__(self, proto: onnx.ModelProto) -> None:
-        self._known = Inference.for_model(proto)
+        self._known = ShapeInference.for_model(proto)
         self._readers: defaultdict[str, list[_Use]] = defaultdict(list)
         _make_names_unique(proto.graph, {}, set())
         for node in (node for body in all_graphs(proto.graph) for node in body.node):

@@ -6,7 +6,7 @@ from harness.authoring.case_files import Steps, flattened
 from harness.comparison.compare import has_no_finite_value
 from harness.comparison.differences import widened
 from harness.errors import Unsupported
-from harness.models.graphs.graph import MOVERS
+from harness.models.graphs.graph import DATA_MOVEMENT
 from harness.models.model import Model
 from harness.tensors.containers import is_container
 from harness.tensors.precision import FLOAT32_TOLERANCE
@@ -15,7 +15,7 @@ from harness.tensors.signature import Tensors, is_text
 _NEARLY_ALL = 0.95
 _FEWEST_TO_JUDGE = 8
 # What may stand between a softmax and an output, in lower case: ONNX's operators, and TFLite's own.
-_AFTER_A_SOFTMAX = {name.lower() for name in (*MOVERS, "Cast", "QuantizeLinear", "DequantizeLinear")}
+_AFTER_A_SOFTMAX = {name.lower() for name in (*DATA_MOVEMENT, "Cast", "QuantizeLinear", "DequantizeLinear")}
 _AFTER_A_SOFTMAX |= {"quantize", "dequantize"}
 
 

@@ -12,7 +12,7 @@ from harness.bisection.backup import WorktreeBackup, content_of
 from harness.bisection.git import Git, GitFailed
 from harness.bisection.worktree import Worktree, is_worktree
 from harness.errors import listing
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
 _PATHS_FROM_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
@@ -86,7 +86,7 @@ class RecursiveCheckout:
         from_backup = files & tree.user_edits.keys()
         tree.visited.append(commit)
         self._write_journal()
-        with signals_held():
+        with signals_deferred():
             git.on_paths("reset", "--quiet", *_PATHS_FROM_STDIN, paths=to_undo - from_backup)
             self._set_aside(tree.folder, files | tree.untracked_in_the_way(diff))
             git.refresh(_existing(tree.folder, git.flagged() & diff.files))
@@ -127,7 +127,7 @@ class RecursiveCheckout:
     def _init_temporary(self, parent: Worktree, path: str, alternate: Path) -> None:
         """Makes an empty repository for a submodule that has since been moved or removed."""
         git, empty = Git(parent.folder / path), parent.git.empty_commit()
-        with signals_held():
+        with signals_deferred():
             parent.submodules[path] = Worktree(git.folder, alternate=alternate, visited=[empty])
             self._write_journal()
             git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(empty) == 40 else 'sha256'}")
@@ -141,7 +141,7 @@ class RecursiveCheckout:
             self.check_out(submodule, submodule.git.empty_commit(), restoring)
         # One that was not there at the start goes altogether.
         if submodule.alternate or (restoring and is_worktree(folder)):
-            with signals_held():
+            with signals_deferred():
                 del parent.submodules[path]
                 if submodule.alternate:
                     shutil.rmtree(folder / ".git", ignore_errors=True)

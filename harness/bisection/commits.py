@@ -20,7 +20,7 @@ from harness.cases.case import Case
 from harness.engines.targets import Target
 from harness.errors import HarnessError, UsageError, listing
 from harness.models.formats import open_model
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 
 _LOG_LINES = 3
 _SECONDS_TO_STOP = 3
@@ -102,7 +102,7 @@ class CommitBisection:
 
 def _run_build_command(command: str, folder: Path) -> str | None:
     with tempfile.TemporaryFile() as log, contextlib.ExitStack() as on_interrupt:
-        with signals_held():
+        with signals_deferred():
             shell = subprocess.Popen(
                 ["sh", "-c", command],
                 cwd=folder,
@@ -123,7 +123,7 @@ def _run_build_command(command: str, folder: Path) -> str | None:
 def _terminate_group(shell: subprocess.Popen[bytes]) -> None:
     """Ends a process group. SIGTERM comes first, so that git and make can remove locks and half-written files."""
     deadline = time.monotonic() + _SECONDS_TO_STOP
-    with signals_held(), contextlib.suppress(ProcessLookupError):
+    with signals_deferred(), contextlib.suppress(ProcessLookupError):
         os.killpg(shell.pid, signal.SIGTERM)
         while time.monotonic() < deadline:
             time.sleep(0.02)

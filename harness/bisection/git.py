@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from harness.errors import HarnessError
 from harness.support.files import replacing
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 
 # In the reflog, these tell our moves of HEAD from the user's. `git checkout -` then passes over ours.
 _CHECKOUT_ACTION, BUILD_COMMAND_ACTION = "model-harness", "model-harness build"
@@ -61,7 +61,7 @@ class Git:
         """Runs a command and returns its output. No signal stops git half-way, unless it only fetches."""
         can_stop = arguments[0] == "fetch"
         # A pipe for its warnings would end git if this process were killed.
-        with nullcontext() if can_stop else signals_held(), tempfile.TemporaryFile() as errors:
+        with nullcontext() if can_stop else signals_deferred(), tempfile.TemporaryFile() as errors:
             done = subprocess.run(
                 ["git", "-C", self.folder, *_SETTINGS, *self._options, *arguments],
                 input=os.fsencode(stdin),

@@ -18,7 +18,7 @@ from harness.bisection.git import Git, GitFailed
 from harness.bisection.worktree import OriginalHead, Worktree, is_worktree
 from harness.errors import BadInput, HarnessError, UsageError, listing
 from harness.support.files import locked, read_json, write_text
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 
 
 class Repository:
@@ -75,7 +75,7 @@ class Repository:
 
     def accept_edits(self) -> None:
         """Takes the present edits for those of the build command, so that the next checkout undoes them."""
-        with signals_held():
+        with signals_deferred():
             for tree in self.top.walk():
                 tree.our_edits = tree.edits()
 
@@ -100,7 +100,7 @@ class Repository:
     def _restore(self) -> None:
         assert self.top.original
         folder, name = self.git.folder, self.top.original.name
-        with signals_held():
+        with signals_deferred():
             try:
                 _wait_for_the_next_second()
                 self._checkout.restore(self.top)

@@ -10,11 +10,11 @@ from harness.cases.aliases import expanded_state, files_by_alias, matching_tenso
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import NUMBERED_TENSOR
 from harness.errors import BadInput, listing, suggestion
-from harness.tensors.signature import Signature, TextStore, records_form
+from harness.tensors.signature import Signature, TextStore, stores_shape_and_dtype
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundTensor:
     """A tensor's settings, with its file."""
 
     spec: TensorSpec
@@ -25,7 +25,7 @@ class Bound:
     @property
     def records_a_shape(self) -> bool:
         """Whether the config or the file says what shape the tensor has."""
-        return bool(self.spec.all_dims) or (self.exists and records_form(self.path))
+        return bool(self.spec.all_dims) or (self.exists and stores_shape_and_dtype(self.path))
 
     def require(self, role: str) -> Path:
         """Returns the file's path. Raises BadInput if it is missing."""
@@ -39,8 +39,8 @@ class Binding:
     """Every tensor that a data set feeds or checks, with its file."""
 
     data_set: DataSet
-    inputs: dict[str, Bound]
-    outputs: dict[str, Bound]
+    inputs: dict[str, BoundTensor]
+    outputs: dict[str, BoundTensor]
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -141,7 +141,7 @@ def _name_missing_files_like_the_others(binding: Binding) -> None:
     """Gives missing expected files the suffix of the others, so that `record` keeps to one kind of file."""
     suffixes = [bound.path.suffix for bound in (*binding.outputs.values(), *binding.inputs.values()) if bound.exists]
     for name, bound in binding.outputs.items():
-        if not (bound.exists or bound.spec.file or bound.spec.usual_file) and suffixes[:1] in ([".npy"], [".pb"]):
+        if not (bound.exists or bound.spec.file or bound.spec.default_file) and suffixes[:1] in ([".npy"], [".pb"]):
             binding.outputs[name] = replace(bound, path=bound.path.with_suffix(suffixes[0]))
 
 
@@ -197,11 +197,13 @@ def has_file(case: Case, data_set: DataSet, name: str, signature: Signature) -> 
     ).exists
 
 
-def _locate(case: Case, data_set: DataSet, name: str, spec: TensorSpec, signature: Signature, is_input: bool) -> Bound:
+def _locate(
+    case: Case, data_set: DataSet, name: str, spec: TensorSpec, signature: Signature, is_input: bool
+) -> BoundTensor:
     folder, candidates = data_set.folder, spec.candidates(name)
     if not spec.file:
         candidates = list(dict.fromkeys(candidates + files_by_alias(case, data_set, name, is_input, signature)))
-    if spec.usual_file and not spec.file:  # in ONNX's layout, output_1.pb is no file of a tensor called output_1
+    if spec.default_file and not spec.file:  # in ONNX's layout, output_1.pb is no file of a tensor called output_1
         candidates = [file for file in candidates if not NUMBERED_TENSOR.fullmatch(file)]
     paths = [Path(os.path.normpath(folder / file)) for file in candidates]
     if not paths[0].is_relative_to(case.folder):
@@ -210,5 +212,5 @@ def _locate(case: Case, data_set: DataSet, name: str, spec: TensorSpec, signatur
     if len(found) > 1:
         raise BadInput(f"{found[1].name} is there too; remove one, or choose with `file:`", found[0])
     if found:
-        return Bound(spec, found[0], True)
-    return Bound(spec, folder / spec.usual_file if spec.usual_file and not spec.file else paths[0], False)
+        return BoundTensor(spec, found[0], True)
+    return BoundTensor(spec, folder / spec.default_file if spec.default_file and not spec.file else paths[0], False)

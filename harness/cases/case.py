@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
-from harness.comparison.criteria import Criteria
 from harness.comparison.symptoms import KnownFailure
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput
 from harness.models.model import ModelFiles
 from harness.tensors.dims import StepDims
@@ -36,7 +35,7 @@ class TensorSpec:
     dtype: str | None = None
     file: str | None = None  # from the data set's folder
     fallback_file: str | None = None  # where no file has the tensor's name
-    usual_file: str | None = None  # where its layout would put it, if there is no file yet
+    default_file: str | None = None  # where its layout would put it, if there is no file yet
     step_dims: tuple[tuple[int, ...], ...] | None = None  # in a stream; the last hold for the steps that follow
     dims_keys: tuple[str | int, ...] | None = None  # lead to an output's `dims` or `step_dims` in config.yaml
     inherits_dims: bool | None = None  # from the top level, so a file that records other dims wins

@@ -32,7 +32,7 @@ StepDims = Annotated[tuple[Dims, ...], Field(min_length=1)]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
-class _Input(Settings):
+class _InputKeys(Settings):
     """An entry of `inputs`."""
 
     dims: Dims | None = None
@@ -41,7 +41,7 @@ class _Input(Settings):
     dtype: str | None = None
 
 
-class _Output(CriteriaSettings):
+class _OutputKeys(CriteriaSettings):
     """An entry of `outputs`."""
 
     dims: Dims | None = None
@@ -54,28 +54,28 @@ class _Output(CriteriaSettings):
         return "step_dims" if self.step_dims else None if self.dims is None else "dims"
 
 
-class _Tensors(Settings):
+class _TensorsKeys(Settings):
     """The tensors of the top level, or of one data set."""
 
-    inputs: Annotated[dict[Text, _Input], BeforeValidator(as_mapping)] = {}
-    outputs: Annotated[dict[Text, _Output], BeforeValidator(as_mapping)] = {}
+    inputs: Annotated[dict[Text, _InputKeys], BeforeValidator(as_mapping)] = {}
+    outputs: Annotated[dict[Text, _OutputKeys], BeforeValidator(as_mapping)] = {}
 
 
-class _Target(CriteriaSettings):
+class _TargetKeys(CriteriaSettings):
     """An entry of `targets`."""
 
     skip: Text | None = None
     known_failure: KnownFailureSettings | None = None
 
 
-class _Stream(Settings):
+class _StreamKeys(Settings):
     """The key `stream`."""
 
     steps: Annotated[int, Field(ge=1, le=limits.STREAM_STEPS)]
     state: dict[str, str] = {}
 
 
-class _Reference(Settings):
+class _ReferenceKeys(Settings):
     """The key `reference`."""
 
     model: Text | None = None
@@ -83,17 +83,17 @@ class _Reference(Settings):
     target: Text | None = None
 
 
-class _Config(_Tensors, CriteriaSettings):
+class _ConfigKeys(_TensorsKeys, CriteriaSettings):
     """The whole file, with MNN's flat keys at the end."""
 
     model: Text | None = None
     weights: Text | None = None
     signature: Text | None = None
     mask: Text | None = None
-    targets: dict[str, _Target] = {}
-    data_sets: Annotated[dict[Text, _Tensors], BeforeValidator(as_mapping)] = {}
-    stream: _Stream | None = None
-    reference: _Reference | None = None
+    targets: dict[str, _TargetKeys] = {}
+    data_sets: Annotated[dict[Text, _TensorsKeys], BeforeValidator(as_mapping)] = {}
+    stream: _StreamKeys | None = None
+    reference: _ReferenceKeys | None = None
     attributes: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
     input_size: str | None = None
     input_names: Any = None
@@ -112,7 +112,7 @@ class ConfigYaml:
         self._document = read_yaml(path)
         if self._document.data is None:
             raise empty_file_fault(path, "write `{}` in it")
-        self.settings = self._document.parse(_Config)
+        self.settings = self._document.parse(_ConfigKeys)
 
     def model(self) -> ModelFiles | None:
         """Returns the model that the file names, if any."""
@@ -152,7 +152,7 @@ class ConfigYaml:
         for name, tensors in settings.data_sets.items():
             self._add_data_set(case, name, tensors)
 
-    def _add_data_set(self, case: Case, name: str, tensors: _Tensors) -> None:
+    def _add_data_set(self, case: Case, name: str, tensors: _TensorsKeys) -> None:
         location = ("data_sets", name)
         folder = self._folder / name
         if ".." in Path(name).parts or Path(name).is_absolute() or folder == self._folder or not folder.is_dir():
@@ -168,7 +168,7 @@ class ConfigYaml:
         inputs, outputs = self._specs(tensors, location)
         data_set.inputs, data_set.outputs = merged(data_set.inputs, inputs), merged(data_set.outputs, outputs)
 
-    def _specs(self, tensors: _Tensors, location: Location) -> tuple[Specs, Specs]:
+    def _specs(self, tensors: _TensorsKeys, location: Location) -> tuple[Specs, Specs]:
         if not tensors.outputs and (*location, "outputs") in self._document.lines:
             raise self._document.fault((*location, "outputs"), "outputs is empty; leave the key out to check them all")
         for section in ("inputs", "outputs"):
@@ -198,7 +198,7 @@ class ConfigYaml:
         }
         return inputs, outputs
 
-    def _mnn_entries(self) -> mnn_described.Entries:
+    def _mnn_entries(self) -> mnn_described.ConfigValues:
         """Returns MNN's flat keys, spelled as config.txt would spell them."""
         entries = {}
         for key in mnn_described.KEYS:
@@ -208,7 +208,7 @@ class ConfigYaml:
                     value = [value]
                 value = ",".join(map(_as_in_config_txt, value))
             if (key,) in self._document.lines:
-                entries[key] = mnn_described.Entry(str(value or ""), self._origin(key))
+                entries[key] = mnn_described.ConfigValue(str(value or ""), self._origin(key))
         return entries
 
     def _is_one_input(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.cases.binding import Bound
+from harness.cases.binding import BoundTensor
 from harness.cases.inputs import in_model_dtype, padded, read_bound
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
@@ -20,7 +20,13 @@ class ExpectedFile:
     """One output's file. `steps` is None unless the case is a stream."""
 
     def __init__(
-        self, name: str, bound: Bound, model: Model, steps: int | None, pad: bool, clamp: tuple[float, float] | None
+        self,
+        name: str,
+        bound: BoundTensor,
+        model: Model,
+        steps: int | None,
+        pad: bool,
+        clamp: tuple[float, float] | None,
     ) -> None:
         self.warnings: list[str] = []
         self._path = bound.require(f"output {name!r}")
@@ -38,15 +44,15 @@ class ExpectedFile:
         if stored.values.dtype == np.uint16:
             stored = replace(stored, values=in_model_dtype(stored.values, model.dtype_of(name), model.signature))
         self._stored = stored
-        self._is_untyped = dtype is None and not stored.has_form
+        self._is_untyped = dtype is None and not stored.is_self_describing
         if has_no_finite_value(stored.values):
             self.warnings.append(f"{self._path}: no value is finite, so this checks little")
-        if self._dims is not None and stored.has_form:
+        if self._dims is not None and stored.is_self_describing:
             dims = (steps, *self._dims) if steps else self._dims
             if stored.values.shape != dims:
                 cause = f"holds {describe(stored.values)}, but the config gives dims {format_dims(dims)}"
                 raise BadInput(cause, self._path)
-        if steps and stored.has_form and stored.values.ndim != 1 and stored.values.shape[:1] != (steps,):
+        if steps and stored.is_self_describing and stored.values.ndim != 1 and stored.values.shape[:1] != (steps,):
             raise self._first_axis_fault()
         if bound.spec.all_dims and not (container or pad):
             self._check_the_count(bound.spec.all_dims, model.signature.outputs.get(name, TensorInfo()).dims)
@@ -63,12 +69,12 @@ class ExpectedFile:
         return replace(self._at_step(step, actual), clamp=self._clamp)
 
     def _at_step(self, step: int, actual: Array) -> Expected:
-        values, has_form = self._stored.values, self._stored.has_form
-        if has_form and not self._signature.binding_dtypes:
+        values, is_self_describing = self._stored.values, self._stored.is_self_describing
+        if is_self_describing and not self._signature.strict_dtypes:
             values = in_model_dtype(values, actual.dtype, self._signature)
-        if has_form and self._steps is None:
+        if is_self_describing and self._steps is None:
             return Expected(values)
-        if has_form and values.shape[:1] == (self._steps,) and values.ndim > min(actual.ndim, 1):
+        if is_self_describing and values.shape[:1] == (self._steps,) and values.ndim > min(actual.ndim, 1):
             return Expected(values[step, ...])
         dims = self._spec.dims_at(step)
         size = actual.size if dims is None else math.prod(dims)
@@ -76,15 +82,15 @@ class ExpectedFile:
         is_last = step + 1 == (self._steps or 1)
         self._offset = start + size
         self._shapes.add(actual.shape)
-        if has_form and is_last and len(self._shapes) == 1:  # only an output that grows has a flat file
+        if is_self_describing and is_last and len(self._shapes) == 1:  # only an output that grows has a flat file
             raise self._first_axis_fault()
         # The last step takes all that is left, so that a file that is too long fails.
         values = values.reshape(-1)[start : None if is_last else self._offset]
         if self._pad and values.size != size:
             values = padded(values, size, self._path, self.warnings)
         if dims is not None and values.size == size:
-            return Expected(values.reshape(dims), True, has_form, self._is_untyped)
-        return Expected(values, False, has_form, self._is_untyped)
+            return Expected(values.reshape(dims), True, is_self_describing, self._is_untyped)
+        return Expected(values, False, is_self_describing, self._is_untyped)
 
     def _check_the_count(self, dims: StepDims, declared: tuple[int | str, ...] | None) -> None:
         """Raises BadInput where the file contradicts the config, which no engine can be blamed for."""
@@ -93,7 +99,7 @@ class ExpectedFile:
         shown = format_step_dims(dims, self._steps or 1)
         holds = f"holds {self.size:,} values" if self.size else "is empty"
         cause = f"{holds}, but the config gives dims {shown}, which need {needed:,}"
-        if not self._stored.has_form and has_decimal_commas(self._path, needed, self._stored.values.dtype):
+        if not self._stored.is_self_describing and has_decimal_commas(self._path, needed, self._stored.values.dtype):
             cause += f"; {DECIMAL_COMMAS}"
         raise BadInput(cause + what_would_fit(self.size, dims, self._steps or 1, declared), self._path)
 

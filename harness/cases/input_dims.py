@@ -9,7 +9,7 @@ from harness.errors import BadInput
 from harness.tensors.dims import StepDims, checked_dims, format_dims, without_final_repeats
 from harness.tensors.signature import TensorInfo
 
-Declared = Sequence[int | str]
+DeclaredDims = Sequence[int | str]
 
 
 class NamedDims:
@@ -22,7 +22,7 @@ class NamedDims:
         self._sizes: defaultdict[str, set[tuple[int, ...]]] = defaultdict(set)
         self._own: set[str] = set()  # the names to which the data set's own config gives a size
 
-    def learn(self, declared: Declared | None, steps: StepDims, is_own: bool) -> None:
+    def learn(self, declared: DeclaredDims | None, steps: StepDims, is_own: bool) -> None:
         """Takes the dims that an input was found to have. `is_own` says that the data set's config gives them."""
         if declared is None or any(len(dims) != len(declared) for dims in steps):
             return
@@ -32,12 +32,12 @@ class NamedDims:
                 if is_own:
                     self._own.add(name)
 
-    def count_open(self, declared: Declared | None) -> int:
+    def count_open(self, declared: DeclaredDims | None) -> int:
         """Counts the symbolic dims among these that have no size yet."""
         return sum(isinstance(dim, str) and not self._settled(dim) for dim in declared or ())
 
     def settle(
-        self, declared: Declared, otherwise: Sequence[Declared], own_only: bool = False
+        self, declared: DeclaredDims, otherwise: Sequence[DeclaredDims], own_only: bool = False
     ) -> list[tuple[int | str, ...]]:
         """Gives an input's dims with the sizes that are settled, and with those of `otherwise` for the rest.
 
@@ -57,10 +57,10 @@ class NamedDims:
 class InputDims:
     """All that is known of one input's dims. `named` is shared by the inputs of a data set."""
 
-    def __init__(self, name: str, spec: TensorSpec, info: TensorInfo, named: NamedDims, binding_ranks: bool) -> None:
+    def __init__(self, name: str, spec: TensorSpec, info: TensorInfo, named: NamedDims, strict_ranks: bool) -> None:
         """Raises BadInput if the config gives dims of another rank than the model's."""
-        self._name, self._spec, self._named, self._binding_ranks = name, spec, named, binding_ranks
-        self._usual, self.declared = info.usual_dims, info.dims
+        self._name, self._spec, self._named, self._strict_ranks = name, spec, named, strict_ranks
+        self._usual, self.declared = info.example_dims, info.dims
         if (dims := spec.open_dims) is not None:
             # A dim that the config leaves open keeps the name that the model gives it.
             names = info.dims if info.dims and len(info.dims) == len(dims) else dims
@@ -140,7 +140,7 @@ class InputDims:
     def rank_fault(self, dims: tuple[int, ...]) -> str | None:
         """Says so if the model does not take dims of this rank."""
         declared = self.declared
-        if not self._binding_ranks or declared is None or len(dims) == len(declared) or (dims, declared) == ((1,), ()):
+        if not self._strict_ranks or declared is None or len(dims) == len(declared) or (dims, declared) == ((1,), ()):
             return None
         return (
             f"input {self._name!r} has {len(declared)} dims in the model ({format_dims(declared)}), "

@@ -8,13 +8,22 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from harness.cases.binding import Binding, Bound
+from harness.cases.binding import Binding, BoundTensor
 from harness.cases.case import Stream
 from harness.cases.input_dims import InputDims, NamedDims
 from harness.errors import BadInput
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
 from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor
-from harness.tensors.signature import Array, DType, Signature, Tensors, describe, is_integer, is_text, records_form
+from harness.tensors.signature import (
+    Array,
+    DType,
+    Signature,
+    Tensors,
+    describe,
+    is_integer,
+    is_text,
+    stores_shape_and_dtype,
+)
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
@@ -96,13 +105,13 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
     """Converts a file's values to the dtype that the model holds them in, where nothing is lost."""
     if values.dtype == np.uint16 and dtype is not None and dtype.name == "bfloat16":
         return values.view(dtype)  # older ONNX tests store its bits so
-    if not signature.binding_dtypes and dtype == np.int32 and values.dtype in (np.int64, np.bool_):
+    if not signature.strict_dtypes and dtype == np.int32 and values.dtype in (np.int64, np.bool_):
         narrowed = values.astype(np.int32)
         return narrowed if (narrowed == values).all() else values
     return values
 
 
-def read_bound(bound: Bound, role: str, dtype: DType | None) -> Stored:
+def read_bound(bound: BoundTensor, role: str, dtype: DType | None) -> Stored:
     """Reads a tensor from its file. `role` is "input" or "output"."""
     if bound.spec.member is None:
         return read_tensor(bound.path, dtype, bound.store)
@@ -112,11 +121,13 @@ def read_bound(bound: Bound, role: str, dtype: DType | None) -> Stored:
 class _Reader:
     """Reads or fills one input, and checks it against the model."""
 
-    def __init__(self, name: str, bound: Bound, signature: Signature, feed: Feed, pad: bool, named: NamedDims) -> None:
+    def __init__(
+        self, name: str, bound: BoundTensor, signature: Signature, feed: Feed, pad: bool, named: NamedDims
+    ) -> None:
         self._name, self._bound, self._signature, self._feed, self._pad = name, bound, signature, feed, pad
         info = signature.inputs.get(name) or signature.weights[name]
         self._dtype = self._choose_dtype(info.dtype)
-        self._dims = InputDims(name, bound.spec, info, named, signature.binding_ranks)
+        self._dims = InputDims(name, bound.spec, info, named, signature.strict_ranks)
         self.container = info.container
         starts_from_zeros = name in feed.state.values() and not bound.exists
         self.is_filled = not bound.spec.file and (bound.spec.fill is not None or starts_from_zeros)
@@ -124,7 +135,9 @@ class _Reader:
     def uncertainty(self) -> float:
         """Orders the inputs: those with dims of their own, those whose count can settle some, and filled ones."""
         spec = self._bound.spec
-        if (spec.all_dims and not spec.inherits_dims) or (records_form(self._bound.path) and not self.is_filled):
+        if (spec.all_dims and not spec.inherits_dims) or (
+            stores_shape_and_dtype(self._bound.path) and not self.is_filled
+        ):
             return -1
         return math.inf if self.is_filled else self._dims.count_open()
 
@@ -139,7 +152,7 @@ class _Reader:
     def read(self) -> Array:
         """Reads an input that has one tensor: any outside a stream, or the start of a state."""
         stored = self._stored()
-        if stored.has_form:
+        if stored.is_self_describing:
             return self._checked(stored.values, ())
         first_steps = [steps[:1] for steps in self._dims.known()]
         return self._cut_into_steps(stored.values, first_steps, 1)[0]
@@ -148,9 +161,9 @@ class _Reader:
         """Reads the input of each step. The file is flat if it is text, or if the steps differ in their dims."""
         stored, known = self._stored(), self._dims.known()
         is_uneven = bool(self._bound.spec.step_dims) or (stored.values.ndim == 1 and any(len(k) > 1 for k in known))
-        if stored.has_form and not is_uneven:
+        if stored.is_self_describing and not is_uneven:
             return self._checked(stored.values, (steps,))
-        if stored.has_form and (stored.values.ndim != 1 or self._dtype not in (None, stored.values.dtype)):
+        if stored.is_self_describing and (stored.values.ndim != 1 or self._dtype not in (None, stored.values.dtype)):
             wanted = f"{self._dtype or 'float32'}[{count_over(known[0], steps)}]"
             cause = f"holds {describe(stored.values)}, but the step_dims of input {self._name!r} need {wanted}"
             raise BadInput(cause, self._bound.path)
@@ -158,9 +171,9 @@ class _Reader:
 
     def _stored(self) -> Stored:
         path = self._bound.require(f"input {self._name!r}")
-        dtype = np.dtype(np.float32) if self._dtype is None and not records_form(path) else self._dtype
+        dtype = np.dtype(np.float32) if self._dtype is None and not stores_shape_and_dtype(path) else self._dtype
         stored = read_bound(self._bound, "input", dtype)
-        if not stored.has_form:
+        if not stored.is_self_describing:
             return stored
         return replace(stored, values=in_model_dtype(stored.values, self._dtype, self._signature))
 
@@ -173,7 +186,7 @@ class _Reader:
             raise self._dims.missing()
         dims = dims or known[0]
         if (size := count_over(dims, steps)) != values.size:
-            if not self._pad or records_form(self._bound.path):
+            if not self._pad or stores_shape_and_dtype(self._bound.path):
                 raise self._count_fault(values.size, dims, steps)
             values = padded(values, self._dims.within_limits((size,))[0], self._bound.path, self._feed.warnings)
         self._dims.share(dims)
@@ -191,7 +204,7 @@ class _Reader:
         shown = format_step_dims(dims, steps)
         source = "" if dims == self._dims.given() else ", which follow from those of the other inputs,"
         cause = f"holds {count:,} values, but input {self._name!r} with dims {shown}{source} needs {size:,}"
-        if not records_form(path) and has_decimal_commas(path, size, self._dtype):
+        if not stores_shape_and_dtype(path) and has_decimal_commas(path, size, self._dtype):
             cause += f"; {DECIMAL_COMMAS}"
         return BadInput(cause + what_would_fit(count, dims, steps, self._dims.declared), path)
 
@@ -219,6 +232,6 @@ class _Reader:
             dtype = dtype_named(spec.dtype)
         except ValueError as error:
             raise spec.origin.fault(str(error)) from None
-        if declared is not None and dtype != declared and self._signature.binding_dtypes:
+        if declared is not None and dtype != declared and self._signature.strict_dtypes:
             raise spec.origin.fault(f"input {self._name!r} is {declared.name} in the model, not {spec.dtype}")
         return dtype

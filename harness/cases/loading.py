@@ -14,7 +14,7 @@ from harness.comparison.compare import Expected
 from harness.errors import BadInput
 from harness.models.model import Model
 from harness.tensors.dims import format_dims
-from harness.tensors.signature import Array, TextStore, records_form
+from harness.tensors.signature import Array, TextStore, stores_shape_and_dtype
 
 
 class ExpectedSource(Protocol):
@@ -31,7 +31,7 @@ class ExpectedSource(Protocol):
 
 
 @dataclass(frozen=True)
-class LoadedSet:
+class LoadedDataSet:
     """One data set, ready to run."""
 
     binding: Binding
@@ -62,19 +62,19 @@ class LoadedSet:
 
 def load_inputs(
     case: Case, data_set: DataSet, model: Model, pad: bool = False, store: TextStore | None = None
-) -> LoadedSet:
+) -> LoadedDataSet:
     """Reads a data set's inputs, and leaves its expected tensors to the caller. Raises BadInput."""
     binding = bind(case, data_set, model.signature, store)
     signature = model.signature_feeding(binding.inputs)
     binding.notes += model.notes_on_feeding(binding.inputs)
     stream = case.stream and replace(case.stream, state=state_of(case, signature))
     feed = read_feed(binding, signature, stream, pad)
-    return LoadedSet(binding, feed, masks=masks_for(case, binding, model, feed))
+    return LoadedDataSet(binding, feed, masks=masks_for(case, binding, model, feed))
 
 
 def load_from_files(
     case: Case, data_set: DataSet, model: Model, pad: bool, store: TextStore | None = None
-) -> LoadedSet:
+) -> LoadedDataSet:
     """Reads a data set's inputs and its expected files. Raises BadInput."""
     loaded = load_inputs(case, data_set, model, pad, store)
     steps = case.stream.steps if case.stream else None
@@ -83,7 +83,7 @@ def load_from_files(
     return loaded
 
 
-def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedSet], has_a_reference: bool) -> None:
+def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedDataSet], has_a_reference: bool) -> None:
     """Checks that some output has a value, or a recorded shape, to be compared with. Raises BadInput."""
     if any(source.size for each in data_sets for source in each.expected.values()):
         return
@@ -92,7 +92,11 @@ def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedSet], has_a_refe
     first = data_sets[0]
     given = first.feed.given_at(0)
     empty = [name for name in first.binding.inputs if name not in first.feed.state.values() and not given[name].size]
-    texts = [name for name in empty if not (records_form(path := first.binding.inputs[name].path) and path.exists())]
+    texts = [
+        name
+        for name in empty
+        if not (stores_shape_and_dtype(path := first.binding.inputs[name].path) and path.exists())
+    ]
     if has_a_reference and not texts:
         return  # the inputs are meant as they are, and the reference gives the shapes
     name, bound = next(iter(first.binding.outputs.items()))

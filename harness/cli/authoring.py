@@ -10,7 +10,7 @@ from harness.cases.case import Stream
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
-from harness.comparison.cosine import Cosine
+from harness.comparison.rules import Cosine
 from harness.comparison.tolerance import TOLERANCE_KEYS
 from harness.config.options import Options
 from harness.errors import UsageError

@@ -65,7 +65,7 @@ def show_targets(arguments: argparse.Namespace) -> int:
     rows = []
     for target in targets:
         answer = answers[target.name]
-        state = "builds only" if target.settings.only_builds else "yes"
+        state = "builds only" if target.settings.only_compiles else "yes"
         rows.append([one_line(target.name), state if answer.available else "no", one_line(answer.detail)])
     terminal.show(table(rows, ["target", "available", "engine, or why not"]))
     return Exit.OK

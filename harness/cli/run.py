@@ -52,7 +52,7 @@ def command(arguments: argparse.Namespace) -> int:
     """Runs the suite, prints the report, and returns its exit status."""
 
     def execute(options: Options) -> Report:
-        progress = ProgressPrinter(options.verbose, on_end=terminal.finish_undisturbed)
+        progress = ProgressPrinter(options.verbose, on_end=terminal.ignore_stop_signals)
         return run_suite(arguments.roots, options, progress, program=arguments.program)
 
     return with_summary_lines(arguments, arguments.roots, execute)
@@ -75,7 +75,7 @@ def with_summary_lines(arguments: argparse.Namespace, roots: list[Path], make: C
             raise
         report = make(override(options, **given))
     except (Exception, KeyboardInterrupt) as error:
-        terminal.finish_undisturbed()
+        terminal.ignore_stop_signals()
         report = _report_of_fault(error, roots, options)
     terminal.show_report(report, options.verbose)
     return report.exit_status

@@ -23,14 +23,14 @@ def set_up() -> None:
             signal.signal(number, _interrupt)
 
 
-def finish_undisturbed() -> None:
+def ignore_stop_signals() -> None:
     """Ignores stop signals from here on, so that none cuts the reports short."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
 def _interrupt(*_: object) -> None:
-    finish_undisturbed()
+    ignore_stop_signals()
     raise KeyboardInterrupt
 
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.cluster import worker
-from harness.cluster.roster import Roster
+from harness.cluster.registry import WorkerRegistry
 from harness.errors import Unavailable, UsageError
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
@@ -38,21 +38,21 @@ def run_on_cluster(
     run_id = uuid.uuid4().hex
     with client:
         try:
-            roster = Roster(client, run_id, jobs)
-            roster.refresh()
+            registry = WorkerRegistry(client, run_id, jobs)
+            registry.refresh()
             for batch in [[job] for job in jobs] if alone else [jobs]:
-                yield from _measurements(client, run_id, roster, batch)
-            warnings += [warning for warning in roster.warnings if warning not in warnings]
+                yield from _measurements(client, run_id, registry, batch)
+            warnings += [warning for warning in registry.warnings if warning not in warnings]
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be gone
                 if client.status == "running":
                     client.run(worker.end_run, run_id, on_error="ignore")
 
 
-def _measurements(client: Any, run_id: str, roster: Roster, jobs: list[Job]) -> Iterator[Measurement]:
+def _measurements(client: Any, run_id: str, registry: WorkerRegistry, jobs: list[Job]) -> Iterator[Measurement]:
     looked = time.monotonic()
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    pending, needed = {}, {job.key: roster.needs_of(job) for job in jobs}
+    pending, needed = {}, {job.key: registry.needs_of(job) for job in jobs}
     for position, job in enumerate(jobs):
         needs = {worker.resource_for(run_id, target): 1 for target in needed[job.key]}
         future = client.submit(worker.run_job, run_id, job, resources=needs, priority=-position, pure=False)
@@ -65,14 +65,14 @@ def _measurements(client: Any, run_id: str, roster: Roster, jobs: list[Job]) -> 
                 del pending[future]
                 yield measured
         if time.monotonic() - looked > POLL_SECONDS:
-            roster.refresh()
+            registry.refresh()
             looked = time.monotonic()
             # Dask would wait for ever with a job that no worker can take.
             for future, job in list(pending.items()):
-                if hopeless := roster.why_hopeless(needed[job.key]):
+                if unschedulable := registry.why_unschedulable(needed[job.key]):
                     del pending[future]
                     future.release()
-                    cause, is_absent = hopeless
+                    cause, is_absent = unschedulable
                     measured = Measurement.not_run(job.key, Failure(FailureKind.UNAVAILABLE, cause))
                     yield replace(measured, is_optional=is_absent and not (job.target.required or job.target.build))
 

@@ -16,11 +16,11 @@ from harness.jobs.started import Availability, probe_targets
 from harness.version import VERSION
 from harness.workers.pool import Pool
 
-_PLENTY = 1 << 20
+_UNLIMITED = 1 << 20
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequirements:
     """What a run needs of a worker."""
 
     run_id: str
@@ -30,7 +30,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Abilities:
+class Capabilities:
     """A worker's answer."""
 
     fault: str | None  # why it can run nothing
@@ -57,21 +57,21 @@ def resource_for(run_id: str, target: Target) -> str:
     return f"model-harness {run_id} {target.name}"
 
 
-async def enrol(request: Request, dask_worker: Any) -> Abilities:
+async def register(request: RunRequirements, dask_worker: Any) -> Capabilities:
     """Finds out which targets this worker can run, and tells Dask's scheduler."""
     # Off the event loop, which must keep sending heartbeats.
-    abilities = await asyncio.to_thread(_abilities, request)
-    able = [target for target in request.targets if abilities.of(target.name).available]
-    await dask_worker.set_resources(**{resource_for(request.run_id, target): _PLENTY for target in able})
-    return abilities
+    capabilities = await asyncio.to_thread(_capabilities, request)
+    able = [target for target in request.targets if capabilities.of(target.name).available]
+    await dask_worker.set_resources(**{resource_for(request.run_id, target): _UNLIMITED for target in able})
+    return capabilities
 
 
-def _abilities(request: Request) -> Abilities:
+def _capabilities(request: RunRequirements) -> Capabilities:
     if request.version != VERSION:
-        return Abilities(f"it has model-harness {VERSION}, not {request.version}")
+        return Capabilities(f"it has model-harness {VERSION}, not {request.version}")
     if unseen := next((folder for folder in request.folders if not folder.is_dir()), None):
-        return Abilities(f"it does not see {unseen}; the suite must be at that path, on a shared file system")
-    return Abilities(None, probe_targets(request.targets))
+        return Capabilities(f"it does not see {unseen}; the suite must be at that path, on a shared file system")
+    return Capabilities(None, probe_targets(request.targets))
 
 
 def run_job(run_id: str, job: Job) -> Measurement:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from harness.comparison.compare import Aligned, Expected, clamped, criteria_for_dtype, has_comparable_values
-from harness.comparison.criteria import Criteria
 from harness.comparison.differences import BLOCK_ELEMENTS, Differences, distances
 from harness.comparison.mismatch import value_text
 from harness.comparison.rule import Rule, index_of
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.tensors.containers import is_container, items_of, kind_of
 from harness.tensors.signature import Array, describe
 

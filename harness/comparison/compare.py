@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.comparison.criteria import Criteria
 from harness.comparison.differences import Differences, comparable, widened
 from harness.comparison.mismatch import describe_mismatch, describe_rule_mismatch, is_localised
+from harness.comparison.tolerance import Criteria
 from harness.errors import BadInput
 from harness.results import Failure, FailureKind, Figure, OutputResult
 from harness.tensors.containers import is_container, items_of, kind_of
@@ -84,7 +84,7 @@ def compare(
     return result
 
 
-def badness(output: OutputResult) -> tuple[bool, float]:
+def severity(output: OutputResult) -> tuple[bool, float]:
     """Orders results from the best to the worst."""
     return not output.passed, output.accuracy.error if output.accuracy else 0.0
 
@@ -146,7 +146,7 @@ def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Crite
         return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
     pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))
     results = [compare(f"{name}[{number}]", got, Expected(want), criteria) for number, (got, want) in pairs]
-    worst = max(results, key=badness, default=OutputResult(name, True, "equal", 0.0, "its type"))
+    worst = max(results, key=severity, default=OutputResult(name, True, "equal", 0.0, "its type"))
     others = [result.failure for result in results if result.failure and result is not worst]
     others += [failure for result in results for failure in result.more_failures]
     return replace(worst, name=name, more_failures=others)

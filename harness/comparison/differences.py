@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.comparison.criteria import Criteria
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.tensors.signature import Array, is_text
 
 ALL_ZERO_BOUND = 1e-6

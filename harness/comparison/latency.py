@@ -13,7 +13,7 @@ Timer = Callable[[int], list[float]]
 
 CONFIDENCE = 0.99
 # A difference under this is not worth a line in a report: memory placement alone causes as much.
-NOTICEABLE = 1.1
+MIN_REPORTED_RATIO = 1.1
 SAMPLING_SECONDS = 60.0  # the most that one measurement samples for, once it has its fewest rounds
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 401
 _USUAL_ROUNDS = 11
@@ -87,7 +87,7 @@ def _is_settled(ratios: Sequence[float], bound: float | None) -> bool:
     median, low, high = median_with_interval(ratios)
     if bound and low <= bound <= high:
         return False
-    return not (low <= NOTICEABLE < median or median < 1 / NOTICEABLE <= high)
+    return not (low <= MIN_REPORTED_RATIO < median or median < 1 / MIN_REPORTED_RATIO <= high)
 
 
 def _runs_for_a_round(timer: Timer) -> int:

@@ -4,11 +4,10 @@ from typing import Any, Self
 
 import pydantic
 
-from harness.comparison.criteria import Criteria
 from harness.comparison.rule import Rule
 from harness.comparison.rules import RULES
 from harness.comparison.symptoms import KnownFailure, Symptom
-from harness.comparison.tolerance import TOLERANCE_KEYS, Tolerance
+from harness.comparison.tolerance import TOLERANCE_KEYS, Criteria, Tolerance
 from harness.results import FailureKind, Stage
 from harness.support.documents import KeyFault, OneOrMore, Settings
 

@@ -44,7 +44,7 @@ class Symptom:
             tensors=(failure.tensor,) if failure.tensor else (),
             data_sets=(failure.data_set or TOP_LEVEL,),
             operator=failure.operator or "",
-            error=telling_words(failure),
+            error=error_prefix(failure),
             signal=_signal_of(failure),
             got=failure.got,
             step=failure.step or 0,
@@ -154,7 +154,7 @@ def _signal_of(failure: Failure) -> str:
     return failure.signal or (_NO_SIGNAL if failure.kind is FailureKind.CRASH else "")
 
 
-def telling_words(failure: Failure) -> str:
+def error_prefix(failure: Failure) -> str:
     """Returns the prefix that tells an engine's error from another. Other failures are told apart by their fields."""
     has_words = failure.kind in (FailureKind.ENGINE_ERROR, FailureKind.UNSUPPORTED)
     return failure.gist[:_ERROR_PREFIX_LENGTH].strip() if has_words else ""

@@ -20,7 +20,7 @@ from harness.reports import junit as junit_report
 from harness.reports import markdown as markdown_report
 from harness.reports.summary import check_suite_id, check_suite_name
 from harness.results import Report
-from harness.support.settings import ABOVE_ZERO, Declared, as_list, declaration_of, setting
+from harness.support.settings import ABOVE_ZERO, SettingSpec, as_list, setting, spec_of
 
 Renderer = Callable[[Report], str]
 
@@ -53,7 +53,7 @@ class Decides(Enum):
     STATUS = auto()  # only how a run judges that
 
 
-def option(default: Any, flag: Flag, declared: Declared | None = None, decides: Decides = Decides.NOTHING) -> Any:
+def option(default: Any, flag: Flag, declared: SettingSpec | None = None, decides: Decides = Decides.NOTHING) -> Any:
     """Declares an option: its default, its flag, its checks, and what it can change about a result."""
     return setting(default, declared, flag=flag, decides=decides)
 
@@ -94,13 +94,13 @@ class Options:
     patterns: list[str] = option(
         [],
         Flag(WHAT, "PATTERN", "only cases with this id, or whose id holds this text or matches this glob", ("-k",)),
-        Declared(parse=as_list, key="k"),
+        SettingSpec(parse=as_list, key="k"),
     )
     allow_code: bool = option(False, Flag(WHAT, None, "load model.py cases, which run as Python"), decides=MEASUREMENT)
     shard: str | None = option(
         None,
         Flag(WHAT, "I/N", "only part I of N, counted from 1; `merge` joins the parts"),
-        Declared(check=parse_shard),
+        SettingSpec(check=parse_shard),
     )
     last_failed: bool = option(False, Flag(WHAT, None, "only what was red when it last ran; implies --rerun"))
     rerun: bool = option(
@@ -140,7 +140,7 @@ class Options:
     max_slowdown: float | None = option(
         None,
         Flag(CHANGE, "X", "fail a case that takes over X times the baseline's time"),
-        Declared(check=_over_one),
+        SettingSpec(check=_over_one),
         STATUS,
     )
     explain: bool = option(False, Flag(VERDICTS, None, "look for the operator at fault in each failure"))
@@ -152,9 +152,9 @@ class Options:
     # Written last, so that it records any other report that could not be written.
     json: Path | None = report_file(json_report.render, "the whole report")
     history: Path | None = option(None, Flag(REPORTS, "DB", "record the run there, and report what changed"))
-    suite_id: str = option("MODEL", Flag(REPORTS, "ID", "for the summary lines"), Declared(check=check_suite_id))
+    suite_id: str = option("MODEL", Flag(REPORTS, "ID", "for the summary lines"), SettingSpec(check=check_suite_id))
     suite_name: str = option(
-        "model test", Flag(REPORTS, "TEXT", "for the summary lines"), Declared(check=check_suite_name)
+        "model test", Flag(REPORTS, "TEXT", "for the summary lines"), SettingSpec(check=check_suite_name)
     )
     verbose: bool = option(
         False, Flag(REPORTS, None, "show every case, and all that the engines printed", ("-v", "--verbose"))
@@ -170,7 +170,7 @@ class Options:
     def check(self) -> None:
         """Checks each value, and that the options go together. Raises UsageError."""
         for name, declared in SETTABLE.items():
-            check, value = declaration_of(declared).check, getattr(self, name)
+            check, value = spec_of(declared).check, getattr(self, name)
             try:
                 if check and value is not None:
                     check(value)
@@ -187,7 +187,7 @@ class Options:
             self.target_named(self.baseline)
         elif self.max_slowdown:
             raise UsageError("--max-slowdown needs --baseline TARGET")
-        if self.max_slowdown and self.baseline and self.target_named(self.baseline).settings.only_builds:
+        if self.max_slowdown and self.baseline and self.target_named(self.baseline).settings.only_compiles:
             raise UsageError(f"--max-slowdown needs a baseline that runs, and {self.baseline} only builds")
         if self.reference and self.target_named(self.reference).name in [target.name for target in self.targets]:
             raise UsageError(f"{self.reference} cannot be both the reference and a target")
@@ -214,7 +214,7 @@ class Options:
                 self.known_targets[name] = self.known_targets[base].at(name.removeprefix(f"{base}@"))
             except ValueError as error:
                 raise UsageError(f"target {name}: {error}") from None
-        self.known_targets[name] = self.at_home(self.known_targets[name])
+        self.known_targets[name] = self.with_cache_folder(self.known_targets[name])
         return self.known_targets[name]
 
     def add_plug_in_targets(self) -> None:
@@ -222,15 +222,17 @@ class Options:
         for name, target in plug_in_targets().items():
             self.known_targets.setdefault(name, target)
 
-    def at_home(self, target: Target) -> Target:
+    def with_cache_folder(self, target: Target) -> Target:
         """Returns the target with its build's environment in this run's cache folder."""
-        return replace(target, build=replace(target.build, home=self.cache_folder())) if target.build else target
+        return (
+            replace(target, build=replace(target.build, cache_folder=self.cache_folder())) if target.build else target
+        )
 
     def cache_folder(self) -> Path:
         """Returns the folder for compiled models and environments."""
         return (self.cache_dir or default_folder()).absolute()
 
-    def usual_reference(self, format: Format) -> Target:
+    def default_reference(self, format: Format) -> Target:
         """Returns the target whose numbers count as right where none is named."""
         return self.target_named(format.reference).as_written()
 

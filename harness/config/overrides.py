@@ -48,7 +48,7 @@ def override(options: Options, targets: Sequence[str] | None = None, **given: An
         # The suite's other targets are checked against these.
         apart = given.get("reference"), given.get("baseline")
         options.targets = [target for target in options.targets if target.name not in apart] or options.targets
-    options.targets = [options.at_home(target) for target in options.targets]
-    options.known_targets = {name: options.at_home(target) for name, target in options.known_targets.items()}
+    options.targets = [options.with_cache_folder(target) for target in options.targets]
+    options.known_targets = {name: options.with_cache_folder(target) for name, target in options.known_targets.items()}
     options.check()
     return options

@@ -169,7 +169,7 @@ class Cache:
         except (OSError, ValueError, TypeError, AttributeError):
             return {}
 
-    def remember_durations(self, latest: dict[str, float]) -> None:
+    def store_durations(self, latest: dict[str, float]) -> None:
         """Stores these durations first, and then as many of the older ones as fit."""
         older = [(job, seconds) for job, seconds in self.durations().items() if job not in latest]
         with contextlib.suppress(OSError):

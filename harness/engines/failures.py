@@ -17,7 +17,7 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|No usable tem
 _LEAST_ROOM_BYTES = 1 << 20
 
 
-def is_a_moved_api(error: BaseException, engine: EngineKind) -> bool:
+def is_api_mismatch(error: BaseException, engine: EngineKind) -> bool:
     """Says whether our own code asked an engine, which did import, for a name or a signature that it does not have."""
     if engine.module not in sys.modules or not isinstance(error, ImportError | AttributeError | TypeError):
         return False
@@ -51,7 +51,7 @@ def failure_of(error: BaseException, engine: EngineKind) -> Failure:
         return error.failure
     traceback.print_exception(error, limit=-6, file=sys.stderr)
     text = " ".join(str(error).split())
-    if is_a_moved_api(error, engine):
+    if is_api_mismatch(error, engine):
         release = f"{engine.name} {getattr(sys.modules[engine.module or ''], '__version__', '')}".strip()
         detail = f"model-harness does not know the API of {release}; that is the harness's fault, and not the model's"
         return Failure(FailureKind.HARNESS_FAULT, f"{detail}: {type(error).__name__}: {text[:_MESSAGE_CHARACTERS]}")

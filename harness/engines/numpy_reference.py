@@ -38,7 +38,7 @@ ENGINE = EngineKind(
     "numpy",
     NumpyEngine,
     formats=("kernel",),
-    stays_with_the_model=True,
+    runs_in_the_worker=True,
     variables={"OPENBLAS_THREAD_TIMEOUT": "4"},
     thread_variables=("OPENBLAS_NUM_THREADS",),
 )

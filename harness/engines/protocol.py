@@ -12,7 +12,6 @@ from harness.models.model import GraphModel, Model
 from harness.tensors.signature import Array, TensorInfo, Tensors
 
 if TYPE_CHECKING:
-    from harness.engines.cache import Cache
     from harness.models.graphs.graph import Graph
 
 
@@ -23,7 +22,6 @@ Timer = Callable[[int], list[float]]  # runs a model this many times, and gives 
 class Context(Protocol):
     """What a job offers the engine that it runs on."""
 
-    cache: Cache | None
     timeout: float
     job: object  # equal in every call that belongs to one job
     growing: Growing

@@ -2,7 +2,7 @@
 
 from harness.engines import litert, mnn, numpy_reference, onnx_reference, onnxruntime, openvino, torch, tvm
 from harness.engines.builds.build import BuildFailed
-from harness.engines.failures import failure_of, is_a_moved_api
+from harness.engines.failures import failure_of, is_api_mismatch
 from harness.engines.plug_ins import plug_ins
 from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, Target
@@ -55,7 +55,7 @@ def start_engine(target: Target) -> Engine:
     except HarnessError:
         raise
     except Exception as error:
-        if is_a_moved_api(error, target.kind):
+        if is_api_mismatch(error, target.kind):
             raise Failed(failure_of(error, target.kind)) from None
         if isinstance(error, ImportError):
             raise Unavailable.missing(error, target.kind.extra) from None

@@ -18,7 +18,7 @@ class EngineSettings:
     """An engine's subclass has a field for each key that a suite file may give its targets."""
 
     @property
-    def only_builds(self) -> bool:
+    def only_compiles(self) -> bool:
         return False
 
     def as_written(self) -> Self:
@@ -78,7 +78,7 @@ class EngineKind:
     converter: str | None = field(default=None, repr=False)  # the target that converts other formats for this engine
     must_be_named: bool = field(default=False, repr=False)  # a suite file's keys alone never choose it
     # As a reference it calls the code that the target's worker has loaded, and so has to stay in that process.
-    stays_with_the_model: bool = field(default=False, repr=False)
+    runs_in_the_worker: bool = field(default=False, repr=False)
     # For other builds: its name on the package index and in Python, and what its releases need beside it.
     package: str | None = field(default=None, repr=False)
     module: str | None = field(default=None, repr=False)

@@ -76,7 +76,7 @@ def _without(target: Target, passes: Sequence[str]) -> Target:
 
 
 def _run(failing: FailingGraph, part: Part, purpose: str, *targets: Target) -> list[ProbeResult]:
-    last_stage = Stage.COMPILE if failing.target.settings.only_builds else Stage.RUN
+    last_stage = Stage.COMPILE if failing.target.settings.only_compiles else Stage.RUN
     return failing.prober.run(purpose, *(failing.probe(part, target, last_stage) for target in targets))
 
 

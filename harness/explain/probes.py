@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from harness.cases.case import DataSet
-from harness.comparison.compare import badness
+from harness.comparison.compare import severity
 from harness.comparison.symptoms import KnownFailure
 from harness.engines.targets import Target
 from harness.explain.finding import Undecided
@@ -147,7 +147,7 @@ def _run_probe(probe: Probe, link: Link) -> ProbeResult:
 
 
 def _is_worse(array: Array, other: Array, expected: Array | None) -> bool:
-    return expected is not None and badness(against("", array, expected)) > badness(against("", other, expected))
+    return expected is not None and severity(against("", array, expected)) > severity(against("", other, expected))
 
 
 def _find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:

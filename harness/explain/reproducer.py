@@ -5,8 +5,7 @@ from pathlib import Path
 
 from harness.authoring.case_files import CaseWriter, legal_name
 from harness.cases.discovery import case_at
-from harness.comparison.criteria import Criteria, Policy
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Policy, Tolerance
 from harness.explain.bug_report import Reproducer, write_for_the_tracker
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind

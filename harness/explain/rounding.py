@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 
 from harness.comparison.compare import Expected, compare
-from harness.comparison.criteria import Criteria
 from harness.comparison.differences import widened
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.results import OutputResult
 from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, Tensors, is_integer, is_text

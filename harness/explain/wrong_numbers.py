@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from harness.comparison.criteria import Criteria
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.explain.error_table import with_error_table
 from harness.explain.failing_graph import NOT_REPRODUCED, FailingGraph
 from harness.explain.finding import Finding, Group, Kind, Undecided

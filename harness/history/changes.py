@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from harness.comparison.latency import NOTICEABLE, is_over, is_slower, is_under
+from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import PastSample, RunRecord, Sample
 from harness.reports.text import duration, durations, rounded
-from harness.results import BUILD_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
+from harness.results import COMPILE_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
 
 FLAKY_FLIPS = 3
 TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
@@ -39,9 +39,9 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
         *_error_growth([old], new),
     ]
     if latency := now.latency:
-        if now.is_too_slow or is_over(latency, NOTICEABLE):
+        if now.is_too_slow or is_over(latency, MIN_REPORTED_RATIO):
             found.append(_Difference(ChangeKind.SLOWER, _both_times(latency), latency.ratio))
-        elif is_under(latency, NOTICEABLE):
+        elif is_under(latency, MIN_REPORTED_RATIO):
             found.append(_Difference(ChangeKind.FASTER, _both_times(latency), latency.ratio))
     return [each._replace(kind=_AGAINST_A_BASELINE.get(each.kind, each.kind)).at(now.key) for each in found]
 
@@ -170,7 +170,7 @@ def _verdict_change(before: Sample, now: Sample, difference: str | None, then: s
 
 def _is_fixed(before: Sample, now: Sample) -> bool:
     """A target that only compiles can show that a failure to import or compile is gone."""
-    return before.is_failing and (now.status.is_right or (now.built_only and before.stage in BUILD_STAGES))
+    return before.is_failing and (now.status.is_right or (now.built_only and before.stage in COMPILE_STAGES))
 
 
 def _newly_skipped(before: Sample, now: Sample) -> Iterator[_Difference]:

@@ -16,7 +16,7 @@ _MOST_TRACED_BACK = 300
 T = TypeVar("T")
 
 
-def keep_in_history(report: Report, path: Path, found: Collection[str] | None) -> Report:
+def add_to_history(report: Report, path: Path, found: Collection[str] | None) -> Report:
     """Stores a run, and returns its report with changes and trends. `found` has every case's id, selected or not."""
     now = RunRecord.of(report)
     with open_history(path, create=True) as history:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from harness.comparison.symptoms import telling_words
+from harness.comparison.symptoms import error_prefix
 from harness.results import Accuracy, Exit, Failure, FailureKind, Key, Report, Result, Stage, Status
 
 _STAGES = list(Stage)
@@ -50,7 +50,7 @@ class Sample(NamedTuple):
             threads=result.latency.threads if result.latency else None,
             kind=result.failures[0].kind if result.failures else None,
             figure=result.accuracy if result.accuracy and result.accuracy.rule else None,
-            failures=tuple(replace(each, detail=telling_words(each), error_type=None) for each in result.failures),
+            failures=tuple(replace(each, detail=error_prefix(each), error_type=None) for each in result.failures),
             built_only=result.built_only,
             run_threads=result.threads or cls._field_defaults["run_threads"],
         )

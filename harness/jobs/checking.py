@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from harness.cases.loading import LoadedSet
-from harness.comparison.compare import badness, compare
+from harness.cases.loading import LoadedDataSet
+from harness.comparison.compare import compare, severity
 from harness.comparison.mismatch import content_digest, sketch_of
 from harness.comparison.sketch import Sketch
 from harness.comparison.symptoms import combined
@@ -41,7 +41,7 @@ class OutputChecker:
         """Begins a data set, or a repeat of one."""
         self.misshapen, self._in_this_run = set(), {}
 
-    def check_step(self, data_set: LoadedSet, step: int, outputs: Tensors, place: Place) -> bool:
+    def check_step(self, data_set: LoadedDataSet, step: int, outputs: Tensors, place: Place) -> bool:
         """Compares the outputs of one step, and returns whether they are all right."""
         verdicts = [self._check(name, outputs[name], data_set, step, place) for name in data_set.expected]
         return all(verdicts)
@@ -60,7 +60,7 @@ class OutputChecker:
             digests=frozenset(self._digests.values()),
         )
 
-    def _check(self, name: str, actual: Array, data_set: LoadedSet, step: int, place: Place) -> bool:
+    def _check(self, name: str, actual: Array, data_set: LoadedDataSet, step: int, place: Place) -> bool:
         job, key = self._job, (place.data_set, name)
         criteria = job.policy.criteria_for(data_set.binding.outputs[name].spec.criteria)
         expected, mask = data_set.expected[name].at_step(step, actual), data_set.mask_for(name, step, actual)
@@ -71,18 +71,18 @@ class OutputChecker:
             self._saver.save_baselines(name, place, actual, digest)
         if output.failure:
             if self._saver and not job.is_baseline:
-                wrong = WrongOutput(name, place, job.opening(place), actual, expected, criteria, mask)
+                wrong = WrongOutput(name, place, job.message_prefix(place), actual, expected, criteria, mask)
                 self._saver.save_targets(wrong, digest)
             self._digests[key] = digest_of(self._digests.get(key, key), step, digest)
             if key not in self.sketches:
                 self.sketches[key] = sketch_of(actual)
-            output.message = job.opening(place) + output.message
+            output.message = job.message_prefix(place) + output.message
             output.failure = self._add_failure(name, output.failure, place, output.message)
             for failure in output.more_failures:
-                self._add_failure(name, failure, place, job.opening(place) + failure.text)
+                self._add_failure(name, failure, place, job.message_prefix(place) + failure.text)
         kept = self._outputs.setdefault(key, output)
         if kept.passed:
-            self._outputs[key] = max(kept, output, key=badness)
+            self._outputs[key] = max(kept, output, key=severity)
         return output.passed
 
     def _add_failure(self, output: str, failure: Failure, place: Place, message: str) -> Failure:

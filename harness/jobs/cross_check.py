@@ -27,7 +27,7 @@ _MOST_RERUNS = 6
 
 
 @dataclass
-class _Doubtful:
+class _Unconfirmed:
     """A measurement whose wrong outputs have not yet been seen to agree with the baseline's."""
 
     job: Job
@@ -38,7 +38,7 @@ class _Doubtful:
 def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
     """Yields each measurement once it is complete."""
     jobs = [replace(job, outputs_folder=pool.scratch / uuid.uuid4().hex) if job.baseline else job for job in jobs]
-    doubtful: dict[Path, _Doubtful] = {}
+    unconfirmed: dict[Path, _Unconfirmed] = {}
     for job, measured in measure_all(pool, jobs):
         if not (job.baseline and job.outputs_folder and measured.has_wrong_outputs):
             yield measured
@@ -46,28 +46,28 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
             yield _settled(job.outputs_folder, replace(measured, new_error=None))
         else:
             baseline = replace(job.baseline.job, outputs_folder=job.outputs_folder, is_baseline=True)
-            doubtful[job.outputs_folder] = _Doubtful(job, baseline, measured)
+            unconfirmed[job.outputs_folder] = _Unconfirmed(job, baseline, measured)
     for rerun in range(1, _MOST_RERUNS + 1):
-        if not doubtful:
+        if not unconfirmed:
             return
         if rerun > 1:
             # Stray memory may hold the same values for as long as a process lives.
-            pool.replace_workers({owner_for(each.baseline.target) for each in doubtful.values()})
-        _compare_with_another_run(pool, doubtful)
-        for folder, each in list(doubtful.items()):
+            pool.replace_workers({owner_for(each.baseline.target) for each in unconfirmed.values()})
+        _compare_with_another_run(pool, unconfirmed)
+        for folder, each in list(unconfirmed.items()):
             if each.measured.new_error is None or rerun == _MOST_RERUNS:
-                yield _settled(folder, doubtful.pop(folder).measured)
+                yield _settled(folder, unconfirmed.pop(folder).measured)
 
 
-def _compare_with_another_run(pool: Pool, doubtful: dict[Path, _Doubtful]) -> None:
+def _compare_with_another_run(pool: Pool, unconfirmed: dict[Path, _Unconfirmed]) -> None:
     """Runs each baseline once more, and notes in each measurement what the baseline has still not shared."""
-    reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, (d.baseline for d in doubtful.values()))}
+    reruns = {job.outputs_folder: rerun for job, rerun in measure_all(pool, (d.baseline for d in unconfirmed.values()))}
     tasks = [
         Task(_first_new_error, folder, _TIMEOUT_FACTOR * each.job.timeout, owner=owner_for(each.baseline.target))
-        for folder, each in doubtful.items()
+        for folder, each in unconfirmed.items()
     ]
     for finished in pool.run(tasks):
-        each, rerun, error = doubtful[finished.task.argument], reruns[finished.task.argument], finished.value
+        each, rerun, error = unconfirmed[finished.task.argument], reruns[finished.task.argument], finished.value
         if isinstance(error, Failure):
             error = f"its outputs could not be compared with the baseline's: {error.text}"
         elif error and any(failure.blocks for failure in rerun.failures):

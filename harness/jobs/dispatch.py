@@ -28,17 +28,17 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
     its folder, in a task of its own, since the first may have crashed.
     """
     queue: TaskQueue[Any, Any] = TaskQueue(map(task_for, jobs))
-    so_far: dict[Task[Job, Measurement], Measurement] = {}
+    partial: dict[Task[Job, Measurement], Measurement] = {}
     for finished in pool.run(queue):
         if finished.task.function is _examine:
             yield finished.task.argument[0], _examined(finished)
             continue
         job, latest = finished.task.argument, measurement_of(finished, pool)
-        earlier = so_far.pop(finished.task, None)
+        earlier = partial.pop(finished.task, None)
         measured = earlier.continued_by(latest) if earlier else latest
         if rest := _rest_of(job, latest):
             if sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures) < _MOST_TIMEOUTS:
-                so_far[task := task_for(rest)] = measured
+                partial[task := task_for(rest)] = measured
                 queue.put_first(task)
                 continue
             message = f"{measured.message}; the later data sets did not run, so nothing can excuse this"
@@ -59,12 +59,12 @@ def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurem
     """Returns the measurement of a finished task, also of one that crashed or hung."""
     job, measured, progress = finished.task.argument, finished.value, finished.progress
     if isinstance(measured, Failure):
-        measured = replace(job.ended_by(measured, progress.stage, finished.partial), seconds=progress.seconds)
+        measured = replace(job.measurement_after(measured, progress.stage, finished.partial), seconds=progress.seconds)
     # A process that crashes on a full disk says so only in its log.
     if measured.failures and measured.failures[0].kind is FailureKind.CRASH:
         crash, *earlier = measured.failures
         if (failure := unless_a_disk_is_full(crash, pool.scratch, finished.log)) is not crash:
-            measured = job.ended_by(failure, progress.stage, replace(measured, failures=earlier))
+            measured = job.measurement_after(failure, progress.stage, replace(measured, failures=earlier))
     return replace(measured, log=finished.log)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cases.binding import Bound
+from harness.cases.binding import BoundTensor
 from harness.cases.inputs import read_bound
-from harness.cases.loading import LoadedSet
+from harness.cases.loading import LoadedDataSet
 from harness.engines.registry import BUILT_IN
 from harness.errors import BadInput, listing
 from harness.jobs.job import Job
@@ -54,7 +54,7 @@ def _folder_fault(opened: OpenCase, measured: Measurement) -> Failure | None:
         steps = sorted({failure.step or 0 for failure in failures})
         faults = (input_fault_at_step(loaded, step, model, link) for step in steps)
         if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
-            text = job.opening(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
+            text = job.message_prefix(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
             return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name, stage=Stage.LOAD)
     return None
 
@@ -103,7 +103,7 @@ def _dims_error(fault: DimsFault, model: Model, inputs: Tensors) -> BadInput | N
     return BadInput(f"{listing(said, 3)}, and {fault.node} cannot follow: {fault.cause}") if said else None
 
 
-def input_fault_at_step(loaded: LoadedSet, step: int, model: Model, link: Link) -> BadInput | None:
+def input_fault_at_step(loaded: LoadedDataSet, step: int, model: Model, link: Link) -> BadInput | None:
     """Says what the model cannot take of a data set's inputs at that step."""
     files = {name: bound.path for name, bound in loaded.binding.inputs.items() if bound.exists}
     # After the first step, a stream's state is whatever the engine made of it.
@@ -112,7 +112,7 @@ def input_fault_at_step(loaded: LoadedSet, step: int, model: Model, link: Link) 
     return BadInput(f"step {step}: {fault}") if fault and loaded.feed.steps > 1 else fault
 
 
-def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: Model) -> BadInput | None:
+def _fault_of_files(job: Job, loaded: LoadedDataSet, measured: Measurement, model: Model) -> BadInput | None:
     """Looks at the expected files that the config gives no dims. The others were checked as they were read."""
     if job.reference:
         return None
@@ -135,7 +135,7 @@ def _fault_of_files(job: Job, loaded: LoadedSet, measured: Measurement, model: M
     return None
 
 
-def is_empty_file(name: str, bound: Bound, model: Model) -> bool:
+def is_empty_file(name: str, bound: BoundTensor, model: Model) -> bool:
     """Says whether an output's file holds no value. Raises BadInput."""
     if model.signature.outputs.get(name, TensorInfo()).container or bound.path.stat().st_size > _LARGEST_EMPTY_FILE:
         return False

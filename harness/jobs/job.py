@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.cases.case import Case
-from harness.comparison.criteria import Policy
+from harness.comparison.tolerance import Policy
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.jobs.measurement import Measurement
@@ -83,7 +83,7 @@ class Job:
     def name(self) -> str:
         return f"{self.case.folder} on {self.target.name}"
 
-    def opening(self, place: Place) -> str:
+    def message_prefix(self, place: Place) -> str:
         """Returns the words that open a message about this place, as in "step 3: "."""
         parts = []
         if place.reference:
@@ -96,10 +96,10 @@ class Job:
             parts.append(f"step {place.step}")
         return "".join(f"{part}: " for part in parts)
 
-    def ended_by(self, failure: Failure, stage: Stage, so_far: Measurement | None = None) -> Measurement:
+    def measurement_after(self, failure: Failure, stage: Stage, partial: Measurement | None = None) -> Measurement:
         """Makes the measurement of a job that an error, a crash or a hang cut short, from what it had found."""
-        measured = so_far or Measurement(*self.key)
-        message, at = self.opening(failure) + failure.text, Stage.LOAD if failure.blocks else stage
+        measured = partial or Measurement(*self.key)
+        message, at = self.message_prefix(failure) + failure.text, Stage.LOAD if failure.blocks else stage
         if failure.blocks and not measured.identity:  # the engine has not started
             failure = replace(failure, in_setup=True)
         is_absent = failure.kind is FailureKind.UNAVAILABLE and not failure.reference

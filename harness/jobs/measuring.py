@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cases.loading import LoadedSet, refuse_a_case_that_checks_nothing
+from harness.cases.loading import LoadedDataSet, refuse_a_case_that_checks_nothing
 from harness.cases.unread import check_for_unread_data
 from harness.errors import BadInput
 from harness.jobs.checking import OutputChecker
@@ -25,14 +25,14 @@ def measure_job(job: Job, link: Link) -> Measurement:
     """Runs a job to its end. This is the one place where a job's errors become data."""
     run = _JobRun(job, link)
     try:
-        measured = run.to_its_end()
+        measured = run.execute()
     except (Exception, SystemExit) as error:
         place, stage = link.progress.place, link.progress.stage
         failure = failure_in_worker(error, job.reference if job.reference and place.reference else job.target, link)
         failure = replace(failure.at(place), detail=job.case.shorten(failure.detail))
-        measured = job.ended_by(failure, stage, run.so_far())
+        measured = job.measurement_after(failure, stage, run.partial_measurement())
     link.retire |= measured.stage in (Stage.RUN, Stage.COMPARE) and run.may_have_damaged_memory()
-    return run.with_remarks(measured)
+    return run.with_notes_and_times(measured)
 
 
 class _JobRun:
@@ -42,19 +42,19 @@ class _JobRun:
         self._job, self._link = job, link
         self._start = Measurement(*job.key, warnings=job.case.warnings)
         self._checker = OutputChecker(job)
-        self._data_sets: list[LoadedSet] = []
+        self._data_sets: list[LoadedDataSet] = []
         self._model: Model | None = None
         self._session: Session | None = None
 
-    def to_its_end(self) -> Measurement:
+    def execute(self) -> Measurement:
         job, link = self._job, self._link
         self._start_the_engine()
-        why_agreeing_proves_nothing = self._check_the_reference()
+        why_not_independent = self._check_the_reference()
         opened = OpenCase(job, link)
         self._model = model = opened.model
         self._load_tensors(opened)
         self._session = session = opened.session
-        if job.target.settings.only_builds:
+        if job.target.settings.only_compiles:
             for data_set in self._data_sets:
                 link.progress.place = Place(data_set=data_set.name)
                 session.prepare(data_set.feed.inputs_at(0, {}), list(data_set.expected))
@@ -62,16 +62,16 @@ class _JobRun:
         for data_set in self._data_sets:
             for repeat in range(1, job.repeat + 1):
                 self._run(session, data_set, Place(data_set=data_set.name, repeat=repeat if job.repeat > 1 else None))
-        measured = self.so_far()
-        if why_agreeing_proves_nothing and not measured.failures:
-            return replace(self._start, message=why_agreeing_proves_nothing, is_skipped=True)
+        measured = self.partial_measurement()
+        if why_not_independent and not measured.failures:
+            return replace(self._start, message=why_not_independent, is_skipped=True)
         if not measured.failures:
             measured = replace(measured, outputs=[self._marked_if_loose(output, model) for output in measured.outputs])
         if job.timing and not measured.failures:
             return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
         return measured
 
-    def so_far(self) -> Measurement:
+    def partial_measurement(self) -> Measurement:
         return self._checker.added_to(self._start)
 
     def may_have_damaged_memory(self) -> bool:
@@ -80,9 +80,9 @@ class _JobRun:
             return bool(self._model and any("scatter" in operator for operator in self._model.operators))
         return False
 
-    def with_remarks(self, measured: Measurement) -> Measurement:
+    def with_notes_and_times(self, measured: Measurement) -> Measurement:
         """Adds the times, notes and warnings."""
-        sources: list[LoadedSet | Session] = [*self._data_sets, *filter(None, [self._session])]
+        sources: list[LoadedDataSet | Session] = [*self._data_sets, *filter(None, [self._session])]
         warnings = measured.warnings + [warning for source in sources for warning in source.warnings]
         return replace(
             measured,
@@ -148,7 +148,7 @@ class _JobRun:
         references = [path for data_set in self._data_sets for path in data_set.other_files]
         return [*references, *(model.files.path.parent / name for name in model.data_files)]
 
-    def _run(self, session: Session, data_set: LoadedSet, start: Place) -> None:
+    def _run(self, session: Session, data_set: LoadedDataSet, start: Place) -> None:
         """Runs one data set once, through all its steps."""
         link = self._link
         self._checker.start_run()
@@ -156,6 +156,6 @@ class _JobRun:
             link.enter(Stage.COMPARE)
             if not self._checker.check_step(data_set, step, outputs, link.progress.place):
                 # A crash at a later step must not take this with it.
-                link.report(self.so_far())
+                link.report(self.partial_measurement())
             if not self._checker.misshapen.isdisjoint(data_set.feed.state):
                 return  # it cannot be fed to the next step

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from harness.cases.case import Case, DataSet
-from harness.cases.loading import LoadedSet, load_from_files, load_inputs
+from harness.cases.loading import LoadedDataSet, load_from_files, load_inputs
 from harness.jobs.job import Job
 from harness.jobs.parsed_text import ParsedText
 from harness.jobs.session import Session
@@ -32,12 +32,12 @@ class OpenCase:
         """The model on the job's target."""
         return Session(self.job.target, self.model, self.link)
 
-    def load_inputs(self, data_set: DataSet) -> LoadedSet:
+    def load_inputs(self, data_set: DataSet) -> LoadedDataSet:
         """Reads a data set's inputs, without those that only the reference's model has."""
         case, data_set = config_for(self.model, self.reference_model, self.job.case, data_set)
         return load_inputs(case, data_set, self.model, self.job.pad_tensors, self._parsed_text)
 
-    def load_from_files(self, data_set: DataSet) -> LoadedSet:
+    def load_from_files(self, data_set: DataSet) -> LoadedDataSet:
         """Reads a data set's inputs and its expected files."""
         return load_from_files(self.job.case, data_set, self.model, self.job.pad_tensors, self._parsed_text)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed
-from harness.cases.loading import LoadedSet, load_inputs
+from harness.cases.loading import LoadedDataSet, load_inputs
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.engines.targets import Target
 from harness.errors import BadInput, listing
@@ -23,7 +23,7 @@ from harness.tensors.signature import Array, DType
 from harness.workers.link import Link
 
 
-class _Computed:
+class _ReferenceOutput:
     """What the reference gave for one output, at each step."""
 
     def __init__(self, name: str, steps: list[Array], declared: DType | None) -> None:
@@ -56,7 +56,7 @@ def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
     return identity.is_same_as(identity_of(job.target, link))
 
 
-def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[DataSet]) -> list[LoadedSet]:
+def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[DataSet]) -> list[LoadedDataSet]:
     """Runs the reference on these data sets.
 
     While it runs, the link's place names it, so that what goes wrong blocks the case.
@@ -73,7 +73,7 @@ def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[Da
         link.move_to(Place(), Stage.LOAD)
         for name, theirs in names.items():
             declared = None if other is model else model.dtype_of(name)
-            loaded.expected[name] = _Computed(name, [step[theirs] for step in steps], declared)
+            loaded.expected[name] = _ReferenceOutput(name, [step[theirs] for step in steps], declared)
         loaded.binding.notes.append(f"expected tensors from {other.files.path.name} on {reference.name}")
         data_sets.append(loaded)
     return data_sets
@@ -119,7 +119,7 @@ def _converted(array: Array, name: str, dtype: DType, model: Model) -> Array:
     return converted
 
 
-def other_feed(opened: OpenCase, data_set: DataSet, loaded: LoadedSet, names: dict[str, str]) -> Feed:
+def other_feed(opened: OpenCase, data_set: DataSet, loaded: LoadedDataSet, names: dict[str, str]) -> Feed:
     """Gives the inputs for the reference's own model. `names` has its name for each of the case's outputs."""
     job, model, other, feed = opened.job, opened.model, opened.reference_model, loaded.feed
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)

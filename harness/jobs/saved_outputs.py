@@ -13,7 +13,7 @@ from typing import Any
 
 from harness.comparison.agreement import new_error
 from harness.comparison.compare import Expected
-from harness.comparison.criteria import Criteria
+from harness.comparison.tolerance import Criteria
 from harness.errors import BadInput
 from harness.results import Place
 from harness.support.digests import digest_of
@@ -30,7 +30,7 @@ class WrongOutput:
 
     name: str
     place: Place
-    opening: str  # the words for that place
+    message_prefix: str  # the words for that place
     actual: Array
     expected: Expected
     criteria: Criteria
@@ -65,7 +65,7 @@ def first_new_error(folder: Path) -> str | None:
         paths = sorted(_baselines_folder(folder, wrong.name, wrong.place).iterdir())
         runs = [run for path in paths for run in _read(path)]
         if error := new_error(wrong.name, wrong.actual, wrong.expected, wrong.criteria, wrong.mask, runs):
-            return wrong.opening + error
+            return wrong.message_prefix + error
     return None
 
 

@@ -13,7 +13,7 @@ from harness.errors import EngineError, Unsupported
 from harness.jobs.started import engine_for
 from harness.models.model import Model
 from harness.results import Failure, Place, Stage
-from harness.support.processes import engines_float_mode, scrambled_memory
+from harness.support.processes import engine_float_mode, poisoned_memory
 from harness.tensors.containers import copies_of, from_python
 from harness.tensors.signature import Tensors
 from harness.workers.link import Link
@@ -29,7 +29,7 @@ class Session:
     """
 
     def __init__(self, target: Target, model: Model, link: Link) -> None:
-        self.cache, self.timeout = target.cache, link.timeout
+        self.timeout = link.timeout
         self.job: object = link
         self.growing: Growing = {}
         self.notes = list(model.notes)
@@ -76,7 +76,7 @@ class Session:
         program = self.prepare(inputs, outputs)
         self._enter(Stage.RUN)
         given = copies_of(inputs)
-        with engines_float_mode(), scrambled_memory():
+        with engine_float_mode(), poisoned_memory():
             values = list(program.run(given))
         if len(values) != len(outputs):
             raise EngineError(f"the engine gave {len(values)} outputs where {len(outputs)} were asked for")
@@ -85,17 +85,17 @@ class Session:
     def timer(self, inputs: Tensors, outputs: Sequence[str]) -> Timer:
         """Returns a function that times inferences on these inputs."""
         program = self.prepare(inputs, outputs)
-        with engines_float_mode():
-            return engines_float_mode()(program.timer_for(copies_of(inputs)))
+        with engine_float_mode():
+            return engine_float_mode()(program.timer_for(copies_of(inputs)))
 
     def _new_program(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
         self._enter(Stage.IMPORT)
-        with engines_float_mode():
+        with engine_float_mode():
             imported = self._engine.prepare(self._model, copies_of(inputs), list(outputs), self)
         if isinstance(imported, Program):
             return imported
         self._enter(Stage.COMPILE)
-        with engines_float_mode():
+        with engine_float_mode():
             return imported()
 
     def _enter(self, stage: Stage) -> None:

@@ -13,7 +13,7 @@ from harness.engines.registry import start_engine, variables_of
 from harness.engines.targets import Target
 from harness.errors import HarnessError
 from harness.results import Failure
-from harness.support.processes import engines_float_mode
+from harness.support.processes import engine_float_mode
 from harness.workers.link import Link, Owner
 from harness.workers.pool import Pool
 from harness.workers.tasks import Argument, Task, Value
@@ -63,7 +63,7 @@ def _is_own(target: Target, link: Link) -> bool:
 
 
 def _is_hosted(target: Target, link: Link) -> bool:
-    return bool(target.build) or not (_is_own(target, link) or target.kind.stays_with_the_model)
+    return bool(target.build) or not (_is_own(target, link) or target.kind.runs_in_the_worker)
 
 
 def _start(target: Target, link: Link) -> Engine | HarnessError:
@@ -75,7 +75,7 @@ def _start(target: Target, link: Link) -> Engine | HarnessError:
 
                 _started[key] = HostedEngine(target, is_under_test=_is_own(target, link) and not target.is_reference)
             else:
-                with engines_float_mode():
+                with engine_float_mode():
                     _started[key] = start_engine(target)
         except HarnessError as error:
             _started[key] = error

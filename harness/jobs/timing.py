@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from harness.cases.loading import LoadedSet
-from harness.comparison.latency import NOTICEABLE, is_over, is_under, measure
+from harness.cases.loading import LoadedDataSet
+from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_under, measure
 from harness.engines.protocol import Timer
 from harness.engines.targets import Target
 from harness.jobs.job import Job, Timing
@@ -16,7 +16,7 @@ from harness.workers.link import Link
 
 
 def with_latency(
-    measured: Measurement, job: Job, timing: Timing, model: Model, data_set: LoadedSet, link: Link
+    measured: Measurement, job: Job, timing: Timing, model: Model, data_set: LoadedDataSet, link: Link
 ) -> Measurement:
     """Adds the latency, and a failure if it is past `max_slowdown`. In a stream it is the last step that is timed."""
 
@@ -42,12 +42,12 @@ def with_latency(
 
     latency = time_new_copies()
     # One copy of a program can be slower than another for as long as it lives, so new copies must confirm a difference.
-    if is_over(latency, min(NOTICEABLE, timing.max_slowdown or NOTICEABLE)):
+    if is_over(latency, min(MIN_REPORTED_RATIO, timing.max_slowdown or MIN_REPORTED_RATIO)):
         latency = min(latency, time_new_copies(), key=lambda each: each.ratio or 1)
-    elif is_under(latency, NOTICEABLE):
+    elif is_under(latency, MIN_REPORTED_RATIO):
         latency = max(latency, time_new_copies(), key=lambda each: each.ratio or 1)
     measured = replace(measured, latency=latency)
     if not (timing.max_slowdown and is_over(latency, timing.max_slowdown)):
         return measured
     detail = f"takes {latency.comparison}; --max-slowdown is {timing.max_slowdown:g}"
-    return job.ended_by(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)
+    return job.measurement_after(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)

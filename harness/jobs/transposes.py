@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.cases.inputs import Feed
-from harness.cases.loading import LoadedSet
-from harness.comparison.compare import badness, compare
+from harness.cases.loading import LoadedDataSet
+from harness.comparison.compare import compare, severity
 from harness.comparison.differences import widened
 from harness.jobs.job import Job
 from harness.jobs.session import Session
@@ -48,7 +48,7 @@ class _AxisOrder:
         return f"{self.name}, as {format_dims([dims[axis] for axis in self.axes])} and not as {format_dims(dims)}"
 
 
-def wrong_input_layout(job: Job, loaded: LoadedSet, session: Session) -> str | None:
+def wrong_input_layout(job: Job, loaded: LoadedDataSet, session: Session) -> str | None:
     """Says which inputs seem to be stored in which layout, if reading them so gives the expected tensors."""
     stored, found = _worst(job, loaded, _run(session, loaded, loaded.feed)), []
     for layout, names in _input_candidates(loaded):
@@ -60,12 +60,12 @@ def wrong_input_layout(job: Job, loaded: LoadedSet, session: Session) -> str | N
             files = " and ".join(job.case.shorten(str(loaded.binding.inputs[name].path)) for name in names)
             how = layout.describe(loaded.feed.given_at(0)[names[0]].shape) if len(names) == 1 else layout.name
             found.append(
-                (badness(worst), f"{files} {'seem' if names[1:] else 'seems'} to be saved with {how}: {improvement}")
+                (severity(worst), f"{files} {'seem' if names[1:] else 'seems'} to be saved with {how}: {improvement}")
             )
     return min(found)[1] if found else None
 
 
-def wrong_output_layout(job: Job, loaded: LoadedSet, session: Session) -> str | None:
+def wrong_output_layout(job: Job, loaded: LoadedDataSet, session: Session) -> str | None:
     """Says which expected file seems to hold the right values in which other layout."""
     steps = _run(session, loaded, loaded.feed)
     for name, first in steps[0].items():
@@ -114,7 +114,7 @@ def _layouts_of_rank(rank: int) -> list[_AxisOrder]:
     return [*layouts, _AxisOrder("the axes in reverse, as in Fortran and MATLAB", usual[::-1])]
 
 
-def _input_candidates(loaded: LoadedSet) -> Iterator[tuple[_AxisOrder, list[str]]]:
+def _input_candidates(loaded: LoadedDataSet) -> Iterator[tuple[_AxisOrder, list[str]]]:
     """Yields each input by itself, and then all those of one rank together, as one script will have saved them."""
     feed = loaded.feed
     by_rank: dict[int, list[str]] = {}
@@ -126,12 +126,12 @@ def _input_candidates(loaded: LoadedSet) -> Iterator[tuple[_AxisOrder, list[str]
         yield from ((layout, names) for layout in _layouts_of_rank(rank) if len(names) > 1)
 
 
-def _run(session: Session, loaded: LoadedSet, feed: Feed) -> list[Tensors]:
+def _run(session: Session, loaded: LoadedDataSet, feed: Feed) -> list[Tensors]:
     steps = session.steps(feed, list(loaded.expected), Place())
     return [{name: np.array(outputs[name]) for name in loaded.expected} for outputs in steps]
 
 
-def _worst(job: Job, loaded: LoadedSet, steps: list[Tensors]) -> OutputResult:
+def _worst(job: Job, loaded: LoadedDataSet, steps: list[Tensors]) -> OutputResult:
     results = (
         compare(
             name,
@@ -143,7 +143,7 @@ def _worst(job: Job, loaded: LoadedSet, steps: list[Tensors]) -> OutputResult:
         for step, outputs in enumerate(steps)
         for name, array in outputs.items()
     )
-    return max(results, key=badness)
+    return max(results, key=severity)
 
 
 def _improvement(stored: OutputResult, changed: OutputResult, steps: list[Tensors]) -> str | None:

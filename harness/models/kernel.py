@@ -23,7 +23,7 @@ class KernelModel(Model):
         self._attributes = files.kernel.attributes
         self._imports = OwnImports(files.path.parent)
         inputs, outputs = (dict.fromkeys(names, TensorInfo()) for names in (files.kernel.inputs, files.kernel.outputs))
-        super().__init__(files, Signature(inputs, outputs, binding_dtypes=False))
+        super().__init__(files, Signature(inputs, outputs, strict_dtypes=False))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another Python runs the file anew, with its own TVM."""

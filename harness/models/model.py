@@ -211,14 +211,14 @@ class GraphModel(Model, ABC):
 
     def dims_of(self, output: str, inputs: Tensors) -> tuple[int, ...] | None:
         """Uses shape inference alone, since an exporter may declare the dims that it happened to trace."""
-        from harness.models.graphs.inference import Inference
+        from harness.models.graphs.inference import ShapeInference
         from harness.models.graphs.specialise import shape_inputs, specialised
 
         graph = self.skeleton(inputs, [output])
         graph = specialised(graph, {name: inputs[name] for name in shape_inputs(graph, inputs)}, as_operands=True)
         for value in (*graph.proto.graph.output, *graph.proto.graph.value_info):
             value.ClearField("type")
-        return Inference.of_whole(graph.proto).info(graph.output_names[0]).static_dims
+        return ShapeInference.of_whole(graph.proto).info(graph.output_names[0]).static_dims
 
     def of_part(self, part: Part) -> Model:
         return ReadyGraph(self.files, part.graph, part.signature)

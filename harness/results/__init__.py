@@ -3,7 +3,7 @@
 from harness.results.changes import Change, ChangeKind, Changes
 from harness.results.failures import (
     BLOCKING,
-    BUILD_STAGES,
+    COMPILE_STAGES,
     UNFINISHED,
     Failure,
     FailureKind,

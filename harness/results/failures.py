@@ -20,7 +20,7 @@ class Stage(StrEnum):
     COMPARE = "compare"
 
 
-BUILD_STAGES = (Stage.IMPORT, Stage.COMPILE)  # all that a target which only builds can show
+COMPILE_STAGES = (Stage.IMPORT, Stage.COMPILE)  # all that a target which only builds can show
 
 
 class FailureKind(StrEnum):

@@ -18,7 +18,7 @@ from harness.suite.verdict import decide
 
 
 @dataclass
-class Evidence:
+class RunState:
     """All that a run has to go by. It is complete enough for a report at any moment, so that Ctrl-C loses nothing."""
 
     cases: Mapping[str, Case]
@@ -46,16 +46,14 @@ def unfinished(key: Key) -> Measurement:
     return Measurement.not_run(key, UNFINISHED)
 
 
-def conclude(report: Report, evidence: Evidence, roots: Sequence[Path], options: Options, program: str) -> Report:
+def conclude(report: Report, state: RunState, roots: Sequence[Path], options: Options, program: str) -> Report:
     """Gives a copy of the report with the results, what to do about each, and the changes against the baseline."""
     report = copy.deepcopy(report)
-    for measured in _with_stale_hints(evidence.measurements.values()):
-        result = _with_explanation(evidence.verdict(measured), evidence.explained.get(measured.key))
-        report.results.append(_with_commands(result, evidence.cases[result.case], roots, options, program))
+    for measured in _with_stale_hints(state.measurements.values()):
+        result = _with_explanation(state.verdict(measured), state.explained.get(measured.key))
+        report.results.append(_with_commands(result, state.cases[result.case], roots, options, program))
     if options.baseline:
-        pairs = [
-            (m, evidence.baselines[m.case]) for m in evidence.measurements.values() if m.case in evidence.baselines
-        ]
+        pairs = [(m, state.baselines[m.case]) for m in state.measurements.values() if m.case in state.baselines]
         compare_with_baseline(report, options.baseline, pairs, options.max_slowdown)
     report.note_engine_versions()
     report.warnings += report.loose_default_warnings()

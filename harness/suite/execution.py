@@ -43,7 +43,7 @@ class Executor:
         """Ends the workers, saves how long each job took, and prunes the cache."""
         self._pool.close()
         if self._cache and self._durations:
-            self._cache.remember_durations(self._durations)
+            self._cache.store_durations(self._durations)
             if self._must_prune:
                 self._cache.prune()
 
@@ -69,7 +69,7 @@ class Executor:
         runnable = []
         for job in jobs:
             if failure := next(self._missing_builds(job), None):
-                yield job.ended_by(failure, Stage.LOAD)
+                yield job.measurement_after(failure, Stage.LOAD)
             else:
                 runnable.append(job)
         for batch in [[job] for job in runnable] if alone else [runnable]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from harness.comparison.symptoms import KnownFailure, has_grown, has_multiplied
 from harness.results import Key, Result, Stage, Status
-from harness.suite.verdict import says_something_about
+from harness.suite.verdict import rules_out_failure_at
 
 _REASON_CHARACTERS = 160
 
@@ -76,7 +76,7 @@ class KnownFailures:
             for result in decided.values()
             if not _has_failed(result)
             for target, pattern in self._keys_for(result.key)
-            if says_something_about(result.built_only, self.entries[target][pattern].stage)
+            if rules_out_failure_at(result.built_only, self.entries[target][pattern].stage)
         }
         ran = {target for target, _ in decided}
         for target, pattern in sorted(disproved):

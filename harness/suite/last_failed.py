@@ -59,7 +59,7 @@ class LastFailed:
 
     def update(self, results: Sequence[Result], cases: Mapping[str, Case]) -> None:
         """Notes the verdicts of a run. What it did not run, or could not tell, stays as it was."""
-        told = [result for result in results if not _tells_nothing(result)]
+        told = [result for result in results if not _has_no_verdict(result)]
         if not (self._roots and told):
             return
         is_listed = {self._entry(cases[result.case], result.target): result.status.is_red for result in told}
@@ -101,7 +101,7 @@ def _of_existing_roots(entries: set[_Entry]) -> list[_Entry]:
     return [*((root, None) for root in sorted(roots)), *sorted(red)]
 
 
-def _tells_nothing(result: Result) -> bool:
+def _has_no_verdict(result: Result) -> bool:
     """Says whether the run ended first, the target is not available, or only a baseline excuses the failure."""
     if result.status is Status.XFAILED:
         return bool(result.baseline and result.baseline.status.is_wrong)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.cases.case import Case
-from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.latency import FEWEST_ROUNDS, SAMPLING_SECONDS
+from harness.comparison.tolerance import Criteria, Policy
 from harness.config.options import Options
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
@@ -135,7 +135,7 @@ class Planner:
             raise BadInput(f"a case cannot name the build {name}; only a flag or a suite file can")
         if reference is None:
             raise BadInput(f"unknown reference {name!r}; {suggestion(name, self._options.known_targets)}")
-        if reference.settings.only_builds or not reference.takes(format):
+        if reference.settings.only_compiles or not reference.takes(format):
             raise BadInput(f"the reference, {name}, does not run {format} models")
 
     def _criteria(self, case: Case, for_the_target: Criteria | None) -> Criteria:

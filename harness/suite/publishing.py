@@ -42,10 +42,10 @@ def mark_as_unfinished(report: Report, options: Options) -> None:
 def publish(report: Report, options: Options, found: Collection[str] | None = None) -> Report:
     """Returns the report with what the history adds, and with a fault for whatever could not be written."""
     if options.history:
-        from harness.history.keeping import keep_in_history
+        from harness.history.keeping import add_to_history
 
         try:
-            report = keep_in_history(report, options.history, found)
+            report = add_to_history(report, options.history, found)
         except Exception as error:  # no fault of the history may cost a report
             cause = str(error) if isinstance(error, UsageError) else f"{options.history}: {error!r}"
             report = _with_fault(report, cause)

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.comparison.symptoms import KnownFailure
 from harness.jobs.measurement import Measurement
-from harness.results import BUILD_STAGES, BaselineResult, FailureKind, Result, Stage, Status
+from harness.results import COMPILE_STAGES, BaselineResult, FailureKind, Result, Stage, Status
 
 _COPIED = {each.name for each in fields(Measurement)} & {each.name for each in fields(Result)}
 
@@ -30,7 +30,7 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
     if not measured.failures:
         if measured.has_wrong_outputs or not (measured.outputs or measured.built_only):
             return result(Status.BLOCKED, message="no output was found to be right")
-        if known and says_something_about(measured.built_only, known.stage):
+        if known and rules_out_failure_at(measured.built_only, known.stage):
             message = f"known to fail at {known.stage}, but now passes; remove it from the known failures"
             return result(Status.XPASSED, message=message, known_failure=known.reason)
         return result(Status.SKIPPED if measured.built_only else Status.PASSED)
@@ -39,7 +39,7 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
     if FailureKind.SLOWER in kinds or measured.is_incomplete:
         return result(Status.FAILED)
     if baseline and before and has_run(before):
-        if not before.failures and says_something_about(before.built_only, measured.stage):
+        if not before.failures and rules_out_failure_at(before.built_only, measured.stage):
             return result(Status.FAILED)
         if before.failures and not is_same_code(measured, baseline):
             if difference := difference_from_baseline(measured, baseline):
@@ -53,9 +53,9 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
     return result(Status.XFAILED, known_failure=known.reason)
 
 
-def says_something_about(built_only: bool, stage: Stage | None) -> bool:
+def rules_out_failure_at(built_only: bool, stage: Stage | None) -> bool:
     """Says whether a success rules out a failure at this stage. Compiling alone says nothing about running."""
-    return not built_only or stage in BUILD_STAGES
+    return not built_only or stage in COMPILE_STAGES
 
 
 def has_run(result: Result) -> bool:

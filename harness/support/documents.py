@@ -12,7 +12,7 @@ import yaml
 from harness.errors import BadInput, suggestion
 from harness.support import limits
 from harness.support.files import read_text
-from harness.support.settings import as_list, declaration_of
+from harness.support.settings import as_list, spec_of
 
 # The base loader leaves every scalar as text, so that `on` and `007` stay names. The schema makes the numbers.
 _LOADER = yaml.CBaseLoader
@@ -55,7 +55,7 @@ def schema_of(settings: Iterable[Field[Any]], base: type[Settings] = Settings) -
     """Makes the schema that checks these fields of a dataclass. `given_values` reads what it parsed."""
     definitions: dict[str, Any] = {}
     for each in settings:
-        declared = declaration_of(each)
+        declared = spec_of(each)
         annotation: Any = each.type
         if declared.nested:
             build = pydantic.AfterValidator(partial(_built, declared.nested))
@@ -67,7 +67,7 @@ def schema_of(settings: Iterable[Field[Any]], base: type[Settings] = Settings) -
         default = each.default if each.default_factory is MISSING else each.default_factory()
         info = pydantic.Field(... if default is MISSING else default, alias=declared.key or each.name)
         definitions[_DECLARED + each.name] = annotation, info
-    return pydantic.create_model("Declared", __base__=base, **definitions)
+    return pydantic.create_model("SettingSpec", __base__=base, **definitions)
 
 
 def given_values(parsed: Settings) -> dict[str, Any]:

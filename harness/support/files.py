@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from harness.errors import BadInput, UsageError
 from harness.support import limits
-from harness.support.signals import signals_held
+from harness.support.signals import signals_deferred
 
 LFS_POINTER = b"version https://git-lfs"
 _SCRATCH, _CLAIMED = ".scratch", ".claimed"
@@ -116,7 +116,7 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
             (folder / _CLAIMED).touch()
             yield folder
     finally:
-        with signals_held():
+        with signals_deferred():
             shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -170,7 +170,7 @@ def put_in_place(draft: Path, folder: Path) -> None:
     """Renames a draft folder to `folder`, which must be missing or empty."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     if folder.is_dir() and folder.samefile(Path.cwd()):  # renaming onto it would pull it from under the shell
-        with signals_held():
+        with signals_deferred():
             for path in list(draft.iterdir()):
                 path.rename(folder / path.name)
     else:

@@ -16,7 +16,7 @@ _mallopt = getattr(_libc, "mallopt", lambda *_: 0)
 
 
 @contextlib.contextmanager
-def scrambled_memory() -> Iterator[None]:
+def poisoned_memory() -> Iterator[None]:
     """Has glibc fill new memory with a pattern.
 
     Otherwise an output that an engine never writes could hold the right answer, left by an earlier run.
@@ -29,7 +29,7 @@ def scrambled_memory() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def engines_float_mode() -> Iterator[None]:
+def engine_float_mode() -> Iterator[None]:
     """Keeps an engine's floating-point mode, such as flushing denormals to zero, for the engine's own calls.
 
     The mode belongs to the thread, and so would also hold while tensors are read and compared.

@@ -15,7 +15,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Declared:
+class SettingSpec:
     """What a field says of itself, beside its type and default."""
 
     parse: Callable[[Any], Any] | None = None  # takes what YAML gave, before the type is checked
@@ -24,17 +24,17 @@ class Declared:
     key: str | None = None  # in a file, where that differs from the field's name
 
 
-def setting(default: Any = MISSING, declared: Declared | None = None, **metadata: Any) -> Any:
+def setting(default: Any = MISSING, declared: SettingSpec | None = None, **metadata: Any) -> Any:
     """Declares a field of a dataclass of settings, with its parser and check."""
-    metadata["declared"] = declared or Declared()
+    metadata["declared"] = declared or SettingSpec()
     if isinstance(default, list | dict):
         return field(default_factory=lambda: copy.copy(default), metadata=metadata)
     return field(default=default, metadata=metadata)
 
 
-def declaration_of(setting: Field[Any]) -> Declared:
+def spec_of(setting: Field[Any]) -> SettingSpec:
     """Returns what `setting` declared for a field."""
-    return setting.metadata.get("declared", Declared())
+    return setting.metadata.get("declared", SettingSpec())
 
 
 def above_zero(value: float) -> None:
@@ -43,7 +43,7 @@ def above_zero(value: float) -> None:
         raise ValueError(f"must be a number above 0, not {value}")
 
 
-def within(least: int, most: float = math.inf) -> Declared:
+def within(least: int, most: float = math.inf) -> SettingSpec:
     """Declares a setting that must lie in this range."""
 
     def check(value: int) -> None:
@@ -51,7 +51,7 @@ def within(least: int, most: float = math.inf) -> Declared:
             bounds = f"from {least} to {most}" if math.isfinite(most) else f"{least} or more"
             raise ValueError(f"must be {bounds}, not {value}")
 
-    return Declared(check=check)
+    return SettingSpec(check=check)
 
 
 def typed(value: Any) -> Any:
@@ -78,6 +78,6 @@ def as_mapping(given: Any) -> Any:
     return given
 
 
-ABOVE_ZERO = Declared(check=above_zero)
-FREE_FORM = Declared(parse=typed)
-ONE_OR_MORE = Declared(parse=as_list)
+ABOVE_ZERO = SettingSpec(check=above_zero)
+FREE_FORM = SettingSpec(parse=typed)
+ONE_OR_MORE = SettingSpec(parse=as_list)

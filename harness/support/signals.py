@@ -9,7 +9,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     """Defers the stop signals until the block is over, so that files which belong together change together.
 
     It swaps the handlers, since a blocked signal goes to another thread, and still interrupts the main one.

@@ -28,7 +28,7 @@ class Stored:
     """What a tensor file holds. The values of a text file are flat."""
 
     values: Array
-    has_form: bool  # the file records shape and dtype
+    is_self_describing: bool  # the file records shape and dtype
 
 
 def dtype_named(name: str) -> DType:

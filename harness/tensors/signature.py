@@ -22,8 +22,8 @@ class TensorInfo:
     dtype: DType | None = None
     dims: tuple[int | str, ...] | None = None
     container: str | None = None  # "sequence" or "optional", for what is no plain tensor
-    usual_dims: tuple[int, ...] | None = None  # for open dims: those that the model was saved with
-    usual_value: float | None = None  # for an input that is a plain number: the one that the model was saved with
+    example_dims: tuple[int, ...] | None = None  # for open dims: those that the model was saved with
+    example_value: float | None = None  # for an input that is a plain number: the one that the model was saved with
 
     @classmethod
     def of(cls, array: Array) -> "TensorInfo":
@@ -49,8 +49,8 @@ class Signature:
     input_aliases: Mapping[str, str] = field(default_factory=dict)
     output_aliases: Mapping[str, str] = field(default_factory=dict)
     feeds_intermediates: bool = False  # a case may feed one, and the node that computes it is then not run
-    binding_ranks: bool = True  # not so in MNN, which resizes an input to any rank
-    binding_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel
+    strict_ranks: bool = True  # not so in MNN, which resizes an input to any rank
+    strict_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel
 
 
 class TextStore(Protocol):
@@ -60,7 +60,7 @@ class TextStore(Protocol):
         """Returns the values that were kept for this file, or else calls `parse`."""
 
 
-def records_form(path: Path) -> bool:
+def stores_shape_and_dtype(path: Path) -> bool:
     """Says whether a file of this kind records its tensor's shape and dtype. Any other is text."""
     return path.suffix in (".npy", ".npz", ".pb")
 

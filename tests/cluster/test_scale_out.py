@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import harness
 from harness.cases.case import Case
-from harness.cluster.worker import Request, _abilities
+from harness.cluster.worker import RunRequirements, _capabilities
 from harness.suite.selection import shard_of
 from harness.version import VERSION
 
@@ -125,4 +125,7 @@ def test_workers_that_do_not_see_the_suite_say_so(tmp_path, scheduler):
 
 
 def test_a_worker_of_another_release_gets_no_jobs():
-    assert _abilities(Request("run", [], [], version="0.1.0")).fault == f"it has model-harness {VERSION}, not 0.1.0"
+    assert (
+        _capabilities(RunRequirements("run", [], [], version="0.1.0")).fault
+        == f"it has model-harness {VERSION}, not 0.1.0"
+    )

@@ -8,11 +8,10 @@ from hypothesis.extra.numpy import arrays
 
 from harness.comparison.agreement import new_error
 from harness.comparison.compare import Expected, compare
-from harness.comparison.criteria import Criteria
 from harness.comparison.differences import BLOCK_ELEMENTS
 from harness.comparison.mismatch import content_digest
 from harness.comparison.rules import Cosine, TopK
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.tensors.containers import NOTHING, sequence_of
 
 NAN, INF = np.nan, np.inf

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from harness.comparison.compare import Expected, compare
-from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.differences import BLOCK_ELEMENTS
 from harness.comparison.mismatch import sketch_of
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Policy, Tolerance
 
 LOOSE = Criteria(Tolerance(0.05))
 ELEMENTWISE = Criteria(Tolerance(1e-3, 1e-7))

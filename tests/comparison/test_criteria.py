@@ -3,10 +3,9 @@
 import pydantic
 import pytest
 
-from harness.comparison.criteria import Criteria, Policy
 from harness.comparison.rules import Cosine, TopK
 from harness.comparison.schema import CriteriaSettings
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Policy, Tolerance
 
 
 @pytest.mark.parametrize(

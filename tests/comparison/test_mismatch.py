@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from harness.comparison.compare import Expected, compare
-from harness.comparison.criteria import Criteria
 from harness.comparison.mismatch import sketch_of
 from harness.comparison.sketch import Sketch
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.tensors.containers import sequence_of
 
 pytestmark = pytest.mark.filterwarnings("error")

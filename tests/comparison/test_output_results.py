@@ -4,11 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from harness.comparison.compare import Expected, badness, compare, has_no_finite_value
-from harness.comparison.criteria import Criteria
+from harness.comparison.compare import Expected, compare, has_no_finite_value, severity
 from harness.comparison.rule import Rule
 from harness.comparison.rules import Cosine, TopK
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput
 from harness.results import Failure, Figure, OutputResult
 from harness.tensors.containers import NOTHING, sequence_of
@@ -37,7 +36,7 @@ def test_a_result_names_what_it_was_held_to():
     assert check([1, 0], [1, 0], COSINE) == by_cosine
     assert check([1, 0], [1, 0], Criteria(None, (TopK(1),))).figures == [Figure("top_k", 1, 1, 0)]
     assert check(["a"], ["a"], dtype=object).relative_max_diff is None
-    assert badness(check(["a"], ["a"], dtype=object)) == (False, 0)
+    assert severity(check(["a"], ["a"], dtype=object)) == (False, 0)
 
 
 @pytest.mark.parametrize(

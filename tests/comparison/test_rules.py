@@ -4,12 +4,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from harness.comparison.compare import Expected, badness, compare
-from harness.comparison.criteria import Criteria, Policy
+from harness.comparison.compare import Expected, compare, severity
 from harness.comparison.rule import Rule
 from harness.comparison.rules import Cosine, TopK
 from harness.comparison.symptoms import has_worsened
-from harness.comparison.tolerance import Tolerance
+from harness.comparison.tolerance import Criteria, Policy, Tolerance
 from harness.errors import BadInput
 
 NAN = np.nan
@@ -137,7 +136,7 @@ class MeanError(Rule):
 def test_a_rule_says_itself_which_figure_is_the_better(rule):
     expected = [[1, 2], [1, 2]]
     good, bad = (check(rule, actual, expected) for actual in ([[1, 2], [1, 2.001]], [[1.3, 1.1], [1, 2.1]]))
-    assert badness(bad) > badness(good)
+    assert severity(bad) > severity(good)
     assert has_worsened(good.accuracy, bad.accuracy)
     assert not has_worsened(bad.accuracy, good.accuracy)
 

@@ -4,7 +4,7 @@ import pytest
 
 from harness import Report, Result, Stage, Status
 from harness.history import views
-from harness.history.keeping import RUNS_LOOKED_AT, keep_in_history
+from harness.history.keeping import RUNS_LOOKED_AT, add_to_history
 from harness.reports import json_report
 from harness.results import UNFINISHED, Exit, Failure, FailureKind, Fault
 
@@ -35,7 +35,7 @@ def report_of_night(night, alone=False):
 
 
 def after(path, nights, alone=False):
-    return [keep_in_history(report_of_night(night, alone), path / "h.db", None) for night in nights.split()][-1]
+    return [add_to_history(report_of_night(night, alone), path / "h.db", None) for night in nights.split()][-1]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_on_a_new_target_a_failure_is_listed_and_the_comparison_is_partial(tmp_p
     after(tmp_path, "green")
     report = report_of_night("green")
     report.results += [Result("a", "new", Status.FAILED), Result("b", "new", Status.PASSED)]
-    changes = keep_in_history(report, tmp_path / "h.db", None).changes
+    changes = add_to_history(report, tmp_path / "h.db", None).changes
     assert [(change.kind, change.case) for change in changes.items] == [("failing, no past", "a")]
     assert (changes.compared, changes.is_partial) == (2, True)
 
@@ -129,6 +129,6 @@ def test_nights_without_the_build_are_called_neither_green_nor_interrupted(tmp_p
 
 def test_a_whole_run_against_one_that_selected_cases_is_a_partial_comparison(tmp_path):
     after(tmp_path, "red")
-    keep_in_history(Report([Result("b", "t", Status.PASSED)], patterns=["b"]), tmp_path / "h.db", None)
+    add_to_history(Report([Result("b", "t", Status.PASSED)], patterns=["b"]), tmp_path / "h.db", None)
     after(tmp_path, "red")
     assert views.compare(tmp_path / "h.db", "2", "3").endswith("none among the results that could be compared")

@@ -10,7 +10,7 @@ from helpers.folders import cli, counts, make_case, run_script
 import harness
 from harness import OutputResult, Report, Result
 from harness.history.database import open_history
-from harness.history.keeping import keep_in_history
+from harness.history.keeping import add_to_history
 from harness.results import UNFINISHED, Exit, Failure, FailureKind, Fault
 
 
@@ -18,7 +18,7 @@ def night(path, status="passed", diff=1e-7, seconds=1.0, tvm="1", **facts):
     output = OutputResult("y", True, "relative_max_diff", 0.05, "", relative_max_diff=diff)
     result = Result("a", "llvm", harness.Status(status), seconds={"run": seconds}, outputs=[output])
     report = Report([result], versions={"tvm": tvm}, **facts)
-    return keep_in_history(report, path, {"a"}).changes
+    return add_to_history(report, path, {"a"}).changes
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ row = database._row
 database._row = lambda sample: os.kill(os.getpid(), 9) if sample.message == "last" else row(sample)
 results = [Result(str(n), "llvm", Status.FAILED, message="x" * 500) for n in range(20_000)]
 results[-1].message = "last"
-keeping.keep_in_history(Report(results), pathlib.Path(sys.argv[1]), None)
+keeping.add_to_history(Report(results), pathlib.Path(sys.argv[1]), None)
 """
 
 
@@ -119,7 +119,7 @@ def test_failing_in_another_way_is_a_change_and_repeating_is_no_slowdown(tmp_pat
         result = Result(
             "a", "llvm", harness.Status(status), harness.Stage(stage), outputs=[output], failures=[Failure(kind)]
         )
-        changes = keep_in_history(Report([result]), tmp_path / "h.db", {"a"}).changes
+        changes = add_to_history(Report([result]), tmp_path / "h.db", {"a"}).changes
         return changes and [change.kind for change in changes.items]
 
     kinds(FailureKind.BAD_INPUT, "load", "blocked")
@@ -132,7 +132,7 @@ def test_failing_in_another_way_is_a_change_and_repeating_is_no_slowdown(tmp_pat
 
 def test_an_interrupted_run_reports_the_changes_of_what_finished_and_an_old_failure_its_first_night(tmp_path):
     def run(status, *more, **facts):
-        return keep_in_history(
+        return add_to_history(
             Report([Result("a", "llvm", harness.Status(status)), *more], **facts), tmp_path / "h.db", None
         )
 

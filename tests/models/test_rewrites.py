@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.models.graphs.graph import Graph, names_read, opsets_of
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.inlining import inlined
 from harness.models.graphs.misfits import input_faults
 from harness.models.graphs.rewrites import exposed
@@ -157,7 +157,7 @@ def branches(then, otherwise=None):
 def test_an_inferred_dim_is_the_real_one_or_unknown(node, dims):
     scales = {"twice": np.float32([1, 1, 2]), "inexact": np.float32([1, 1, 1.4])}
     graph = graph_of(f"g (float[1,1,5] x, bool c) => (float[1,1,N] z) {{ y = {node} z = Neg (y) }}", **scales)
-    inferred = Inference.of_whole(graph.proto).info("y").dims
+    inferred = ShapeInference.of_whole(graph.proto).info("y").dims
     assert tuple(dim if isinstance(dim, int) else None for dim in inferred) == dims
 
 

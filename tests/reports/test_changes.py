@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from harness import Report, Result, Stage, Status, UsageError
 from harness.engines.failures import unless_a_disk_is_full
 from harness.history.changes import changes_against_baseline
-from harness.history.keeping import keep_in_history
+from harness.history.keeping import add_to_history
 from harness.reports import console, html, json_report, junit, markdown
 from harness.reports.causes import causes_of
 from harness.reports.changes import rows_by_title
@@ -91,7 +91,7 @@ def test_the_worst_slowdown_and_the_best_gain_come_first_after_a_merge(tmp_path)
 def test_slowdowns_in_the_history_come_worst_first_with_times_that_give_their_ratio(tmp_path):
     for night in [{"a": 0.104, "b": 0.0149, "c": 0.0}] * 3 + [{"a": 0.236, "b": 0.924, "c": 0.06}]:
         results = [Result(case, "t", Status.PASSED, seconds={"run": seconds}) for case, seconds in night.items()]
-        report = keep_in_history(Report(results), tmp_path / "h.db", None)
+        report = add_to_history(Report(results), tmp_path / "h.db", None)
     assert [change.case for change in report.changes.items] == ["c", "b", "a"]
     assert report.changes.items[1].detail == "run took 924 ms; usually 14.9 ms (62.0x)"
     assert report.changes.items[0].detail == "run took 60.0 ms; usually too quick to measure"
@@ -101,7 +101,7 @@ def test_slowdowns_in_the_history_come_worst_first_with_times_that_give_their_ra
 def test_the_matrix_names_a_slow_stage_and_keeps_the_ratio_of_the_latency(tmp_path):
     for seconds in (0.01, 0.01, 0.01, 1.1):
         result = replace(timed("a", 1.02), seconds={"compile": seconds})
-        report = keep_in_history(against_main([result]), tmp_path / "h.db", None)
+        report = add_to_history(against_main([result]), tmp_path / "h.db", None)
     assert "passed, 3.00 ms, 1.02x, compile 110x slower than usual" in console.render(report)
 
 
@@ -195,10 +195,10 @@ def test_a_run_that_has_not_finished_never_says_that_nothing_changed(tmp_path):
     write_files(tmp_path, {"1.json": json_report.render(started)})
     with pytest.raises(UsageError, match="has not finished"):
         merge_reports([tmp_path / "1.json"])
-    keep_in_history(Report([Result("a", "t", Status.PASSED)]), tmp_path / "h.db", None)
+    add_to_history(Report([Result("a", "t", Status.PASSED)]), tmp_path / "h.db", None)
     results = [Result("a", "t", Status.BLOCKED, message=UNFINISHED.detail, failures=[UNFINISHED])]
     results += [Result("skipped", "t", Status.SKIPPED)]
-    report = keep_in_history(replace(started, results=results), tmp_path / "h.db", None)
+    report = add_to_history(replace(started, results=results), tmp_path / "h.db", None)
     assert report.changes.compared == 0
     assert all(text.count(f"Not tested: a on t: {UNFINISHED.detail}") == 1 for text in visible_texts(report))
 
@@ -251,5 +251,5 @@ def test_a_missing_build_that_an_earlier_release_stored_is_neither_broken_nor_fi
     changes = merged(tmp_path, against_main([old])).changes
     assert (changes.items, changes.if_empty) == ([], "nothing was compared")
     for result in (timed("a", 1), old, timed("a", 1)):
-        report = keep_in_history(Report([result]), tmp_path / "h.db", None)
+        report = add_to_history(Report([result]), tmp_path / "h.db", None)
     assert report.changes.items == []

@@ -19,7 +19,7 @@ from helpers.folders import (
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Report, Result, Stage, Status
-from harness.history.keeping import keep_in_history
+from harness.history.keeping import add_to_history
 from harness.reports import html
 from harness.reports.json_report import read_report
 from harness.reports.text import duration
@@ -91,10 +91,10 @@ def report(tmp_path_factory):
             for r in old
         ]  # fmt: skip
         faults = [] if status else [Fault("interrupted", Exit.INTERRUPTED)]
-        keep_in_history(
+        add_to_history(
             Report(results, faults, root_names=tonight.root_names, started=f"2026-03-0{day}T02:00"), work / "h.db", None
         )
-    return keep_in_history(tonight, work / "h.db", None)
+    return add_to_history(tonight, work / "h.db", None)
 
 
 @pytest.fixture(scope="module")
@@ -353,7 +353,7 @@ def test_the_trend_shows_tonight_at_any_width(open_page, tmp_path, width):
     )
     for night in range(21):
         faults = [Fault("interrupted", Exit.INTERRUPTED)] if night % 2 else []
-        report = keep_in_history(Report([failed], faults, started="2026-03-01T02:00"), tmp_path / "h.db", None)
+        report = add_to_history(Report([failed], faults, started="2026-03-01T02:00"), tmp_path / "h.db", None)
     page = open_page(report, "#case=a&on=t", viewport={"width": width, "height": 900})
     assert page.locator(".chart").count() == 2
     for chart in page.locator(".chart").all():

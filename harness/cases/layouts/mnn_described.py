@@ -20,7 +20,7 @@ _BOOLEANS = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True) | dict.fro
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigValue:
     """The value of one key, with its line."""
 
     value: str
@@ -38,12 +38,12 @@ class Entry:
         return [item[1:-1] if re.fullmatch(r"\".+\"|'.+'", item) else item for item in items]
 
 
-Entries = dict[str, Entry]
+ConfigValues = dict[str, ConfigValue]
 
 
-def read_entries(path: Path, separators: str = "=") -> Entries:
+def read_entries(path: Path, separators: str = "=") -> ConfigValues:
     """Reads a file of `key = value` lines. Raises BadInput."""
-    entries: Entries = {}
+    entries: ConfigValues = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
         if not (line := _without_comment(line, path.parent).strip()):
             continue
@@ -53,7 +53,7 @@ def read_entries(path: Path, separators: str = "=") -> Entries:
         key, value = parts[0].strip().lower(), parts[1].strip()
         if key in entries and entries[key].value != value:
             raise BadInput(f"{key} is given twice; first on line {entries[key].origin.line}", path, number)
-        entries[key] = Entry(value, Origin(path, number))
+        entries[key] = ConfigValue(value, Origin(path, number))
     return entries
 
 
@@ -69,7 +69,7 @@ def _without_comment(line: str, folder: Path) -> str:
     return before if short_has_file and not long_has_file else whole
 
 
-def read_config_txt(case: Case, known: tuple[str, ...], separators: str = "=") -> tuple[Entries, Bounds]:
+def read_config_txt(case: Case, known: tuple[str, ...], separators: str = "=") -> tuple[ConfigValues, Bounds]:
     """Gives all the file's entries, and the tolerances and rules among them. `known` has the layout's own keys."""
     case.configs.append(path := case.folder / "config.txt")
     if not (entries := read_entries(path, separators)):
@@ -86,7 +86,7 @@ def _read(case: Case, folder: Folder) -> None:
     case.data_sets = [data_set]
 
 
-def apply_mnn_keys(case: Case, data_set: DataSet, entries: Entries) -> None:
+def apply_mnn_keys(case: Case, data_set: DataSet, entries: ConfigValues) -> None:
     """Gives the data set the inputs and outputs that MNN's keys describe. Raises BadInput."""
     if entry := entries.get("control_flow"):
         case.control_flow = entry.truth("control_flow")
@@ -104,7 +104,7 @@ def apply_mnn_keys(case: Case, data_set: DataSet, entries: Entries) -> None:
             data_set.inputs = {name: replace(spec, dtype=dtype) for name, spec in data_set.inputs.items()}
 
 
-def _names(entries: Entries, kind: str) -> list[str]:
+def _names(entries: ConfigValues, kind: str) -> list[str]:
     entry, size = entries.get(f"{kind}_names"), entries.get(f"{kind}_size")
     names = entry.items() if entry else []
     if entry and ("" in names or (kind == "output" and not names)):
@@ -116,7 +116,7 @@ def _names(entries: Entries, kind: str) -> list[str]:
     return names
 
 
-def _inputs(entries: Entries) -> Specs:
+def _inputs(entries: ConfigValues) -> Specs:
     names = _names(entries, "input")
     entry = entries.get("input_dims")
     if entry is None:

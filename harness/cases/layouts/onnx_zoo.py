@@ -102,11 +102,13 @@ def _match_files(case: Case, data_set: DataSet, signature: Signature) -> DataSet
         outputs = merged(by_number, data_set.outputs)
     else:
         outputs = all_outputs(case, data_set, signature) | by_number
-    return replace(data_set, inputs=_with_usual_files(inputs, "input"), outputs=_with_usual_files(outputs, "output"))
+    return replace(
+        data_set, inputs=_with_default_files(inputs, "input"), outputs=_with_default_files(outputs, "output")
+    )
 
 
-def _with_usual_files(specs: Specs, kind: str) -> Specs:
-    return {name: replace(spec, usual_file=f"{kind}_{n}.pb") for n, (name, spec) in enumerate(specs.items())}
+def _with_default_files(specs: Specs, kind: str) -> Specs:
+    return {name: replace(spec, default_file=f"{kind}_{n}.pb") for n, (name, spec) in enumerate(specs.items())}
 
 
 def _archived(path: Path, kind: str, signature: Signature) -> Specs:

@@ -5,9 +5,8 @@ import re
 from collections.abc import Collection, Mapping
 
 from harness.cases.case import Origin
-from harness.comparison.criteria import Criteria
 from harness.comparison.rules import RULES
-from harness.comparison.tolerance import TOLERANCE_KEYS, Tolerance
+from harness.comparison.tolerance import TOLERANCE_KEYS, Criteria, Tolerance
 from harness.errors import suggestion
 
 CRITERIA_KEYS = (*TOLERANCE_KEYS, *(rule.key for rule in RULES))

@@ -25,7 +25,7 @@ class Build:
     python: Path | None = None  # an environment, or its interpreter
     packages: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
-    home: Path = Path()  # the cache's folder, in which environments are kept
+    cache_folder: Path = Path()  # the cache's folder, in which environments are kept
 
     def at(self, spelled: str) -> "Build":
         """Returns the build that follows `@` in a target's name: a version, or the path of an environment."""

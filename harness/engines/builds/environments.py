@@ -28,9 +28,9 @@ _DRAFT = ".draft-"
 _lock_descriptors: dict[tuple[int, int], int] = {}
 
 
-def store_in(home: Path) -> Path:
+def environments_folder(cache_folder: Path) -> Path:
     """Returns the folder of the environments, in the cache folder."""
-    return home / "environments"
+    return cache_folder / "environments"
 
 
 def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: None) -> Path:
@@ -49,14 +49,14 @@ def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: No
 
 
 def _environment_of_release(target: Target, build: Build, base: Path, say: Callable[[str], None]) -> Path:
-    if problem := make_private(store := store_in(build.home)):
+    if problem := make_private(store := environments_folder(build.cache_folder)):
         raise BuildFailed(problem)
     package, installer = target.package, Installer()
     requirements = [f"{package}=={build.version}", *_ALWAYS, *_pins(target), *build.packages]
     # The same version may be another build on another index.
     digest = hashlib.sha256(repr([requirements, base.resolve(), installer.sources]).encode()).hexdigest()
     folder = store / f"{package}-{build.version}-{digest[:8]}"
-    if not _hold(folder):
+    if not _lock_shared(folder):
         say(f"installing {package} {build.version} for {target.name}, once")
         _make(folder, base, requirements, installer)
         say(f"installed {package} {build.version}")
@@ -75,7 +75,7 @@ def _pins(target: Target) -> list[str]:
     return [pin for pin in needed if canonicalize_name(Requirement(pin).name) not in own]
 
 
-def _hold(folder: Path) -> bool:
+def _lock_shared(folder: Path) -> bool:
     """Takes a shared lock on an environment. Returns False if it is not there, or if its Python has been removed."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
@@ -90,7 +90,7 @@ def _hold(folder: Path) -> bool:
     except FileNotFoundError:
         return False
     # Otherwise it was cleared before the lock was had, and another run has made it anew.
-    return (folder / "bin/python").exists() if is_in_place else _hold(folder)
+    return (folder / "bin/python").exists() if is_in_place else _lock_shared(folder)
 
 
 def _make(folder: Path, base: Path, requirements: list[str], installer: Installer) -> None:
@@ -102,19 +102,19 @@ def _make(folder: Path, base: Path, requirements: list[str], installer: Installe
         installer.pip(
             "install", "--python", draft / "bin/python", "--override", scratch / "overrides.txt", "--", *requirements
         )
-        _hold(draft)
+        _lock_shared(draft)
         with locked(folder.parent):
-            if _hold(folder):  # another run was first
+            if _lock_shared(folder):  # another run was first
                 return
             if folder.exists():  # its Python has been removed
                 folder.rename(scratch / ".broken")
             draft.rename(folder)
 
 
-def environments_in(home: Path) -> dict[str, int]:
+def environments_in(cache_folder: Path) -> dict[str, int]:
     """Returns the size of each environment in bytes, by its name."""
     sizes = {}
-    for folder in sorted(store_in(home).glob("[!.]*/")):
+    for folder in sorted(environments_folder(cache_folder).glob("[!.]*/")):
         with contextlib.suppress(OSError):
             sizes[folder.name] = sum(
                 os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(folder) for name in names
@@ -122,12 +122,16 @@ def environments_in(home: Path) -> dict[str, int]:
     return sizes
 
 
-def clear_environments(home: Path) -> list[str]:
+def clear_environments(cache_folder: Path) -> list[str]:
     """Removes those that no process is using or making, and names the others."""
-    if not (store := store_in(home)).is_dir():
+    if not (store := environments_folder(cache_folder)).is_dir():
         return []
     with scratch_folder(store, _DRAFT) as scratch, locked(store):
-        left = {folder.name for folder in store.glob("[!.]*/") if not _take_away(folder, scratch / f".{folder.name}")}
+        left = {
+            folder.name
+            for folder in store.glob("[!.]*/")
+            if not _move_unless_locked(folder, scratch / f".{folder.name}")
+        }
         with contextlib.suppress(FileNotFoundError):  # a draft may go at any moment
             left |= {draft.name for draft in store.glob(f"{_DRAFT}*/[!.]*/")}
     if not left:  # Python can lose its bytecode at any time, but a run would have to wait for it again
@@ -135,7 +139,7 @@ def clear_environments(home: Path) -> list[str]:
     return sorted(left)
 
 
-def _take_away(folder: Path, destination: Path) -> bool:
+def _move_unless_locked(folder: Path, destination: Path) -> bool:
     """Moves an environment, unless a process has a lock on it. Says whether it did."""
     with contextlib.suppress(BlockingIOError), locked(folder, wait=False):
         folder.rename(destination)

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.engines.builds.build import BuildFailed, LoadedBuild
-from harness.engines.cache import Cache
-from harness.engines.failures import failure_of, is_a_moved_api, is_out_of_memory
+from harness.engines.failures import failure_of, is_api_mismatch, is_out_of_memory
 from harness.engines.identity import loaded_code
 from harness.engines.protocol import Compile, Engine, Growing, Program, Timer
 from harness.engines.registry import start_engine
@@ -22,11 +21,9 @@ from harness.engines.targets import Target
 from harness.errors import Unavailable
 from harness.models.model import Model
 from harness.results import Failure
-from harness.support.processes import scrambled_memory
+from harness.support.processes import poisoned_memory
 from harness.tensors.signature import Array, Tensors
 from harness.workers.channel import Channel
-
-ContextFacts = tuple[Cache | None, float, Growing]  # the `cache`, `timeout` and `growing` of a `Context`
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def main(channel: Channel) -> None:
 def _missing_package(error: BaseException, target: Target) -> Failure | None:
     """Returns a failure that blocks the case if the build lacks a package beside its engine."""
     cause = error.__context__ if isinstance(error, Unavailable) else error
-    if not target.build or not isinstance(cause, ImportError) or is_a_moved_api(cause, target.kind):
+    if not target.build or not isinstance(cause, ImportError) or is_api_mismatch(cause, target.kind):
         return None
     package = (cause.name or "").partition(".")[0]
     if package == target.kind.module:
@@ -107,10 +104,10 @@ class Host:
         )
 
     def prepare(
-        self, key: str, model: Model, inputs: Tensors, outputs: Sequence[str], facts: ContextFacts
+        self, key: str, model: Model, inputs: Tensors, outputs: Sequence[str], timeout: float, growing: Growing
     ) -> tuple[int, Program | None]:
         """Imports a model. Returns a number for it, and its program unless that is still to be compiled."""
-        context = _RemoteContext(self._channel, self._cleanup, facts)
+        context = _RemoteContext(self._channel, self._cleanup, timeout, growing)
         imported, number = self._engines[key].prepare(model, inputs, outputs, context), next(self._numbers)
         if isinstance(imported, Program):
             return number, self._keep(number, imported)
@@ -131,7 +128,7 @@ class Host:
         # Not at the top: a build that lacks numpy has to get as far as saying so.
         from harness.tensors.containers import from_python
 
-        with scrambled_memory():
+        with poisoned_memory():
             return list(map(from_python, self._programs[number].run(inputs)))
 
     def make_timer(self, number: int, inputs: Tensors) -> None:
@@ -183,9 +180,9 @@ def _runs_in_the_host(inputs: Tensors) -> list[Array]:
 class _RemoteContext:
     """Hands an engine's calls on to the job's own context, in the worker."""
 
-    def __init__(self, channel: Channel, cleanup: ExitStack, facts: ContextFacts) -> None:
+    def __init__(self, channel: Channel, cleanup: ExitStack, timeout: float, growing: Growing) -> None:
         self._channel, self._cleanup = channel, cleanup
-        self.cache, self.timeout, self.growing = facts
+        self.timeout, self.growing = timeout, growing
         self.job: object = cleanup
 
     def cores(self) -> int:

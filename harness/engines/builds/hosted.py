@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from harness.engines.builds.build import Build, BuildFailed, LoadedBuild
-from harness.engines.builds.environments import interpreter_for, store_in
+from harness.engines.builds.environments import environments_folder, interpreter_for
 from harness.engines.builds.host import Reply, Request
 from harness.engines.builds.verifying import check_what_was_loaded
 from harness.engines.cache import make_private
@@ -51,8 +51,8 @@ class HostedEngine:
         context.at_end(partial(self._end_job, host))
         host.forget_unused()
         ready = model.ready_for(inputs, outputs)
-        facts = context.cache, context.timeout, context.growing
-        number, program = host.call(context, "prepare", self._target.key, ready, inputs, list(outputs), facts)
+        arguments = self._target.key, ready, inputs, list(outputs), context.timeout, context.growing
+        number, program = host.call(context, "prepare", *arguments)
 
         def timer(given: Tensors) -> Timer:
             host.call(context, "make_timer", number, given)
@@ -163,8 +163,8 @@ def variables_for(target: Target) -> dict[str, str]:
         variables = {name: value for name, value in variables.items() if name not in dropped}
         # Bytecode goes to our own folder: a user's environment is never changed, and uv installs none.
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        if make_private(store_in(build.home)):
+        if make_private(environments_folder(build.cache_folder)):
             variables["PYTHONDONTWRITEBYTECODE"] = "1"
         else:
-            variables["PYTHONPYCACHEPREFIX"] = str(store_in(build.home) / ".bytecode")
+            variables["PYTHONPYCACHEPREFIX"] = str(environments_folder(build.cache_folder) / ".bytecode")
     return variables | dict(build.env)

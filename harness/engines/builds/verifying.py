@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.engines.builds.build import Build, BuildFailed, LoadedBuild
-from harness.engines.builds.environments import store_in
+from harness.engines.builds.environments import environments_folder
 from harness.engines.targets import Target
 from harness.support.machine import folders_in
 
@@ -27,7 +27,7 @@ def _faults(build: Build, module: str | None, loaded: LoadedBuild) -> Iterator[s
         from packaging.version import Version
 
         is_that_release = Version(Version(loaded.release or "0").public) == Version(Version(build.version).public)
-        if not is_that_release or not place.is_relative_to(store_in(build.home).resolve()):
+        if not is_that_release or not place.is_relative_to(environments_folder(build.cache_folder).resolve()):
             yield f"that is not the release {build.version} that was installed for it"
     yield from _python_path_faults(build, module, place, {folder.resolve() for folder in loaded.import_folders})
     yield from _library_path_faults(folders_in(dict(build.env).get("LD_LIBRARY_PATH")))

@@ -10,7 +10,7 @@ from harness.engines.litert import LiteRtSettings
 from harness.engines.protocol import Compile, Context, Program
 from harness.engines.targets import Target
 from harness.models.model import Model
-from harness.models.tflite.ready import ReadyTflite
+from harness.models.tflite import ReadyTflite
 from harness.tensors.signature import Array, Tensors, is_text
 
 

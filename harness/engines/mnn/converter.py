@@ -19,7 +19,7 @@ from harness.engines.targets import Target
 from harness.errors import BadInput, EngineError, Failed, Unsupported
 from harness.models import mnn
 from harness.models.graphs.graph import Graph
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.mnn.model import MnnModel
 from harness.models.model import Model, ModelFiles
 from harness.results import Failure, FailureKind
@@ -54,7 +54,7 @@ class ConvertingEngine:
             infos = converted.signature.inputs
             return {name: _cast_for_mnn(name, given[name], infos[name].dtype) for name in given if name in infos}
 
-        declared = Inference.of_whole(graph.proto)
+        declared = ShapeInference.of_whole(graph.proto)
         dtypes = [declared.info(name).dtype for name in names]
 
         def load() -> Program:

@@ -10,7 +10,7 @@ from harness.engines.protocol import Engine
 from harness.engines.targets import EngineKind, EngineSettings, Target
 from harness.models.model import GRAPH
 from harness.support.imports import hidden
-from harness.support.settings import FREE_FORM, ONE_OR_MORE, Declared, setting, within
+from harness.support.settings import FREE_FORM, ONE_OR_MORE, SettingSpec, setting, within
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class TvmSettings(EngineSettings):
     disabled_passes: tuple[str, ...] = setting((), ONE_OR_MORE)
     specialise: bool = True  # make every shape constant before TVM sees the graph
     build_only: bool = False
-    cross_compiler: tuple[str, ...] = setting((), Declared(parse=_words))
-    rpc: Remote | None = setting(None, Declared(nested=Remote))
+    cross_compiler: tuple[str, ...] = setting((), SettingSpec(parse=_words))
+    rpc: Remote | None = setting(None, SettingSpec(nested=Remote))
     device: int = setting(0, within(0))
 
     def without_passes(self, names: Sequence[str]) -> Self:
         return replace(self, disabled_passes=(*self.disabled_passes, *names))
 
     @property
-    def only_builds(self) -> bool:
+    def only_compiles(self) -> bool:
         return self.build_only
 
     @property

@@ -19,7 +19,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from harness.engines.failures import is_a_moved_api
+from harness.engines.failures import is_api_mismatch
 from harness.engines.targets import Target
 from harness.engines.tvm import TvmSettings
 from harness.engines.tvm.devices import compile_device_code, local_device, require_cuda_compiler, resolve_target
@@ -80,7 +80,7 @@ class Compiler:
         try:
             yield
         except Exception as error:
-            if self.settings.rpc or not is_a_moved_api(error, self._target.kind):
+            if self.settings.rpc or not is_api_mismatch(error, self._target.kind):
                 raise
 
     def lift_weights(self, module: tvm.IRModule) -> tuple[tvm.IRModule, list[Array]]:

@@ -12,7 +12,7 @@ from harness.models.graphs.inlining import inlined
 from harness.models.graphs.rewrites import resized
 from harness.models.graphs.specialise import shape_inputs, specialised
 from harness.models.model import GraphModel, Model
-from harness.models.tflite.ready import ReadyTflite
+from harness.models.tflite import ReadyTflite
 from harness.support.digests import digest_of, file_digest
 from harness.support.imports import hidden
 from harness.tensors.signature import Signature, TensorInfo, Tensors

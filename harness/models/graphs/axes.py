@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import onnx
 
 from harness.models.graphs.graph import Dims, Graph, names_read, value_info
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 
 # ONNX's inference drops a symbol where one of these pairs it with another symbol, or with a number.
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "Expand", "And", "Or", "PRelu")
@@ -30,7 +30,7 @@ def outputs_along(graph: Graph, followed: FollowedAxes, count: int) -> list[int]
 
     The graph's inputs have fixed dims.
     """
-    inference, symbols = Inference.for_model(graph.proto), _Symbols()
+    inference, symbols = ShapeInference.for_model(graph.proto), _Symbols()
     is_read = any(followed.mask in names_read(node) for node in graph.proto.graph.node)
     sure = {followed.mask, *followed.sure, *(() if is_read else followed.guessed)}
     for name in {*sure, *followed.possible} & inference.types.keys():
@@ -73,7 +73,7 @@ def _symbol(axis: int, own_input: str) -> str:
     return f"followed axis {axis} {own_input}"
 
 
-def _restore_symbols(inference: Inference, node: onnx.NodeProto, symbols: _Symbols) -> None:
+def _restore_symbols(inference: ShapeInference, node: onnx.NodeProto, symbols: _Symbols) -> None:
     """Puts a symbol back where a node keeps its axis, and inference has lost it."""
     after = inference.info(node.output[0]).dims if node.op_type in (*_BROADCASTING, "Reshape") else None
     if after is None:
@@ -102,5 +102,5 @@ def _place_after_reshape(before: Dims, axis: int, after: Dims, sizes: Mapping[st
     return next((n for n, size in enumerate(new) if ahead and size == old[axis] and math.prod(new[:n]) == ahead), None)
 
 
-def _set_dims(inference: Inference, name: str, dims: Dims) -> None:
+def _set_dims(inference: ShapeInference, name: str, dims: Dims) -> None:
     inference.types[name] = value_info(name, replace(inference.info(name), dims=dims)).type

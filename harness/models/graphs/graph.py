@@ -13,7 +13,7 @@ from harness.support.digests import digest_of
 from harness.tensors.signature import Array, DType, TensorInfo
 
 # Data movement: these pass on the values of their first input, and compute nothing.
-MOVERS = {
+DATA_MOVEMENT = {
     *("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
     *("Expand", "Gather", "Slice", "Split", "Tile"),
 }

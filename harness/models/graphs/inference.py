@@ -29,7 +29,7 @@ from harness.tensors.signature import Array, TensorInfo
 _Types = dict[str, onnx.TypeProto]
 
 
-class Inference:
+class ShapeInference:
     """The state of shape inference: the types of the tensors so far, and the values of the small constants."""
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
@@ -38,7 +38,7 @@ class Inference:
         self.constants: dict[str, onnx.TensorProto] = {}
 
     @classmethod
-    def for_model(cls, proto: onnx.ModelProto) -> "Inference":
+    def for_model(cls, proto: onnx.ModelProto) -> "ShapeInference":
         """Starts from the model's inputs and initializers, with no node inferred yet."""
         inference = cls(opsets_of(proto))
         inference.types |= {value.name: value.type for value in proto.graph.input}
@@ -47,7 +47,7 @@ class Inference:
         return inference
 
     @classmethod
-    def of_whole(cls, proto: onnx.ModelProto) -> "Inference":
+    def of_whole(cls, proto: onnx.ModelProto) -> "ShapeInference":
         """Infers every node of the model, and adds the types that it declares."""
         known = cls.for_model(proto)
         known.types |= {value.name: value.type for value in proto.graph.value_info}
@@ -129,7 +129,7 @@ class Inference:
 
     def _outputs_of(self, branch: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
         """Infers a branch in a scope of its own, and returns its outputs, named by position."""
-        inner, captured = Inference(self.opsets), names_captured(branch)
+        inner, captured = ShapeInference(self.opsets), names_captured(branch)
         inner.types = {name: self.types[name] for name in captured if name in self.types}
         inner.constants = {name: self.constants[name] for name in captured if name in self.constants}
         for tensor in branch.initializer:

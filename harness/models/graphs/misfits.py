@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 
 from harness.models.graphs.cutting import Cutter, RunPart
-from harness.models.graphs.graph import MOVERS, Dims, Graph, attribute_int, first_output, subgraphs
+from harness.models.graphs.graph import DATA_MOVEMENT, Dims, Graph, attribute_int, first_output, subgraphs
 from harness.models.graphs.indexing import INDEXING, LOSSES, indexed_dims
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.inlining import inlined
 from harness.models.graphs.specialise import SHAPE_BUILDERS, shape_inputs, specialised
 from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
@@ -23,7 +23,7 @@ from harness.tensors.dims import format_dims
 from harness.tensors.signature import Array, TensorInfo, Tensors
 
 # An index that comes through anything else, such as TopK, is the model's own work.
-_INDEX_ARITHMETIC = SHAPE_BUILDERS | MOVERS | {"Clip", "Constant", "CumSum", "Shape"}
+_INDEX_ARITHMETIC = SHAPE_BUILDERS | DATA_MOVEMENT | {"Clip", "Constant", "CumSum", "Shape"}
 # ONNX's inference does not compare these. By operator: the axis of its data, and the position and axis of its weights.
 _CHANNELS = {
     **dict.fromkeys(("Conv", "ConvInteger"), (1, 1, 1)),
@@ -38,7 +38,7 @@ _GROUPED = ("Conv", "ConvInteger", "QLinearConv")
 def misfit_nodes(graph: Graph) -> set[str]:
     """Names, by its first output, each node that does not fit the dims which the graph's inputs have."""
     graph = specialised(inlined(graph), {}, as_operands=True)
-    known = Inference.for_model(graph.proto)
+    known = ShapeInference.for_model(graph.proto)
     return {first_output(node) for node in graph.proto.graph.node if _shape_error(node, known)}
 
 
@@ -49,7 +49,7 @@ def input_faults(
     whole = Cutter(graph)
     fixed = {name: inputs[name] for name in shape_inputs(graph, inputs) if name not in unknown}
     cutter = Cutter(specialised(graph, fixed, as_operands=True))
-    known = Inference.for_model(cutter.graph.proto)
+    known = ShapeInference.for_model(cutter.graph.proto)
     unsure = {name for position in whole.descendants(unknown) for name in whole.nodes[position].output}
 
     indices = _computed_indices(cutter) - unsure
@@ -114,7 +114,7 @@ def _inputs_behind(tensor: str, cutter: Cutter, inputs: Collection[str]) -> list
     return [name for name in inputs if name in read]
 
 
-def _has_inferred_dims(node: onnx.NodeProto, known: Inference, values: Tensors | None) -> bool:
+def _has_inferred_dims(node: onnx.NodeProto, known: ShapeInference, values: Tensors | None) -> bool:
     """Returns whether the node's inputs could be computed, and have the dims that were inferred for them."""
     if values is None:
         return False
@@ -139,7 +139,7 @@ def _out_of_range_text(index: int, allowed: range) -> str:
     return f"it would take index {index} of a table of {allowed.stop}"
 
 
-def _index_outside(node: onnx.NodeProto, known: Inference, indices: Array | None) -> tuple[int, range] | None:
+def _index_outside(node: onnx.NodeProto, known: ShapeInference, indices: Array | None) -> tuple[int, range] | None:
     """Returns an index that is out of range, with the range. ONNX counts a negative one from the end."""
     if indices is None:
         return None
@@ -156,7 +156,7 @@ def _index_outside(node: onnx.NodeProto, known: Inference, indices: Array | None
     return None
 
 
-def _shape_error(node: onnx.NodeProto, known: Inference) -> str | None:
+def _shape_error(node: onnx.NodeProto, known: ShapeInference) -> str | None:
     """Adds the node to what is known, and says why it cannot take the dims of its inputs, if it cannot."""
     refusal = None
     try:
@@ -175,7 +175,7 @@ def _shape_error(node: onnx.NodeProto, known: Inference) -> str | None:
     return refusal and f"it is given {' and '.join(format_dims(dims or ()) for dims in operands)} ({refusal})"
 
 
-def _wrong_count(node: onnx.NodeProto, known: Inference) -> str | None:
+def _wrong_count(node: onnx.NodeProto, known: ShapeInference) -> str | None:
     if node.op_type != "Reshape" or len(node.input) < 2 or node.input[1] not in known.constants:
         return None
     dims, shape = known.info(node.input[0]).dims or (), np.ravel(known.value(node.input[1])).tolist()
@@ -190,7 +190,7 @@ def _wrong_count(node: onnx.NodeProto, known: Inference) -> str | None:
     return f"its shape is fixed to {shape}, which does not fit {format_dims(dims)}"
 
 
-def _wrong_channels(node: onnx.NodeProto, known: Inference) -> str | None:
+def _wrong_channels(node: onnx.NodeProto, known: ShapeInference) -> str | None:
     if node.op_type == "Gemm":
         axis, position, weights_axis = 1 - attribute_int(node, "transA", 0), 1, attribute_int(node, "transB", 0)
     elif node.op_type in _CHANNELS:
@@ -207,7 +207,7 @@ def _wrong_channels(node: onnx.NodeProto, known: Inference) -> str | None:
     return f"its weights are for {channels} channels, and it is given {given[0]}, in {format_dims(dims)}"
 
 
-def _window_too_large(node: onnx.NodeProto, known: Inference) -> str | None:
+def _window_too_large(node: onnx.NodeProto, known: ShapeInference) -> str | None:
     if node.op_type not in (*_GROUPED, "AveragePool", "LpPool", "MaxPool"):
         return None
     given = {attribute.name: list(attribute.ints) for attribute in node.attribute}

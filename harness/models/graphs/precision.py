@@ -5,15 +5,15 @@ import re
 import onnx
 
 from harness.models.graphs.cutting import Cutter
-from harness.models.graphs.graph import MOVERS, Graph, attribute_int, numpy_dtype, subgraphs, with_nested_nodes
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.graph import DATA_MOVEMENT, Graph, attribute_int, numpy_dtype, subgraphs, with_nested_nodes
+from harness.models.graphs.inference import ShapeInference
 from harness.tensors.precision import Precision
 from harness.tensors.signature import DType
 
 _QUANTIZED = re.compile(r"Quantize|^Q(Linear|Gemm|Attention|MoE)|Integer|NBits|Bnb4")
 
 
-def precision_in(graph: Graph, known: Inference, tensor: str) -> Precision:
+def precision_in(graph: Graph, known: ShapeInference, tensor: str) -> Precision:
     """Returns the precision of the nodes whose values the tensor depends on. `known` has the graph's types."""
     cutter = Cutter(graph)
     computed: list[DType | None] = []
@@ -31,10 +31,10 @@ def precision_in(graph: Graph, known: Inference, tensor: str) -> Precision:
     return Precision.of(computed, weights, is_quantized)
 
 
-def _dtypes_computed(node: onnx.NodeProto, reads: list[str], known: Inference) -> list[DType | None]:
+def _dtypes_computed(node: onnx.NodeProto, reads: list[str], known: ShapeInference) -> list[DType | None]:
     """Returns the dtypes to which the node may round."""
     is_exact = node.op_type == "Cast" and known.info(node.input[0]).dtype == "bool"
-    if is_exact or node.op_type in MOVERS:
+    if is_exact or node.op_type in DATA_MOVEMENT:
         return []
     dtypes = [known.info(name).dtype for name in node.output]
     # Types are not inferred inside a branch, nor behind an operator of another domain.
@@ -47,6 +47,6 @@ def _dtypes_computed(node: onnx.NodeProto, reads: list[str], known: Inference) -
 
 def _source(tensor: str, cutter: Cutter) -> str:
     """Returns the tensor whose values this one holds, before any data movement."""
-    while tensor in cutter.producers and (node := cutter.nodes[cutter.producers[tensor]]).op_type in MOVERS:
+    while tensor in cutter.producers and (node := cutter.nodes[cutter.producers[tensor]]).op_type in DATA_MOVEMENT:
         tensor = node.input[0]
     return tensor

@@ -22,7 +22,7 @@ from harness.models.graphs.graph import (
     subgraphs,
     untyped_graph,
 )
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.names import all_names, fresh_name, outer_reads, rename_shadowing
 from harness.models.graphs.rewrites import keep_only
 from harness.tensors.signature import Array, Tensors
@@ -148,7 +148,7 @@ class _ShapeFolder:
 
     def __init__(self, graph: Graph, sources: set[str]) -> None:
         self._graph, self._sources = graph, sources
-        self._known = Inference.for_model(graph.proto)
+        self._known = ShapeInference.for_model(graph.proto)
         self._values: Tensors = {}
 
     def fold(self) -> Tensors:

@@ -7,7 +7,7 @@ from harness.models.graphs.graph import Graph, all_graphs, forget_shape
 _MOST_CHARACTERS = 300
 
 
-def checkers_objection(graph: Graph) -> str | None:
+def checker_error(graph: Graph) -> str | None:
     """Says why ONNX's checker rejects the graph, if it does.
 
     A missing name or shape is not held against it, nor a wrong shape on a tensor that it computes. Many exporters write

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from harness.errors import Unsupported
 from harness.models.graphs.graph import INLINE_ELEMENTS, Graph, stub_for, value_info
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.names import fresh_name
 from harness.tensors.signature import Array, TensorInfo
 
@@ -27,7 +27,7 @@ class GraphBuilder:
 
     def __init__(self, inputs: Mapping[str, TensorInfo], reserved: Iterable[str]) -> None:
         self._body = onnx.GraphProto(name="lowered", input=[value_info(name, info) for name, info in inputs.items()])
-        self._known = Inference({"": OPSET})
+        self._known = ShapeInference({"": OPSET})
         self._known.types |= {value.name: value.type for value in self._body.input}
         self._taken = {*inputs, *reserved}
         self._weights: dict[str, Callable[[], bytes | Array]] = {}

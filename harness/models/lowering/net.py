@@ -66,7 +66,7 @@ class NetModel(GraphModel):
         self._layers, self._latest = to_ssa(layers, [*inputs, *weights])
         values = dict.fromkeys(name for layer in (*layers, *self._layers) for name in layer.outputs)
         signature = Signature(
-            inputs, dict.fromkeys(outputs, TensorInfo()), dict.fromkeys(weights, FLOAT), values, binding_dtypes=False
+            inputs, dict.fromkeys(outputs, TensorInfo()), dict.fromkeys(weights, FLOAT), values, strict_dtypes=False
         )
         super().__init__(files, signature)
 

@@ -49,8 +49,8 @@ class MnnModel(Model):
             # An input that no operator reads may be fed, and need not be.
             weights={name: TensorInfo(dims=("?",)) for name in unread},
             intermediates=[name for name in MNN.expr.load_as_dict(path) if name not in (*inputs, *unread)],
-            binding_ranks=False,
-            binding_dtypes=False,
+            strict_ranks=False,
+            strict_dtypes=False,
         )
         super().__init__(files, signature)
         self.data_files = weights

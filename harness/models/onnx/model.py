@@ -21,11 +21,11 @@ from harness.models.graphs.graph import (
     stub_for,
     tensor_info,
 )
-from harness.models.graphs.inference import Inference
+from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.inlining import inlined
 from harness.models.graphs.precision import precision_in
 from harness.models.graphs.rewrites import exposed, nodes_only_for, resized
-from harness.models.graphs.validity import checkers_objection
+from harness.models.graphs.validity import checker_error
 from harness.models.graphs.weights import StoredWeight, WeightFile
 from harness.models.model import GraphModel, ModelFiles
 from harness.models.onnx.wire import parse_leaving_weights
@@ -60,7 +60,7 @@ class OnnxModel(GraphModel):
         return precision_in(self._inlined, self._inferred, tensor)
 
     def why_invalid(self) -> str | None:
-        objection = checkers_objection(self.as_written)
+        objection = checker_error(self.as_written)
         return objection and f"ONNX's checker rejects the model: {objection}"
 
     @cached_property
@@ -68,8 +68,8 @@ class OnnxModel(GraphModel):
         return inlined(self.as_written)
 
     @cached_property
-    def _inferred(self) -> Inference:
-        return Inference.of_whole(self._inlined.proto)
+    def _inferred(self) -> ShapeInference:
+        return ShapeInference.of_whole(self._inlined.proto)
 
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
         return resized(exposed(self.as_written, outputs), inputs)

@@ -15,8 +15,8 @@ from harness.models.graphs.cutting import Part, RunPart
 from harness.models.graphs.graph import Graph
 from harness.models.input_faults import DimsFault, IndexFault, InputFault, index_outside
 from harness.models.model import Model, ModelFiles
+from harness.models.tflite import ReadyTflite
 from harness.models.tflite.cutting import lookups, model_of, skeleton_of
-from harness.models.tflite.ready import ReadyTflite
 from harness.support.files import read_bytes
 from harness.tensors.precision import Precision
 from harness.tensors.signature import Signature, TensorInfo, Tensors
@@ -178,7 +178,7 @@ def _info(tensor: Any) -> TensorInfo:
     dtype, saved = _DTYPES.get(tensor.type), _saved_dims(tensor)
     if tensor.shapeSignature is None or -1 not in tensor.shapeSignature:
         return TensorInfo(dtype, saved)
-    return TensorInfo(dtype, tuple("?" if dim < 0 else int(dim) for dim in tensor.shapeSignature), usual_dims=saved)
+    return TensorInfo(dtype, tuple("?" if dim < 0 else int(dim) for dim in tensor.shapeSignature), example_dims=saved)
 
 
 def _is_state(tensor: Any) -> bool:

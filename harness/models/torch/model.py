@@ -173,9 +173,9 @@ def _operator(node: Any) -> str:
 def _info(example: Any, with_traced_values: bool = False) -> TensorInfo:
     dtype = numpy_dtype(torch_dtype_of(example))
     if not torch.is_tensor(example):
-        return TensorInfo(dtype, (), usual_value=_traced_value(example) if with_traced_values else None)
+        return TensorInfo(dtype, (), example_value=_traced_value(example) if with_traced_values else None)
     usual = tuple(map(_traced_value, example.shape))
-    return TensorInfo(dtype, dims_of(example), usual_dims=usual if with_traced_values and None not in usual else None)
+    return TensorInfo(dtype, dims_of(example), example_dims=usual if with_traced_values and None not in usual else None)
 
 
 def _traced_value(number: Any) -> Any:

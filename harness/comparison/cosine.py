@@ -1,5 +1,0 @@
-"""The former home of `Cosine`."""
-
-from harness.comparison.rules import Cosine
-
-__all__ = ["Cosine"]
