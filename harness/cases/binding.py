@@ -205,8 +205,8 @@ def _locate(
         candidates = list(dict.fromkeys(candidates + files_by_alias(case, data_set, name, is_input, signature)))
     if spec.default_file and not spec.file:  # in ONNX's layout, output_1.pb is no file of a tensor called output_1
         candidates = [file for file in candidates if not NUMBERED_TENSOR.fullmatch(file)]
-    paths = [Path(os.path.normpath(folder / file)) for file in candidates]
-    if not paths[0].is_relative_to(case.folder):
+    paths = [Path(os.path.normpath(os.path.join(folder, file))) for file in candidates]  # noqa: PTH118
+    if paths[0].parts[: len(case.folder.parts)] != case.folder.parts:
         raise spec.origin.fault(f"{candidates[0]} is outside the case folder; tensor files stay inside it")
     found = [path for path in paths if os.path.lexists(path)]
     if len(found) > 1:

@@ -32,6 +32,7 @@ class Planner:
         self._cache = self._open_cache(options)
         self._options = options
         self._threads = options.threads or min(_THREADS_FOR_A_RACE, usable_cores())
+        self._prepared_targets: dict[str, Target] = {}
 
     def targets_of(self, case: Case) -> list[Target]:
         """Returns the run's targets or, if it names none, the default for the case's format."""
@@ -61,7 +62,7 @@ class Planner:
             reference = reference.as_written()
         return Job(
             case,
-            replace(target, cache=self._cache, threads=1 if target.is_reference else self._threads),
+            self._prepared(target),
             Policy(self._criteria(case, own.criteria), target.tolerance, options.override_tolerance()),
             options.timeout,
             reference and replace(reference.as_reference(), cache=self._cache),
@@ -92,6 +93,13 @@ class Planner:
         taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)
         timeout = round(job.timeout + 2 * timing.seconds + _JOBS_IN_A_TIMING * taken, 1)
         return replace(job, target=replace(job.target, threads=threads), repeat=1, timing=timing, timeout=timeout)
+
+    def _prepared(self, target: Target) -> Target:
+        """Gives the target the run's cache and threads. All its jobs share one object, which is pickled once."""
+        if target.key not in self._prepared_targets:
+            threads = 1 if target.is_reference else self._threads
+            self._prepared_targets[target.key] = replace(target, cache=self._cache, threads=threads)
+        return self._prepared_targets[target.key]
 
     def _plan(self, case: Case, target: Target) -> Job | Measurement:
         case = replace(case, warnings=[*case.warnings, *self._misspelt_target_warnings(case)])

@@ -1,6 +1,7 @@
 """Reading users' files with clear errors, and writing files whole or not at all."""
 
 import fcntl
+import io
 import json
 import os
 import shutil
@@ -26,23 +27,38 @@ FileVersion = tuple[int, int, int] | None
 def opened(path: Path) -> Iterator[BinaryIO]:
     """Opens a user's file for reading. Raises BadInput, also for an OSError inside the block."""
     try:
-        # Opening a named pipe would wait for ever.
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise BadInput("not a regular file", path)
+        _size_of_regular_file(path)
         with path.open("rb") as file:
-            if file.peek(len(LFS_POINTER)).startswith(LFS_POINTER):
-                raise BadInput("this is a Git LFS pointer, not the file itself; run `git lfs pull`", path)
+            _refuse_an_lfs_pointer(file.peek(len(LFS_POINTER)), path)
             yield file
     except OSError as error:
         raise BadInput(error.strerror or str(error), path) from None
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
-    """Reads a whole file of at most `limit` bytes. Raises BadInput."""
-    with opened(path) as file:
-        if limit is not None and path.stat().st_size > limit:
+    """Reads a user's whole file, of at most `limit` bytes. Raises BadInput."""
+    try:
+        size = _size_of_regular_file(path)
+        if limit is not None and size > limit:
             raise BadInput(f"larger than the limit of {limit:,} bytes", path)
-        return file.read()
+        with io.FileIO(path) as file:  # a buffer would take longer to set up than most files take to read
+            data = file.readall()
+    except OSError as error:
+        raise BadInput(error.strerror or str(error), path) from None
+    _refuse_an_lfs_pointer(data, path)
+    return data
+
+
+def _size_of_regular_file(path: Path) -> int:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # opening a named pipe would wait for ever
+        raise BadInput("not a regular file", path)
+    return status.st_size
+
+
+def _refuse_an_lfs_pointer(start: bytes, path: Path) -> None:
+    if start.startswith(LFS_POINTER):
+        raise BadInput("this is a Git LFS pointer, not the file itself; run `git lfs pull`", path)
 
 
 def read_text(path: Path, limit: int | None = limits.CONFIG_BYTES) -> str:

@@ -1,5 +1,6 @@
 """Engines hold 2-bit, 4-bit and 6-bit tensors packed, lowest bits first; numpy gives each element a byte."""
 
+import functools
 import math
 import re
 
@@ -8,6 +9,7 @@ import numpy as np
 from harness.tensors.signature import Array, DType
 
 
+@functools.cache
 def bits_of(dtype: DType) -> int:
     """Returns the bits that one element takes when packed."""
     narrow = re.match(r"(?:u?int|float)([246])(?!\d)", dtype.name)

@@ -79,8 +79,10 @@ class ProgressFile:
 
     def write(self, progress: TaskProgress, is_first: bool) -> None:
         """Replaces the progress. On a full disk it is lost, which costs only the place of a crash."""
+        # Plain values, since classes take several times as long to pickle.
+        record = str(progress.stage), vars(progress.place), progress.seconds, progress.counted_until
         with suppress(OSError):
-            os.pwrite(self.descriptor, pickle.dumps(progress), self._START.size)
+            os.pwrite(self.descriptor, pickle.dumps(record), self._START.size)
             if is_first:
                 os.pwrite(self.descriptor, self._START.pack(time.monotonic()), 0)
 
@@ -93,7 +95,9 @@ class ProgressFile:
         """Returns the progress of that task, whose worker must be idle or dead."""
         if self.started(since) is None:
             return TaskProgress()
-        return pickle.loads(os.pread(self.descriptor, os.fstat(self.descriptor).st_size, self._START.size))
+        data = os.pread(self.descriptor, os.fstat(self.descriptor).st_size, self._START.size)
+        stage, place, seconds, counted_until = pickle.loads(data)
+        return TaskProgress(Stage(stage), Place(**place), seconds, counted_until)
 
     def close(self) -> None:
         """Closes the file, which has no name and so disappears."""

@@ -74,7 +74,7 @@ class Store:
     def program_files(self, key: str) -> tuple[Path, list[Path]]:
         """Returns the paths of a program and of its libraries."""
         folder = self._entry(f"program-{key}")
-        names = (folder / _LIBRARIES).read_text().split()
+        names = (folder / _LIBRARIES).read_bytes().decode().split()
         folders = [folder if name == BESIDE_THE_PROGRAM else self._entry(name) for name in names]
         return folder / PROGRAM, [each / KERNELS for each in folders]
 
