@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.support.digests import digest_of, file_digest
-from harness.support.files import write_text
+from harness.support.files import FileVersion, version_of, write_text
 
 DEFAULT_GIGABYTES = 10.0
 MODEL = "model-"  # starts the key of an entry that stands for a whole model
@@ -139,6 +139,10 @@ class Cache:
     def entries(self) -> list[CacheEntry]:
         """Lists the published entries."""
         return [entry for entry in self._folders() if not entry.path.name.startswith(_DRAFT)]
+
+    def version(self) -> FileVersion:
+        """Returns what changes whenever an entry comes or goes."""
+        return version_of(self._store)
 
     def prune(self) -> None:
         """Removes the entries used longest ago until the rest fit, and what killed runs left."""

@@ -13,6 +13,7 @@ from harness.jobs.cross_check import run_jobs
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.results import Failure, Place, Stage
+from harness.support.files import FileVersion
 from harness.workers.pool import Pool
 
 # A guess at the cost of a job that has never run.
@@ -30,8 +31,7 @@ class Executor:
         self._cache: Cache | None = None  # that of its jobs
         self._past_durations: dict[str, float] = {}
         self._durations: dict[str, float] = {}
-        # Going through a large cache takes longer than a small run that added nothing to it.
-        self._must_prune = options.cache_size != Options.cache_size
+        self._cache_version: FileVersion = None
 
     def __enter__(self) -> Self:
         return self
@@ -43,21 +43,21 @@ class Executor:
         """Ends the workers, saves how long each job took, and prunes the cache."""
         self._pool.close()
         if self._cache and self._durations:
-            self._cache.store_durations(self._durations)
-            if self._must_prune:
+            # Going through a large cache takes longer than a small run that added nothing to it.
+            if self._cache.version() != self._cache_version or self._options.cache_size != Options.cache_size:
                 self._cache.prune()
+            self._cache.store_durations(self._durations)
 
     def measure(self, jobs: list[Job], alone: bool = False) -> Generator[Measurement, None, None]:
         """Runs the jobs, the longest first, and yields each as it ends. With `alone`, no two run at the same time."""
         if not self._cache and jobs and (cache := jobs[0].target.cache):
-            self._cache, self._past_durations = cache, cache.durations()
+            self._cache, self._cache_version, self._past_durations = cache, cache.version(), cache.durations()
         jobs = sorted(jobs, key=lambda job: -(self._past_durations.get(job.name) or _guessed_seconds(job)))
         names = {job.key: job.name for job in jobs if not job.timing}
         with closing(self._measure(jobs, alone)) as measurements:
             for measured in measurements:
                 if measured.key in names:
                     self._durations[names[measured.key]] = round(sum(measured.seconds.values()), 3)
-                self._must_prune |= not measured.cache_hit
                 yield measured
 
     def _measure(self, jobs: list[Job], alone: bool) -> Generator[Measurement, None, None]:

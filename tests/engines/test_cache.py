@@ -14,6 +14,7 @@ from helpers.folders import (
     cli,
     make_case,
     onnx_model,
+    report_of,
     verdict,
     verdicts,
     write_files,
@@ -251,3 +252,16 @@ def test_clearing_touches_nothing_else(tmp_path, warm):
     assert "1 compiled model," in cli("cache", "--cache-dir", tmp_path / "cache").stdout
     cli("cache", "clear", "--cache-dir", tmp_path / "cache")
     assert [path.name for path in (tmp_path / "cache").iterdir()] == ["notes.txt"]
+
+
+def test_only_a_run_that_adds_to_the_cache_goes_through_it(tmp_path):
+    cache, case = tmp_path / "cache", make_case(tmp_path / "case")
+    assert Cache(cache).problem() is None
+    abandoned = cache / "compiled-models/draft-of-a-killed-run"
+    abandoned.mkdir()
+    os.utime(abandoned, (0, 0))
+    assert report_of(case, ["onnxruntime"], cache_dir=cache).ok
+    assert abandoned.exists()
+    write_files(case, {"x.txt": "1 -2 3 4" + " " * 100_000})  # large enough for its values to be cached
+    assert report_of(case, ["onnxruntime"], cache_dir=cache).ok
+    assert not abandoned.exists()

@@ -53,9 +53,8 @@ def input_faults(
     unsure = {name for position in whole.descendants(unknown) for name in whole.nodes[position].output}
 
     indices = _computed_indices(cutter) - unsure
-    all_at_once = _computed(
-        indices, cutter, inputs, run
-    )  # None if one lookup, which leads to another, is already past its table
+    # None if one lookup, which leads to another, is already past its table.
+    all_at_once = _computed(indices, cutter, inputs, run)
     for node in cutter.nodes:
         output, cause = first_output(node), _shape_error(node, known)
         fault: InputFault | None = None
