@@ -27,16 +27,20 @@ def test_the_five_additions(tmp_path):
         (package / table).write_text(head + rest)
 
     files = {"m.onnxz": gzip.compress(onnx_model(NEG).SerializeToString())}
-    files |= {"config.yaml": "mean_error: 0.5", "golden/x.txt": "1 2 3 4", "golden/y.txt": "-1 -2 -3 -5"}
-    write_files(tmp_path / "case", files)
-    done = cli(
-        "run", "case", "--target=evaluator", "--target=onnxruntime", "--csv=r.csv", "--json=r.json", cwd=tmp_path
-    )
-    assert (tmp_path / "r.csv").read_text().splitlines()[1:] == ["case,evaluator,passed", "case,onnxruntime,passed"], (
-        done.stdout
-    )
-    (output,) = json.loads((tmp_path / "r.json").read_text())["results"][0]["outputs"]
-    assert (output["data_set"], output["figures"]) == (
-        "golden",
-        [{"rule": "mean_error", "bound": 0.5, "value": 0.25, "error": 0.25, "mismatch": None}],
-    )
+    files |= {"config.yaml": "mean_error: 0.5", "golden/x.txt": "1 2 3 4"}
+    for case, expected in {"right": "-1 -2 -3 -5", "wrong": "-1 -2 -3 -8", "nan": "-1 -2 -3 nan", "none": None}.items():
+        write_files(tmp_path / "cases" / case, files | {"golden/y.txt": expected})
+    targets = ["--target=evaluator", "--target=onnxruntime"]
+    done = cli("run", "cases", *targets, "--csv=r.csv", "--json=r.json", "--jobs=1", cwd=tmp_path)
+    assert done.returncode == 1, done.stdout + done.stderr
+    statuses = {"nan": "failed", "none": "blocked", "right": "passed", "wrong": "failed"}
+    rows = [f"{case},{target},{status}" for case, status in statuses.items() for target in ("evaluator", "onnxruntime")]
+    assert (tmp_path / "r.csv").read_text().splitlines()[1:] == rows, done.stdout
+
+    results = {result["case"]: result for result in json.loads((tmp_path / "r.json").read_text())["results"]}
+    (output,) = results["right"]["outputs"]
+    assert output["data_set"] == "golden"
+    assert output["figures"] == [{"rule": "mean_error", "bound": 0.5, "value": 0.25, "error": 0.25, "mismatch": None}]
+    assert "mean error 1 over 0.5" in results["wrong"]["message"]
+    assert [failure["kind"] for failure in results["nan"]["failures"]] == ["not finite"]
+    assert "golden/y.txt" in results["none"]["message"]

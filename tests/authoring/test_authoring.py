@@ -5,7 +5,6 @@ import numpy as np
 import onnx
 import pytest
 import yaml
-from authoring.in_process import cli
 from helpers import folders
 from helpers.folders import (
     NEG,
@@ -19,6 +18,7 @@ from helpers.folders import (
     verdict,
     write_files,
 )
+from helpers.in_process import cli
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import yaml
-from authoring.in_process import cli
 from helpers.folders import onnx_model, write_files
+from helpers.in_process import cli
 from helpers.nets import normal
 from hypothesis import given
 from hypothesis import strategies as st

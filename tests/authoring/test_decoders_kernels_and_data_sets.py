@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from authoring.in_process import cli
 from helpers.folders import RESOURCES, make_case, onnx_model, report_of, verdict, write_files
+from helpers.in_process import cli
 from helpers.nets import normal
 
 DECODER = RESOURCES / "models/decoder/tiny.onnx"

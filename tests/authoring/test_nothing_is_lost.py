@@ -6,8 +6,8 @@ import re
 import numpy as np
 import onnx
 import pytest
-from authoring.in_process import cli
 from helpers.folders import NEG, make_case, onnx_text, report_of, snapshot, write_files
+from helpers.in_process import cli
 
 from harness.authoring import recording
 from harness.authoring.refreshing import config_with_dims

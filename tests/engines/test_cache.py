@@ -29,6 +29,8 @@ from harness.engines.tvm import fingerprint
 from harness.runner import run_suite
 from harness.suite.execution import Executor
 
+pytestmark = pytest.mark.new_workers
+
 SCALE = "g (float[1] x) => (float[2000] y) { y = Mul (x, w) }"
 CHAIN = "g (float[2] x) => (float[2] y) { a = Neg (x) b = Abs (a) y = Add (a, b) }"
 SUM = "g (float[2,2] x, int64[1] axes) => (float[2] y) { y = ReduceSum <keepdims = 0> (x, axes) }"
@@ -149,6 +151,7 @@ def test_a_rebuilt_tvm_library_misses(tmp_path, warm, monkeypatch):
 
 def test_our_own_lowering_code_is_in_the_key(tmp_path, warm, monkeypatch):
     checkout(harness, tmp_path / "checkout", monkeypatch, "models/graphs/specialise.py", b"\n# changed\n")
+    monkeypatch.setattr("harness.workers.process._OUR_FOLDER", tmp_path / "checkout")
     assert warm().cache_hit is False
 
 

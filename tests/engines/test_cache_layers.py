@@ -17,6 +17,8 @@ from harness.engines.cache import Cache
 from harness.runner import run_suite
 from harness.suite.execution import Executor
 
+pytestmark = pytest.mark.new_workers
+
 NET = """g (float[N,{width}] x) => (float[N,160] y) {{
     t = Transpose (w) a = MatMul (x, t) b = Add (a, bias) c = LeakyRelu <alpha = {alpha}> (b)
     d = Mul (c, gain) y = MatMul (d, v)

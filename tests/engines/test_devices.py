@@ -26,6 +26,8 @@ from harness.config.suite_file import read_suite_file
 from harness.runner import run_suite
 from harness.suite.execution import Executor
 
+pytestmark = pytest.mark.new_workers
+
 HOST = "127.0.0.1"
 
 

@@ -9,6 +9,8 @@ from helpers.folders import UNKNOWN_TO_TVM, cli, make_case, report_of, verdicts,
 import harness
 from harness.config.overrides import suite_options
 
+pytestmark = pytest.mark.new_workers
+
 # Ends any process that looks for the converter, or for the package through which it sends telemetry.
 NO_TELEMETRY = """import os, sys
 class Guard:

@@ -8,6 +8,8 @@ import zipfile
 import pytest
 from helpers.folders import cli, install_engine, make_case, report_of, write_files
 
+pytestmark = pytest.mark.new_workers
+
 # It knows only Neg. From its release 3 on, the last element has the wrong sign.
 PLAIN = """
 from harness.engines.protocol import Program

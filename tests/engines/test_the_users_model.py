@@ -6,6 +6,8 @@ from helpers.folders import NEG, cli, make_case, onnx_model, onnx_text, report_o
 
 from harness.engines.cache import Cache
 
+pytestmark = pytest.mark.new_workers
+
 # Runs `change` on a module of TVM's once that is imported.
 PLANT = """import importlib.machinery, sys, types
 

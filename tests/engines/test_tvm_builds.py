@@ -8,7 +8,7 @@ import pytest
 import tvm
 from helpers.folders import make_case, report_of, verdict, write_files
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.new_workers]
 WHEEL = Path(tvm.__file__).parent
 
 

@@ -10,6 +10,8 @@ from helpers.folders import ENDLESS, PROJECT, counts, crashing_case, make_case, 
 
 from harness.workers.tasks import Task, TaskQueue
 
+pytestmark = pytest.mark.new_workers
+
 
 def test_a_segfault_costs_one_result(tmp_path):
     crashing_case(tmp_path / "b")

@@ -12,6 +12,8 @@ from harness.support.machine import usable_cores
 from harness.workers.link import Owner
 from harness.workers.tasks import Task, TaskQueue
 
+pytestmark = pytest.mark.new_workers
+
 # It negates x, and then does what its option says. Each result gets the process and the threads as a warning.
 MEDDLING = """
 import os
