@@ -10,14 +10,14 @@ BYTECODE := -m compileall -q harness
 run: .venv/.base
 	$(BIN)/python run_tests.py resources
 
-# Many tests wait for a timeout or a server, so three processes fill two cores. xdist would leave the slow files to the end.
+# Many tests wait for a timeout or a server, so three processes fill two cores.
 test: .venv/.all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python $(BYTECODE)
-	$(BIN)/pytest -q -n 3 --no-loadscope-reorder --ignore tests/more -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/more -m "not slow"
 
 # The slow tests, and those that install other releases or need torch.
 test-more: .venv/.all .venv-torch/.all

@@ -3,7 +3,8 @@
 import flatbuffers
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers.folders import cli, report_of, verdict, verdicts, write_files
+from helpers.folders import report_of, verdict, verdicts, write_files
+from helpers.in_process import cli
 from helpers.tflite import tensor, tflite
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers.folders import cli, make_case, onnx_model, report_of, verdicts, write_files
+from helpers.folders import make_case, onnx_model, report_of, verdicts, write_files
+from helpers.in_process import cli
 
 MASKED = "g (float[2,2] x, int64[2] m) => (float[2,2] y) { y = Neg (x) }"
 CONFIGS = {

@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers.folders import cli, report_of, write_files
+from helpers.folders import report_of, write_files
+from helpers.in_process import cli
 from helpers.nets import convolve, normal
 from helpers.tflite import tensor, tflite
 

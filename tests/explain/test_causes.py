@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers.folders import cli, make_case, onnx_model, onnx_text, report_of, write_files
+from helpers.folders import make_case, onnx_model, onnx_text, report_of, write_files
+from helpers.in_process import cli
 from helpers.nets import normal
 from helpers.tflite import tensor, tflite
 

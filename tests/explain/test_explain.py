@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import pytest
 from helpers.chains import chain_graph, chains, feeds, run, sized
-from helpers.folders import ENDLESS, cli, install_engine, make_case, run_script, verdict, write_files
+from helpers.folders import ENDLESS, install_engine, make_case, verdict, write_files
+from helpers.in_process import cli, run_script
 from helpers.nets import as_case, caffe_layer, normal
 from hypothesis import given
 from hypothesis import strategies as st

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from helpers.folders import cli, make_case, snapshot
+from helpers.folders import make_case, snapshot
+from helpers.in_process import cli
 
 IMAGE = np.random.default_rng(0).normal(size=(1, 3, 4, 5)).astype(np.float32)
 NEG = "g (float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Neg (x) }"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 
 import harness
@@ -22,6 +23,8 @@ UNKNOWN_TO_TVM = "g (float[2,2] x) => (float y) { y = Det (x) }"
 ENDLESS = """g (float[1] x) => (float[1] y) <bool go = {1}> {
   y = Loop ("", go, x) <body = b (int64 n, bool c, float[1] v) => (bool d, float[1] w) { d = Identity (c) w = Neg (v) }>
 }"""
+# For a test whose subject is not TVM, which takes seconds to compile for.
+ONNXRUNTIME_THEN_LLVM = ["onnxruntime", pytest.param("llvm", marks=pytest.mark.slow)]
 
 
 def onnx_text(graph, opset=17):
@@ -76,8 +79,19 @@ def verdicts(root, target="onnxruntime", **options):
 
 
 def verdicts_on_both(root):
-    """By case and target."""
-    return {(result.case, result.target): result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+    """By case and target, from one run."""
+    return {result.key: result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+
+
+class VerdictsByTarget(dict):
+    """The results of a root by case and target. A target runs when one of its results is first asked for."""
+
+    def __init__(self, root):
+        self._root = root
+
+    def __missing__(self, key):
+        self.update({result.key: result for result in report_of(self._root, [key[1]]).results})
+        return self.get(key)
 
 
 def verdict(folder, target="onnxruntime", **options):

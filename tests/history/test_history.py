@@ -5,7 +5,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers.folders import cli, counts, make_case, run_script
+from helpers.folders import counts, make_case
+from helpers.in_process import cli, run_script
 
 import harness
 from harness import OutputResult, Report, Result

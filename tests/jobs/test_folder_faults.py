@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers.folders import (
+    ONNXRUNTIME_THEN_LLVM,
     PROJECT,
-    cli,
+    VerdictsByTarget,
     install_engine,
     make_case,
     onnx_text,
-    report_of,
     verdict,
     verdicts,
     write_files,
 )
+from helpers.in_process import cli
 from helpers.tflite import tensor, tflite
 
 BAKED = "g (float[%s,2,2] x) => (float[1,4] y) <int64[2] s = {1, 4}> { [flat] f = Reshape (x, s) y = Relu (f) }"
@@ -135,10 +136,10 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("faults")
     for name, arguments in ({name: each for name, (each, _) in FOLDERS_FAULT.items()} | NOT_THE_FOLDERS).items():
         make_case(root / name, **arguments)
-    return {result.key: result for result in report_of(root, ["llvm", "onnxruntime"]).results}
+    return VerdictsByTarget(root)
 
 
-@pytest.mark.parametrize("target", ["llvm", "onnxruntime"])
+@pytest.mark.parametrize("target", ONNXRUNTIME_THEN_LLVM)
 @pytest.mark.parametrize("name", FOLDERS_FAULT)
 def test_the_folders_fault_is_blocked_and_named(results, name, target):
     result = results[name, target]
@@ -146,7 +147,7 @@ def test_the_folders_fault_is_blocked_and_named(results, name, target):
     assert FOLDERS_FAULT[name][1] in result.message
 
 
-@pytest.mark.parametrize("target", ["llvm", "onnxruntime"])
+@pytest.mark.parametrize("target", ONNXRUNTIME_THEN_LLVM)
 @pytest.mark.parametrize("name", NOT_THE_FOLDERS)
 def test_any_other_fault_fails(results, name, target):
     assert results[name, target].status == "failed", results[name, target].message

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from helpers.folders import cli, verdicts, verdicts_on_both, write_files
+from helpers.folders import ONNXRUNTIME_THEN_LLVM, VerdictsByTarget, verdicts, write_files
+from helpers.in_process import cli
 from helpers.nets import as_case, caffe_layer, caffemodel, convolve, deconvolve, normal, run_lowered, softmax
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -162,10 +163,10 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("caffe")
     for name, case in LAYERS.items():
         as_case(root / name, *case)
-    return verdicts_on_both(root)
+    return VerdictsByTarget(root)
 
 
-@pytest.mark.parametrize("target", ["llvm", "onnxruntime"])
+@pytest.mark.parametrize("target", ONNXRUNTIME_THEN_LLVM)
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer(results, name, target):
     assert results[name, target].status == "passed", results[name, target].message

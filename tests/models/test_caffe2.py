@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.folders import verdicts, verdicts_on_both
+from helpers.folders import ONNXRUNTIME_THEN_LLVM, VerdictsByTarget, verdicts
 from helpers.nets import as_case, caffe2_files, caffe2_net, convolve, deconvolve, normal, run_lowered, softmax
 from hypothesis import given
 from hypothesis import strategies as st
@@ -103,10 +103,10 @@ def results(tmp_path_factory):
     root = tmp_path_factory.mktemp("caffe2")
     for name, case in OPERATORS.items():
         as_case(root / name, *case)
-    return verdicts_on_both(root)
+    return VerdictsByTarget(root)
 
 
-@pytest.mark.parametrize("target", ["llvm", "onnxruntime"])
+@pytest.mark.parametrize("target", ONNXRUNTIME_THEN_LLVM)
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operator(results, name, target):
     assert results[name, target].status == "passed", results[name, target].message

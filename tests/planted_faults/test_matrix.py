@@ -5,7 +5,7 @@
 
 import itertools
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 
 import pytest
 from helpers.folders import report_of
@@ -18,6 +18,7 @@ from harness.reports.json_report import read_report
 
 AXES = [FAULTS, list(CASES), list(BESIDE), list(WAYS_IN)]
 RUNS = list(itertools.product(BESIDE, WAYS_IN))
+LISTED = ("known_failure", "varying_failure")
 
 
 def pairs_in(row):
@@ -52,7 +53,7 @@ def start(request, way_in):
 
 def prepare(folder, cells):
     write_suite(folder, cells)
-    if cells[0].beside in ("known_failure", "varying_failure"):
+    if cells[0].beside in LISTED:
         assert report_of(folder / "models", config=folder / "before.yaml").ok
 
 
@@ -75,11 +76,29 @@ def test_the_quick_rows_have_every_pair():
     assert len(set().union(*map(pairs_in, PAIRWISE))) == wanted
 
 
+def quick_cells(beside, ways_in):
+    cells = [Cell(*row[:3]) for row in PAIRWISE if row[2] == beside and row[3] in ways_in]
+    return [*dict.fromkeys(cells), *(Cell(CONTROL, case, beside) for case in CASES)]
+
+
+@pytest.fixture(scope="module")
+def known_failures(tmp_path_factory):
+    """Gives the list that a run records for an excuse's quick cells, whichever way in they take."""
+
+    @cache
+    def recorded(beside):
+        prepare(folder := tmp_path_factory.mktemp(beside), quick_cells(beside, WAYS_IN))
+        return (folder / "known.yaml").read_text()
+
+    return recorded
+
+
 @pytest.mark.parametrize(("beside", "way_in"), RUNS)
-def test_every_pair(tmp_path, start, beside, way_in):
-    cells = [Cell(*row[:3]) for row in PAIRWISE if row[2:] == (beside, way_in)]
-    cells += [Cell(CONTROL, case, beside) for case in CASES]
-    prepare(tmp_path, cells)
+def test_every_pair(tmp_path, start, known_failures, beside, way_in):
+    cells = quick_cells(beside, [way_in])
+    write_suite(tmp_path, cells)
+    if beside in LISTED:
+        (tmp_path / "known.yaml").write_text(known_failures(beside))
     check(start(tmp_path, "/"), cells, tmp_path)
 
 

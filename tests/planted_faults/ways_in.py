@@ -7,7 +7,8 @@ import sys
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from helpers.folders import cli, counts, run_script
+from helpers import in_process
+from helpers.folders import counts, run_script
 
 import harness
 
@@ -46,8 +47,8 @@ def harness_run(folder, pattern):
 
 def shards(folder, pattern):
     for part in "12":
-        run_script(*SUITE, "-k", pattern, f"--shard={part}/2", f"--json={part}.json", cwd=folder)
-    return _told_by(cli("merge", "1.json", "2.json", *FLAGS, cwd=folder), folder)
+        in_process.run_script(*SUITE, "-k", pattern, f"--shard={part}/2", f"--json={part}.json", cwd=folder)
+    return _told_by(in_process.cli("merge", "1.json", "2.json", *FLAGS, cwd=folder), folder)
 
 
 def dask(folder, pattern, scheduler):

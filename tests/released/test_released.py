@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers.folders import cli, report_of, run_script
+from helpers.folders import report_of
+from helpers.in_process import run_script
+from helpers.in_process import cli
 
 
 @pytest.fixture(params=["0664c12", "4ecf010"])
@@ -28,7 +30,7 @@ def is_within(old, new):
     return old == new
 
 
-def test_its_cases_suite_file_known_failures_and_history_serve_tonights_run(stored):
+def test_its_cases_suite_file_known_failures_and_history_serve_a_later_run(stored):
     done = run_script("models", "--config=suite.yaml", "--history=history.db", "--json=now.json", "--jobs=1", cwd=stored)
     then, now = (json.loads((stored / name).read_text()) for name in ("report.json", "now.json"))
     verdicts = [[[r[key] for key in ("case", "target", "status", "stage")] for r in each["results"]] for each in (then, now)]

@@ -7,15 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.folders import (
-    UNKNOWN_TO_TVM,
-    crashing_case,
-    make_case,
-    report_of,
-    run_script,
-    write_files,
-    wrong_on_tvm_case,
-)
+from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, write_files, wrong_on_tvm_case
+from helpers.in_process import run_script
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Report, Result, Stage, Status
@@ -224,6 +217,7 @@ def test_the_keyboard_selection_and_the_pasted_command(open_page, report):
     page.wait_for_url(lambda url: "case=" not in url)
 
 
+@pytest.mark.slow
 def test_on_a_phone_nothing_is_cut_off(open_page, report):
     page = open_page(report, viewport={"width": 360, "height": 700})
     edges = page.locator("#matrix td button > *").evaluate_all("all => all.map((e) => e.getBoundingClientRect().right)")
@@ -231,6 +225,7 @@ def test_on_a_phone_nothing_is_cut_off(open_page, report):
     assert "onnxruntime" in cell(page, "det", 1).inner_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_all_text_has_enough_contrast(open_page, scheme):
     results = [Result(str(status), "llvm", status, message="text") for status in Status]
@@ -264,6 +259,7 @@ def test_the_map_of_an_output_that_is_one_vector_runs_along_it(open_page, tmp_pa
     expect(page.locator("dialog")).to_contain_text("Where along the vector it fails")
 
 
+@pytest.mark.slow
 def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):
     page = open_page(Report([Result(f"case{n}", "llvm", Status.FAILED, Stage.RUN, "timed out") for n in range(10_000)]))
     assert page.locator("*").count() < 2000
@@ -271,7 +267,7 @@ def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):
     assert cases_in(page) == ["case9999"]
 
 
-def test_a_report_of_the_first_release_and_an_empty_one(open_page):
+def test_a_stored_report_and_an_empty_one(open_page):
     old = read_report(Path(__file__).parents[1] / "released/0664c12/report.json")
     page = open_page(old, "#case=wrong&on=ort")
     expect(page.locator("dialog")).to_contain_text("elements off")
@@ -347,7 +343,7 @@ def test_an_opened_cause_is_in_the_url(open_page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [320, 375, 1200])
-def test_the_trend_shows_tonight_at_any_width(open_page, tmp_path, width):
+def test_the_trend_shows_the_latest_run_at_any_width(open_page, tmp_path, width):
     failed = Result(
         "a", "t", Status.FAILED, Stage.RUN, seconds={"run": 0.123}, failures=[Failure(FailureKind.ENGINE_ERROR)]
     )

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 from helpers.builds import suite_of
-from helpers.folders import cli, counts, make_case, report_of, run_script, write_files
+from helpers.folders import counts, make_case, report_of, write_files
+from helpers.in_process import cli, run_script
 
 import harness
 
