@@ -10,7 +10,7 @@ NAMES = [
     "changed",
     "speed",
     "release",
-    "today",
+    "real_models",
     "scale",
     "conformance",
     "history",

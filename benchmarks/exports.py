@@ -1,4 +1,4 @@
-"""Exports the real models of the suite `today`. It needs torch and transformers.
+"""Exports the real models of the benchmark `real_models`. It needs torch and transformers.
 
 usage: python -m benchmarks.exports DIR
 """

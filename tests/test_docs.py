@@ -32,6 +32,7 @@ VARYING = {
     r"\b(onnxruntime|tvm) \d+\.\d+\.[\w.]*\w": r"\1 VERSION",  # a release that is asked for has an @, and stays
     r"(?<!\S)/\S*/model-harness/": "CHECKOUT/",
     r"\b[\d.]+e-(0[7-9]|1\d)": "0",  # float32's rounding and last digits depend on the CPU
+    r"diff [\d.]+ over 0\.001 at .*": "ERROR OF THE QUANTIZED EXAMPLE",  # int8 kernels depend on the CPU
     r"(\.\d{4})\d+": r"\1",
     r"---+": "---",  # rules and spaces follow the width of a table's columns
     r"[ \t]+": " ",
@@ -213,3 +214,13 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors[target]):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_architecture_page_names_only_files_and_classes_that_exist():
+    page = (PROJECT / "docs/architecture.md").read_text().partition("## Extending it")[0]
+    sources = {path: path.read_text() for path in (PROJECT / "harness").rglob("*.py")}
+    files, classes = re.findall(r"`([\w/]+\.py)`", page), re.findall(r"`([A-Z][a-z]\w+)[`.]", page)
+    assert len(files) > 50 and len(classes) > 30
+    assert [file for file in files if not any(path.match(file) for path in sources)] == []
+    defined = set(re.findall(r"^class (\w+)", "\n".join(sources.values()), re.MULTILINE))
+    assert set(classes) - defined == set()

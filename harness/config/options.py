@@ -96,7 +96,9 @@ class Options:
         Flag(WHAT, "PATTERN", "only cases with this id, or whose id holds this text or matches this glob", ("-k",)),
         SettingSpec(parse=as_list, key="k"),
     )
-    allow_code: bool = option(False, Flag(WHAT, None, "load model.py cases, which run as Python"), decides=MEASUREMENT)
+    allow_code: bool = option(
+        False, Flag(WHAT, None, "load model.py and .pt2 files, which can run code"), decides=MEASUREMENT
+    )
     shard: str | None = option(
         None,
         Flag(WHAT, "I/N", "only part I of N, counted from 1; `merge` joins the parts"),
@@ -127,7 +129,7 @@ class Options:
         False, Flag(VERDICTS, None, "pad or cut tensor files of the wrong size, with a warning"), decides=MEASUREMENT
     )
     known_failures: Path | None = option(
-        None, Flag(VERDICTS, "FILE", "failures to expect, by target and case"), decides=STATUS
+        None, Flag(VERDICTS, "FILE", "failures to excuse, by target and case"), decides=STATUS
     )
     update_known_failures: bool = option(False, Flag(VERDICTS, None, "create or rewrite that file from this run"))
     min_cases: int = option(0, Flag(VERDICTS, "N", "fail if fewer cases than this are found"))
@@ -157,7 +159,8 @@ class Options:
         "model test", Flag(REPORTS, "TEXT", "for the summary lines"), SettingSpec(check=check_suite_name)
     )
     verbose: bool = option(
-        False, Flag(REPORTS, None, "show every case, and all that the engines printed", ("-v", "--verbose"))
+        False,
+        Flag(REPORTS, None, "show every case and progress line, and all that the engines printed", ("-v", "--verbose")),
     )
 
     jobs: int | None = option(None, Flag(RESOURCES, "N", "worker processes (default: the usable cores)"), ABOVE_ZERO)

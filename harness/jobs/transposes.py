@@ -97,17 +97,19 @@ def _layouts_of_rank(rank: int) -> list[_AxisOrder]:
     if rank < 2:
         return []
     batch, *rest = usual = tuple(range(rank))
-    layouts = []
+    # Of two orders that move the same values the first is named, and this is the likelier for an image of one channel.
+    layouts = [_AxisOrder("the last two axes swapped", (*usual[:-2], usual[-1], usual[-2]))]
+    last = _AxisOrder("channels last (NHWC)", (batch, *rest[1:], rest[0]))
+    first = _AxisOrder("channels first (NCHW)", (batch, rest[-1], *rest[:-1]))
     if rank > 3:
-        layouts += [_AxisOrder("channels last (NHWC)", (batch, *rest[1:], rest[0]))]
-        layouts += [_AxisOrder("channels first (NCHW)", (batch, rest[-1], *rest[:-1]))]
+        layouts += [last, first]
     if rank == 4:  # OpenCV reads an image as BGR
         bgr = "the colours in reverse (BGR for RGB)"
         layouts += [
-            _AxisOrder(f"{each.name} and {bgr}", each.axes, axis) for each, axis in zip(layouts, (1, 3), strict=True)
+            _AxisOrder(f"{last.name} and {bgr}", last.axes, 1),
+            _AxisOrder(f"{first.name} and {bgr}", first.axes, 3),
         ]
         layouts += [_AxisOrder(bgr, usual, axis) for axis in (1, 3)]
-    layouts += [_AxisOrder("the last two axes swapped", (*usual[:-2], usual[-1], usual[-2]))]
     if rank == 3:
         layouts += [_AxisOrder("channels last (HWC)", (1, 2, 0)), _AxisOrder("channels first (CHW)", (2, 0, 1))]
         layouts += [_AxisOrder("the first two axes swapped", (1, 0, 2))]

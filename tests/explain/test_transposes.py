@@ -82,3 +82,10 @@ def test_one_label_that_some_transpose_hits_is_no_evidence(tmp_path):
     assert NHWC.argmax() != IMAGE.argmax()
     make_case(tmp_path, graph, x=NHWC, y=str(IMAGE.argmax()))
     assert cli("record", tmp_path).returncode == 0
+
+
+@slow
+def test_a_transposed_image_of_one_channel_is_not_called_channels_first(tmp_path):
+    image = IMAGE[:, :1]
+    _, text = explained(make_case(tmp_path / "case", NEG.replace("1,3,", "1,1,"), x=image.swapaxes(2, 3), y=-image))
+    assert "x.txt seems to be saved with the last two axes swapped" in text

@@ -1,4 +1,4 @@
-"""Models as people ship them today, each made a case by one `add`. It needs torch and transformers."""
+"""Public models in the forms that people ship, each made a case by one `add`. It needs torch and transformers."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def main(bench: Bench) -> None:
         [name, *(f"{results[name, t]['status']} {results[name, t]['message'][:120]}" for t in TARGETS)]
         for name in CASES
     ]
-    show(["today", *TARGETS], rows)
+    show(["real_models", *TARGETS], rows)
 
     decoder, short = exports / "distilgpt2.onnx", bench.new_folder() / "short"
     _add(decoder, short, "--target=onnxruntime", "--decode=2")
