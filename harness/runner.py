@@ -27,14 +27,14 @@ def run_suite(
     options: Options,
     observer: Observer | None = None,
     *,
-    program: str = "model-harness run",
+    command_prefix: str = "model-harness run",
     selection: Selection | None = None,
     executor: Executor | None = None,
 ) -> Report:
     """Runs the cases under the roots, writes the history and the report files, and returns the report.
 
-    `program` starts the commands that red results suggest. A caller that makes many small runs passes the `selection`
-    for each, and may keep one `executor` with its workers. Raises UsageError.
+    `command_prefix` starts the commands that red results suggest. A caller that makes many small runs passes the
+    `selection` for each, and may keep one `executor` with its workers. Raises UsageError.
     """
     started, observer = time.perf_counter(), observer or Observer()
     report = new_report(roots, options)
@@ -64,14 +64,14 @@ def run_suite(
             report.faults += _update_known_failures(options.known_failures, state, selection, options)
         if options.explain:
             # The verdicts are on disk before anything else can go wrong.
-            write_reports(conclude(report, state, roots, options, program), options.report_files())
+            write_reports(conclude(report, state, roots, options, command_prefix), options.report_files())
             report.warnings += _explain_failures(jobs, state, options, observer)
     except KeyboardInterrupt:
         report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
     finally:
         observer.ended()
 
-    report = conclude(report, state, roots, options, program)
+    report = conclude(report, state, roots, options, command_prefix)
     report.seconds = round(time.perf_counter() - started, 3)
     last_failed.update(report.results, state.cases)
     return publish(report, options, selection.found)
@@ -84,7 +84,7 @@ def _only_what_failed(
     failed, remark = last_failed.among(selection.cases, planner.targets_of)
     report = replace(report, warnings=[remark])
     if failed is None:
-        observer.say(remark)  # now, since it may take all night
+        observer.say(remark)  # before the full run starts, which may take all night
         return selection, report
     # Named as its selection, so that neither the history nor `merge` takes it for a whole run.
     patterns = sorted({case for case, _ in failed})

@@ -55,7 +55,7 @@ def objections(edits: Sequence[CaseEdit], options: Options, others: Sequence[Cas
                 for path in edit.files:
                     shared.refuse_to_change(path, edit.case)
                 _mirror(edit.case.folder, edit.files, scratch / str(number))
-                preview = read_case(edit.case.id, Folder.at(scratch / str(number)), like=edit.case)
+                preview = read_case(edit.case.id, Folder.at(scratch / str(number)), models_from=edit.case)
                 plan.append(plan_on(edit.reference, preview, options))
             except (BadInput, OSError) as error:
                 refused[edit.case.id] = edit.case.shorten(str(error))

@@ -37,12 +37,12 @@ class TensorSpec:
     fallback_file: str | None = None  # where no file has the tensor's name
     default_file: str | None = None  # where its layout would put it, if there is no file yet
     step_dims: tuple[tuple[int, ...], ...] | None = None  # in a stream; the last hold for the steps that follow
-    dims_keys: tuple[str | int, ...] | None = None  # lead to an output's `dims` or `step_dims` in config.yaml
+    dims_keys: tuple[str | int, ...] | None = None  # the key path of an output's dims in config.yaml
     inherits_dims: bool | None = None  # from the top level, so a file that records other dims wins
     mask: str | None = None  # an input; where it is 0, this output is not compared
     fill: float | None = None
-    open_dims: tuple[int | str, ...] | None = None  # dims of which the count of values is to settle some
-    member: int | None = None  # its position among the inputs, or the outputs, of an .npz file
+    open_dims: tuple[int | str, ...] | None = None  # with unknowns, to be inferred from the count of values
+    npz_index: int | None = None  # its position among the inputs, or the outputs, of an .npz file
     criteria: Criteria | None = None
 
     def candidates(self, name: str) -> list[str]:
@@ -126,7 +126,7 @@ class Case:
     model: ModelFiles | None = None
     data_sets: list[DataSet] = field(default_factory=list)
     criteria: Criteria | None = None
-    mask: str | None = None  # for each output that has none of its own, and whose first axes are its axes
+    mask: str | None = None  # the default, for outputs whose first axes are the mask's
     layout_tolerance: Tolerance = DEFAULT_TOLERANCE
     targets: dict[str, TargetSettings] = field(default_factory=dict)
     stream: Stream | None = None

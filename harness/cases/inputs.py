@@ -113,9 +113,9 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
 
 def read_bound(bound: BoundTensor, role: str, dtype: DType | None) -> Stored:
     """Reads a tensor from its file. `role` is "input" or "output"."""
-    if bound.spec.member is None:
+    if bound.spec.npz_index is None:
         return read_tensor(bound.path, dtype, bound.store)
-    return Stored(read_stack(bound.path, f"{role}s")[bound.spec.member, ...], True)
+    return Stored(read_stack(bound.path, f"{role}s")[bound.spec.npz_index, ...], True)
 
 
 class _Reader:

@@ -29,21 +29,21 @@ def _misnamed_configs(folder: Folder) -> list[str]:
     return [name for name in folder.files if name not in _CONFIGS and name.lower() in _MISNAMED_CONFIGS + _CONFIGS]
 
 
-def read_case(case_id: str, folder: Folder, like: Case | None = None) -> Case:
+def read_case(case_id: str, folder: Folder, models_from: Case | None = None) -> Case:
     """Reads a folder. What is wrong with it becomes the case's problem.
 
-    A folder that stands in for another case's takes its models from that one, `like`, as their paths may be relative.
+    A preview of another case takes its models from that case, `models_from`, as their paths may be relative.
     """
     case = Case(case_id, folder.path)
     try:
-        _read(case, folder, like if like and like.model else None)
+        _read(case, folder, models_from if models_from and models_from.model else None)
     except (BadInput, OSError) as error:
         case.problem = case.shorten(str(error))
     case.warnings = [case.shorten(warning) for warning in case.warnings]
     return case
 
 
-def _read(case: Case, folder: Folder, like: Case | None) -> None:
+def _read(case: Case, folder: Folder, models_from: Case | None) -> None:
     config = None
     if len(folder.models) == 1 and (format := format_of(folder.models[0])):
         # Even a case with a broken config should be blocked on the default target for its format.
@@ -55,8 +55,8 @@ def _read(case: Case, folder: Folder, like: Case | None) -> None:
         from harness.cases.config_yaml import ConfigYaml
 
         config = ConfigYaml(case.folder / "config.yaml")
-        case.reference = like.reference if like else config.reference()
-    case.model = like.files if like else (config and config.model()) or _only_model(case, folder, config)
+        case.reference = models_from.reference if models_from else config.reference()
+    case.model = models_from.files if models_from else (config and config.model()) or _only_model(case, folder, config)
     if not (layout := layout_of(folder)):
         signs = [layout.sign for layout in reversed(LAYOUTS)]
         raise BadInput(f"a model, but no {', '.join(signs[:-1])} or {signs[-1]} to say how to test it")

@@ -29,7 +29,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `run` to its parser."""
     parser.description, parser.epilog = DESCRIPTION, EPILOG
     parser.usage = "%(prog)s ROOT... [options]"
-    parser.set_defaults(command=command, program="model-harness run")
+    parser.set_defaults(command=command, command_prefix="model-harness run")
     for group in Group:
         section = parser.add_argument_group(group)
         if group is Group.WHAT:
@@ -43,7 +43,7 @@ def run_tests() -> int:
     """Runs `python run_tests.py`, and returns its exit status."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     define(parser)
-    parser.set_defaults(program=f"python {shlex.quote(sys.argv[0])}")
+    parser.set_defaults(command_prefix=f"python {shlex.quote(sys.argv[0])}")
     terminal.set_up()
     return command(parser.parse_intermixed_args())
 
@@ -53,7 +53,7 @@ def command(arguments: argparse.Namespace) -> int:
 
     def execute(options: Options) -> Report:
         progress = ProgressPrinter(options.verbose, on_end=terminal.ignore_stop_signals)
-        return run_suite(arguments.roots, options, progress, program=arguments.program)
+        return run_suite(arguments.roots, options, progress, command_prefix=arguments.command_prefix)
 
     return with_summary_lines(arguments, arguments.roots, execute)
 

@@ -74,7 +74,7 @@ def compare(
         if failure and expected.is_untyped and _matches_printed_digits(aligned):
             return compare(name, aligned.got, Expected(aligned.got), criteria, mask)
     elif has_comparable_values(actual, expected):
-        # An excuse for the dtype must not cover the values.
+        # The values are compared too, so that a known failure of the dtype cannot hide them.
         values = compare(name, actual, replace(expected, has_dtype=False), criteria, mask)
         result.more_failures = [values.failure] if values.failure else []
     if failure:

@@ -201,6 +201,6 @@ def _upgraded(sample: Sample) -> Sample:
     if sample.status in (Status.BLOCKED, Status.SKIPPED):
         stored = sample.failures or [Failure(FailureKind(sample.kind or FailureKind.BAD_INPUT))]
         failures = upgraded_failures(sample.status, sample.message, stored)
-        if all(failure.is_outside_the_case for failure in failures):
+        if all(failure.is_infrastructure for failure in failures):
             sample = sample._replace(failures=failures, kind=failures[0].kind)
     return sample

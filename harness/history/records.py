@@ -64,7 +64,7 @@ class Sample(NamedTuple):
     @property
     def is_untested(self) -> bool:
         """Whether its engine never started, the machine was at fault or the run ended, as for a `Result`."""
-        return bool(self.failures) and all(failure.is_outside_the_case for failure in self.failures)
+        return bool(self.failures) and all(failure.is_infrastructure for failure in self.failures)
 
     @property
     def is_unfinished(self) -> bool:

@@ -17,7 +17,7 @@ from harness.tensors.signature import Array, Tensors
 _MESSAGES_SHOWN = 3
 
 _Output = tuple[str | None, str]  # a data set, and an output's name
-_Fault = tuple[str | None, str | None, FailureKind, str]  # a data set, a tensor, a kind, and any wrong shape
+_FailureKey = tuple[str | None, str | None, FailureKind, str]  # a data set, a tensor, a kind, and any wrong shape
 
 
 class OutputChecker:
@@ -33,9 +33,9 @@ class OutputChecker:
         self._outputs: dict[_Output, OutputResult] = {}
         self._digests: dict[_Output, str] = {}
         # Each fault where it first showed, so that a NaN cannot hide behind an earlier mismatch.
-        self._messages: dict[_Fault, str] = {}
-        self._failures: dict[_Fault, Failure] = {}
-        self._in_this_run: dict[_Fault, Failure] = {}
+        self._messages: dict[_FailureKey, str] = {}
+        self._failures: dict[_FailureKey, Failure] = {}
+        self._in_this_run: dict[_FailureKey, Failure] = {}
 
     def start_run(self) -> None:
         """Begins a data set, or a repeat of one."""
@@ -68,11 +68,11 @@ class OutputChecker:
         self.dtypes[name] = actual.dtype.name
         digest = "" if output.passed else content_digest(actual)
         if self._saver and job.is_baseline:
-            self._saver.save_baselines(name, place, actual, digest)
+            self._saver.save_baseline_output(name, place, actual, digest)
         if output.failure:
             if self._saver and not job.is_baseline:
                 wrong = WrongOutput(name, place, job.message_prefix(place), actual, expected, criteria, mask)
-                self._saver.save_targets(wrong, digest)
+                self._saver.save_target_output(wrong, digest)
             self._digests[key] = digest_of(self._digests.get(key, key), step, digest)
             if key not in self.sketches:
                 self.sketches[key] = sketch_of(actual)

@@ -15,8 +15,8 @@ from harness.workers.tasks import Finished, Task, TaskQueue
 
 # So that a model which hangs on every data set does not take the whole limit for each.
 _MOST_TIMEOUTS = 2
-_LONGEST_EXAMINATION = 120  # seconds; it may run a model that hangs
-_MAY_BE_THE_FOLDERS = set(FailureKind) - {*BLOCKING, FailureKind.SLOWER}
+_FOLDER_CHECK_SECONDS = 120  # seconds; it may run a model that hangs
+_POSSIBLE_FOLDER_FAULTS = set(FailureKind) - {*BLOCKING, FailureKind.SLOWER}
 
 _Failed = tuple[Job, Measurement]
 
@@ -24,14 +24,14 @@ _Failed = tuple[Job, Measurement]
 def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurement]]:
     """Runs the jobs, and yields each as it ends.
 
-    One that must run every data set is taken up again after an error. One that has failed is examined for a fault of
-    its folder, in a task of its own, since the first may have crashed.
+    One that must run every data set is resumed after an error. One that has failed has its folder checked for
+    mistakes, in a task of its own, since the first may have crashed.
     """
     queue: TaskQueue[Any, Any] = TaskQueue(map(task_for, jobs))
     partial: dict[Task[Job, Measurement], Measurement] = {}
     for finished in pool.run(queue):
-        if finished.task.function is _examine:
-            yield finished.task.argument[0], _examined(finished)
+        if finished.task.function is _check_folder:
+            yield finished.task.argument[0], _after_folder_check(finished)
             continue
         job, latest = finished.task.argument, measurement_of(finished, pool)
         earlier = partial.pop(finished.task, None)
@@ -43,8 +43,8 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
                 continue
             message = f"{measured.message}; the later data sets did not run, so nothing can excuse this"
             measured = replace(measured, message=message, is_incomplete=True)
-        if examination := _examination_of(job, measured):
-            queue.put_first(examination)
+        if folder_check := _folder_check_for(job, measured):
+            queue.put_first(folder_check)
         else:
             pool.dispatch(queue)  # so that no worker waits while this result is judged and shown
             yield job, measured
@@ -59,24 +59,28 @@ def measurement_of(finished: Finished[Job, Measurement], pool: Pool) -> Measurem
     """Returns the measurement of a finished task, also of one that crashed or hung."""
     job, measured, progress = finished.task.argument, finished.value, finished.progress
     if isinstance(measured, Failure):
-        measured = replace(job.measurement_after(measured, progress.stage, finished.partial), seconds=progress.seconds)
+        measured = replace(job.failed_measurement(measured, progress.stage, finished.partial), seconds=progress.seconds)
     # A process that crashes on a full disk says so only in its log.
     if measured.failures and measured.failures[0].kind is FailureKind.CRASH:
         crash, *earlier = measured.failures
         if (failure := unless_a_disk_is_full(crash, pool.scratch, finished.log)) is not crash:
-            measured = job.measurement_after(failure, progress.stage, replace(measured, failures=earlier))
+            measured = job.failed_measurement(failure, progress.stage, replace(measured, failures=earlier))
     return replace(measured, log=finished.log)
 
 
-def _examination_of(job: Job, measured: Measurement) -> Task[_Failed, Measurement] | None:
+def _folder_check_for(job: Job, measured: Measurement) -> Task[_Failed, Measurement] | None:
     """Makes the task that looks for a fault of the folder, if the engine or the reference has failed the case."""
-    if job.timing or job.is_baseline or not any(failure.kind in _MAY_BE_THE_FOLDERS for failure in measured.failures):
+    if (
+        job.timing
+        or job.is_baseline
+        or not any(failure.kind in _POSSIBLE_FOLDER_FAULTS for failure in measured.failures)
+    ):
         return None
-    return Task(_examine, (job, measured), min(job.timeout, _LONGEST_EXAMINATION), owner=owner_for(job.target))
+    return Task(_check_folder, (job, measured), min(job.timeout, _FOLDER_CHECK_SECONDS), owner=owner_for(job.target))
 
 
-def _examined(finished: Finished[_Failed, Measurement]) -> Measurement:
-    """Returns what the examination found. One that crashed or hung counts for what it had found by then."""
+def _after_folder_check(finished: Finished[_Failed, Measurement]) -> Measurement:
+    """Returns what the folder check found. One that crashed or hung counts for what it had found by then."""
     if isinstance(finished.value, Failure):
         return finished.partial or finished.task.argument[1]
     return finished.value
@@ -104,7 +108,7 @@ def _measure(job: Job, link: Link) -> Measurement:
     return measured
 
 
-def _examine(failed: _Failed, link: Link) -> Measurement:
-    from harness.jobs.folder_faults import examine
+def _check_folder(failed: _Failed, link: Link) -> Measurement:
+    from harness.jobs.folder_faults import check_folder
 
-    return examine(*failed, link)
+    return check_folder(*failed, link)

@@ -28,7 +28,7 @@ from harness.workers.link import Link
 _LARGEST_EMPTY_FILE = 1 << 16  # in bytes; it may have a header or comments
 
 
-def examine(job: Job, measured: Measurement, link: Link) -> Measurement:
+def check_folder(job: Job, measured: Measurement, link: Link) -> Measurement:
     """Gives the measurement, blocked if its folder is at fault, and with a word on a model that is not valid."""
     link.enter(Stage.LOAD)
     # Whatever cannot be worked out here leaves the failure as it is.

@@ -21,7 +21,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class WrongBaseline:
+class FailingBaseline:
     """A baseline that got outputs of the case wrong, and may have to run again to be compared with the target."""
 
     job: "Job"
@@ -43,8 +43,8 @@ class Job:
     case_chose_the_reference: bool = False  # and not a flag or the suite file
     # A failure may be excused, so the data sets after an error or a crash have to run too.
     runs_every_data_set: bool = False
-    first_data_set: int = 0  # where a job that was cut short is taken up again
-    baseline: WrongBaseline | None = None
+    first_data_set: int = 0  # where a job that was cut short resumes
+    baseline: FailingBaseline | None = None
     # Where a target and its baseline save their outputs to be compared. See `saved_outputs.py`.
     outputs_folder: Path | None = None
     is_baseline: bool = False
@@ -96,7 +96,7 @@ class Job:
             parts.append(f"step {place.step}")
         return "".join(f"{part}: " for part in parts)
 
-    def measurement_after(self, failure: Failure, stage: Stage, partial: Measurement | None = None) -> Measurement:
+    def failed_measurement(self, failure: Failure, stage: Stage, partial: Measurement | None = None) -> Measurement:
         """Makes the measurement of a job that an error, a crash or a hang cut short, from what it had found."""
         measured = partial or Measurement(*self.key)
         message, at = self.message_prefix(failure) + failure.text, Stage.LOAD if failure.blocks else stage

@@ -30,7 +30,7 @@ def measure_job(job: Job, link: Link) -> Measurement:
         place, stage = link.progress.place, link.progress.stage
         failure = failure_in_worker(error, job.reference if job.reference and place.reference else job.target, link)
         failure = replace(failure.at(place), detail=job.case.shorten(failure.detail))
-        measured = job.measurement_after(failure, stage, run.partial_measurement())
+        measured = job.failed_measurement(failure, stage, run.partial_measurement())
     link.retire |= measured.stage in (Stage.RUN, Stage.COMPARE) and run.may_have_damaged_memory()
     return run.with_notes_and_times(measured)
 
@@ -40,7 +40,7 @@ class _JobRun:
 
     def __init__(self, job: Job, link: Link) -> None:
         self._job, self._link = job, link
-        self._start = Measurement(*job.key, warnings=job.case.warnings)
+        self._base = Measurement(*job.key, warnings=job.case.warnings)
         self._checker = OutputChecker(job)
         self._data_sets: list[LoadedDataSet] = []
         self._model: Model | None = None
@@ -58,24 +58,26 @@ class _JobRun:
             for data_set in self._data_sets:
                 link.progress.place = Place(data_set=data_set.name)
                 session.prepare(data_set.feed.inputs_at(0, {}), list(data_set.expected))
-            return replace(self._start, message="built, not run", built_only=True)
+            return replace(self._base, message="built, not run", built_only=True)
         for data_set in self._data_sets:
             for repeat in range(1, job.repeat + 1):
                 self._run(session, data_set, Place(data_set=data_set.name, repeat=repeat if job.repeat > 1 else None))
         measured = self.partial_measurement()
         if why_not_independent and not measured.failures:
-            return replace(self._start, message=why_not_independent, is_skipped=True)
+            return replace(self._base, message=why_not_independent, is_skipped=True)
         if not measured.failures:
-            measured = replace(measured, outputs=[self._marked_if_loose(output, model) for output in measured.outputs])
+            measured = replace(
+                measured, outputs=[self._with_suited_tolerance(output, model) for output in measured.outputs]
+            )
         if job.timing and not measured.failures:
             return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
         return measured
 
     def partial_measurement(self) -> Measurement:
-        return self._checker.added_to(self._start)
+        return self._checker.added_to(self._base)
 
     def may_have_damaged_memory(self) -> bool:
-        """Says whether the model scatters, since compiled code does not check the indices that it writes at."""
+        """Says whether the model has a Scatter operator, whose indices compiled code does not check."""
         with contextlib.suppress(Exception):  # the model may be one that cannot be inlined
             return bool(self._model and any("scatter" in operator for operator in self._model.operators))
         return False
@@ -94,7 +96,7 @@ class _JobRun:
             sketches={} if self._job.reference else self._checker.sketches,
         )
 
-    def _marked_if_loose(self, output: OutputResult, model: Model) -> OutputResult:
+    def _with_suited_tolerance(self, output: OutputResult, model: Model) -> OutputResult:
         """Notes the tolerance that would suit a float32 output which needed its layout's default to pass."""
         job, default = self._job, self._job.case.layout_tolerance
         suited = max(FLOAT32_TOLERANCE, job.policy.floor.relative if job.policy.floor else 0)
@@ -111,10 +113,8 @@ class _JobRun:
         target = self._job.target
         engine = engine_for(target, self._link)
         build, identity = getattr(engine, "origin", ""), identity_of(target, self._link)
-        self._start = replace(
-            self._start, engine=engine.version, build=build, identity=identity, threads=target.threads
-        )
-        self._link.report(self._start)
+        self._base = replace(self._base, engine=engine.version, build=build, identity=identity, threads=target.threads)
+        self._link.report(self._base)
         self._link.enter(Stage.LOAD)
 
     def _check_the_reference(self) -> str | None:
@@ -142,7 +142,7 @@ class _JobRun:
             unread = check_for_unread_data(
                 job.case, [each.binding for each in self._data_sets], self._other_files(model)
             )
-            self._start = replace(self._start, warnings=self._start.warnings + unread)
+            self._base = replace(self._base, warnings=self._base.warnings + unread)
 
     def _other_files(self, model: Model) -> list[Path]:
         references = [path for data_set in self._data_sets for path in data_set.other_files]

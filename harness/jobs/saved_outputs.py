@@ -44,13 +44,13 @@ class OutputSaver:
         self._folder = folder
         self._saved: defaultdict[Path, set[str]] = defaultdict(set)
 
-    def save_targets(self, output: WrongOutput, digest: str) -> None:
+    def save_target_output(self, output: WrongOutput, digest: str) -> None:
         """Saves a wrong output of the target's."""
         if digest not in self._saved[folder := _baselines_folder(self._folder, output.name, output.place)]:
             self._saved[folder].add(digest)
             _append(self._folder / _TARGETS_FILE, output, baselines=folder)
 
-    def save_baselines(self, name: str, place: Place, actual: Array, digest: str) -> None:
+    def save_baseline_output(self, name: str, place: Place, actual: Array, digest: str) -> None:
         """Saves it if the target got this output wrong. All the right outputs have the empty digest."""
         folder = _baselines_folder(self._folder, name, place)
         path = folder / (digest or "right")

@@ -142,5 +142,5 @@ def _growing(feed: Feed, step: int, before: Tensors, inputs: Tensors) -> dict[st
 
 
 def _key(inputs: Tensors, outputs: Sequence[str], program: Program) -> object:
-    forms = [(name, array.shape, array.dtype) for name, array in inputs.items()]
-    return forms, list(outputs), [inputs[name].tobytes() for name in program.fixed if name in inputs]
+    input_types = [(name, array.shape, array.dtype) for name, array in inputs.items()]
+    return input_types, list(outputs), [inputs[name].tobytes() for name in program.fixed if name in inputs]

@@ -50,4 +50,4 @@ def with_latency(
     if not (timing.max_slowdown and is_over(latency, timing.max_slowdown)):
         return measured
     detail = f"takes {latency.comparison}; --max-slowdown is {timing.max_slowdown:g}"
-    return job.measurement_after(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)
+    return job.failed_measurement(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)

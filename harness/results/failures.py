@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 # Names in quotes, lists, numbers, and a file at the start.
-_PARTICULARS = re.compile(
+_NAMES_AND_NUMBERS = re.compile(
     r"(?<!\w)'[^']*'|\"[^\"]*\"|\[[^\]]*\]|(?<![A-Za-z\d])\d[\d.,x]*(?<![,.])|^\S+\.\w+(?::\d+)?(?=: )"
 )
 
@@ -20,7 +20,7 @@ class Stage(StrEnum):
     COMPARE = "compare"
 
 
-COMPILE_STAGES = (Stage.IMPORT, Stage.COMPILE)  # all that a target which only builds can show
+COMPILE_STAGES = (Stage.IMPORT, Stage.COMPILE)  # all that a compile-only target can show
 
 
 class FailureKind(StrEnum):
@@ -41,8 +41,8 @@ class FailureKind(StrEnum):
     SLOWER = "slower"
 
 
-OUTSIDE_THE_CASE = (FailureKind.UNAVAILABLE, FailureKind.UNFINISHED)
-BLOCKING = (FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT, *OUTSIDE_THE_CASE)
+INFRASTRUCTURE = (FailureKind.UNAVAILABLE, FailureKind.UNFINISHED)
+BLOCKING = (FailureKind.BAD_INPUT, FailureKind.HARNESS_FAULT, *INFRASTRUCTURE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,9 +84,9 @@ class Failure(Place):
         return bool(self.reference) or self.kind in BLOCKING
 
     @property
-    def is_outside_the_case(self) -> bool:
-        """Whether it says nothing about the case either, unlike a fault of its folder or an engine that refuses it."""
-        return self.in_setup or (self.kind in OUTSIDE_THE_CASE and self.stage in (None, Stage.LOAD))
+    def is_infrastructure(self) -> bool:
+        """Whether the machine or the setup is at fault, and neither the case's folder nor the engine."""
+        return self.in_setup or (self.kind in INFRASTRUCTURE and self.stage in (None, Stage.LOAD))
 
     @property
     def text(self) -> str:
@@ -96,7 +96,7 @@ class Failure(Place):
     @property
     def gist(self) -> str:
         """An error's words without the names and numbers in them, so that two of one cause read alike."""
-        return ": ".join(filter(None, [self.error_type, _PARTICULARS.sub("…", self.detail)]))
+        return ": ".join(filter(None, [self.error_type, _NAMES_AND_NUMBERS.sub("…", self.detail)]))
 
 
 UNFINISHED = Failure(FailureKind.UNFINISHED, "the run ended before this case did")

@@ -69,6 +69,7 @@ class Report:
 
     @property
     def summary(self) -> dict[str, int]:
+        """The four counts of the summary lines. A fault of the run counts as one blocked result."""
         # An interruption already counts through the cases that it left unfinished.
         unfinished = any(UNFINISHED in result.failures for result in self.results)
         at_fault = any(fault.exit_status is not Exit.INTERRUPTED or not unfinished for fault in self.faults)
@@ -83,6 +84,7 @@ class Report:
 
     @property
     def exit_status(self) -> int:
+        """The most serious of the statuses that its faults and results call for."""
         faults = {fault.exit_status for fault in self.faults}
         if any(result.status.is_red for result in self.results):
             faults.add(Exit.RED)

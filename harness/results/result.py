@@ -21,15 +21,17 @@ class Status(StrEnum):
 
     @property
     def counted_as(self) -> str:
+        """The count in the summary lines that it adds to."""
         return {"xfailed": "skipped", "xpassed": "failed"}.get(self.value, self.value)
 
     @property
     def is_red(self) -> bool:
+        """Whether it fails the run."""
         return self.counted_as in ("failed", "blocked")
 
     @property
     def is_right(self) -> bool:
-        """Whether the engine's numbers were right, whatever was expected of it."""
+        """Whether the engine's numbers were right, with or without a known failure."""
         return self in (Status.PASSED, Status.XPASSED)
 
     @property
@@ -142,9 +144,14 @@ class Result:
     build: str = ""  # for another build than the installed one: the path and the versions that it loaded
     baseline: BaselineResult | None = None
     latency: Latency | None = None
-    passes: list[str] = field(default_factory=list)  # of the optimiser, whose removal cures it
+    passes: list[str] = field(default_factory=list)  # the optimiser's passes at fault
     error_curve: list[ErrorPoint] = field(default_factory=list)  # from `explain`, along the graph
     threads: int | None = None  # of each inference
+
+    @classmethod
+    def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":
+        """Makes the result of a case that never reached its engine."""
+        return cls(*key, status, stage, failure.text, failures=[failure])
 
     @property
     def key(self) -> Key:
@@ -163,11 +170,11 @@ class Result:
     @property
     def is_untested(self) -> bool:
         """Whether it has no verdict because its engine never started, the machine is at fault or the run ended."""
-        return bool(self.failures) and all(failure.is_outside_the_case for failure in self.failures)
+        return bool(self.failures) and all(failure.is_infrastructure for failure in self.failures)
 
     @property
     def on_both_builds(self) -> str:
-        """Says so, if it is red on its baseline too."""
+        """A remark if it is red on its baseline too, and else empty."""
         if not self.baseline or self.is_untested:
             return ""
         if self.status.is_wrong and self.baseline.status.is_wrong and not self.is_too_slow:

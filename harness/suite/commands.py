@@ -10,18 +10,18 @@ from harness.config.options import MEASUREMENT_OPTIONS, VERDICT_OPTIONS, Options
 from harness.results import Result
 
 
-def rerun_command(program: str, roots: Sequence[Path], result: Result, options: Options) -> str:
+def rerun_command(command_prefix: str, roots: Sequence[Path], result: Result, options: Options) -> str:
     """Returns the command that runs this one result again, with the same verdict settings."""
     pattern = _printable_pattern(result.case)
     words = [*map(_path, roots), *([f"-k={pattern}"] if pattern.startswith("-") else ["-k", pattern])]
     words += ["--target", result.target, *_flags(options, VERDICT_OPTIONS), *(["--rerun"] if options.config else [])]
-    return f"{program} {shlex.join(words)}"
+    return f"{command_prefix} {shlex.join(words)}"
 
 
-def explain_command(program: str, case: Case, target: str, options: Options) -> str:
+def explain_command(command_prefix: str, case: Case, target: str, options: Options) -> str:
     """Returns the command that explains a case on a target."""
     # run_tests.py takes no verbs.
-    command = "python -m harness" if program.endswith(".py") else program.removesuffix(" run")
+    command = "python -m harness" if command_prefix.endswith(".py") else command_prefix.removesuffix(" run")
     folder = case.folder.relative_to(Path.cwd()) if case.folder.is_relative_to(Path.cwd()) else case.folder
     words = [_path(folder), "--target", target, *_flags(options, MEASUREMENT_OPTIONS)]
     return f"{command} explain {shlex.join(words)}"

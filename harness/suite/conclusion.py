@@ -46,12 +46,12 @@ def unfinished(key: Key) -> Measurement:
     return Measurement.not_run(key, UNFINISHED)
 
 
-def conclude(report: Report, state: RunState, roots: Sequence[Path], options: Options, program: str) -> Report:
+def conclude(report: Report, state: RunState, roots: Sequence[Path], options: Options, command_prefix: str) -> Report:
     """Gives a copy of the report with the results, what to do about each, and the changes against the baseline."""
     report = copy.deepcopy(report)
     for measured in _with_stale_hints(state.measurements.values()):
         result = _with_explanation(state.verdict(measured), state.explained.get(measured.key))
-        report.results.append(_with_commands(result, state.cases[result.case], roots, options, program))
+        report.results.append(_with_commands(result, state.cases[result.case], roots, options, command_prefix))
     if options.baseline:
         pairs = [(m, state.baselines[m.case]) for m in state.measurements.values() if m.case in state.baselines]
         compare_with_baseline(report, options.baseline, pairs, options.max_slowdown)
@@ -66,13 +66,13 @@ def _with_explanation(result: Result, explained: Result | None) -> Result:
     return replace(result, **{name: getattr(explained, name) for name in names})
 
 
-def _with_commands(result: Result, case: Case, roots: Sequence[Path], options: Options, program: str) -> Result:
+def _with_commands(result: Result, case: Case, roots: Sequence[Path], options: Options, command_prefix: str) -> Result:
     if result.status is Status.PASSED:
         return result
-    result = replace(result, rerun=rerun_command(program, roots, result, options))
+    result = replace(result, rerun=rerun_command(command_prefix, roots, result, options))
     explainable = case.model and case.model.format.is_explainable and result.stage not in (None, Stage.LOAD)
     if explainable and not result.explanation and not result.latency:
-        result = replace(result, explain_command=explain_command(program, case, result.target, options))
+        result = replace(result, explain_command=explain_command(command_prefix, case, result.target, options))
     return result
 
 

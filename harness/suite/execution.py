@@ -69,7 +69,7 @@ class Executor:
         runnable = []
         for job in jobs:
             if failure := next(self._missing_builds(job), None):
-                yield job.measurement_after(failure, Stage.LOAD)
+                yield job.failed_measurement(failure, Stage.LOAD)
             else:
                 runnable.append(job)
         for batch in [[job] for job in runnable] if alone else [runnable]:

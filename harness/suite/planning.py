@@ -12,7 +12,7 @@ from harness.config.options import Options
 from harness.engines.cache import Cache
 from harness.engines.targets import Target
 from harness.errors import BadInput, UsageError, listing, suggestion
-from harness.jobs.job import Job, Timing, WrongBaseline
+from harness.jobs.job import FailingBaseline, Job, Timing
 from harness.jobs.measurement import Measurement
 from harness.models.model import Format
 from harness.results import Stage
@@ -20,8 +20,8 @@ from harness.support.machine import usable_cores
 
 # A timing job checks the case once more. Then, twice over, it loads both sides, warms them up and takes its fewest
 # rounds. None of those takes longer than the case's own job did. This counts them, and doubles that for a busy machine.
-_JOBS_IN_A_TIMING = 2 * (1 + 2 * (1 + 2 + FEWEST_ROUNDS))
-_THREADS_FOR_A_RACE = 2
+_TIMING_TIMEOUT_FACTOR = 2 * (1 + 2 * (1 + 2 + FEWEST_ROUNDS))
+_DEFAULT_THREADS = 2  # more than one, so that a race in a kernel can show
 
 
 class Planner:
@@ -31,7 +31,7 @@ class Planner:
         self.warnings = list(options.warnings)
         self._cache = self._open_cache(options)
         self._options = options
-        self._threads = options.threads or min(_THREADS_FOR_A_RACE, usable_cores())
+        self._threads = options.threads or min(_DEFAULT_THREADS, usable_cores())
         self._prepared_targets: dict[str, Target] = {}
 
     def targets_of(self, case: Case) -> list[Target]:
@@ -75,7 +75,7 @@ class Planner:
     def with_baseline(self, job: Job, baseline: Measurement | None) -> Job:
         """Has the job compare its wrong outputs with the baseline's, if that got outputs wrong too."""
         if baseline and baseline.has_wrong_outputs and isinstance(rerun := self.plan_baseline(job.case), Job):
-            return replace(job, baseline=WrongBaseline(rerun, baseline.digests))
+            return replace(job, baseline=FailingBaseline(rerun, baseline.digests))
         return job
 
     def timing_job(self, job: Job, measured: Measurement, baseline: Measurement | None) -> Job:
@@ -91,7 +91,7 @@ class Planner:
         timing = Timing(min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown)
         # `--timeout` is for the case. The time that timing adds comes on top, so only a real hang runs out of it.
         taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)
-        timeout = round(job.timeout + 2 * timing.seconds + _JOBS_IN_A_TIMING * taken, 1)
+        timeout = round(job.timeout + 2 * timing.seconds + _TIMING_TIMEOUT_FACTOR * taken, 1)
         return replace(job, target=replace(job.target, threads=threads), repeat=1, timing=timing, timeout=timeout)
 
     def _prepared(self, target: Target) -> Target:
@@ -166,7 +166,7 @@ class Planner:
         return [_no_such_target(name, meant) for name, meant in self._misspelt_targets(case)]
 
     def _refuse_a_misspelt_bound(self, case: Case, target: Target) -> None:
-        """Raises BadInput where an entry that may be meant for this target would hold it to more."""
+        """Raises BadInput if a stricter entry under `targets` seems to be meant for this target."""
         usual = self._criteria(case, None)
         for name, meant in self._misspelt_targets(case):
             given = case.targets[name].criteria

@@ -12,12 +12,14 @@ _COPIED = {each.name for each in fields(Measurement)} & {each.name for each in f
 
 def decide(measured: Measurement, known: KnownFailure | None = None, baseline: Measurement | None = None) -> Result:
     """Makes the result from what was measured, the known failure, and what the baseline made of the same case."""
-    before = decide(baseline) if baseline else None
+    on_baseline = decide(baseline) if baseline else None
     kinds = {failure.kind for failure in measured.failures}
 
     def result(status: Status, **changes: Any) -> Result:
         facts = {name: getattr(measured, name) for name in _COPIED}
-        return Result(status=status, baseline=_brief(before) if before else None, **facts | changes)
+        return Result(
+            status=status, baseline=_as_baseline_result(on_baseline) if on_baseline else None, **facts | changes
+        )
 
     # The target was not tested.
     is_absent = kinds == {FailureKind.UNAVAILABLE} and not any(failure.reference for failure in measured.failures)
@@ -38,10 +40,10 @@ def decide(measured: Measurement, known: KnownFailure | None = None, baseline: M
     # It is wrong, and only the baseline or the known failure can excuse that.
     if FailureKind.SLOWER in kinds or measured.is_incomplete:
         return result(Status.FAILED)
-    if baseline and before and has_run(before):
-        if not before.failures and rules_out_failure_at(before.built_only, measured.stage):
+    if baseline and on_baseline and has_run(on_baseline):
+        if not on_baseline.failures and rules_out_failure_at(on_baseline.built_only, measured.stage):
             return result(Status.FAILED)
-        if before.failures and not is_same_code(measured, baseline):
+        if on_baseline.failures and not is_same_code(measured, baseline):
             if difference := difference_from_baseline(measured, baseline):
                 return result(Status.FAILED, message=f"{measured.message} (not as on the baseline: {difference})")
             return result(Status.XFAILED, known_failure=f"fails on the baseline, {baseline.target}, too")
@@ -77,7 +79,7 @@ def difference_from_baseline(measured: Measurement, baseline: Measurement) -> st
     )
 
 
-def _brief(result: Result) -> BaselineResult:
+def _as_baseline_result(result: Result) -> BaselineResult:
     return BaselineResult(
         result.target, result.status, result.stage, result.message, result.engine, result.relative_max_diff
     )

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-import struct
+import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.errors import Failed
-from harness.results import Place, Stage
+from harness.results import Failure, Place, Stage
 from harness.workers.channel import Channel
+
+_LARGEST_RECORD = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Call:
     timeout: float
 
 
+class Started:
+    """From the worker: the task has entered its first stage, and its time limit begins."""
+
+
 @dataclass(frozen=True)
 class Partial:
     """From the worker: what the function has found so far, in case it never returns."""
@@ -46,6 +52,7 @@ class Done:
 
     value: Any
     retire: bool
+    progress: "TaskProgress | None"  # beside a value that is a `Failure`
 
 
 @dataclass
@@ -66,49 +73,46 @@ class TaskProgress:
         return self.seconds
 
 
-class ProgressFile:
-    """Where a worker leaves the time at which its task entered its first stage, and then its latest progress.
+class ProgressMailbox:
+    """Holds a worker's latest progress, for the parent to read if the worker dies. A message would wake it each time.
 
-    The parent reads it only when a task is overdue or lost. A message for each stage would wake it each time.
+    It is a pair of datagram sockets that both processes have, so it needs no room on a disk.
     """
 
-    _START = struct.Struct("d")
+    def __init__(self, sender: socket.socket, receiver: socket.socket) -> None:
+        self._sender, self._receiver = sender, receiver
+        self._is_empty = True
+        self.descriptors = sender.fileno(), receiver.fileno()
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-
-    def write(self, progress: TaskProgress, is_first: bool) -> None:
-        """Replaces the progress. On a full disk it is lost, which costs only the place of a crash."""
+    def put(self, progress: TaskProgress) -> None:
+        """Adds a record, and only then drops the one before it, so that there is one whenever the worker dies."""
         # Plain values, since classes take several times as long to pickle.
         record = str(progress.stage), vars(progress.place), progress.seconds, progress.counted_until
-        with suppress(OSError):
-            os.pwrite(self.descriptor, pickle.dumps(record), self._START.size)
-            if is_first:
-                os.pwrite(self.descriptor, self._START.pack(time.monotonic()), 0)
+        self._sender.send(pickle.dumps(record))
+        if not self._is_empty:
+            self._receiver.recv(_LARGEST_RECORD)
+        self._is_empty = False
 
-    def started(self, since: float) -> float | None:
-        """Returns when the task that was handed over at `since` entered its first stage, if it has."""
-        (started,) = self._START.unpack(os.pread(self.descriptor, self._START.size, 0).ljust(self._START.size, b"\0"))
-        return started if started >= since else None
-
-    def read(self, since: float) -> TaskProgress:
-        """Returns the progress of that task, whose worker must be idle or dead."""
-        if self.started(since) is None:
-            return TaskProgress()
-        data = os.pread(self.descriptor, os.fstat(self.descriptor).st_size, self._START.size)
-        stage, place, seconds, counted_until = pickle.loads(data)
-        return TaskProgress(Stage(stage), Place(**place), seconds, counted_until)
+    def latest(self) -> TaskProgress:
+        """Returns the last record of a worker that has died."""
+        progress = TaskProgress()
+        with suppress(BlockingIOError):
+            while record := self._receiver.recv(_LARGEST_RECORD, socket.MSG_DONTWAIT):
+                stage, place, seconds, counted_until = pickle.loads(record)
+                progress = TaskProgress(Stage(stage), Place(**place), seconds, counted_until)
+        return progress
 
     def close(self) -> None:
-        """Closes the file, which has no name and so disappears."""
-        os.close(self.descriptor)
+        """Closes this process's sockets."""
+        self._sender.close()
+        self._receiver.close()
 
 
 class Link:
     """A running task's connection to the parent."""
 
-    def __init__(self, channel: Channel, progress_file: ProgressFile, call: Call) -> None:
-        self._channel, self._progress_file, self._cores = channel, progress_file, call.cores
+    def __init__(self, channel: Channel, mailbox: ProgressMailbox, call: Call) -> None:
+        self._channel, self._mailbox, self._cores = channel, mailbox, call.cores
         self.owner, self.timeout = call.owner, call.timeout
         self.cleanup = ExitStack()  # unwound when the task returns
         self.progress = TaskProgress()
@@ -121,7 +125,9 @@ class Link:
         progress.count_time()
         progress.stage = Stage.LOAD if progress.place.reference else stage
         progress.counted_until = time.monotonic()
-        self._progress_file.write(progress, is_first)
+        self._mailbox.put(progress)
+        if is_first:
+            self._channel.send(Started())
 
     def move_to(self, place: Place, stage: Stage) -> None:
         """Begins a stage at another place in the case."""
@@ -139,20 +145,21 @@ class Link:
         return self._cores
 
 
-def main(channel: Channel, progress_descriptor: int) -> None:
+def main(channel: Channel, *descriptors: int) -> None:
     """Carries out the parent's calls, until the parent is gone."""
-    os.set_inheritable(progress_descriptor, False)
-    progress_file = ProgressFile(progress_descriptor)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    mailbox = ProgressMailbox(*(socket.socket(fileno=descriptor) for descriptor in descriptors))
     while True:
         try:
             call = channel.recv()
         except EOFError:
             return
         if isinstance(call, Call):  # else more cores, for a task that has just ended
-            link = Link(channel, progress_file, call)
+            link = Link(channel, mailbox, call)
             try:
                 with link.cleanup:
                     value = call.function(call.argument, link)
             except Failed as error:  # as from a child process that dies in the cleanup
                 value = error.failure.at(link.progress.place)
-            channel.send(Done(value, link.retire))
+            channel.send(Done(value, link.retire, link.progress if isinstance(value, Failure) else None))

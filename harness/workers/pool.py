@@ -11,7 +11,7 @@ from harness.errors import Failed
 from harness.results import Failure, FailureKind
 from harness.support.files import temporary_folder
 from harness.support.machine import usable_cores
-from harness.workers.link import Call, Owner, Partial, TaskProgress
+from harness.workers.link import Call, Owner, Partial, Started, TaskProgress
 from harness.workers.tasks import Argument, Finished, Task, TaskQueue, Value
 from harness.workers.worker import Worker
 
@@ -24,8 +24,8 @@ class _Running:
     """A task that a worker has in hand."""
 
     task: Task[Any, Any]
-    since: float
-    next_check: float  # it cannot be overdue before this
+    deadline: float
+    has_started: bool = False
     cores: int = 0
     partial: Any = None
 
@@ -87,8 +87,7 @@ class Pool:
         starting = []
         while len(self._busy) < self._size and (task := queue.take(_owners(self._idle), _owners(self._busy))):
             worker = self._worker_for(task.owner, queue.served)
-            now = time.monotonic()
-            self._busy[worker] = _Running(task, now, now + task.timeout)
+            self._busy[worker] = _Running(task, time.monotonic() + max(STARTUP_SECONDS, task.timeout))
             starting.append(worker)
         share = max(1, self._cores // max(1, self._size if queue else len(self._busy)))
         for worker, running in self._busy.items():
@@ -104,7 +103,7 @@ class Pool:
         if worker := next((worker for worker in reversed(self._idle) if worker.owner == owner), None):
             self._idle.remove(worker)
             return worker
-        # Those that are done give their memory back. One for each owner of an earlier call is kept for a later one.
+        # The workers of finished owners end, to free their memory. Any other owner keeps one, for a later call.
         self._keep_idle(list({worker.owner: worker for worker in self._idle if worker.owner not in served}.values()))
         return Worker(owner, self.scratch)
 
@@ -118,8 +117,8 @@ class Pool:
         """Waits for news from the busy workers, and returns the tasks that have ended."""
         sources: list[Any] = [worker.channel for worker in self._busy]
         sources += [worker.output for worker in self._busy if worker.output_open]
-        patience = min(running.next_check for running in self._busy.values()) - time.monotonic()
-        ready: list[Any] = wait(sources, min(max(patience, 0), 1))
+        wait_seconds = min(running.deadline for running in self._busy.values()) - time.monotonic()
+        ready: list[Any] = wait(sources, min(max(wait_seconds, 0), 1))
         ended = []
         for worker, running in list(self._busy.items()):
             if worker.output in ready:
@@ -129,20 +128,24 @@ class Pool:
                     ended.append(self._receive(worker, running))
                 elif not worker.alive:  # a child of the worker holds its channel open
                     raise worker.death()
-                elif time.monotonic() >= running.next_check:
-                    _check_the_time(worker, running)
+                elif time.monotonic() > running.deadline:
+                    cause = f"after {running.task.timeout:g} s" if running.has_started else "starting the engine"
+                    raise Failed(Failure(FailureKind.TIMEOUT, f"timed out {cause}"))
             except Failed as error:
-                ended.append(self._lose(worker, error.failure))
+                ended.append(self._end_lost_worker(worker, error.failure))
         return [finished for finished in ended if finished]
 
     def _receive(self, worker: Worker, running: _Running) -> Finished[Any, Any] | None:
         message = worker.receive()
+        if isinstance(message, Started):
+            running.has_started, running.deadline = True, time.monotonic() + running.task.timeout
+            return None
         if isinstance(message, Partial):
             running.partial = message.value
             if self._on_partial:
                 self._on_partial(message.value)
             return None
-        progress = worker.progress.read(running.since) if isinstance(message.value, Failure) else TaskProgress()
+        progress = message.progress or TaskProgress()
         finished = Finished(running.task, message.value, progress, worker.take_log(), running.partial)
         del self._busy[worker]
         if message.retire:
@@ -151,28 +154,13 @@ class Pool:
             self._idle.append(worker)
         return finished
 
-    def _lose(self, worker: Worker, cause: Failure) -> Finished[Any, Any]:
+    def _end_lost_worker(self, worker: Worker, cause: Failure) -> Finished[Any, Any]:
         """Ends a worker that has crashed or hung, and its task with it."""
-        log, running = worker.take_log(), self._busy[worker]
-        worker.stop()
-        progress = worker.progress.read(running.since)
-        progress.count_time()
-        del self._busy[worker]
+        log, running = worker.take_log(), self._busy.pop(worker)
         worker.close()
+        progress = worker.last_progress if running.has_started else TaskProgress()
+        progress.count_time()
         return Finished(running.task, cause.at(progress.place), progress, log, running.partial)
-
-
-def _check_the_time(worker: Worker, running: _Running) -> None:
-    """Raises Failed if the task is overdue, and else says when to look again."""
-    now, timeout = time.monotonic(), running.task.timeout
-    if (started := worker.progress.started(running.since)) is None:
-        running.next_check = min(now + timeout, running.since + max(STARTUP_SECONDS, timeout))
-        cause = "timed out starting the engine"
-    else:
-        running.next_check = started + timeout
-        cause = f"timed out after {timeout:g} s"
-    if now >= running.next_check:
-        raise Failed(Failure(FailureKind.TIMEOUT, cause))
 
 
 def _owners(workers: Iterable[Worker]) -> list[Owner]:

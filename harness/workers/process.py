@@ -88,14 +88,10 @@ class ChildProcess:
         """Kills the child, without waiting for it."""
         self._process.kill()
 
-    def stop(self) -> None:
-        """Kills the child, and waits until it is gone."""
+    def close(self) -> None:
+        """Kills the child, waits until it is gone, and closes the channel."""
         self.kill()
         self._process.wait()
-
-    def close(self) -> None:
-        """Stops the child, and closes the channel."""
-        self.stop()
         self.channel.close()
 
 

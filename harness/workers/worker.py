@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
-import tempfile
 from pathlib import Path
 
-from harness.workers.link import Owner, ProgressFile
+from harness.workers.link import Owner, ProgressMailbox, TaskProgress
 from harness.workers.process import ChildProcess
 
 LOG_BYTES = 16_000
@@ -22,8 +22,7 @@ class Worker(ChildProcess):
 
     def __init__(self, owner: Owner, scratch: Path) -> None:
         self.owner = owner
-        with tempfile.TemporaryFile(dir=scratch) as file:
-            self.progress = ProgressFile(os.dup(file.fileno()))
+        self.mailbox = ProgressMailbox(*socket.socketpair(type=socket.SOCK_DGRAM))
         environment = {
             # Huge pages, where the kernel offers them: page faults are half the time of loading weights.
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
@@ -37,7 +36,7 @@ class Worker(ChildProcess):
         }
         super().__init__(
             "harness.workers.link",
-            descriptors=[self.progress.descriptor],
+            descriptors=self.mailbox.descriptors,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -50,6 +49,7 @@ class Worker(ChildProcess):
         self.output_open = True
         os.set_blocking(self.output.fileno(), False)
         self._log = b""
+        self.last_progress = TaskProgress()  # known once it is closed
 
     def drain_output(self) -> None:
         """Reads what the worker has printed, so that it never blocks on a full pipe."""
@@ -71,6 +71,7 @@ class Worker(ChildProcess):
 
     def close(self) -> None:
         super().close()
+        self.last_progress = self.mailbox.latest()
         self.output.close()
         self.output_open = False
-        self.progress.close()
+        self.mailbox.close()

@@ -15,6 +15,8 @@ import yaml
 from helpers.folders import report_of
 from helpers.in_process import run_script
 from helpers.in_process import cli
+from harness.results import UNFINISHED
+import harness
 
 
 @pytest.fixture(params=["0664c12", "4ecf010"])
@@ -73,3 +75,8 @@ def test_its_engine_plug_in_runs(stored, monkeypatch):
     mine, absent = report_of(stored / "models/stream", config=stored / "plug_in/suite.yaml").results
     assert (mine.status, mine.engine, mine.warnings) == ("passed", "mine 1.0", ["True"])
     assert (absent.status, absent.message) == ("skipped", "absent is not available: absent has no board")
+
+
+def test_a_result_that_never_ran_can_still_be_made():
+    result = harness.Result.not_run(("a", "llvm"), harness.Status.BLOCKED, UNFINISHED)
+    assert (result.key, result.status, result.message) == (("a", "llvm"), "blocked", UNFINISHED.detail)

@@ -7,7 +7,10 @@ import time
 import psutil
 import pytest
 from helpers.folders import ENDLESS, PROJECT, counts, crashing_case, make_case, verdicts
+from helpers.tasks import run_planned
 
+from harness.results import Place, Stage
+from harness.workers.pool import Pool
 from harness.workers.tasks import Task, TaskQueue
 
 pytestmark = pytest.mark.new_workers
@@ -93,3 +96,26 @@ def test_a_device_gets_no_more_tasks_than_it_takes():
     assert [queue.take(), queue.take(), queue.take()] == [first, elsewhere, None]
     queue.finish(first)
     assert queue.take() is second
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    ["shutil.rmtree(os.environ['TMPDIR'])", "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"],
+    ids=["no temporary folder", "no file can grow"],
+)
+def test_a_crash_or_a_hang_is_placed_without_a_disk(trouble):
+    start = (None, None, f"import os, resource, shutil; {trouble}")
+    steps = [(Stage.RUN, Place(data_set="a", step=step), "pass") for step in range(500)]
+    plans = [
+        [start, *steps, (Stage.COMPARE, Place(data_set="b", step=7), "import os; os.abort()")],
+        [(Stage.RUN, Place(reference="other"), "import time; time.sleep(60)")],
+        [(None, None, "import time; time.sleep(1.2)"), *steps],  # a slow start does not count
+        [(None, None, "import os; os.abort()")],  # in the worker that has the last task's progress
+    ]
+    with Pool(1) as pool:
+        crashed, hung, slow, early = (pool.call(Task(run_planned, plan, timeout=1)) for plan in plans)
+    assert (crashed.value.signal, crashed.progress.stage) == ("SIGABRT", "compare")
+    assert (crashed.value.data_set, crashed.value.step) == ("b", 7)
+    assert (hung.value.text, hung.value.reference, hung.progress.stage) == ("timed out after 1 s", "other", "load")
+    assert slow.value == "done"
+    assert (early.value.kind, early.value.data_set, early.progress.stage) == ("crash", None, "load")

@@ -26,13 +26,13 @@ class ConfigValue:
     value: str
     origin: Origin
 
-    def truth(self, key: str) -> bool:
+    def as_bool(self, key: str) -> bool:
         """Reads the value as a boolean. Raises BadInput."""
         if self.value.lower() not in _BOOLEANS:
             raise self.origin.fault(f"{key} should be true or false, not {self.value!r}")
         return _BOOLEANS[self.value.lower()]
 
-    def items(self) -> list[str]:
+    def as_list(self) -> list[str]:
         """Reads the value as a list with commas."""
         items = [item.strip() for item in self.value.rstrip(", \t").split(",")] if self.value else []
         return [item[1:-1] if re.fullmatch(r"\".+\"|'.+'", item) else item for item in items]
@@ -89,7 +89,7 @@ def _read(case: Case, folder: Folder) -> None:
 def apply_mnn_keys(case: Case, data_set: DataSet, entries: ConfigValues) -> None:
     """Gives the data set the inputs and outputs that MNN's keys describe. Raises BadInput."""
     if entry := entries.get("control_flow"):
-        case.control_flow = entry.truth("control_flow")
+        case.control_flow = entry.as_bool("control_flow")
     data_set.inputs = _inputs(entries)
     data_set.outputs = {
         name: TensorSpec(entries["output_names"].origin, fallback_file=f"{index}.txt")
@@ -106,7 +106,7 @@ def apply_mnn_keys(case: Case, data_set: DataSet, entries: ConfigValues) -> None
 
 def _names(entries: ConfigValues, kind: str) -> list[str]:
     entry, size = entries.get(f"{kind}_names"), entries.get(f"{kind}_size")
-    names = entry.items() if entry else []
+    names = entry.as_list() if entry else []
     if entry and ("" in names or (kind == "output" and not names)):
         raise entry.origin.fault(f"{kind}_names is empty, or has an empty name")
     if entry and len(set(names)) < len(names):
@@ -121,12 +121,12 @@ def _inputs(entries: ConfigValues) -> Specs:
     entry = entries.get("input_dims")
     if entry is None:
         return {name: TensorSpec(entries["input_names"].origin) for name in names}
-    if len(entry.items()) != len(names):
+    if len(entry.as_list()) != len(names):
         raise entry.origin.fault(
-            f"input_dims lists {len(entry.items())}, but input_names lists {len(names)}; write dims as in 1x3x8x8,1x4"
+            f"input_dims lists {len(entry.as_list())}, but input_names lists {len(names)}; write dims as in 1x3x8x8,1x4"
         )
     try:
-        dims = map(parse_dims, entry.items())
+        dims = map(parse_dims, entry.as_list())
         return {name: TensorSpec(entries["input_names"].origin, dims=next(dims)) for name in names}
     except ValueError as error:
         raise entry.origin.fault(f"input_dims: {error}") from None

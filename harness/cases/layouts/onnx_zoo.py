@@ -67,7 +67,7 @@ def _read(case: Case, folder: Folder) -> None:
 def _onnxruntime_config(case: Case) -> Bounds:
     known = (*_ONNXRUNTIME_KEYS, "post_processing")
     entries, ours = read_config_txt(case, known, separators=":=")
-    if "post_processing" in entries and entries["post_processing"].truth("post_processing"):
+    if "post_processing" in entries and entries["post_processing"].as_bool("post_processing"):
         for data_set in case.data_sets:
             data_set.clamp = _POST_PROCESSED_RANGE
             data_set.notes.append("float outputs are cut to the range 0 to 255 first, as post_processing asks")
@@ -118,7 +118,7 @@ def _archived(path: Path, kind: str, signature: Signature) -> Specs:
     names = list(signature.inputs if kind == "input" else signature.outputs)
     if (count := len(read_stack(path, f"{kind}s"))) != len(names):
         raise BadInput(f"holds {count} {kind}s, but the model has {len(names)}: {listing(names)}", path)
-    return {name: TensorSpec(Origin(path), file=path.name, member=number) for number, name in enumerate(names)}
+    return {name: TensorSpec(Origin(path), file=path.name, npz_index=number) for number, name in enumerate(names)}
 
 
 def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:

@@ -141,17 +141,17 @@ class _HostProcess(ChildProcess):
             while isinstance(message := self.receive(), Request):
                 self.send(Reply(getattr(context, message.method)(*message.arguments)))
         except BaseException:  # it has died, or is in the middle of a call that will never be answered
-            self.stop()
+            self.close()
             raise
         if message.retire:
-            self.stop()
+            self.close()
         if message.failure:
             raise Failed(message.failure)
         return message.value
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self.is_lost = True
-        super().stop()
+        super().close()
 
 
 def variables_for(target: Target) -> dict[str, str]:
