@@ -6,7 +6,7 @@ import subprocess
 from benchmarks.measure import PROJECT, Bench, show, timed
 
 RELEASE = "4ecf010"
-WORK = [("small", "llvm"), ("nets", "llvm"), ("nets", "llvm-fast")]
+WORK = [("small", "llvm"), ("small", "onnxruntime"), ("nets", "llvm"), ("nets", "llvm-fast")]
 COLD_RUNS, WARM_RUNS = 3, 9
 
 
@@ -23,7 +23,8 @@ def main(bench: Bench) -> None:
                 if state == "cold":
                     caches = {tree: bench.new_folder() for tree in trees}
                 words = [bench.suite(name), "--target", target, "--cache-dir"]
-                rounds.append([timed(tree / "run_tests.py", *words, caches[tree]) for tree in trees])
+                is_green = target != "onnxruntime"  # which lacks some of the operators
+                rounds.append([timed(tree / "run_tests.py", *words, caches[tree], check=is_green) for tree in trees])
             then, now = map(statistics.median, zip(*rounds, strict=True))
             rows.append([name, target, state, f"{then:.2f} s", f"{now:.2f} s", f"{now / then:.2f}"])
     show(["suite", "target", "cache", RELEASE, "this tree", "ratio"], rows)

@@ -99,7 +99,9 @@ def _run_baseline(jobs: list[Job], planner: Planner, executor: Executor, state: 
     with closing(executor.measure(baseline_jobs)) as measurements:
         for done, measured in enumerate(measurements, 1):
             state.baselines[measured.case] = measured
-            observer.working(f"baseline [{done}/{len(baseline_jobs)}] {decide(measured).status} {measured.case}")
+            observer.working(
+                f"baseline [{done}/{len(baseline_jobs)}] {decide(measured).status} {measured.case}", len(baseline_jobs)
+            )
 
 
 def _run_targets(
@@ -141,7 +143,7 @@ def _time_what_passed(
     ]
     with closing(executor.measure(timing_jobs, alone=True)) as measurements:
         for done, timed in enumerate(measurements, 1):
-            observer.working(f"timing [{done}/{len(timing_jobs)}] {timed.case} on {timed.target}")
+            observer.working(f"timing [{done}/{len(timing_jobs)}] {timed.case} on {timed.target}", len(timing_jobs))
             state.measurements[timed.key] = state.measurements[timed.key].with_timing(timed)
 
 

@@ -44,9 +44,8 @@ class Worktree:
     visited: list[str] = field(default_factory=list)  # HEAD should be at the last of these commits
     changing: set[str] = field(default_factory=set)  # the paths that differ among the commits to be tried
     user_edits: dict[str, str | None] = field(default_factory=dict)  # their content; every commit is tried with them
-    our_edits: set[FileEdit] = field(
-        default_factory=set
-    )  # by a checkout or the build command; the next one undoes them
+    # By a checkout or the build command. The next checkout undoes them.
+    our_edits: set[FileEdit] = field(default_factory=set)
 
     @property
     def git(self) -> Git:

@@ -47,6 +47,7 @@ def explain_case(
         finding = investigator.explain(job, result, out=written if out else None)
         if out and finding.reproducers:
             with draft_folder(out) as draft:
+                written.chmod(draft.stat().st_mode)  # the copy passes this on, and a setgid bit has to stay
                 shutil.copytree(written, draft, dirs_exist_ok=True)
                 put_in_place(draft, out)
             finding = replace(finding, reproducers={op: str(out / sub) for op, sub in finding.reproducers.items()})
@@ -65,7 +66,7 @@ def explain_failures(failures: list[tuple[Job, Result]], options: Options, obser
         for job, result in sorted(graphs, key=lambda failure: failure[1].total_seconds):
             finding = Finding(Kind.UNDECIDED, "the time ran out; see --explain-budget")
             if (left := deadline - time.monotonic()) > 0:
-                observer.working(f"explaining {result.case} on {result.target}")
+                observer.working(f"explaining {result.case} on {result.target}", len(graphs))
                 try:
                     finding = investigator.explain(job, result, left)
                 except Failed as error:

@@ -35,7 +35,8 @@ def with_error_table(
     for position in sorted({*in_table, *on_curve}):
         node, as_run, by_itself = failing.describe(position), errors(position, in_model), errors(position, alone)
         if position in in_table:
-            table.append((position, node.node, node.op_type, _as_text(as_run), _as_text(by_itself)))
+            cells = {"in_model": _as_text(as_run), "alone": _as_text(by_itself)}
+            table.append({"position": position, "node": node.node, "op_type": node.op_type, **cells})
         if position in on_curve:
             curve.append(ErrorPoint(node.node, node.op_type, _as_number(as_run), _as_number(by_itself)))
     return replace(finding, table=table, curve=curve)

@@ -10,7 +10,6 @@ from harness.results import Culprit, ErrorPoint
 Group = tuple[int, ...]  # nodes, by their positions in the graph
 
 _WORST_LAYERS = 5
-_TABLE_COLUMNS = ("position", "node", "op_type", "in_model", "alone")
 
 
 class Undecided(HarnessError):
@@ -76,7 +75,7 @@ class Finding:
     reference: str | None = None
     probes: int = 0
     curve: list[ErrorPoint] = field(default_factory=list)  # the error along the graph
-    table: list[tuple[int, str, str, str, str]] = field(default_factory=list)  # a few of its nodes, as printed
+    table: list[dict[str, Any]] = field(default_factory=list)  # a few of its nodes, as printed
     loss: PrecisionLoss | None = None
     layers: list[LayerComparison] = field(default_factory=list)
 
@@ -111,5 +110,4 @@ class Finding:
             "wrong_nodes": [asdict(node) for node in self.wrong_nodes],
             "worst_layers": [asdict(layer) for layer in self.worst_layers],
             "reproducer": next(iter(self.reproducers.values()), None),
-            "table": [dict(zip(_TABLE_COLUMNS, row, strict=True)) for row in self.table],
         }

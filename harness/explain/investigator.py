@@ -10,6 +10,7 @@ import math
 import os
 import signal
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -99,7 +100,7 @@ def _explain(argument: tuple[Job, Result, int | None, float, Path | None], link:
     except (HarnessError, OSError) as error:
         raise Failed(Failure(FailureKind.BAD_INPUT, str(error))) from None
     except Exception as error:
-        return Finding(Kind.UNDECIDED, repr(error))
+        return Finding(Kind.UNDECIDED, f"model-harness itself failed: {error!r}", traceback.format_exc().splitlines())
 
 
 def _report(link: Link, line: str) -> None:

@@ -45,10 +45,12 @@ def _error_table(finding: Finding) -> str:
     if not finding.table:
         return ""
     at_fault = {node.node for node in (*finding.nodes, *finding.wrong_nodes)}
-    rows = [
-        [position, one_line(node), one_line(op_type), in_model, alone, "<--" if node in at_fault else ""]
-        for position, node, op_type, in_model, alone in finding.table
-    ]
+    rows = []
+    for row in finding.table:
+        mark = "<--" if row["node"] in at_fault else ""
+        rows.append(
+            [row["position"], one_line(row["node"]), one_line(row["op_type"]), row["in_model"], row["alone"], mark]
+        )
     heading = f"Relative max diff from {finding.reference}, along the graph:"
     return f"{heading}\n{table(rows, ['#', 'node', 'operator', 'in the model', 'alone', ''])}"
 

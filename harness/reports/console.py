@@ -252,11 +252,13 @@ def _remark_line(remark: tuple[str, str], cases: list[str]) -> str:
 def _commonest_remarks(report: Report) -> str:
     """Returns the run's own warnings, and the commonest warnings and reasons for skipping of its cases."""
     remarks = _remarks(report)
-    commonest = sorted(remarks, key=lambda remark: (bool(remarks[remark]), -len(remarks[remark])))
-    lines = []
-    for (label, _), own in grouped(commonest, lambda remark: (remark[0], bool(remarks[remark]))).items():
-        if label != "note":
-            lines += [_remark_line(remark, remarks[remark]) for remark in own[:_REMARKS_PER_KIND]]
-            if len(own) > _REMARKS_PER_KIND:
-                lines.append(one_line(f"{label}: and {len(own) - _REMARKS_PER_KIND:,} more"))
+    lines = [_remark_line(remark, cases) for remark, cases in remarks.items() if not cases]
+    of_cases = [remark for remark, cases in remarks.items() if cases and remark[0] != "note"]
+    commonest = sorted(of_cases, key=lambda remark: -len(remarks[remark]))
+    for label, own in grouped(commonest, lambda remark: remark[0]).items():
+        lines += [_remark_line(remark, remarks[remark]) for remark in own[:_REMARKS_PER_KIND]]
+        if rest := own[_REMARKS_PER_KIND:]:
+            # A warning may say that a pass checks little, so its case is still named.
+            cases = listing(dict.fromkeys(case for remark in rest for case in remarks[remark]), SCREENFUL)
+            lines.append(one_line(f"{label}: and {len(rest):,} more [{cases}]"))
     return "\n".join(lines)

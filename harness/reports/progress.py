@@ -27,8 +27,8 @@ class Observer:
     def say(self, text: str) -> None:
         """Receives a line that must be shown."""
 
-    def working(self, text: str) -> None:
-        """Receives a step that need not be shown, nor stay on the screen."""
+    def working(self, text: str, steps: int) -> None:
+        """Receives one of this many steps, which need not be shown, nor stay on the screen."""
 
     def ended(self) -> None:
         """Learns that only the reports are left to write."""
@@ -41,13 +41,11 @@ class ProgressPrinter(Observer):
         self._verbose, self._on_end = verbose, on_end
         self._bar: Any = None
         self._total = self._red = 0
-        self._steps_before_start = 0  # of a baseline, which runs before the total is known
         self._counts: Counter[Status] = Counter()
         self._next_line_at = 0.0
 
-    @property
-    def _is_large(self) -> bool:
-        return not self._verbose and max(self._total, self._steps_before_start) > SCREENFUL
+    def _is_large(self, count: int) -> bool:
+        return not self._verbose and count > SCREENFUL
 
     def started(self, total: int) -> None:
         self._total, self._next_line_at = total, 0.0
@@ -63,7 +61,7 @@ class ProgressPrinter(Observer):
         done = self._counts.total()
         position = f"[{done:{len(str(self._total))}}/{self._total}] " if self._bar is None else ""
         line = f"{position}{status:7} {result.case} on {result.target} ({result.total_seconds:.2f} s)"
-        if not self._is_large:
+        if not self._is_large(self._total):
             if status.is_red or self._bar is None:
                 self.say(line)
         elif status.is_red and self._red <= RED_LINES:
@@ -74,7 +72,7 @@ class ProgressPrinter(Observer):
         if self._bar is not None:
             self._bar.set_postfix_str(f"{self._red} red" if self._red else "", refresh=False)
             self._bar.update()
-        elif self._is_large and (done == self._total or self._is_time_for_a_line()):
+        elif self._is_large(self._total) and (done == self._total or self._is_time_for_a_line()):
             self.say(f"{position}{status_counts(self._counts)}; last: {result.case} on {result.target}")
 
     def say(self, text: str) -> None:
@@ -83,13 +81,11 @@ class ProgressPrinter(Observer):
         with contextlib.suppress(OSError):
             write(escape_summary_markers(one_line(text)), file=sys.stderr)
 
-    def working(self, text: str) -> None:
-        if not self._total:
-            self._steps_before_start += 1
+    def working(self, text: str, steps: int) -> None:
         if sys.stderr.isatty():
             width = shutil.get_terminal_size().columns - 1
             print(f"\r{one_line(text)[:width]:{width}}\r", end="", file=sys.stderr)
-        elif not self._is_large or self._is_time_for_a_line():
+        elif not self._is_large(steps) or self._is_time_for_a_line():
             self.say(text)
 
     def ended(self) -> None:

@@ -14,8 +14,11 @@ def upgrade_report(report: Report) -> None:
     for result in report.results:
         result.failures = upgraded_failures(result.status, result.message, result.failures)
         for output in result.outputs:
-            if output.mismatch and not output.mismatch.histogram_off:
-                output.mismatch.histogram_off = _largest_errors(output.mismatch)
+            mismatch = output.mismatch
+            if mismatch and not mismatch.histogram_off:
+                if output.rule == "elementwise":  # a small error may be wrong and a larger one right
+                    mismatch.histogram = []
+                mismatch.histogram_off = _largest_errors(mismatch)
             for figure in output.figures:
                 if figure.error is None and figure.value is not None:
                     figure.error = error_of_figure(figure.value)

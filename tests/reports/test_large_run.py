@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
@@ -63,10 +64,17 @@ def test_many_causes_and_warnings_do_not_flood_it_and_no_name_is_lost():
     assert named_in(text) == sorted(result.key for result in failures)
     assert "940 FAILED: 940 other causes" in text
     assert "warning: of the run\nwarning: common [good-0, good-1, good-2 and 97 more]\n" in text
-    assert "warning: and 991 more\n" in text
-    assert "skipped on ort: and 990 more\n" in text
+    assert "warning: and 991 more [bad-" in text
+    assert "skipped on ort: and 990 more [" in text
     assert "a note" not in text
     assert len(text.splitlines()) < 350
+
+
+def test_a_case_whose_warning_is_left_out_is_still_named_and_the_runs_own_all_show():
+    warned = [replace(result, warnings=[f"odd {result.case}"]) for result in passing()[:13]]
+    text = console.render(Report([*warned, *passing()[13:]], warnings=[f"run {number}" for number in range(12)]))
+    assert "warning: and 3 more [good-10, good-11, good-12]\n" in text
+    assert text.count("warning: run ") == 12
 
 
 def test_one_cause_shows_its_first_few_messages():
@@ -127,10 +135,10 @@ def progress_of(monkeypatch, results, verbose=False, is_terminal=False, baseline
             clock.now += 1
             event(argument)
 
-    each_second(printer.working, ["baseline"] * baseline_steps)
+    each_second(partial(printer.working, steps=baseline_steps), ["baseline"] * baseline_steps)
     printer.started(len(results))
     each_second(printer.finished, results)
-    each_second(printer.working, ["timing"] * timing_steps)
+    each_second(partial(printer.working, steps=timing_steps), ["timing"] * timing_steps)
     printer.ended()
     return stream.getvalue().split("\n")[:-1]
 
@@ -149,7 +157,7 @@ def test_a_log_gets_the_first_red_results_and_the_counts_now_and_then(monkeypatc
 
 def test_the_steps_of_a_large_baseline_and_of_timing_come_now_and_then(monkeypatch):
     lines = progress_of(monkeypatch, passing(300), baseline_steps=350, timing_steps=300)
-    assert lines.count("baseline") == 50 + 10
+    assert lines.count("baseline") == 12
     assert lines.count("timing") == 10
 
 

@@ -47,3 +47,13 @@ def test_a_history_row_without_failures_says_whether_it_was_tested(
     with open_history(path) as history:
         sample = history.samples_of("blocked")["blocked", "ort"][1]
     assert (sample.is_untested, sample.is_unfinished) == (is_untested, is_unfinished)
+
+
+def test_no_histogram_is_guessed_under_the_elementwise_rule(tmp_path):
+    stored = json.loads((RELEASED / "0664c12/report.json").read_text())
+    position = next(n for n, result in enumerate(stored["results"]) if result["case"] == "wrong")
+    stored["results"][position]["outputs"][0]["rule"] = "elementwise"
+    (tmp_path / "r.json").write_text(json.dumps(stored))
+    mismatch = read_report(tmp_path / "r.json").results[position].outputs[0].mismatch
+    assert (mismatch.histogram, mismatch.histogram_off) == ([], [])
+    assert mismatch.worst
