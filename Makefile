@@ -22,7 +22,7 @@ test: .venv/.all
 # The slow tests, and those that install other releases or need torch.
 test-more: .venv/.all .venv-torch/.all
 	$(BIN)/python $(BYTECODE)
-	$(BIN)/pytest -q -n 3 --dist load --ignore tests/more -m slow
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/more -m slow
 	.venv-torch/bin/pytest -q -n 2 tests/more
 
 bench: .venv-torch/.all

@@ -6,6 +6,8 @@ import sys
 from harness.suite.execution import Executor
 from harness.workers.pool import Pool
 
+MOST_KEPT = 5
+
 
 def surroundings():
     """Returns what a worker inherits when it starts."""
@@ -24,7 +26,8 @@ class SharedPool(Pool):
         return super()._worker_for(owner, served=set())
 
     def close(self):
-        """Ends only the workers of a run that was cut short."""
+        """Ends only the workers of a run that was cut short, and those that have been idle longest."""
+        self._keep_idle(self._idle[-MOST_KEPT:])
         while self._busy:
             self._busy.popitem()[0].close()
 
