@@ -96,12 +96,11 @@ def _run_baseline(jobs: list[Job], planner: Planner, executor: Executor, state: 
     plan = [planner.plan_baseline(state.cases[case]) for case in dict.fromkeys(job.case.id for job in jobs)]
     state.baselines = {item.key[0]: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
     baseline_jobs = [item for item in plan if isinstance(item, Job)]
+    total = len(baseline_jobs)
     with closing(executor.measure(baseline_jobs)) as measurements:
         for done, measured in enumerate(measurements, 1):
             state.baselines[measured.case] = measured
-            observer.working(
-                f"baseline [{done}/{len(baseline_jobs)}] {decide(measured).status} {measured.case}", len(baseline_jobs)
-            )
+            observer.working(f"baseline [{done}/{total}] {decide(measured).status} {measured.case}", total)
 
 
 def _run_targets(

@@ -124,9 +124,10 @@ class Pool:
             if worker.output in ready:
                 worker.drain_output()
             try:
-                if worker.channel in ready:
+                has_died = worker.channel not in ready and not worker.alive
+                if worker.channel in ready or (has_died and worker.channel.poll()):  # it may have spoken since the wait
                     ended.append(self._receive(worker, running))
-                elif not worker.alive:  # a child of the worker holds its channel open
+                elif has_died:  # a child of the worker holds its channel open
                     raise worker.death()
                 elif time.monotonic() > running.deadline:
                     cause = f"after {running.task.timeout:g} s" if running.has_started else "starting the engine"
