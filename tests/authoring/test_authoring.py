@@ -87,6 +87,7 @@ def test_file_names_are_distinct_and_legal_on_windows(names):
         assert stem.partition(".")[0].lower() not in ("con", "nul")
 
 
+@pytest.mark.slow
 def test_a_case_that_tvm_fails_stays(tmp_path):
     done = add(tmp_path, UNKNOWN_TO_TVM)
     assert (done.returncode, config_of(tmp_path)["tolerance"]) == (1, 1e-4)
@@ -147,6 +148,7 @@ def test_a_growing_stream_is_added_and_recorded(tmp_path, form):
     assert values.tolist() == [0, 1, 0, 1, 2, 0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_record_rewrites_only_what_moved_in_the_folders_own_layout(tmp_path):
     shutil.copytree(RESOURCES / "layouts", tmp_path, dirs_exist_ok=True)
     make_case(tmp_path / "close", y="-1 2 -3 -4.01")
@@ -191,6 +193,7 @@ def test_the_shipped_sweeps_pass_and_a_second_sweep_changes_nothing(tmp_path, na
 SPEC = "operator: Relu\nvary: {n: %s}\ninputs:\n  x: {dims: ['{{ %s }}']}"
 
 
+@pytest.mark.slow
 def test_a_changed_spec_reuses_what_it_can_and_spares_other_folders(tmp_path):
     def sweep(values):
         write_files(tmp_path, {"spec.yaml": SPEC % (values, "n")})

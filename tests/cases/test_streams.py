@@ -83,6 +83,7 @@ def test_a_live_reference_needs_no_files_and_reads_none(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_reference_that_crashes_or_fails_blocks_the_case(tmp_path):
     crashing_case(tmp_path / "crash")
     make_case(tmp_path / "unsupported", UNKNOWN_TO_TVM, x="1 2 3 4")

@@ -115,6 +115,7 @@ def test_jobs_go_where_the_target_is_and_versions_are_compared(tmp_path, schedul
     assert any("has onnxruntime 0.1" in warning for warning in report.warnings)
 
 
+@pytest.mark.slow
 def test_workers_that_do_not_see_the_suite_say_so(tmp_path, scheduler):
     """/proc/self/cwd is another folder for each process."""
     make_case(tmp_path / "only_here")

@@ -15,6 +15,7 @@ from harness.tensors.containers import items_of, sequence_of
 from harness.workers.channel import Channel
 
 
+@pytest.mark.slow
 def test_a_build_never_falls_back_to_the_installed_engine(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "empty"], check=True)
     write_files(tmp_path, {"moved/sitecustomize.py": "import onnxruntime; del onnxruntime.SessionOptions"})

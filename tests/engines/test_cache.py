@@ -142,6 +142,7 @@ def test_an_edited_tvm_checkout_shows_its_regression(tmp_path, warm, monkeypatch
     assert (result.cache_hit, result.status, result.engine) == (False, "failed", f"tvm {tvm.__version__}")
 
 
+@pytest.mark.slow
 def test_a_rebuilt_tvm_library_misses(tmp_path, warm, monkeypatch):
     checkout(tvm, tmp_path / "checkout", monkeypatch, "lib/libtvm_runtime.so", b"rebuilt")
     (tmp_path / "checkout/tvm/libinfo.py").unlink()
@@ -196,6 +197,7 @@ def test_a_write_that_is_cut_short_leaves_no_entry_and_costs_no_verdict(tmp_path
     assert list((tmp_path / "cache").rglob("draft-*")) == []
 
 
+@pytest.mark.slow
 def test_concurrent_runs_share_one_cache(tmp_path):
     for n in range(4):
         make_case(
@@ -216,6 +218,7 @@ def test_data_sets_of_equal_dims_compile_once(tmp_path, run_on_llvm):
     assert result.log.count("a planted remark") == 1
 
 
+@pytest.mark.slow
 def test_the_cache_is_private(tmp_path, warm):
     store = tmp_path / "cache/compiled-models"
     assert stat.S_IMODE(store.stat().st_mode) == 0o700

@@ -116,6 +116,7 @@ def test_a_warm_case_imports_no_compiler_unless_it_calls_into_it(tmp_path):
         assert ("tvm.relax" in said) == (name == "nonzero")
 
 
+@pytest.mark.slow
 def test_an_edit_to_tvm_that_keeps_its_size_and_date_is_noticed(tmp_path, monkeypatch):
     source, file = Path(tvm.__file__).parent, "relax/frontend/onnx/onnx_frontend.py"
     shutil.copytree(

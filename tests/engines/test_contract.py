@@ -52,6 +52,7 @@ def test_the_contract(engine, tmp_path):
     check_contract(engine, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_engine_may_overwrite_its_inputs_and_reuse_its_buffers(tmp_path, monkeypatch):
     install_engine(tmp_path / "site", monkeypatch, "careless", CARELESS)
     case = make_case(tmp_path / "case", STREAM, "outputs: [y]\nstream: {steps: 3, state: {n: s}}", x="1 2 3", y="7 7 7")

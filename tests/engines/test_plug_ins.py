@@ -72,6 +72,7 @@ def install_description(folder, monkeypatch, name, code):
     write_files(folder / f"{name}-1.dist-info", {"entry_points.txt": ENTRY.format(name, f"{name}_engine")})
 
 
+@pytest.mark.slow
 def test_it_is_a_target_and_a_reference_with_no_suite_file(tmp_path, monkeypatch):
     install_engine(tmp_path / "site", monkeypatch, "plain", PLAIN.format(release=1))
     install_description(tmp_path / "site", monkeypatch, "broken", "import no_such_package")

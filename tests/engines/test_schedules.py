@@ -68,6 +68,7 @@ def test_convolutions(batch, groups, inputs, outputs, window, strides, dilation,
     )
 
 
+@pytest.mark.slow
 @few
 @given(sizes, pairs, pairs, pairs, pads, st.tuples(sizes, sizes))
 def test_depthwise_convolutions(channels, window, strides, dilation, padding, extra):
@@ -91,12 +92,14 @@ def test_other_convolutions(operator, shapes):
     assert_scheduled_equals_stock(operator, *shapes)
 
 
+@pytest.mark.slow
 @few
 @given(st.lists(small, max_size=2), st.booleans(), sizes, sizes, sizes)
 def test_matmuls(batch, shared, rows, inner, columns):
     assert_scheduled_equals_stock(relax.op.matmul, (*batch, rows, inner), (*([] if shared else batch), inner, columns))
 
 
+@pytest.mark.slow
 @few
 @given(st.sampled_from([nn.max_pool2d, nn.avg_pool2d]), pairs, pairs, pairs, st.booleans(), st.tuples(sizes, sizes))
 def test_pooling(pool, window, strides, dilation, ceil_mode, extra):

@@ -97,6 +97,7 @@ def test_a_provider_that_takes_part_of_a_model_says_how_much():
         placement_notes(log, OnnxRuntimeSettings("Cuda", cpu_fallback=False))
 
 
+@pytest.mark.slow
 def test_tvm_without_specialising_and_with_an_opt_level(tmp_path):
     graph = "g (float[N] x, int64[1] times) => (float[M] y) { y = Tile (x, times) }"
     make_case(tmp_path / "suite/tile", graph, x="1 2", times="2", y="1 2 1 2")
@@ -115,6 +116,7 @@ def build(x): return te.compute(x.shape, lambda i: tirx.call_pure_extern("float3
 INTERFACE = "inputs: {x: {dims: [2]}}\noutputs: [y]\n"
 
 
+@pytest.mark.slow
 def test_each_kernel_gets_its_own_helper_and_can_be_a_reference(tmp_path):
     for name, factor in (("a", 2), ("b", 3), ("c", 2)):
         make_case(
@@ -127,6 +129,7 @@ def test_each_kernel_gets_its_own_helper_and_can_be_a_reference(tmp_path):
     assert not list(tmp_path.rglob("__pycache__"))
 
 
+@pytest.mark.slow
 def test_a_cuda_build_compiles_the_device_code(tmp_path):
     make_case(tmp_path / "case", None, INTERFACE, {"model.py": BAD_CUDA}, x="1 2", y="2 4")
     write_files(tmp_path, {"s.yaml": "targets: {gpu: {target: {kind: cuda, arch: sm_90}, build_only: true}}"})
@@ -135,6 +138,7 @@ def test_a_cuda_build_compiles_the_device_code(tmp_path):
     assert "no_such_function" in result.message
 
 
+@pytest.mark.slow
 def test_a_limit_on_file_size_costs_the_cache_and_no_verdict(tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))

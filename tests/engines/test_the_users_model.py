@@ -48,6 +48,7 @@ def test_a_fault_in_tvms_range_shows_in_a_long_stream(tmp_path, monkeypatch):
     assert verdict(case, "llvm").message.startswith("step 1: y")
 
 
+@pytest.mark.slow
 def test_a_stream_that_tvm_takes_with_symbolic_dims_is_compiled_once_after_its_first_step(tmp_path):
     case = make_case(tmp_path / "case", TOTAL, GROWING, x="1 2 3 4 5", y="1 3 6 10 15")
     result = verdict(case, "llvm", cache_dir=tmp_path / "cache")

@@ -65,6 +65,7 @@ def test_a_fault_in_our_own_schedules(tmp_path):
     assert subprocess.run([sys.executable, tmp_path / "out/reproduce.py"], capture_output=True).returncode == 1
 
 
+@pytest.mark.slow
 def test_a_harmless_overflow_is_passed_over_for_the_one_that_matters(tmp_path):
     graph = """g (float[4] x) => (float[4] y) { h = Cast <to = 10> (x)
         huge = Exp (h) gate = Tanh (huge) [square] s = Mul (h, h) r = Div (h, s)
@@ -84,6 +85,7 @@ def test_a_quantizer_that_clips(tmp_path):
     assert "is clipped" in finding.summary
 
 
+@pytest.mark.slow
 def test_two_models_layer_by_layer(tmp_path):
     body = "a = MatMul (x, u) {} c = Tanh ({}) [second] d = MatMul (c, v) y = Softmax (d)"
     quantizers = "q = QuantizeLinear (a, step) b = DequantizeLinear (q, step)"
@@ -107,6 +109,7 @@ def test_every_wrong_operator_gets_a_reproducer(tmp_path):
     assert [result.status for result in report_of(tmp_path / "out").results] == ["failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_wrong_node_that_does_not_reach_the_output_is_not_the_culprit(tmp_path):
     graph = "g (float[4] x) => (float[4] y) { a = Softsign (x) b = Sign (a) c = Mul (b, x) [fault] y = Softsign (c) }"
     make_case(tmp_path / "case", graph, x=X, y=abs(X) / (1 + abs(X)))
@@ -128,6 +131,7 @@ def test_tflite_on_tvm(tmp_path):
     assert (tmp_path / "out/model.tflite").exists()
 
 
+@pytest.mark.slow
 def test_an_absent_target_and_a_failing_reference_blame_no_node(tmp_path):
     graph = "g (float[4] x) => (float[1] y) <int64[1] i = {9}> { a = Neg (x) y = Gather (a, i) }"
     make_case(tmp_path / "case", graph, x=X, y="1")

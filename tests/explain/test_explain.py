@@ -86,6 +86,7 @@ def recorded(tmp_path, graph, config="tolerance: 1e-4", **tensors):
     assert cli("record", make_case(tmp_path / "case", graph, config, **tensors)).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_wrong_node_is_named_and_its_reproducer_stands_alone(tmp_path):
     recorded(tmp_path, WRONG, x=X)
     assert explain(tmp_path, jobs=2)["culprit"] == {"node": "fault", "op_type": "Softsign", "layer": None}
@@ -184,6 +185,7 @@ def test_a_fault_that_comes_and_goes(tmp_path, faulty):
     assert explain(tmp_path, *faulty, "--repeat=3")["culprit"]["op_type"] == "Cos"
 
 
+@pytest.mark.slow
 def test_an_exact_tie_is_called_one(tmp_path, faulty):
     write_files(tmp_path, {"suite.yaml": "targets: {faulty: {engine: faulty, options: {last: 1}}}"})
     recorded(tmp_path, "g (float[4] x) => (int64[1] y) { y = ArgMax (x) }", x="3 3 1 2")

@@ -179,6 +179,7 @@ def test_a_baseline_excuses_no_fault_of_the_folder(tmp_path):
     assert verdict(tmp_path, baseline="onnx-reference").status == "blocked"
 
 
+@pytest.mark.slow
 def test_explain_and_add_name_it_too(tmp_path):
     make_case(tmp_path / "case", **FOLDERS_FAULT["baked"][0])
     explained = cli("explain", tmp_path / "case", "--target=onnxruntime")

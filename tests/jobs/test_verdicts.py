@@ -168,7 +168,9 @@ def test_a_fixed_input_is_named(results):
     assert "input s was fixed" in results["two_shapes", "llvm"].notes[0]
 
 
-@pytest.mark.parametrize("target", ["llvm", "llvm-fast", pytest.param("c", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "target", ["llvm", *(pytest.param(name, marks=pytest.mark.slow) for name in ("llvm-fast", "c"))]
+)
 def test_the_examples_pass(target):
     report = harness.run(RESOURCES, [target])
     assert len(report.results) >= 12

@@ -241,6 +241,7 @@ def test_any_prototxt_is_read_or_refused(tmp_path, tokens):
         assert "m.prototxt:" in str(error)
 
 
+@pytest.mark.slow
 def test_add_takes_caffe_and_makes_indices_for_an_embedding(tmp_path):
     write_files(tmp_path, LAYERS["embed"][0])
     done = cli("add", "m.prototxt", "case", "--dims", "x=8", cwd=tmp_path)

@@ -29,6 +29,8 @@ from harness.results import (
     Latency,
 )
 
+pytestmark = pytest.mark.slow
+
 NASTY = "<script>document.title='owned'<\\script><img src=x onerror=alert(1)> &#%"
 FILLERS = [f"filler/{number:03}" for number in range(230)]
 CONTRAST = """element => {
@@ -120,7 +122,6 @@ def cell(page, case, column=0):
     return page.locator(f"#matrix tr:has(th:text-is('{case}')) td").nth(column)
 
 
-@pytest.mark.slow
 def test_after_back_and_reload_each_result_stands_under_its_own_target(open_page, report):
     page = open_page(report)
     page.select_option("#target", "llvm")
@@ -217,7 +218,6 @@ def test_the_keyboard_selection_and_the_pasted_command(open_page, report):
     page.wait_for_url(lambda url: "case=" not in url)
 
 
-@pytest.mark.slow
 def test_on_a_phone_nothing_is_cut_off(open_page, report):
     page = open_page(report, viewport={"width": 360, "height": 700})
     edges = page.locator("#matrix td button > *").evaluate_all("all => all.map((e) => e.getBoundingClientRect().right)")
@@ -225,7 +225,6 @@ def test_on_a_phone_nothing_is_cut_off(open_page, report):
     assert "onnxruntime" in cell(page, "det", 1).inner_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_all_text_has_enough_contrast(open_page, scheme):
     results = [Result(str(status), "llvm", status, message="text") for status in Status]
@@ -241,7 +240,6 @@ def test_a_slowdown_is_drawn_with_its_interval(open_page):
     assert "2.00× slower" in cell(page, "a").inner_text()
 
 
-@pytest.mark.slow
 def test_a_cell_names_a_slow_stage_and_writes_times_as_python_does(open_page):
     result = Result("a", "llvm", Status.PASSED, latency=Latency(0.0042, 0.004, 0.005, 50, 1, 1.02, 1, 1.1, 0.004))
     changes = Changes("", [Change(ChangeKind.SLOWER, "a", "llvm", ratio=110, stage=Stage.COMPILE)])
@@ -252,14 +250,12 @@ def test_a_cell_names_a_slow_stage_and_writes_times_as_python_does(open_page):
     assert page.evaluate("times => times.map(duration)", times) == list(map(duration, times))
 
 
-@pytest.mark.slow
 def test_the_map_of_an_output_that_is_one_vector_runs_along_it(open_page, tmp_path):
     make_case(tmp_path / "a", config="top_k: 1", x="1 2 3 4", y="-1 -2 -3 4")
     page = open_page(report_of(tmp_path, ["onnxruntime"]), "#case=a&on=onnxruntime")
     expect(page.locator("dialog")).to_contain_text("Where along the vector it fails")
 
 
-@pytest.mark.slow
 def test_a_large_page_draws_only_a_part_and_finds_the_rest(open_page):
     page = open_page(Report([Result(f"case{n}", "llvm", Status.FAILED, Stage.RUN, "timed out") for n in range(10_000)]))
     assert page.locator("*").count() < 2000
@@ -276,7 +272,6 @@ def test_a_stored_report_and_an_empty_one(open_page):
     assert empty.locator("section:visible").count() == 0
 
 
-@pytest.mark.slow
 def test_a_case_is_listed_once_the_slowest_first_and_the_matrix_says_what_the_baseline_shares(open_page):
     slower = [Change(ChangeKind.SLOWER, f"c{n}", target, "slow", ratio=n) for n in range(2, 10) for target in "xy"]
     results = [Result(change.case, change.target, Status.PASSED) for change in slower]
@@ -288,7 +283,6 @@ def test_a_case_is_listed_once_the_slowest_first_and_the_matrix_says_what_the_ba
     assert "fails on the baseline too" in cell(page, "old").inner_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("facts", "words"),
     [
@@ -301,7 +295,6 @@ def test_no_changes_is_said_only_of_a_whole_comparison(open_page, facts, words):
     assert open_page(Report(changes=Changes("run 1", **facts))).inner_text("#changes").split() == words.split()
 
 
-@pytest.mark.slow
 def test_a_failing_rule_has_its_table_and_its_map(open_page, tmp_path):
     x = np.tile(np.float32([1, 2, 3]), (4, 1))
     y = -x
@@ -314,7 +307,6 @@ def test_a_failing_rule_has_its_table_and_its_map(open_page, tmp_path):
     assert row == [0, 0, 255, 0]
 
 
-@pytest.mark.slow
 def test_a_link_to_what_is_not_there_says_so(open_page):
     report = Report([Result("a", "llvm", Status.PASSED)])
     page = open_page(report, "#case=<img>&on=llvm&cause=Crash&target=cuda")
@@ -326,7 +318,6 @@ def test_a_link_to_what_is_not_there_says_so(open_page):
     expect(page.locator("#missing")).to_be_empty()
 
 
-@pytest.mark.slow
 def test_an_opened_cause_is_in_the_url(open_page):
     failures = [[Failure(FailureKind.ENGINE_ERROR, f"error {letter} & co")] for letter in "abcdefghijklmnopqrst"]
     stages = (Stage.IMPORT, Stage.RUN)
@@ -341,7 +332,6 @@ def test_an_opened_cause_is_in_the_url(open_page):
     expect(page.locator("details[open]")).to_have_count(0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("width", [320, 375, 1200])
 def test_the_trend_shows_the_latest_run_at_any_width(open_page, tmp_path, width):
     failed = Result(

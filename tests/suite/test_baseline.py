@@ -48,6 +48,7 @@ def test_a_pull_request_against_its_base(work):
     assert "## Changes against main" in (work / "r.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_slowdown_fails_and_the_latency_goes_into_the_history(work):
     """The planted sleep is hundreds of times the model's own time, so no noise can hide it."""
     options = {"config": work / "suite.yaml", "baseline": "onnxruntime", "max_slowdown": 2, "history": work / "h.db"}

@@ -85,6 +85,7 @@ def statuses(report):
     return {result.case: result.status for result in report.results}
 
 
+@pytest.mark.slow
 def test_against_a_baseline(work):
     suite = suite_of(work / "gate", main=change(1), pull=change(2))
     report = report_of(work / "models", ["pull"], config=suite, baseline="main", repeat=2)
@@ -95,6 +96,7 @@ def test_against_a_baseline(work):
     assert "y at [0, 0] is -3.0, and 1.0 on the baseline" in changes["another element"].detail
 
 
+@pytest.mark.slow
 def test_under_a_known_failure(work):
     options = {"known_failures": work / "known.yaml", "repeat": 2, "history": work / "history.db"}
     assert report_of(
