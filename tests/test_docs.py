@@ -117,8 +117,8 @@ def make_checkout(parent):
 
 def run_steps(steps, folder, setup=""):
     """Runs the steps in one shell. Returns the output and the last failing status of each, and all standard error."""
-    # The tests' planted faults are on PYTHONPATH, and a reader has none.
-    script = ["unset PYTHONPATH", "trap 'step_status=$?' ERR", setup]
+    # The tests' planted faults are on PYTHONPATH, and a reader has neither them nor an outer `make`.
+    script = ["unset PYTHONPATH MAKEFLAGS MAKELEVEL", "trap 'step_status=$?' ERR", setup]
     for step in steps:
         script += ["step_status=0", step.command, f'echo "{END_OF_STEP} $step_status"']
     done = subprocess.run(

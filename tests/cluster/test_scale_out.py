@@ -90,7 +90,7 @@ def reference(x): return -x
         make_case(tmp_path / f"suite/{number}")
     with dask_workers(scheduler, a={}, b={}) as started:
         done = run_script(
-            tmp_path / "suite", "--target=numpy", "--target=onnxruntime", "--allow-code", "--scheduler", scheduler
+            tmp_path / "suite", "--target=numpy", "--target=onnxruntime", "--allow-code", "-v", "--scheduler", scheduler
         )
         assert [worker.poll() for worker in started.values()].count(-9) == 1
     assert counts(done.stdout) == {"blocked": 0, "failed": 0, "passed": 31, "skipped": 31}
