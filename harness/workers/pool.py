@@ -125,11 +125,13 @@ class Pool:
                 worker.drain_output()
             try:
                 has_died = worker.channel not in ready and not worker.alive
-                if worker.channel in ready or (has_died and worker.channel.poll()):  # it may have spoken since the wait
+                is_late = time.monotonic() > running.deadline
+                # It may have spoken since the wait, while an earlier worker was being ended.
+                if worker.channel in ready or ((has_died or is_late) and worker.channel.poll()):
                     ended.append(self._receive(worker, running))
                 elif has_died:  # a child of the worker holds its channel open
                     raise worker.death()
-                elif time.monotonic() > running.deadline:
+                elif is_late:
                     cause = f"after {running.task.timeout:g} s" if running.has_started else "starting the engine"
                     raise Failed(Failure(FailureKind.TIMEOUT, f"timed out {cause}"))
             except Failed as error:

@@ -119,3 +119,13 @@ def test_a_crash_or_a_hang_is_placed_without_a_disk(trouble):
     assert (hung.value.text, hung.value.reference, hung.progress.stage) == ("timed out after 1 s", "other", "load")
     assert slow.value == "done"
     assert (early.value.kind, early.value.data_set, early.progress.stage) == ("crash", None, "load")
+
+
+@pytest.mark.slow
+def test_a_task_that_ends_in_time_is_not_late_because_another_worker_is_slow_to_die():
+    dies_slowly = [(Stage.RUN, Place(), "import os, time; time.sleep(0.5); link._channel.close(); time.sleep(4)")]
+    ends_in_time = [(Stage.RUN, Place(), "import time; time.sleep(1.5)")]
+    with Pool(2) as pool:
+        list(pool.run([Task(run_planned, [], timeout=60) for _ in range(2)]))  # both workers have started
+        first, second = pool.run([Task(run_planned, dies_slowly, 60), Task(run_planned, ends_in_time, 3.5)])
+    assert (first.value.kind, second.value) == ("crash", "done")
