@@ -29,11 +29,10 @@ def run(
 
     paths = [Path(roots)] if isinstance(roots, str | os.PathLike) else list(map(Path, roots))
     try:
-        parsed = override(suite_options(config), targets, **options)
+        report = run_suite(paths, override(suite_options(config), targets, **options))
     except UsageError:
         _withdraw_earlier_reports(paths, Path(config) if config else None, options)
         raise
-    report = run_suite(paths, parsed)
     if report.exit_status == Exit.INTERRUPTED:
         raise KeyboardInterrupt
     return report

@@ -22,7 +22,7 @@ from harness.support.yaml_writing import EditableYaml
 
 def add_case(recipe: Recipe, options: Options) -> Draft:
     """Writes a new case into the recipe's folder, unless the draft has an error."""
-    refuse_to_overwrite(recipe.folder)
+    refuse_to_overwrite(recipe.folder, "`record` refreshes the tensors of a case")
     with draft_folder(recipe.folder) as scratch:
         draft = _draft(recipe, scratch, options)
         if not draft.error:

@@ -28,7 +28,7 @@ def explain_case(
 ) -> tuple[Result, Finding]:
     """Runs a case and explains its result. Writes the reproducers to `out`, and the finding to `json_file`."""
     if out:
-        refuse_to_overwrite(out)
+        refuse_to_overwrite(out, "remove it, or name another folder")
     if json_file:
         check_writable(json_file)
     job, *others = Planner(options.for_verdicts_alone(MEASUREMENT_OPTIONS)).plan(case_at(folder))

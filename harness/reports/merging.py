@@ -32,7 +32,7 @@ def merge_reports(paths: Sequence[Path]) -> Report:
         shards[0],
         results=results,
         faults=[*faults.values(), *map(Fault, stale)],
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=warnings,
         shard=None,
         changes=_baseline_changes(shards),
         history_changes=None,
@@ -40,7 +40,7 @@ def merge_reports(paths: Sequence[Path]) -> Report:
         seconds=max(shard.seconds for shard in shards),
     )
     merged.note_engine_versions()
-    merged.warnings += merged.loose_default_warnings()
+    merged.warnings = list(dict.fromkeys(merged.warnings + merged.loose_default_warnings()))
     merged.require_that_something_ran()
     return merged
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases.case import Case
+from harness.comparison.rules import RULES
 from harness.config.options import Options
 from harness.errors import listing
 from harness.jobs.measurement import Measurement
@@ -15,6 +16,7 @@ from harness.suite.baseline import compare_with_baseline
 from harness.suite.commands import explain_command, rerun_command
 from harness.suite.known_failures import KnownFailures
 from harness.suite.verdict import decide
+from harness.tensors.precision import FLOAT32_TOLERANCE
 
 
 @dataclass
@@ -95,7 +97,9 @@ def _stale_hint(compared: list[Measurement]) -> str | None:
     for output in first.outputs:
         key = output.data_set, output.name
         sketch = first.sketches.get(key)
-        if sketch and all(key in o.sketches and sketch.agrees_with(o.sketches[key], output.tolerance) for o in others):
+        # Under a rule alone, `tolerance` holds that rule's bound, such as a cosine of 0.99.
+        tolerance = FLOAT32_TOLERANCE if output.rule in {rule.key for rule in RULES} else output.tolerance
+        if sketch and all(key in o.sketches and sketch.agrees_with(o.sketches[key], tolerance) for o in others):
             stale.append(output.name)
     if not stale:
         return None

@@ -193,7 +193,7 @@ def put_in_place(draft: Path, folder: Path) -> None:
         draft.rename(folder)
 
 
-def refuse_to_overwrite(folder: Path, remedy: str = "`record` refreshes the tensors of a case") -> None:
+def refuse_to_overwrite(folder: Path, remedy: str) -> None:
     """Raises UsageError unless the folder is missing or empty."""
     if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise UsageError(f"{folder} exists, and is not overwritten; {remedy}")

@@ -241,3 +241,11 @@ def test_any_cut_gives_the_values_that_the_whole_gave(steps, data):
         assert len(part.graph.proto.graph.node) == len(positions)
         for name, array in zip(part.outputs, run(part.graph, part.inputs), strict=True):
             np.testing.assert_allclose(array, values[name], rtol=1e-6, strict=True)
+
+
+def test_a_folder_with_files_is_refused_as_the_place_for_reproducers(tmp_path):
+    mine = write_files(tmp_path / "out", {"notes.txt": "mine"})
+    done = cli("explain", make_case(tmp_path / "case"), "--out", mine)
+    assert done.returncode == 2
+    assert "is not overwritten; remove it, or name another folder" in done.stderr
+    assert [path.name for path in mine.iterdir()] == ["notes.txt"]

@@ -92,6 +92,7 @@ class Seen(NamedTuple):
     inputs: dict
     outputs: list
     threads: int  # of the process
+    asks_while_timed: int  # calls to the context, each of which is a message if the engine is another build
 
 
 def observe(argument, link):
@@ -104,7 +105,11 @@ def observe(argument, link):
     link.enter = lambda stage: (stages.append(stage), enter(stage))
     session, first = Session(target, open_model(case.files), link), {"x": FIRST.copy()}
     outputs = [session.run(inputs, [output])[output] for inputs in (first, {"x": SECOND.copy()}, first)]
-    return Seen(stages, first, outputs, len(os.listdir("/proc/self/task")))  # noqa: PTH208
+    threads, asks = len(os.listdir("/proc/self/task")), []  # noqa: PTH208
+    seen_stages, timer = list(stages), session.timer(first, [output])
+    session.cores = lambda: asks.append("cores") or target.threads
+    timer(2)
+    return Seen(seen_stages, first, outputs, threads, len(asks))
 
 
 def check_contract(engine, folder):
@@ -121,6 +126,7 @@ def check_contract(engine, folder):
         one, two = (pool.call(task_on(t, observe, (case_at(case), t, row.output), 120)).value for t in targets)
     for seen in (one, two):
         assert seen.stages == ["import", *(["compile"] if row.compiles else []), "run", "run", "run"]
+        assert seen.asks_while_timed == 0
         np.testing.assert_array_equal(seen.inputs["x"], FIRST)
         for output, x in zip(seen.outputs, (FIRST, SECOND, FIRST), strict=True):
             np.testing.assert_allclose(output, x @ W, atol=1e-3)

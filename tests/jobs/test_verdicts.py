@@ -248,3 +248,28 @@ def test_expected_values_depend_on_no_engine_and_so_on_no_order(tmp_path, target
     make_case(tmp_path / "narrow", None, config, {"model.py": code}, x="1", y=str(np.float32(1 / 3)))
     results = report_of(tmp_path, targets, allow_code=True).results
     assert {result.key for result in results if result.status == "passed"} == {("wide", "numpy"), ("narrow", "llvm")}
+
+
+def test_external_data_of_a_constant_inside_a_function(tmp_path):
+    function = '<domain: "own", opset_import: ["" : 17]> Shift (a) => (b) { c = Constant <value = float[2] {0, 0}> ()'
+    text = '<ir_version: 8, opset_import: ["" : 17, "own" : 1]> g (float[2] x) => (float[2] y) { y = own.Shift (x) }'
+    model = onnx.parser.parse_model(f"{text}\n{function} b = Add (a, c) }}")
+    model.functions[0].node[0].attribute[0].t.CopyFrom(named([10, 20], "c"))
+    case = make_case(tmp_path, None, x="1 2", y="11 22")
+    external = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, case / "model.onnx", **external)
+    assert (case / "w.bin").stat().st_size == 8
+    assert [result.status for result in report_of(case, TARGETS).results] == ["passed", "passed"]
+    (case / "w.bin").unlink()
+    assert verdict(case).status == "blocked"
+
+
+@pytest.mark.parametrize("rule", ["cosine: 0.99", "top_k: 1"])
+def test_a_rules_bound_is_no_tolerance_for_whether_the_targets_agree(tmp_path, rule):
+    softsign = "g (float[2] x) => (float[2] y) { y = Softsign (x) }"
+    make_case(tmp_path / "differ", softsign, rule, x="1 -3", y="-1 1")
+    make_case(tmp_path / "agree", config=rule, y="4 0 0 0")
+    results = verdicts_on_both(tmp_path)
+    assert {result.status for result in results.values()} == {"failed"}
+    assert "may be stale" in results["agree", "llvm"].message
+    assert "may be stale" not in results["differ", "llvm"].message

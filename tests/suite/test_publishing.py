@@ -53,6 +53,16 @@ def part(tmp_path, number, engine="tvm 1", started="2026-01-01T02:00:00+00:00", 
     return tmp_path / f"{number}.json"
 
 
+def test_merge_warns_once_of_versions_that_differ_within_a_part(tmp_path):
+    for number in (1, 2):
+        results = [Result(f"case{number}{version}", "llvm", Status.PASSED, engine=f"tvm {version}") for version in "12"]
+        report = Report(results, shard=(number, 2), started="2026-01-01T02:00:00+00:00")
+        report.note_engine_versions()
+        (tmp_path / f"{number}.json").write_text(json_report.render(report))
+    merged = merge_reports([tmp_path / "1.json", tmp_path / "2.json"])
+    assert merged.warnings == ["the results come from different versions of tvm: 1, 2"]
+
+
 def test_merge_refuses_unlike_parts_and_is_red_with_an_old_one(tmp_path):
     with pytest.raises(UsageError, match="different settings: tolerance"):
         merge_reports([part(tmp_path, 1), part(tmp_path, 2, tolerance="0.5")])

@@ -175,6 +175,13 @@ def test_a_wrong_call_from_python_replaces_earlier_reports_and_no_other_file(tmp
     assert {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != "r.json"} == mine
 
 
+def test_a_report_that_cannot_be_written_leaves_no_earlier_green_one_beside_it(tmp_path):
+    write_files(tmp_path, {"r.json": json_report.render(harness.Report())})
+    with pytest.raises(harness.UsageError, match="not a regular file"):
+        harness.run(make_case(tmp_path / "a"), json=tmp_path / "r.json", html=tmp_path)
+    assert json.loads((tmp_path / "r.json").read_text())["exit_status"] == 130
+
+
 def test_a_failure_that_only_a_baseline_excuses_stays_listed(tmp_path):
     root = make_case(tmp_path / "a")
     lists([root], tmp_path, {("a", "llvm"): [Status.FAILED]})

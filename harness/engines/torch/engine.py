@@ -22,9 +22,10 @@ class TorchEngine:
         assert isinstance(model, TorchModel)
         model.check_dims(inputs)
         runner = model.runner(outputs)
+        threads = context.cores()  # not in `run`, which is timed: from another build's process, this is a message
 
         def run(given: Tensors) -> list[Array]:
-            torch.set_num_threads(context.cores())
+            torch.set_num_threads(threads)
             with torch.no_grad():
                 return list(map(to_numpy, runner(*(to_torch(given[name]) for name in model.signature.inputs))))
 

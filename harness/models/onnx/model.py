@@ -15,11 +15,12 @@ from harness.errors import BadInput, listing
 from harness.models.graphs.graph import (
     INLINE_ELEMENTS,
     Graph,
-    all_graphs,
+    nested_graphs,
     numpy_dtype,
     set_raw_data,
     stub_for,
     tensor_info,
+    with_nested_nodes,
 )
 from harness.models.graphs.inference import ShapeInference
 from harness.models.graphs.inlining import inlined
@@ -50,7 +51,7 @@ class OnnxModel(GraphModel):
 
     @property
     def operators(self) -> Collection[str]:
-        return {node.op_type.lower() for body in all_graphs(self._inlined.proto.graph) for node in body.node}
+        return {node.op_type.lower() for node in with_nested_nodes(self._inlined.proto.graph.node)}
 
     def dtype_of(self, tensor: str) -> DType | None:
         declared = super().dtype_of(tensor)
@@ -135,10 +136,11 @@ def detach_weights(proto: onnx.ModelProto, folder: Path) -> Graph:
 
 
 def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    for body in [proto.graph, *(onnx.GraphProto(node=function.node) for function in proto.functions)]:
-        for graph in all_graphs(body):
-            yield from graph.initializer
-            yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
+    """Yields the model's own tensors, and no copies, so that a caller can fill them."""
+    yield from proto.graph.initializer
+    for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
+        yield from (tensor for graph in nested_graphs(nodes) for tensor in graph.initializer)
+        yield from (a.t for node in with_nested_nodes(nodes) for a in node.attribute if a.HasField("t"))
 
 
 def _is_external(tensor: onnx.TensorProto) -> bool:
