@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from harness.authoring.bounds import BoundChooser
 from harness.authoring.case_files import CaseWriter, OutputBound, Steps, TensorSettings
 from harness.authoring.decoding import Decoder
@@ -67,7 +65,7 @@ class _NewCase:
         feed = self._feed(SPREADS[0])
         trial, second = seeder.first_trial(feed, self._outputs_to_check(feed)), None
         if recipe.must_be_able_to_fail:
-            trial, second = seeder.improved(trial, self._has_given_inputs, may_add=not recipe.parent)
+            trial, second = seeder.improved(trial, self._has_given_inputs, may_extend_the_case=not recipe.parent)
         draft = Draft(warnings=seeder.warnings(trial, second))
         if self._has_given_inputs and not recipe.decode:
             self._note_seeded_inputs(trial.feed)
@@ -82,7 +80,7 @@ class _NewCase:
 
     def _feed(self, spread: Spread, another: bool = False) -> Feed:
         feed = self._maker.feed(spread, another)
-        with self._own.blamed(feed):
+        with self._own.blaming_the_model(feed):
             return with_seeded_draws(feed, self._model, self._own.session, [self._recipe.seed, another])
 
     def _outputs_to_check(self, feed: Feed) -> list[str]:
@@ -184,7 +182,7 @@ class _NewCase:
                 key = self._state_pattern(name, feed, zero_state) or name
                 inputs[key], settings["dims"] = [], zero_state[name]
             elif name in feed.stepped:
-                inputs[key] = list(map(np.asarray, feed.stepped[name]))
+                inputs[key] = list(feed.stepped[name])
             else:
                 inputs[key] = [feed.initial[name]]
             if recipe.model.kernel:

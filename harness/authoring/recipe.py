@@ -49,9 +49,9 @@ class Recipe:
 
 def reference_for(model: ModelFiles, options: Options) -> Target:
     """Returns the target that gives a model its expected tensors. Raises UsageError if it may not run the model."""
-    reference = (
-        options.target_named(options.reference) if options.reference else options.default_reference(model.format)
-    )
+    reference = options.target_named(options.reference or model.format.reference)
+    if not options.reference:
+        reference = reference.as_written()
     if reference.settings.only_compiles or not reference.takes(model.format):
         raise UsageError(f"the reference, {reference.name}, does not run {model.format} models")
     if model.format.is_code and not options.allow_code:

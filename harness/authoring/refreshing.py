@@ -17,7 +17,7 @@ from harness.errors import BadInput
 from harness.jobs.folder_faults import input_fault_at_step, is_empty_file
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
-from harness.jobs.transposes import wrong_input_layout
+from harness.jobs.transposes import wrong_input_axis_order
 from harness.models.model import Model
 from harness.results import Accuracy, FailureKind, OutputResult
 from harness.support.documents import Location
@@ -138,8 +138,10 @@ class _Refresher:
             draft.warnings.append(warning)
         # An output's dims in config.yaml are part of what is expected, so they move with it.
         shapes = [step.shape for step in steps]
-        if bound.spec.dims_keys and any(bound.spec.dims_at(n) not in (None, shape) for n, shape in enumerate(shapes)):
-            self._new_dims[bound.spec.dims_keys] = shapes
+        if bound.spec.dims_location and any(
+            bound.spec.dims_at(n) not in (None, shape) for n, shape in enumerate(shapes)
+        ):
+            self._new_dims[bound.spec.dims_location] = shapes
 
     def _refuse_wrong_inputs(self, loaded: LoadedDataSet, steps: Collection[int]) -> None:
         """Raises BadInput if an input is at fault, since recording would then destroy the right tensors."""
@@ -151,7 +153,7 @@ class _Refresher:
             if fault:
                 raise fault
         with_values = replace(loaded, expected={name: file for name, file in loaded.expected.items() if file.size})
-        if with_values.expected and (cause := wrong_input_layout(self._job, with_values, self._opened.session)):
+        if with_values.expected and (cause := wrong_input_axis_order(self._job, with_values, self._opened.session)):
             remedy = "correct the input or, if it is meant so, remove the expected files and record again"
             raise BadInput(f"{cause}; {remedy}")
 

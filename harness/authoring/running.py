@@ -36,11 +36,11 @@ class Runner:
 
     def run(self, feed: Feed, outputs: list[str]) -> dict[str, Steps]:
         """Returns the steps of each output. Raises DraftError, or BadInput for inputs that the model cannot take."""
-        with self.blamed(feed):
+        with self.blaming_the_model(feed):
             return run_steps(self.session, feed, outputs)
 
     @contextmanager
-    def blamed(self, feed: Feed) -> Iterator[None]:
+    def blaming_the_model(self, feed: Feed) -> Iterator[None]:
         """Puts an error or a crash inside the block down to this model, or to its inputs."""
         self._link.report(Draft(error=self._failing))
         try:

@@ -70,7 +70,7 @@ class Seeder:
             raise
 
     def improved(
-        self, first: InputTrial, has_given_inputs: bool, may_add: bool
+        self, first: InputTrial, has_given_inputs: bool, may_extend_the_case: bool
     ) -> tuple[InputTrial, InputTrial | None]:
         """Returns the trial for the case, and perhaps one for a second data set. Raises DraftError.
 
@@ -82,10 +82,10 @@ class Seeder:
         if len(weak) == len(first.expected):
             if (trial := self._best(first, SPREADS)) is not first:
                 self.notes.append(f"{cause}, so these are {trial.spread}")
-        elif weak and may_add and (best := self._best(first, self._mild_spreads(first))) is not first:
+        elif weak and may_extend_the_case and (best := self._best(first, self._mild_spreads(first))) is not first:
             second = best
             self.notes.append(f"{cause}, so the data set {SECOND_SET} has some that are {second.spread}")
-        if may_add and (logits := self._logits(first)):
+        if may_extend_the_case and (logits := self._logits(first)):
             names = [*first.expected, *logits]
             trial = self._trial(trial.spread, names)
             second = self._trial(second.spread, names) if second else None

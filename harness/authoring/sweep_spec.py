@@ -12,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.authoring.case_files import legal_name
-from harness.cases.config_yaml import Dims
+from harness.cases.config_yaml import DimsSetting
 from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
 from harness.support import limits
@@ -23,7 +23,7 @@ from harness.support.settings import typed
 class SweepInput(Settings):
     """One input of the operator, template or kernel."""
 
-    dims: Dims
+    dims: DimsSetting
     dtype: str | None = None
     values: Annotated[Any, BeforeValidator(typed)] = None
     range: tuple[float, float] | None = None

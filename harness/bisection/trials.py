@@ -11,10 +11,10 @@ from harness.comparison.symptoms import KnownFailure
 from harness.config.options import MEASUREMENT_OPTIONS, Options
 from harness.engines.targets import Target
 from harness.errors import HarnessError, listing
-from harness.reports.progress import Observer
 from harness.reports.text import duration, shortened
 from harness.results import Exit, Latency, Result, Status
 from harness.runner import run_suite
+from harness.suite.execution import Executor
 from harness.suite.selection import Selection
 
 
@@ -125,7 +125,8 @@ class Trials:
     def _run(self, target: Target) -> Result:
         """Runs the case with new workers, since the last ones have the last build loaded."""
         options, selection = replace(self._options, targets=[target]), Selection([self.case])
-        report = run_suite([self.case.folder], options, _InstallMessages(self.say), selection=selection)
+        with Executor(options, self.say) as executor:
+            report = run_suite([self.case.folder], options, selection=selection, executor=executor)
         if report.exit_status == Exit.INTERRUPTED:
             raise KeyboardInterrupt
         if self._repository:
@@ -160,13 +161,3 @@ class Trials:
         message = f": {trial.message}" if trial.message else ""
         self.say(f"[{len(self.tried)}] {self.label(trial.build)}: {trial.verdict}{message}")
         return trial.verdict
-
-
-class _InstallMessages(Observer):
-    """Shows that a release is being installed, and nothing else of a run's progress."""
-
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
-
-    def say(self, text: str) -> None:
-        self._say(text)

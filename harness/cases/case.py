@@ -37,7 +37,7 @@ class TensorSpec:
     fallback_file: str | None = None  # where no file has the tensor's name
     default_file: str | None = None  # where its layout would put it, if there is no file yet
     step_dims: tuple[tuple[int, ...], ...] | None = None  # in a stream; the last hold for the steps that follow
-    dims_keys: tuple[str | int, ...] | None = None  # the key path of an output's dims in config.yaml
+    dims_location: tuple[str | int, ...] | None = None  # the key path of an output's dims in config.yaml
     inherits_dims: bool | None = None  # from the top level, so a file that records other dims wins
     mask: str | None = None  # an input; where it is 0, this output is not compared
     fill: float | None = None

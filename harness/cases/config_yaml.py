@@ -27,16 +27,16 @@ from harness.support.files import empty_file_fault
 from harness.support.settings import as_mapping, typed
 from harness.tensors.dims import parse_dims
 
-Dims = Annotated[tuple[int, ...], BeforeValidator(parse_dims)]
-StepDims = Annotated[tuple[Dims, ...], Field(min_length=1)]
+DimsSetting = Annotated[tuple[int, ...], BeforeValidator(parse_dims)]
+_StepDimsSetting = Annotated[tuple[DimsSetting, ...], Field(min_length=1)]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class _InputKeys(Settings):
     """An entry of `inputs`."""
 
-    dims: Dims | None = None
-    step_dims: StepDims | None = None
+    dims: DimsSetting | None = None
+    step_dims: _StepDimsSetting | None = None
     file: Text | None = None
     dtype: str | None = None
 
@@ -44,8 +44,8 @@ class _InputKeys(Settings):
 class _OutputKeys(CriteriaSettings):
     """An entry of `outputs`."""
 
-    dims: Dims | None = None
-    step_dims: StepDims | None = None
+    dims: DimsSetting | None = None
+    step_dims: _StepDimsSetting | None = None
     file: Text | None = None
     mask: Text | None = None
 
@@ -190,7 +190,7 @@ class ConfigYaml:
                 dims=given.dims,
                 file=given.file,
                 step_dims=given.step_dims,
-                dims_keys=given.dims_key and (*location, "outputs", name, given.dims_key),
+                dims_location=given.dims_key and (*location, "outputs", name, given.dims_key),
                 mask=given.mask,
                 criteria=given.criteria("config.yaml, for this output"),
             )

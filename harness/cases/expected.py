@@ -11,7 +11,7 @@ from harness.comparison.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
 from harness.models.model import Model
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
-from harness.tensors.files import Stored, read_container
+from harness.tensors.files import FileTensor, read_container
 from harness.tensors.signature import Array, TensorInfo, describe
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
@@ -38,7 +38,7 @@ class ExpectedFile:
         if container := model.signature.outputs.get(name, TensorInfo()).container:
             if steps:
                 raise BadInput(f"{name} is no tensor, so it cannot be checked at each step", self._path)
-            stored = Stored(read_container(self._path, container), True)
+            stored = FileTensor(read_container(self._path, container), True)
         else:
             stored = read_bound(bound, "output", dtype)
         if stored.values.dtype == np.uint16:

@@ -13,7 +13,7 @@ from harness.cases.case import Stream
 from harness.cases.input_dims import InputDims, NamedDims
 from harness.errors import BadInput
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
-from harness.tensors.files import Stored, dtype_named, read_container, read_stack, read_tensor
+from harness.tensors.files import FileTensor, dtype_named, read_container, read_stack, read_tensor
 from harness.tensors.signature import (
     Array,
     DType,
@@ -32,7 +32,7 @@ class Feed:
     """The inputs of one data set, at each step. A case that is no stream is one step without state."""
 
     steps: int = 1
-    stepped: Mapping[str, Sequence[Array] | Array] = field(default_factory=dict)  # a tensor for each step
+    stepped: Mapping[str, Sequence[Array]] = field(default_factory=dict)  # a tensor for each step
     initial: Tensors = field(default_factory=dict)
     state: dict[str, str] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Feed:
 
     def given_at(self, step: int) -> Tensors:
         """Returns a step's inputs as the files have them, with the state as it starts."""
-        return self.initial | {name: _at(each, step) for name, each in self.stepped.items()}
+        return self.initial | {name: each[step] for name, each in self.stepped.items()}
 
     def inputs_at(self, step: int, previous_outputs: Tensors) -> Tensors:
         """Returns a step's inputs, with the state that the previous step gave."""
@@ -52,7 +52,7 @@ class Feed:
 
     def mapped(self, change: Callable[[Array], Array], names: Collection[str]) -> "Feed":
         """Returns a copy in which these inputs are changed, at every step."""
-        stepped = {n: [change(np.asarray(step)) for step in self.stepped[n]] for n in names if n in self.stepped}
+        stepped = {n: [change(step) for step in self.stepped[n]] for n in names if n in self.stepped}
         initial = {name: change(self.initial[name]) for name in names if name in self.initial}
         return replace(self, stepped={**self.stepped, **stepped}, initial=self.initial | initial)
 
@@ -64,10 +64,6 @@ class Feed:
         return replace(
             self, stepped=stepped, initial=dict(zip(names, self.initial.values(), strict=False)), order=names
         )
-
-
-def _at(steps: Sequence[Array] | Array, step: int) -> Array:
-    return steps[step, ...] if isinstance(steps, np.ndarray) else steps[step]
 
 
 def read_feed(binding: Binding, signature: Signature, stream: Stream | None, pad: bool) -> Feed:
@@ -111,11 +107,11 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
     return values
 
 
-def read_bound(bound: BoundTensor, role: str, dtype: DType | None) -> Stored:
+def read_bound(bound: BoundTensor, role: str, dtype: DType | None) -> FileTensor:
     """Reads a tensor from its file. `role` is "input" or "output"."""
     if bound.spec.npz_index is None:
         return read_tensor(bound.path, dtype, bound.store)
-    return Stored(read_stack(bound.path, f"{role}s")[bound.spec.npz_index, ...], True)
+    return FileTensor(read_stack(bound.path, f"{role}s")[bound.spec.npz_index, ...], True)
 
 
 class _Reader:
@@ -157,19 +153,20 @@ class _Reader:
         first_steps = [steps[:1] for steps in self._dims.known()]
         return self._cut_into_steps(stored.values, first_steps, 1)[0]
 
-    def read_steps(self, steps: int) -> Sequence[Array] | Array:
+    def read_steps(self, steps: int) -> list[Array]:
         """Reads the input of each step. The file is flat if it is text, or if the steps differ in their dims."""
         stored, known = self._stored(), self._dims.known()
         is_uneven = bool(self._bound.spec.step_dims) or (stored.values.ndim == 1 and any(len(k) > 1 for k in known))
         if stored.is_self_describing and not is_uneven:
-            return self._checked(stored.values, (steps,))
+            values = self._checked(stored.values, (steps,))
+            return [values[step, ...] for step in range(steps)]  # the ellipsis keeps a scalar an array
         if stored.is_self_describing and (stored.values.ndim != 1 or self._dtype not in (None, stored.values.dtype)):
             wanted = f"{self._dtype or 'float32'}[{count_over(known[0], steps)}]"
             cause = f"holds {describe(stored.values)}, but the step_dims of input {self._name!r} need {wanted}"
             raise BadInput(cause, self._bound.path)
         return self._cut_into_steps(stored.values, known, steps)
 
-    def _stored(self) -> Stored:
+    def _stored(self) -> FileTensor:
         path = self._bound.require(f"input {self._name!r}")
         dtype = np.dtype(np.float32) if self._dtype is None and not stores_shape_and_dtype(path) else self._dtype
         stored = read_bound(self._bound, "input", dtype)

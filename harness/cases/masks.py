@@ -15,7 +15,7 @@ class Mask:
     """The input that masks an output."""
 
     name: str
-    must_fit: bool  # at every step of a stream, and not only where its dims are the output's first
+    must_fit: bool  # if False, the mask is left out at a step where its dims are not the output's first dims
 
 
 def masks_for(case: Case, binding: Binding, model: Model, feed: Feed) -> dict[str, Mask]:

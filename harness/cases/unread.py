@@ -9,7 +9,7 @@ from harness.cases.folder import ARCHIVED_DATA_SET, NUMBERED_TENSOR, Folder, loo
 from harness.errors import BadInput, listing
 from harness.models.formats import is_foreign_model
 
-_CONFIGS = ("config.txt", "input.json", "data.json")
+_OTHER_TOOLS_CONFIGS = ("config.txt", "input.json", "data.json")
 _DEEPEST = 8
 
 
@@ -87,4 +87,4 @@ def _unread_names(case: Case, folders: list[Folder], read: set[Path]) -> list[st
 
 
 def _looks_like_test_data(path: Path) -> bool:
-    return path.name in _CONFIGS or is_foreign_model(path.name) or looks_like_a_tensor(path)
+    return path.name in _OTHER_TOOLS_CONFIGS or is_foreign_model(path.name) or looks_like_a_tensor(path)

@@ -7,7 +7,7 @@ from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
 from harness.engines.cache import MODEL, Cache
-from harness.jobs.started import probe_targets
+from harness.jobs.started import availability_of
 from harness.reports.console import table
 from harness.reports.text import counted, one_line
 from harness.results import Exit
@@ -61,7 +61,7 @@ def show_targets(arguments: argparse.Namespace) -> int:
     options = shared.options_from(arguments)
     options.add_plug_in_targets()
     targets = options.known_targets.values()
-    answers = probe_targets(targets)
+    answers = availability_of(targets)
     rows = []
     for target in targets:
         answer = answers[target.name]

@@ -19,7 +19,7 @@ class WorkerRegistry:
         self._client, self._run_id = client, run_id
         self._targets = {t.name: t for job in jobs for t in (job.target, job.baseline_target) if t}
         self._folders = sorted({job.case.folder for job in jobs})
-        self._ever: dict[str, Capabilities] = {}  # by address
+        self._seen: dict[str, Capabilities] = {}  # by address
         self._present: set[str] = set()
         self._last_change = time.monotonic()
 
@@ -27,30 +27,30 @@ class WorkerRegistry:
         """Registers the workers that have joined, and notes those that have left."""
         try:
             present = set(self._client.nthreads()) if self._client.status == "running" else set()
-            if new := sorted(present - self._ever.keys()):
+            if new := sorted(present - self._seen.keys()):
                 request = worker.RunRequirements(self._run_id, list(self._targets.values()), self._folders)
                 answers = self._client.run(worker.register, request, workers=new, on_error="return")
                 for address, answer in answers.items():
                     broken = isinstance(answer, BaseException)
-                    self._ever[address] = Capabilities(f"it cannot run model-harness: {answer!r}") if broken else answer
+                    self._seen[address] = Capabilities(f"it cannot run model-harness: {answer!r}") if broken else answer
         except OSError:
             present = set()
-        if present & self._ever.keys() != self._present:
-            self._present, self._last_change = present & self._ever.keys(), time.monotonic()
+        if present & self._seen.keys() != self._present:
+            self._present, self._last_change = present & self._seen.keys(), time.monotonic()
 
     def needs_of(self, job: Job) -> list[Target]:
         """Returns the targets that a worker must have to take the job: its baseline too, if any worker has both."""
         both = [job.target, job.baseline_target] if job.baseline_target else []
         return (
-            both if both and any(_has_all(capabilities, both) for capabilities in self._ever.values()) else [job.target]
+            both if both and any(_has_all(capabilities, both) for capabilities in self._seen.values()) else [job.target]
         )
 
     def why_unschedulable(self, targets: list[Target]) -> tuple[str, bool] | None:
         """Says why no worker runs these targets, and whether the first is simply absent. None while one yet may."""
-        present = [self._ever[address] for address in sorted(self._present)]
+        present = [self._seen[address] for address in sorted(self._present)]
         if any(_has_all(capabilities, targets) for capabilities in present):
             return None
-        was_able = any(_has_all(capabilities, targets) for capabilities in self._ever.values())
+        was_able = any(_has_all(capabilities, targets) for capabilities in self._seen.values())
         if time.monotonic() - self._last_change < WORKER_WAIT_SECONDS and (was_able or not present):
             return None
         if not present:
@@ -64,9 +64,9 @@ class WorkerRegistry:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [f"Dask worker {address} gets no jobs: {a.fault}" for address, a in self._ever.items() if a.fault]
+        warnings = [f"Dask worker {address} gets no jobs: {a.fault}" for address, a in self._seen.items() if a.fault]
         for name in self._targets:
-            versions = {address: a.of(name).detail for address, a in self._ever.items() if a.of(name).available}
+            versions = {address: a.of(name).detail for address, a in self._seen.items() if a.of(name).available}
             if len(set(versions.values())) > 1:
                 each = listing(f"{address} has {version}" for address, version in versions.items())
                 warnings.append(f"the workers differ on {name}: {each}")

@@ -12,7 +12,7 @@ from harness.engines.targets import Target
 from harness.jobs.cross_check import run_jobs
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
-from harness.jobs.started import Availability, probe_targets
+from harness.jobs.started import Availability, availability_of
 from harness.version import VERSION
 from harness.workers.pool import Pool
 
@@ -42,14 +42,14 @@ class Capabilities:
 
 
 @dataclass
-class _RunState:
+class _RunOnWorker:
     """What a worker keeps until the run ends."""
 
     pools: dict[int, Pool] = field(default_factory=dict)  # one for each of Dask's threads
     caches: dict[Cache, bool] = field(default_factory=dict)  # whether each is usable here
 
 
-_runs: dict[str, _RunState] = {}
+_runs: dict[str, _RunOnWorker] = {}
 
 
 def resource_for(run_id: str, target: Target) -> str:
@@ -71,14 +71,14 @@ def _capabilities(request: RunRequirements) -> Capabilities:
         return Capabilities(f"it has model-harness {VERSION}, not {request.version}")
     if unseen := next((folder for folder in request.folders if not folder.is_dir()), None):
         return Capabilities(f"it does not see {unseen}; the suite must be at that path, on a shared file system")
-    return Capabilities(None, probe_targets(request.targets))
+    return Capabilities(None, availability_of(request.targets))
 
 
 def run_job(run_id: str, job: Job) -> Measurement:
     """Measures one job in an isolated process, once its devices are free."""
     from distributed import Semaphore, get_worker
 
-    worker, run = get_worker(), _runs.setdefault(run_id, _RunState())
+    worker, run = get_worker(), _runs.setdefault(run_id, _RunOnWorker())
     if threading.get_ident() not in run.pools:
         # Dask gives a worker a thread for each core that it may use.
         run.pools[threading.get_ident()] = Pool(workers=1, cores=1)
@@ -102,7 +102,7 @@ def run_job(run_id: str, job: Job) -> Measurement:
 
 def end_run(run_id: str) -> None:
     """Ends the processes of a run, and prunes its caches."""
-    run = _runs.pop(run_id, _RunState())
+    run = _runs.pop(run_id, _RunOnWorker())
     for pool in run.pools.values():
         pool.close()
     for cache in filter(run.caches.get, run.caches):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.comparison.differences import Differences, comparable, widened
+from harness.comparison.differences import Differences, widened, widened_for_rules
 from harness.comparison.mismatch import describe_mismatch, describe_rule_mismatch, is_localised
 from harness.comparison.tolerance import Criteria
 from harness.errors import BadInput
@@ -53,7 +53,7 @@ class Aligned:
 
     def for_rules(self) -> tuple[Array, Array, Array]:
         """Returns the arguments of a rule's methods."""
-        return *comparable(self.got, self.want), np.atleast_1d(self.kept)
+        return *widened_for_rules(self.got, self.want), np.atleast_1d(self.kept)
 
 
 def compare(

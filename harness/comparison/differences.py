@@ -130,7 +130,7 @@ def widened(values: Array) -> Array:
         return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
-def comparable(got: Array, want: Array) -> tuple[Array, Array]:
+def widened_for_rules(got: Array, want: Array) -> tuple[Array, Array]:
     """Widens both for a rule. A NaN or an infinity out of place is a fault by itself, and is put right here."""
     got, want = np.atleast_1d(widened(got), widened(want))
     np.copyto(got, want, where=~(np.isfinite(got) & np.isfinite(want)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xxhash
 
-from harness.comparison.differences import Differences, comparable
+from harness.comparison.differences import Differences, widened_for_rules
 from harness.comparison.rule import Rule, VectorRule, index_of
 from harness.comparison.sketch import Sketch
 from harness.comparison.tolerance import Tolerance
@@ -47,7 +47,7 @@ def describe_rule_mismatch(rule: Rule, errors: Array, actual: Array, expected: A
     number, length = int(flat.argmax()), actual.size // flat.size
     places = np.arange(number * length, (number + 1) * length)
     counted = kept.flat[places]
-    got, want = comparable(actual.flat[places], expected.flat[places])
+    got, want = widened_for_rules(actual.flat[places], expected.flat[places])
     weights = np.where(counted, rule.element_errors(got, want, counted), 0)
     # A short vector is shown whole.
     listed = counted if counted.sum() <= WORST_ELEMENTS or not weights.any() else weights > 0

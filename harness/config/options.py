@@ -13,7 +13,6 @@ from harness.engines.cache import DEFAULT_GIGABYTES, default_folder
 from harness.engines.registry import BUILT_IN, plug_in_targets
 from harness.engines.targets import Target
 from harness.errors import UsageError, suggestion
-from harness.models.model import Format
 from harness.reports import html as html_report
 from harness.reports import json_report
 from harness.reports import junit as junit_report
@@ -234,10 +233,6 @@ class Options:
     def cache_folder(self) -> Path:
         """Returns the folder for compiled models and environments."""
         return (self.cache_dir or default_folder()).absolute()
-
-    def default_reference(self, format: Format) -> Target:
-        """Returns the target whose numbers count as right where none is named."""
-        return self.target_named(format.reference).as_written()
 
     def override_tolerance(self) -> Tolerance | None:
         """Returns the tolerance that the flags set, over every other. Raises ValueError."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding
-from harness.explain.rounding import against
+from harness.explain.rounding import compare_arrays
 from harness.explain.text import evenly_spaced
 from harness.results import ErrorPoint, FailureKind, OutputResult
 from harness.tensors.signature import Tensors
@@ -28,7 +28,11 @@ def with_error_table(
         return [positions[n] for n in indices if 0 <= n < len(positions)]
 
     def errors(position: int, column: Tensors) -> list[OutputResult]:
-        return [against(name, column[name], failing.values[name]) for name in nodes[position].output if name in column]
+        return [
+            compare_arrays(name, column[name], failing.values[name])
+            for name in nodes[position].output
+            if name in column
+        ]
 
     in_table, on_curve = chosen(_SPREAD_ROWS), chosen(_CURVE_POINTS)
     table, curve = [], []

@@ -8,7 +8,7 @@ from harness.engines.registry import BUILT_IN
 from harness.engines.targets import Target
 from harness.explain.finding import Finding, Kind, Undecided
 from harness.explain.probes import Probe, Prober, ProbeResult
-from harness.explain.rounding import against, beyond_rounding
+from harness.explain.rounding import beyond_rounding, compare_arrays
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.models.graphs.cutting import Cutter, Part
@@ -97,7 +97,7 @@ class FailingGraph:
         """Runs a part on the target."""
         return self.prober.run(purpose, self.probe(part, self.target, last_stage))[0]
 
-    def with_targets_inputs(self, position: int, in_model: Tensors) -> ProbeResult:
+    def run_node_on_reference(self, position: int, in_model: Tensors) -> ProbeResult:
         """Runs one node on the reference, with the inputs that it had on the target."""
         purpose = f"{self.cutter.nodes[position].op_type} on {self.reference.name}, with the target's inputs"
         return self.on_reference(purpose, self.cutter.part([position], self.values | in_model))
@@ -110,7 +110,7 @@ class FailingGraph:
         """Says whether the case would pass with these outputs, if it expected the reference's values or `expected`."""
         expected = expected or self.values
         return all(
-            against(name, outputs[name], expected[name], criteria, self._mask(name, expected[name])).passed
+            compare_arrays(name, outputs[name], expected[name], criteria, self._mask(name, expected[name])).passed
             for name, criteria in self.criteria.items()
             if name in outputs
         )

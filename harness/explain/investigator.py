@@ -12,8 +12,8 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 from harness.errors import Failed, HarnessError
 from harness.explain.finding import Finding, Kind
@@ -30,7 +30,7 @@ _GRACE_SECONDS = 30
 _SECONDS_TO_STOP = 2
 
 
-class Investigator:
+class Investigator(AbstractContextManager["Investigator"]):
     """The parent's handle on the worker. `say` gets the worker's progress lines as they come."""
 
     def __init__(self, probe_workers: int | None, say: Callable[[str], None] = lambda text: None) -> None:
@@ -38,9 +38,6 @@ class Investigator:
         self._pool = Pool(1, on_partial=self._on_progress)
         self._process_id: int | None = None  # of the worker, while it has probes running
         self.scratch = self._pool.scratch
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._process_id:

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from harness.comparison.differences import widened
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, PrecisionLoss
-from harness.explain.rounding import against, beyond_rounding
+from harness.explain.rounding import beyond_rounding, compare_arrays
 from harness.models.graphs.cutting import Cutter
 from harness.models.graphs.widening import in_float32, is_short_float
 from harness.tensors.signature import Array, Tensors
@@ -58,7 +58,7 @@ def _wide(array: Array) -> Array:
 def _is_lost(narrow: Array, wide: Array) -> bool:
     if narrow.shape != wide.shape or _wide(narrow).dtype != wide.dtype or wide.dtype.kind != "f":
         return False
-    result = against("", _wide(narrow), wide)
+    result = compare_arrays("", _wide(narrow), wide)
     if result.passed:
         return False
     is_flushed = is_short_float(narrow) and np.count_nonzero((_wide(narrow) == 0) & (wide != 0)) > _LOST * wide.size
@@ -102,7 +102,7 @@ def _describe_loss(failing: FailingGraph, position: int, name: str, narrow: Tens
 
 
 def _is_right_for_its_inputs(failing: FailingGraph, position: int, narrow: Tensors) -> bool:
-    ran = failing.with_targets_inputs(position, narrow)
+    ran = failing.run_node_on_reference(position, narrow)
     return not ran.error and not beyond_rounding(narrow, ran.outputs)
 
 

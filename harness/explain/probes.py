@@ -11,13 +11,13 @@ from harness.comparison.compare import severity
 from harness.comparison.symptoms import KnownFailure
 from harness.engines.targets import Target
 from harness.explain.finding import Undecided
-from harness.explain.rounding import against
+from harness.explain.rounding import compare_arrays
 from harness.jobs.dispatch import measurement_of, task_for
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import task_on
-from harness.jobs.transposes import wrong_input_layout, wrong_output_layout
+from harness.jobs.transposes import wrong_input_axis_order, wrong_output_layout
 from harness.models.graphs.cutting import Part
 from harness.models.model import Model
 from harness.results import Failure, FailureKind, Result, Stage
@@ -147,7 +147,9 @@ def _run_probe(probe: Probe, link: Link) -> ProbeResult:
 
 
 def _is_worse(array: Array, other: Array, expected: Array | None) -> bool:
-    return expected is not None and severity(against("", array, expected)) > severity(against("", other, expected))
+    return expected is not None and severity(compare_arrays("", array, expected)) > severity(
+        compare_arrays("", other, expected)
+    )
 
 
 def _find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:
@@ -155,5 +157,5 @@ def _find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:
     with contextlib.suppress(Exception):  # the finding stands without it
         opened = OpenCase(job, link)
         loaded, session = opened.load_from_files(data_set), opened.session
-        return wrong_input_layout(job, loaded, session) or wrong_output_layout(job, loaded, session)
+        return wrong_input_axis_order(job, loaded, session) or wrong_output_layout(job, loaded, session)
     return None

@@ -29,7 +29,7 @@ def rounding_tolerance(expected: Array) -> Tolerance:
     return Tolerance(bound, source="rounding")
 
 
-def against(
+def compare_arrays(
     name: str, actual: Array, expected: Array, criteria: Criteria | None = None, mask: Array | None = None
 ) -> OutputResult:
     """Compares two arrays by these criteria or, without any, allows only for rounding."""
@@ -39,7 +39,7 @@ def against(
 def beyond_rounding(actual: Tensors, expected: Tensors) -> Tensors:
     """Returns the actual tensors that are off by more than rounding, of those that both sides have."""
     shared = [name for name in actual if name in expected]
-    return {name: actual[name] for name in shared if not against(name, actual[name], expected[name]).passed}
+    return {name: actual[name] for name in shared if not compare_arrays(name, actual[name], expected[name]).passed}
 
 
 def is_summing(node: onnx.NodeProto) -> bool:
@@ -83,7 +83,7 @@ def is_tie(node: onnx.NodeProto, data: Array, got: Array, expected: Array) -> bo
         ]
     except IndexError:
         return False
-    return against("", picks[0], picks[1]).passed
+    return compare_arrays("", picks[0], picks[1]).passed
 
 
 def _magnitude(array: Array) -> float:

@@ -11,7 +11,7 @@ _MOST_PIECES = 32
 
 
 def shrink(positions: Sequence[int], fails: Callable[[Group], bool], suspects: Iterable[int] = ()) -> Group:
-    """Returns the smallest group that still fails, of `positions`, which is known to (delta debugging)."""
+    """Returns the smallest part of `positions` that still fails (delta debugging). The whole is known to fail."""
     fails = functools.cache(fails)
     group = tuple(positions)
     if len(group) == 1:

@@ -9,8 +9,8 @@ from harness.explain.failing_graph import NOT_REPRODUCED, FailingGraph
 from harness.explain.finding import Finding, Group, Kind, Undecided
 from harness.explain.precision import lost_precision
 from harness.explain.rounding import (
-    against,
     beyond_rounding,
+    compare_arrays,
     is_cancellation,
     is_one_step_off,
     is_rounding_of,
@@ -62,14 +62,14 @@ def first_wrong_alone(
         node, inputs = cutter.nodes[position], [values[name] for name in cutter.reads[position] if name in values]
         for name in used.intersection(node.output, alone):
             actual, expected = alone[name], values[name]
-            result = against(name, actual, expected)
+            result = compare_arrays(name, actual, expected)
             if (
                 result.passed
                 or is_cancellation(node, inputs, result, expected)
                 or is_one_step_off(node, actual, expected)
             ):
                 continue
-            is_slight = against(name, actual, expected, tolerated).passed
+            is_slight = compare_arrays(name, actual, expected, tolerated).passed
             wrong.append((is_slight, position, name, result.failure.text if result.failure else ""))
     # A node that is off by less than the case allows yields to one that is off by more.
     for _, position, name, fault in sorted(wrong)[:_MOST_VERIFIED]:
@@ -142,7 +142,7 @@ def _small_error(failing: FailingGraph, alone: Tensors) -> Finding:
         is_elementwise = criteria.tolerance and criteria.tolerance.elementwise and not criteria.rules
         if not is_elementwise or name not in alone or is_summing(failing.cutter.nodes[position]):
             continue
-        if failure := against(name, alone[name], failing.values[name], criteria).failure:
+        if failure := compare_arrays(name, alone[name], failing.values[name], criteria).failure:
             summary = f"{failing.title(position)} is wrong in its small elements: {failure.text}"
             return failing.blame(Kind.WRONG_NODE, summary, [position])
     return _rounding("rounding accumulates, and the tolerance is too tight for it")
@@ -155,7 +155,7 @@ def _magnification(failing: FailingGraph, exposed: Sequence[int], in_model: Tens
     position = next((p for p in exposed if not far_off.keys().isdisjoint(nodes[p].output)), None)
     if position is None:
         return None
-    node, title, ran = nodes[position], failing.title(position), failing.with_targets_inputs(position, in_model)
+    node, title, ran = nodes[position], failing.title(position), failing.run_node_on_reference(position, in_model)
     if ran.error:
         return None
     if all(is_one_step_off(node, in_model[name], array) for name, array in ran.outputs.items()):

@@ -148,7 +148,7 @@ class RunRecord:
         return any(s.is_untested for s in samples) and not any(s.has_verdict or s.is_unfinished for s in samples)
 
     def covers(self, later: "RunRecord") -> bool:
-        """Says whether it ran at least the same part of the same suite."""
+        """Says whether this run had all the cases of the `later` one, and one of its targets."""
         has_the_cases = self.patterns in ([], later.patterns) and self.shard in (None, later.shard)
         shares_a_target = not later.targets or not self.targets or not set(self.targets).isdisjoint(later.targets)
         return self.suite == later.suite and has_the_cases and shares_a_target

@@ -43,7 +43,7 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
         if not (job.baseline and job.outputs_folder and measured.has_wrong_outputs):
             yield measured
         elif measured.digests and measured.digests <= job.baseline.digests:  # wrong in the very same bits
-            yield _settled(job.outputs_folder, replace(measured, new_error=None))
+            yield _after_removing_outputs(job.outputs_folder, replace(measured, new_error=None))
         else:
             baseline = replace(job.baseline.job, outputs_folder=job.outputs_folder, is_baseline=True)
             unconfirmed[job.outputs_folder] = _Unconfirmed(job, baseline, measured)
@@ -56,7 +56,7 @@ def run_jobs(pool: Pool, jobs: Iterable[Job]) -> Iterator[Measurement]:
         _compare_with_another_run(pool, unconfirmed)
         for folder, each in list(unconfirmed.items()):
             if each.measured.new_error is None or rerun == _MOST_RERUNS:
-                yield _settled(folder, unconfirmed.pop(folder).measured)
+                yield _after_removing_outputs(folder, unconfirmed.pop(folder).measured)
 
 
 def _compare_with_another_run(pool: Pool, unconfirmed: dict[Path, _Unconfirmed]) -> None:
@@ -75,7 +75,7 @@ def _compare_with_another_run(pool: Pool, unconfirmed: dict[Path, _Unconfirmed])
         each.measured = replace(each.measured, new_error=error)
 
 
-def _settled(folder: Path, measured: Measurement) -> Measurement:
+def _after_removing_outputs(folder: Path, measured: Measurement) -> Measurement:
     shutil.rmtree(folder, ignore_errors=True)
     return measured
 

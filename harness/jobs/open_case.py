@@ -1,12 +1,12 @@
 """A job's case, opened inside a worker: its model, its tensors and a session on its target."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from harness.cases.case import Case, DataSet
 from harness.cases.loading import LoadedDataSet, load_from_files, load_inputs
 from harness.jobs.job import Job
-from harness.jobs.parsed_text import ParsedText
+from harness.jobs.parsed_text import cached_parse
 from harness.jobs.session import Session
 from harness.models.formats import open_model
 from harness.models.model import Model
@@ -19,7 +19,7 @@ class OpenCase:
     def __init__(self, job: Job, link: Link) -> None:
         self.job, self.link = job, link
         self.model = open_model(job.case.files)
-        self._parsed_text = ParsedText(job.target.cache) if job.target.cache else None
+        self._parsed_text = partial(cached_parse, job.target.cache) if job.target.cache else None
 
     @cached_property
     def reference_model(self) -> Model:

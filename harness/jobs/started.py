@@ -15,10 +15,10 @@ from harness.errors import HarnessError
 from harness.results import Failure
 from harness.support.processes import engine_float_mode
 from harness.workers.link import Link, Owner
-from harness.workers.pool import Pool
+from harness.workers.pool import STARTUP_SECONDS, Pool
 from harness.workers.tasks import Argument, Task, Value
 
-_PROBE_SECONDS, _INSTALL_SECONDS = 60, 900
+_INSTALL_SECONDS = 900
 
 _started: dict[str, Engine | HarnessError] = {}
 _identities: dict[str, Identity] = {}
@@ -90,9 +90,11 @@ class Availability:
     detail: str  # the engine's version, or why not
 
 
-def probe_targets(targets: Iterable[Target]) -> dict[str, Availability]:
+def availability_of(targets: Iterable[Target]) -> dict[str, Availability]:
     """Starts each target's engine in a worker, and says by the target's name whether that worked."""
-    tasks = [task_on(each, _probe, each, _INSTALL_SECONDS if each.build else _PROBE_SECONDS) for each in targets]
+    tasks = [
+        task_on(each, _try_to_start, each, _INSTALL_SECONDS if each.build else STARTUP_SECONDS) for each in targets
+    ]
     with Pool() as pool:
         answers = {done.task.argument.name: done.value for done in pool.run(tasks)}
     return {
@@ -101,7 +103,7 @@ def probe_targets(targets: Iterable[Target]) -> dict[str, Availability]:
     }
 
 
-def _probe(target: Target, link: Link) -> str | Failure:
+def _try_to_start(target: Target, link: Link) -> str | Failure:
     try:
         return engine_for(target, link).version
     except Exception as error:

@@ -48,7 +48,7 @@ class _AxisOrder:
         return f"{self.name}, as {format_dims([dims[axis] for axis in self.axes])} and not as {format_dims(dims)}"
 
 
-def wrong_input_layout(job: Job, loaded: LoadedDataSet, session: Session) -> str | None:
+def wrong_input_axis_order(job: Job, loaded: LoadedDataSet, session: Session) -> str | None:
     """Says which inputs seem to be stored in which layout, if reading them so gives the expected tensors."""
     stored, found = _worst(job, loaded, _run(session, loaded, loaded.feed)), []
     for layout, names in _input_candidates(loaded):

@@ -115,7 +115,7 @@ def _cell(result: Result, slower: list[Slowdown], colour: bool) -> str:
         detail = f" at {result.stage}"
     else:
         detail = " (built)" if result.built_only else ""
-    remarks = [*(_painted(slowdown.words, Status.XFAILED, colour) for slowdown in slower), result.on_both_builds]
+    remarks = [*(_painted(slowdown.words, Status.XFAILED, colour) for slowdown in slower), result.baseline_remark]
     return ", ".join(filter(None, [_painted(result.status, result.status, colour) + detail, *remarks]))
 
 
@@ -180,7 +180,7 @@ def _case_names(results: list[Result]) -> list[str]:
 
 def _target_label(result: Result) -> str:
     is_not_as_known = result.status is Status.FAILED and result.known_failure is not None
-    remarks = [result.on_both_builds, "not the known failure" if is_not_as_known else ""]
+    remarks = [result.baseline_remark, "not the known failure" if is_not_as_known else ""]
     return ", ".join(filter(None, [f"on {one_line(result.target)}", *remarks]))
 
 

@@ -15,7 +15,7 @@ from harness.results import Change, Changes, Report, Result
 _SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "main")
 # What the page needs beside the fields.
 _PROPERTIES: dict[type, tuple[str, ...]] = {
-    Result: ("is_untested", "on_both_builds"),
+    Result: ("is_untested", "baseline_remark"),
     Change: ("title",),
     Changes: ("heading", "if_empty"),
 }

@@ -19,7 +19,7 @@ class Element:
 class Mismatch:
     """Where and how far a tensor is wrong."""
 
-    off: int
+    off: int  # how many elements are wrong
     worst: list[Element]
     passing_tolerance: float | None = None
     # Counts of elements by error over max|expected|: equal, under 1e-8, under 1e-7, ... under 1, the rest.

@@ -173,7 +173,7 @@ class Result:
         return bool(self.failures) and all(failure.is_infrastructure for failure in self.failures)
 
     @property
-    def on_both_builds(self) -> str:
+    def baseline_remark(self) -> str:
         """A remark if it is red on its baseline too, and else empty."""
         if not self.baseline or self.is_untested:
             return ""

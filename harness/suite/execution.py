@@ -1,9 +1,8 @@
 """Gets jobs run, here or on a cluster, once the builds that they need are installed."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
-from typing import Self
 
 from harness.config.options import Options
 from harness.engines.builds.build import BuildFailed
@@ -20,7 +19,7 @@ from harness.workers.pool import Pool
 _SECONDS_PER_BYTE = 2e-7
 
 
-class Executor:
+class Executor(AbstractContextManager["Executor"]):
     """Keeps its workers from one call to the next, and tidies the compile cache when it is closed."""
 
     def __init__(self, options: Options, say: Callable[[str], None] = lambda text: None) -> None:
@@ -32,9 +31,6 @@ class Executor:
         self._past_durations: dict[str, float] = {}
         self._durations: dict[str, float] = {}
         self._cache_version: FileVersion = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,7 +1,6 @@
 """Digests of content, for the keys and the checks of the cache."""
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,12 @@ _BLOCK_BYTES = 1 << 18
 
 def digest_of(*parts: Any) -> str:
     """Hashes bytes, flat arrays of bytes, and anything whose repr says all about it."""
-    return _digest(part if _is_a_buffer(part) else repr(part).encode("utf-8", "backslashreplace") for part in parts)
+    hasher = _hasher()
+    for part in parts:
+        buffer = part if _is_a_buffer(part) else repr(part).encode("utf-8", "backslashreplace")
+        hasher.update(memoryview(buffer).nbytes.to_bytes(8))
+        hasher.update(buffer)
+    return hasher.hexdigest()[:32]
 
 
 def file_digest(path: Path, offset: int = 0, length: int | None = None) -> str:
@@ -29,14 +33,6 @@ def file_digest(path: Path, offset: int = 0, length: int | None = None) -> str:
         while left and (count := file.readinto(block[:left])):
             hasher.update(block[:count])
             left -= count
-    return hasher.hexdigest()[:32]
-
-
-def _digest(buffers: Iterable[Any]) -> str:
-    hasher = _hasher()
-    for buffer in buffers:
-        hasher.update(memoryview(buffer).nbytes.to_bytes(8))
-        hasher.update(buffer)
     return hasher.hexdigest()[:32]
 
 

@@ -24,7 +24,7 @@ _DTYPES["string"] = _DTYPES.pop("object")
 
 
 @dataclass(frozen=True)
-class Stored:
+class FileTensor:
     """What a tensor file holds. The values of a text file are flat."""
 
     values: Array
@@ -38,14 +38,14 @@ def dtype_named(name: str) -> DType:
     return _DTYPES[name]
 
 
-def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None) -> Stored:
+def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None) -> FileTensor:
     """Reads a tensor file of any kind. `dtype` is what text is read as; with None, no digit of it is lost."""
     if path.suffix == ".npy":
-        return Stored(_read_npy(path, dtype), True)
+        return FileTensor(_read_npy(path, dtype), True)
     if path.suffix == ".pb":
-        return Stored(_read_protobuf(path), True)
+        return FileTensor(_read_protobuf(path), True)
     parse = partial(read_widest, path) if dtype is None else partial(read_text_tensor, path, dtype)
-    return Stored(store.parsed(path, dtype, parse) if store else parse(), False)
+    return FileTensor(store(path, dtype, parse) if store else parse(), False)
 
 
 def read_container(path: Path, kind: str) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import numpy as np
@@ -53,11 +53,8 @@ class Signature:
     strict_dtypes: bool = True  # not so in MNN, which stores int64 and bool as int32, nor in a kernel
 
 
-class TextStore(Protocol):
-    """Keeps what was parsed from large text files."""
-
-    def parsed(self, path: Path, dtype: DType | None, parse: Callable[[], Array]) -> Array:
-        """Returns the values that were kept for this file, or else calls `parse`."""
+# Gives the values that were kept for a text file and a dtype, or else calls the function that parses it.
+TextStore = Callable[[Path, DType | None, Callable[[], Array]], Array]
 
 
 def stores_shape_and_dtype(path: Path) -> bool:

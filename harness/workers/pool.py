@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from multiprocessing.connection import wait
-from typing import Any, Self
+from typing import Any
 
 from harness.errors import Failed
 from harness.results import Failure, FailureKind
@@ -30,7 +30,7 @@ class _Running:
     partial: Any = None
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """Starts workers as they are needed, each for one owner, and shares the cores among those that are busy."""
 
     def __init__(
@@ -43,9 +43,6 @@ class Pool:
         self.scratch = self._cleanup.enter_context(temporary_folder())
         self._idle: list[Worker] = []
         self._busy: dict[Worker, _Running] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -62,7 +59,7 @@ class Pool:
 
     def replace_workers(self, owners: Collection[Owner]) -> None:
         """Ends their idle workers, so that their next tasks run in new processes."""
-        self._keep_idle([worker for worker in self._idle if worker.owner not in owners])
+        self._end_idle_except([worker for worker in self._idle if worker.owner not in owners])
 
     def call(self, task: Task[Argument, Value]) -> Finished[Argument, Value]:
         """Runs one task, and waits for it."""
@@ -83,7 +80,7 @@ class Pool:
 
     def dispatch(self, queue: TaskQueue[Any, Any]) -> None:
         """Gives waiting tasks to the free workers. `run` does so too, but only once its caller is done with a task."""
-        self._keep_idle([worker for worker in self._idle if worker.alive])
+        self._end_idle_except([worker for worker in self._idle if worker.alive])
         starting = []
         while len(self._busy) < self._size and (task := queue.take(_owners(self._idle), _owners(self._busy))):
             worker = self._worker_for(task.owner, queue.served)
@@ -104,11 +101,11 @@ class Pool:
             self._idle.remove(worker)
             return worker
         # The workers of finished owners end, to free their memory. Any other owner keeps one, for a later call.
-        self._keep_idle(list({worker.owner: worker for worker in self._idle if worker.owner not in served}.values()))
+        one_each = {worker.owner: worker for worker in self._idle if worker.owner not in served}
+        self._end_idle_except(list(one_each.values()))
         return Worker(owner, self.scratch)
 
-    def _keep_idle(self, kept: list[Worker]) -> None:
-        """Ends the other idle workers."""
+    def _end_idle_except(self, kept: list[Worker]) -> None:
         ended, self._idle = [worker for worker in self._idle if worker not in kept], kept
         for worker in ended:
             worker.close()

@@ -27,7 +27,7 @@ class SharedPool(Pool):
 
     def close(self):
         """Ends only the workers of a run that was cut short, and those that have been idle longest."""
-        self._keep_idle(self._idle[-MOST_KEPT:])
+        self._end_idle_except(self._idle[-MOST_KEPT:])
         while self._busy:
             self._busy.popitem()[0].close()
 

@@ -2,7 +2,6 @@
 
 import itertools
 import platform
-import re
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
@@ -154,12 +153,10 @@ class Host:
 
 
 def _installed_release(package: str) -> str | None:
-    """Reads a package's version off its folder `name-version.dist-info`. importlib.metadata takes long to import."""
-    for record in Path(sysconfig.get_path("purelib")).glob("*.dist-info"):
-        name, _, version = record.stem.lower().partition("-")
-        if name == re.sub(r"[-.]", "_", package).lower():
-            return version
-    return None
+    """Returns the version of a package in the environment's own folder, whatever else is on the search path."""
+    from importlib.metadata import distributions
+
+    return next((found.version for found in distributions(name=package, path=[sysconfig.get_path("purelib")])), None)
 
 
 def _import_folders() -> list[Path]:

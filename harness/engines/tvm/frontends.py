@@ -102,12 +102,12 @@ def _import(graph: Graph) -> Any:
 
 def _specialised_import(graph: Graph, fixed: Tensors) -> RelaxImport:
     """A shape that is used as data is TVM's to compute, unless it cannot even import that."""
-    in_slots = specialised(graph, fixed)
+    shapes_only = specialised(graph, fixed)
     try:
-        return _import(in_slots), []
+        return _import(shapes_only), []
     except Exception:
         everywhere = specialised(graph, fixed, as_operands=True)
-        if everywhere.proto == in_slots.proto:
+        if everywhere.proto == shapes_only.proto:
             raise
     return _import(everywhere), [_SHAPES_AS_DATA]
 

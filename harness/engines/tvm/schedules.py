@@ -80,7 +80,7 @@ class Block:
 
     @property
     def has_vector_form(self) -> bool:
-        """Whether it may be vectorised: TVM has no vector sinh, for one, and an overlong shift would differ."""
+        """Whether it may be vectorised. TVM has no vector sinh, and a shift past the dtype's bits would differ."""
         found = calls_and_shifts(self.node.body)
         return all(isinstance(e, Call) and getattr(e.op, "name", "").endswith(_VECTOR_CALLS) for e in found)
 

@@ -10,7 +10,7 @@ from harness.models.caffe.weights import Caffemodel
 from harness.models.graphs.graph import Graph
 from harness.models.lowering.builder import GraphBuilder
 from harness.models.lowering.fields import Fields
-from harness.models.lowering.net import FLOAT, LayerError, NetLayer, NetModel, unread_blobs
+from harness.models.lowering.net import FLOAT, LayerError, NetLayer, NetModel, final_blobs
 from harness.models.model import ModelFiles
 from harness.tensors.signature import TensorInfo
 
@@ -42,7 +42,7 @@ class CaffeModel(NetModel):
         except Unsupported as error:
             raise BadInput(str(error), files.path) from None
         layers = [layer for layer in layers if layer.inputs]
-        super().__init__(files, layers, inputs, unread_blobs(layers), {})
+        super().__init__(files, layers, inputs, final_blobs(layers), {})
 
     def graph(self, inputs: Mapping[str, TensorInfo], outputs: Sequence[str]) -> Graph:
         self._net.refuse_unread(_HARMLESS)

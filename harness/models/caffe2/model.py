@@ -8,7 +8,7 @@ from harness.errors import Unsupported
 from harness.models.caffe2.operators import OPERATORS
 from harness.models.lowering.builder import GraphBuilder
 from harness.models.lowering.fields import Fields
-from harness.models.lowering.net import FLOAT, NetLayer, NetModel, unread_blobs
+from harness.models.lowering.net import FLOAT, NetLayer, NetModel, final_blobs
 from harness.models.lowering.schema import message_class, read_message
 from harness.models.model import ModelFiles
 
@@ -59,7 +59,7 @@ class Caffe2Model(NetModel):
             # Exporters fill the input with a dummy, so that the net loads.
             inputs = needed[:1]
             del weights[needed[0]]
-        outputs = list(net.external_output) or unread_blobs(layers, results=1)
+        outputs = list(net.external_output) or final_blobs(layers, results=1)
         super().__init__(files, layers, dict.fromkeys(inputs, FLOAT), outputs, weights)
 
     def lower(self, layer: NetLayer, builder: GraphBuilder) -> str | Sequence[str]:

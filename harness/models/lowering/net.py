@@ -111,7 +111,7 @@ class NetModel(GraphModel):
             return None
 
 
-def unread_blobs(layers: Sequence[NetLayer], results: int | None = None) -> list[str]:
+def final_blobs(layers: Sequence[NetLayer], results: int | None = None) -> list[str]:
     """Returns the blobs whose last value no layer reads, among each layer's first `results` outputs."""
     unread: dict[str, None] = {}
     for layer in layers:

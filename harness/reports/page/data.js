@@ -55,7 +55,7 @@ function remarkOn(result) {
   const operator = culprit?.op_type ?? failure?.operators?.join(", ") ?? failure?.operator;
   const isOfAnOutput = stage === "compare" || !stage;
   const how = failure ? failure.kind + (isOfAnOutput ? "" : ` at ${stage}`) : stage;
-  return [result.built_only && "built", how, operator, passes?.join(", "), timing, result.on_both_builds].filter(Boolean).join(" · ");
+  return [result.built_only && "built", how, operator, passes?.join(", "), timing, result.baseline_remark].filter(Boolean).join(" · ");
 }
 
 // All that the page can show of a result, in lower case.
