@@ -250,18 +250,41 @@ def test_expected_values_depend_on_no_engine_and_so_on_no_order(tmp_path, target
     assert {result.key for result in results if result.status == "passed"} == {("wide", "numpy"), ("narrow", "llvm")}
 
 
-def test_external_data_of_a_constant_inside_a_function(tmp_path):
-    function = '<domain: "own", opset_import: ["" : 17]> Shift (a) => (b) { c = Constant <value = float[2] {0, 0}> ()'
-    text = '<ir_version: 8, opset_import: ["" : 17, "own" : 1]> g (float[2] x) => (float[2] y) { y = own.Shift (x) }'
-    model = onnx.parser.parse_model(f"{text}\n{function} b = Add (a, c) }}")
-    model.functions[0].node[0].attribute[0].t.CopyFrom(named([10, 20], "c"))
-    case = make_case(tmp_path, None, x="1 2", y="11 22")
-    external = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0, "convert_attribute": True}
-    onnx.save(model, case / "model.onnx", **external)
-    assert (case / "w.bin").stat().st_size == 8
-    assert [result.status for result in report_of(case, TARGETS).results] == ["passed", "passed"]
-    (case / "w.bin").unlink()
-    assert verdict(case).status == "blocked"
+def model_that_adds(tensor, where):
+    """Computes `y = x + tensor`, with the tensor in one of the places that ONNX has for it."""
+    head = '<ir_version: 9, opset_import: ["" : 17, "own" : 1]> g (float[2] x) => (float[2] y)'
+    function = '{ y = own.Shift (x) } <domain: "own", opset_import: ["" : 17]> Shift'
+    sparse = onnx.helper.make_sparse_tensor(tensor, numpy_helper.from_array(np.array([0, 1]), "places"), [2])
+    if where == "constant_in_a_function":
+        model = onnx.parser.parse_model(f"{head} {function} (a) => (b) {{ c = Constant () b = Add (a, c) }}")
+        model.functions[0].node[0].attribute.append(onnx.helper.make_attribute("value", tensor))
+    elif where == "default_of_a_function":
+        body = "{ c = Constant <value: tensor = @by> () b = Add (a, c) }"
+        model = onnx.parser.parse_model(f"{head} {function} (a) => (b) {body}")
+        model.functions[0].attribute_proto.append(onnx.helper.make_attribute("by", tensor))
+    elif where == "sparse_initializer":
+        model = onnx.parser.parse_model(f"{head} {{ y = Add (x, c) }}")
+        model.graph.sparse_initializer.append(sparse)
+    else:
+        model = onnx.parser.parse_model(f"{head} {{ c = Constant () y = Add (x, c) }}")
+        model.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
+    return model
+
+
+@pytest.mark.parametrize(
+    "where", ["constant_in_a_function", "default_of_a_function", "sparse_initializer", "sparse_constant"]
+)
+def test_external_data_comes_from_the_case_and_not_from_the_current_folder(tmp_path, monkeypatch, where):
+    tensor = onnx.TensorProto(name="c", data_type=onnx.TensorProto.FLOAT, dims=[2], data_location="EXTERNAL")
+    tensor.external_data.add(key="location", value="w.bin")
+    files = {"model.onnx": model_that_adds(tensor, where), "w.bin": np.float32([10, 20]).tobytes()}
+    make_case(tmp_path / "right", None, files=files, x="1 2", y="11 22")
+    make_case(tmp_path / "wrong", None, files=files, x="1 2", y="6 7")
+    make_case(tmp_path / "missing", None, files=files | {"w.bin": None}, x="1 2", y="6 7")
+    monkeypatch.chdir(write_files(tmp_path, {"w.bin": np.float32([5, 5]).tobytes()}))
+    # With two jobs the run has workers of its own, which start in this folder.
+    statuses = {result.case: result.status for result in report_of(tmp_path, ["onnxruntime"], jobs=2).results}
+    assert statuses == {"right": "passed", "wrong": "failed", "missing": "blocked"}
 
 
 @pytest.mark.parametrize("rule", ["cosine: 0.99", "top_k: 1"])

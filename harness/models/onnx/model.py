@@ -9,13 +9,12 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from harness.errors import BadInput, listing
 from harness.models.graphs.graph import (
     INLINE_ELEMENTS,
     Graph,
-    nested_graphs,
     numpy_dtype,
     set_raw_data,
     stub_for,
@@ -135,12 +134,18 @@ def detach_weights(proto: onnx.ModelProto, folder: Path) -> Graph:
     return Graph(proto, weights)
 
 
-def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Yields the model's own tensors, and no copies, so that a caller can fill them."""
-    yield from proto.graph.initializer
-    for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
-        yield from (tensor for graph in nested_graphs(nodes) for tensor in graph.initializer)
-        yield from (a.t for node in with_nested_nodes(nodes) for a in node.attribute if a.HasField("t"))
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Yields every tensor in a model, or in a part of one: in subgraphs, functions and sparse tensors too.
+
+    An engine would look for the external data of a missed one in the current folder, and might find another model's.
+    """
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":  # of which there are many, with none
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors(part)
 
 
 def _is_external(tensor: onnx.TensorProto) -> bool:
