@@ -149,6 +149,7 @@ def check(steps, folder, setup=""):
         assert status == 0 or SHOWS_FAILURE.search(step.shown), f"$ {step.command}\nexited with {status}\n{errors}"
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     check(steps_of(TUTORIAL.read_text()), make_checkout(tmp_path))
 

@@ -3,6 +3,7 @@ import os
 import shlex
 
 import pytest
+from helpers import in_process
 from helpers.folders import (
     PRINTS_ON_TVM,
     PROJECT,
@@ -91,7 +92,7 @@ def test_the_json_report_is_strict_and_complete(tmp_path):
 def test_every_failing_exit_shows_on_the_dashboard(suite, arguments, status, cause):
     files = {"typo.yaml": "repeat: 1\njob: 2", "stray.yaml": "targets:\n  llvm:\n    provider: x"}
     write_files(suite.parent, files | {"absent.yaml": "targets: {npu: {provider: NoSuchProvider}}", "empty/.keep": ""})
-    done = run_script(*arguments, "--json", "report.json", cwd=suite.parent)
+    done = in_process.run_script(*arguments, "--json", "report.json", cwd=suite.parent)
     assert done.returncode == status
     assert cause in done.stdout
     assert "Traceback" not in done.stdout + done.stderr

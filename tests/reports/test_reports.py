@@ -3,7 +3,8 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, run_script, write_files
+from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, write_files
+from helpers.in_process import run_script
 
 from harness import Report
 from harness.reports import json_report, junit, markdown

@@ -26,6 +26,7 @@ def work(tmp_path_factory):
     return work
 
 
+@pytest.mark.slow
 def test_a_pull_request_against_its_base(work):
     write_files(work, {"known.yaml": "pull: {broken: {stage: compare}}"})
     options = ["--config=suite.yaml", "--target=pull", "--baseline=main", "--known-failures=known.yaml", "--jobs=1"]
