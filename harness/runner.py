@@ -54,6 +54,7 @@ def run_suite(
 
     try:
         with nullcontext(executor) if executor else Executor(options, observer.say) as executor:
+            executor.show_advances(observer.advanced)
             if options.baseline:
                 _run_baseline(jobs, planner, executor, state, observer)
             _run_targets(plan, planner, executor, state, observer, last_failed, keep_logs=options.verbose)

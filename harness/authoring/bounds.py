@@ -12,6 +12,7 @@ from harness.authoring.recipe import Recipe
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.seeding import InputTrial
 from harness.cases.case import DEFAULT_TOLERANCE
+from harness.comparison.classes import count_of_scores
 from harness.comparison.compare import Expected, compare, severity
 from harness.comparison.differences import widened
 from harness.comparison.rules import Cosine
@@ -43,9 +44,11 @@ class BoundChooser:
         bounds = {name: self.bound_of(name, steps[0]) for name, steps in trial.expected.items()}
         if self.recipe.cosine and not any("cosine" in bound for bound in bounds.values()):
             raise UsageError("--cosine would check nothing, as no output is made of vectors of floats")
+        if self.recipe.top_k and not any("top_k" in bound for bound in bounds.values()):
+            raise UsageError(f"--top-k would check nothing, as no output has more than {self.recipe.top_k} scores")
         if self.other:
             for name, bound in bounds.items():
-                if "cosine" in bound and (mask := _mask_for(trial.expected[name][0], trial.feed.given_at(0))):
+                if has_a_rule(bound) and (mask := _mask_for(trial.expected[name][0], trial.feed.given_at(0))):
                     bound["mask"] = mask
             ours = self.own.run(trial.feed, list(bounds))
             return bounds, [self._how_far_apart(name, ours[name], trial, bounds[name]) for name in bounds]
@@ -63,7 +66,8 @@ class BoundChooser:
         if tolerance_for(output.dtype) is None:
             return {}
         cosine = self.recipe.cosine if self.recipe.cosine and _has_vectors(output) else None
-        chosen = {"tolerance": self.recipe.tolerance, "cosine": cosine}
+        top_k = self.recipe.top_k if (count_of_scores(output) or 0) > (self.recipe.top_k or 0) else None
+        chosen = {"tolerance": self.recipe.tolerance, "cosine": cosine, "top_k": top_k}
         return {key: bound for key, bound in chosen.items() if bound is not None}
 
     def _default(self, name: str, output: Array) -> tuple[OutputBound, str]:
@@ -76,15 +80,24 @@ class BoundChooser:
         """Returns a note on how far an output is from the other model's. That figure has no say in the bound."""
         theirs, feed = trial.expected[name], trial.feed
         masks = [feed.given_at(step)[bound["mask"]] if "mask" in bound else None for step in range(feed.steps)]
-        rules = [f"{key} {bound[key]:g}" for key in ("tolerance", "cosine") if key in bound]
-        note = f"{name} {_distance(ours, theirs, masks)}; it is held to {' and '.join(rules) or 'equality'}"
+        note = f"{name} {_distance(ours, theirs, masks)}; it is held to {bound_text(bound) or 'equality'}"
         if bound and not self._users_bound(theirs[0]):
             note += f", which suits {self._default(name, theirs[0])[1]}; --tolerance or --cosine sets another"
-        if bound and "tolerance" not in bound:
+        if "cosine" in bound and "tolerance" not in bound:
             ratio = _norm(ours) / (_norm(theirs) or 1)
             if abs(ratio - 1) > _SAME_SCALE:
                 note += f"; beware that it is {ratio:.2g} times the other model's in size, which a cosine does not see"
         return note
+
+
+def has_a_rule(bound: OutputBound) -> bool:
+    """Says whether a bound has a rule over vectors."""
+    return "cosine" in bound or "top_k" in bound
+
+
+def bound_text(bound: OutputBound) -> str:
+    """Writes a bound, as in "tolerance 0.01 and cosine 0.99". It is empty for an output that has none."""
+    return " and ".join(f"{key} {bound[key]:g}" for key in ("tolerance", "cosine", "top_k") if key in bound)
 
 
 def bound_for(output: Array, precision: Precision) -> OutputBound:

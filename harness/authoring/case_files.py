@@ -62,6 +62,11 @@ class CaseWriter:
         if comment:
             self._config.yaml_add_eol_comment(comment, key)
 
+    def tolerance(self, tolerance: float | None) -> None:
+        """Adds the case's tolerance to the config, if it has one."""
+        if tolerance is not None:
+            self.setting("tolerance", tolerance, "of max|got - expected| / max|expected|")
+
     def tensors(
         self,
         inputs: dict[str, Steps],

@@ -40,6 +40,7 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
     is_usage_error: bool = False
+    source: str | None = None  # of the expected tensors, if that is not the reference
     tensor_settings: dict[str, Any] = field(default_factory=dict)  # of a new data set, for its case's config
     movements: list[Movement] = field(default_factory=list)
     files: dict[Path, Path] = field(default_factory=dict)  # each file to replace, with its new content
@@ -51,10 +52,13 @@ def draft_task(reference: Target, write: Callable[[Link], Draft], timeout: float
     return task_on(reference, _draft, (reference, write), timeout)
 
 
-def run_drafts(tasks: Mapping[str, Task[Any, Draft]], workers: int | None) -> Iterator[tuple[str, Draft]]:
+def run_drafts(
+    tasks: Mapping[str, Task[Any, Draft]], workers: int | None, on_advance: Callable[[str], None] = lambda text: None
+) -> Iterator[tuple[str, Draft]]:
     """Runs the tasks, and yields the name and the draft of each as it ends. A crash or a hang is a draft's error."""
     names = {task: name for name, task in tasks.items()}
     with Pool(workers) as pool:
+        pool.on_advance = on_advance
         for finished in pool.run(names):
             draft = finished.value
             if isinstance(draft, Failure):

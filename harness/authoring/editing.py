@@ -16,6 +16,7 @@ from harness.errors import BadInput
 from harness.jobs.dispatch import measure_all
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
+from harness.reports.text import grouped
 from harness.results import Status
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
@@ -105,9 +106,11 @@ def _mirror(path: Path, files: NewFiles, mirror: Path) -> None:
     if path in files:
         if content := files[path]:
             mirror.symlink_to(content.absolute())
-    elif inside := {each.relative_to(path).parts[0] for each in files if each.is_relative_to(path)}:
+    elif inside := grouped(
+        (each for each in files if each.is_relative_to(path)), lambda each: each.parts[len(path.parts)]
+    ):
         mirror.mkdir()
-        for name in inside.union(each.name for each in path.glob("*")):
-            _mirror(path / name, files, mirror / name)
+        for name in inside.keys() | {each.name for each in path.glob("*")}:
+            _mirror(path / name, {each: files[each] for each in inside.get(name, ())}, mirror / name)
     else:
         mirror.symlink_to(path.absolute())

@@ -18,6 +18,7 @@ from harness.errors import UsageError, suggestion
 from harness.jobs.session import Session
 from harness.models.model import Model
 from harness.results import Place
+from harness.tensors.archives import read_array_for
 from harness.tensors.dims import checked_dims, format_dims
 from harness.tensors.files import dtype_named
 from harness.tensors.signature import Array, TensorInfo, is_integer
@@ -83,7 +84,8 @@ class InputMaker:
         for name, wanted in self._wanted.items():
             if wanted.file:
                 spec = TensorSpec(dims=wanted.dims, dtype=wanted.dtype, file=wanted.file.name)
-                bound[name] = BoundTensor(spec, wanted.file, wanted.file.exists())
+                values = read_array_for(wanted.file, name) if wanted.file.suffix == ".npz" else None
+                bound[name] = BoundTensor(spec, wanted.file, wanted.file.exists(), values=values)
         feed = read_feed(Binding(DataSet(self._recipe.folder), bound, {}), self._signature, self._stream, False)
         self.notes += feed.notes
         return feed

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.authoring.bounds import BoundChooser
+from harness.authoring.bounds import BoundChooser, has_a_rule
 from harness.authoring.case_files import CaseWriter, OutputBound, Steps, TensorSettings
 from harness.authoring.decoding import Decoder
 from harness.authoring.drafting import Draft
@@ -18,7 +18,7 @@ from harness.authoring.seeding import SECOND_SET, InputTrial, Seeder
 from harness.authoring.values import SPREADS, Spread
 from harness.cases.aliases import expanded_state, matching, without_aliases
 from harness.cases.binding import bind, check_names
-from harness.cases.case import Case, DataSet, TensorSpec
+from harness.cases.case import Case, DataSet, Stream, TensorSpec
 from harness.cases.inputs import Feed
 from harness.errors import UsageError, listing
 from harness.jobs.started import engine_for
@@ -105,32 +105,13 @@ class _NewCase:
             self._notes.append(f"{listing(seeded, 24)} had no --input, and got seeded values")
 
     def _write_case(self, trial: InputTrial, second: InputTrial | None, chooser: BoundChooser) -> None:
-        recipe, files = self._recipe, self._recipe.model
-        engine = engine_for(recipe.reference, self._link).version
-        heading = f"Expected tensors from {engine}. `model-harness record` refreshes them."
-        if self._other:
-            heading = "The expected tensors come from the other model, at each run."
-        writer = CaseWriter(self._folder, heading, recipe.npy, self._stream)
-        for key, path in self._place(self._model, "").items():
-            writer.setting(key, path)
-        if files.control_flow:
-            writer.setting("control_flow", True)
-        if files.kernel and files.kernel.attributes:
-            writer.setting("attributes", files.kernel.attributes)
-        if self._other:
-            writer.setting("reference", self._place(self._other.model, "against"))
-
-        # The least tolerance stands for the whole case, and an output names only what differs from it.
+        writer = new_config(self._recipe, self._folder, self._model, self._other, self._link, self._stream)
         bounds, notes = chooser.choose(trial)
         self._notes += notes
-        default = FLOAT32_TOLERANCE if recipe.tolerance is None else recipe.tolerance
-        tolerance = min((bound["tolerance"] for bound in bounds.values() if "tolerance" in bound), default=default)
-        own_bounds = {name: bound for name, bound in bounds.items() if bound != {"tolerance": tolerance}}
+        tolerance, own_bounds = shared_tolerance(self._recipe, bounds)
         outputs = {name: [] for name in trial.expected} if self._other else trial.expected
         settings = self._write_tensors(writer, trial.feed, outputs, own_bounds)
-        if not all("cosine" in bound for bound in bounds.values()):
-            writer.setting("tolerance", tolerance, "of max|got - expected| / max|expected|")
-
+        writer.tolerance(tolerance)
         if self._stream:
             writer.setting("stream", {"steps": self._stream.steps, "state": self._stream.state})
         if second:
@@ -140,22 +121,6 @@ class _NewCase:
             if self._other:
                 self._notes += [f"in {SECOND_SET}, {note}" for note in chooser.choose(second)[1]]
         writer.finish()
-
-    def _place(self, model: Model, subfolder: str) -> dict[str, str]:
-        """Copies or links a model's files, and returns the settings that name them."""
-        recipe, files, settings = self._recipe, model.files, {}
-        for key, path in (("model", files.path), ("weights", files.weights)):
-            if path and recipe.link:
-                # The file itself is not resolved: in a model hub's cache it links to a blob with no suffix.
-                settings[key] = os.path.relpath(path.parent.resolve() / path.name, recipe.folder.resolve())
-            elif path:
-                name = "model.py" if files.format == kernel.FORMAT else path.name.lstrip(".")
-                settings[key] = str(Path(subfolder, name))
-                _copy(path, self._folder / settings[key])
-        if not recipe.link:
-            for name in model.data_files:
-                _copy(files.path.parent / name, self._folder / subfolder / name)
-        return settings
 
     def _write_data_set(
         self, folder: Path, trial: InputTrial, with_file: list[str], has_live_reference: bool
@@ -198,6 +163,57 @@ class _NewCase:
                 dims = {zero_state.get(each) for each in matching(pattern, feed.order)}
                 return pattern if len(dims) == 1 else None
         return None
+
+
+def new_config(
+    recipe: Recipe,
+    folder: Path,
+    model: Model,
+    other: OtherModel | None,
+    link: Link,
+    stream: Stream | None = None,
+    heading: str = "",
+) -> CaseWriter:
+    """Puts a new case's models in place, and starts its config with the settings that name them."""
+    engine = engine_for(recipe.reference, link).version
+    usual = f"Expected tensors from {engine}. `model-harness record` refreshes them."
+    if other:
+        usual = "The expected tensors come from the other model, at each run."
+    writer, files = CaseWriter(folder, heading or usual, recipe.npy, stream), recipe.model
+    for key, path in _place(model, recipe, folder, "").items():
+        writer.setting(key, path)
+    if files.control_flow:
+        writer.setting("control_flow", True)
+    if files.kernel and files.kernel.attributes:
+        writer.setting("attributes", files.kernel.attributes)
+    if other:
+        writer.setting("reference", _place(other.model, recipe, folder, "against"))
+    return writer
+
+
+def shared_tolerance(recipe: Recipe, bounds: dict[str, OutputBound]) -> tuple[float | None, dict[str, OutputBound]]:
+    """Returns the least tolerance, which stands for the whole case, and the bounds that differ from it."""
+    default = FLOAT32_TOLERANCE if recipe.tolerance is None else recipe.tolerance
+    tolerance = min((bound["tolerance"] for bound in bounds.values() if "tolerance" in bound), default=default)
+    own_bounds = {name: bound for name, bound in bounds.items() if bound != {"tolerance": tolerance}}
+    return None if all(map(has_a_rule, bounds.values())) else tolerance, own_bounds
+
+
+def _place(model: Model, recipe: Recipe, folder: Path, subfolder: str) -> dict[str, str]:
+    """Copies or links a model's files, and returns the settings that name them."""
+    files, settings = model.files, {}
+    for key, path in (("model", files.path), ("weights", files.weights)):
+        if path and recipe.link:
+            # The file itself is not resolved: in a model hub's cache it links to a blob with no suffix.
+            settings[key] = os.path.relpath(path.parent.resolve() / path.name, recipe.folder.resolve())
+        elif path:
+            name = "model.py" if files.format == kernel.FORMAT else path.name.lstrip(".")
+            settings[key] = str(Path(subfolder, name))
+            _copy(path, folder / settings[key])
+    if not recipe.link:
+        for name in model.data_files:
+            _copy(files.path.parent / name, folder / subfolder / name)
+    return settings
 
 
 def _with_aliases_resolved(recipe: Recipe, signature: Signature) -> Recipe:

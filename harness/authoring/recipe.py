@@ -22,6 +22,16 @@ class InputRecipe:
     range: tuple[float, float] | None = None
 
 
+@dataclass(frozen=True)
+class SamplesRecipe:
+    """What was asked of a case's samples."""
+
+    path: Path
+    labels: Path | None = None
+    share: float | None = None
+    relative_accuracy: float | None = None
+
+
 @dataclass
 class Recipe:
     """All that was asked of a new case, or of a further data set."""
@@ -34,6 +44,7 @@ class Recipe:
     stream: Stream | None = None
     tolerance: float | None = None
     cosine: float | None = None
+    top_k: int | None = None
     must_be_able_to_fail: bool = False  # for `add`; a sweep takes its operator as it is
     seed: int = 0
     link: bool = False
@@ -41,6 +52,11 @@ class Recipe:
     decode: int | None = None  # steps
     against: tuple[ModelFiles, Target] | None = None  # a model to compare with, and where it runs
     parent: Case | None = None  # the case of which this is a further data set
+    samples: SamplesRecipe | None = None
+
+    @property
+    def has_bounds(self) -> bool:
+        return self.tolerance is not None or bool(self.cosine or self.top_k)
 
     @property
     def inputs_from_files(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Refreshes the expected tensors of existing cases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,12 @@ from harness.support.signals import signals_deferred
 
 
 def record_cases(
-    cases: Sequence[Case], all_cases: Sequence[Case], options: Options, dry_run: bool, done: dict[str, Draft]
+    cases: Sequence[Case],
+    all_cases: Sequence[Case],
+    options: Options,
+    dry_run: bool,
+    done: dict[str, Draft],
+    on_advance: Callable[[str], None] = lambda text: None,
 ) -> None:
     """Drafts each case's new files, tries the case with them, and puts them in place if it passes.
 
@@ -33,7 +38,7 @@ def record_cases(
             for number, job in enumerate(jobs.values())
         }
         drafts, edits = {}, []
-        for case_id, draft in run_drafts(tasks, options.jobs):
+        for case_id, draft in run_drafts(tasks, options.jobs, on_advance):
             job = jobs[case_id]
             if draft.error:
                 done[case_id] = Draft(error=job.case.shorten(draft.error))

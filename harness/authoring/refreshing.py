@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.authoring.case_files import Steps, write_steps
 from harness.authoring.drafting import Draft, Movement
+from harness.authoring.refreshing_samples import SampleRefresher
 from harness.authoring.running import run_steps
 from harness.authoring.weakness import weakness
 from harness.cases.binding import BoundTensor
@@ -57,7 +58,8 @@ class _Refresher:
 
     def __init__(self, job: Job, folder: Path, link: Link) -> None:
         self._job, self._folder = job, folder
-        self._opened = OpenCase(replace(job, pad_tensors=False), link)  # nothing is recorded from a padded input
+        # Nothing is recorded from a padded input, or after an error.
+        self._opened = OpenCase(replace(job, pad_tensors=False, runs_every_data_set=False), link)
         self._draft = Draft()
         self._new_dims: dict[Location, StepDims] = {}
 
@@ -67,6 +69,9 @@ class _Refresher:
         self._folder.mkdir()
         inputs: set[Path] = set()
         for data_set in case.data_sets:
+            if data_set.samples:
+                SampleRefresher(self._opened, self._folder, draft).add_to_the_draft()
+                continue
             loaded = self._opened.load_inputs(data_set)
             inputs |= {bound.path for bound in loaded.binding.inputs.values()}
             self._refresh(loaded)

@@ -62,7 +62,7 @@ def _named_paths(case: Case) -> Iterator[Path]:
     for model in filter(None, (case.model, case.reference.model if case.reference else None)):
         yield from filter(None, (model.path, model.weights))
     for data_set in case.data_sets:
-        yield data_set.folder
+        yield data_set.samples.path if data_set.samples else data_set.folder
         specs = [*data_set.inputs.values(), *data_set.outputs.values()]
         yield from (data_set.folder / spec.candidates("")[0] for spec in specs if spec.file)
 

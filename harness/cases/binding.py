@@ -9,8 +9,9 @@ from pathlib import Path
 from harness.cases.aliases import expanded_state, files_by_alias, matching_tensors, without_aliases
 from harness.cases.case import Case, DataSet, Origin, Specs, TensorSpec
 from harness.cases.folder import NUMBERED_TENSOR
+from harness.cases.sample_binding import values_of
 from harness.errors import BadInput, listing, suggestion
-from harness.tensors.signature import Signature, TextStore, stores_shape_and_dtype
+from harness.tensors.signature import Array, Signature, TextStore, stores_shape_and_dtype
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class BoundTensor:
     path: Path  # where its file is, or would be
     exists: bool
     store: TextStore | None = None
+    values: Array | None = None  # in a sample, whose file has been read
+    arrays: Collection[str] | None = None  # the names of all that the sample holds
 
     @property
     def records_a_shape(self) -> bool:
@@ -29,6 +32,8 @@ class BoundTensor:
 
     def require(self, role: str) -> Path:
         """Returns the file's path. Raises BadInput if it is missing."""
+        if not self.exists and self.arrays is not None:
+            raise BadInput(f"has no array for {role}; it has: {listing(self.arrays)}", self.path)
         if not self.exists:
             raise BadInput(f"the file of {role} is missing", self.path)
         return self.path
@@ -69,8 +74,9 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
     for bound, specs, is_input in ((binding.inputs, inputs, True), (binding.outputs, outputs, False)):
         for name, spec in specs.items():
             bound[name] = replace(_locate(case, data_set, name, spec, signature, is_input), store=store)
-    _give_each_file_to_one_tensor(binding, signature)
-    _name_missing_files_like_the_others(binding)
+    if not data_set.sample:
+        _give_each_file_to_one_tensor(binding, signature)
+        _name_missing_files_like_the_others(binding)
     for name, spec in outputs.items():
         if (mask := spec.mask or case.mask) and signature.input_aliases.get(mask, mask) not in inputs:
             raise spec.origin.fault(f"the mask of {name}, {mask!r}, is no input; {suggestion(mask, inputs)}")
@@ -114,7 +120,8 @@ def _refuse_dropped_outputs(case: Case, data_set: DataSet, unchecked: list[str],
         return
     for name in unchecked:
         if (bound := _locate(case, data_set, name, TensorSpec(), signature, is_input=False)).exists:
-            remedy = f"add {name!r} to `outputs` in config.yaml, or remove the file"
+            holder = "its array" if data_set.sample else "the file"
+            remedy = f"add {name!r} to `outputs` in config.yaml, or remove {holder}"
             raise BadInput(f"would never be compared; {remedy}", bound.path)
 
 
@@ -200,6 +207,9 @@ def has_file(case: Case, data_set: DataSet, name: str, signature: Signature) -> 
 def _locate(
     case: Case, data_set: DataSet, name: str, spec: TensorSpec, signature: Signature, is_input: bool
 ) -> BoundTensor:
+    if sample := data_set.sample:
+        values = values_of(case, sample, name, signature, is_input)
+        return BoundTensor(spec, sample.path, values is not None, values=values, arrays=sample.arrays.keys())
     folder, candidates = data_set.folder, spec.candidates(name)
     if not spec.file:
         candidates = list(dict.fromkeys(candidates + files_by_alias(case, data_set, name, is_input, signature)))

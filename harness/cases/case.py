@@ -9,9 +9,10 @@ from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput
 from harness.models.model import ModelFiles
 from harness.tensors.dims import StepDims
-from harness.tensors.signature import Signature
+from harness.tensors.signature import Signature, Tensors
 
 DEFAULT_TOLERANCE = Tolerance(0.05, source="the layout")
+TRUE_LABEL = "true_label"  # the array of a sample that holds its right class
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,40 @@ def merged(base: Specs, overrides: Specs) -> Specs:
     return base | {name: base.get(name, spec).overridden_by(spec) for name, spec in overrides.items()}
 
 
+@dataclass(frozen=True)
+class Samples:
+    """Where a case's samples are, and the rules over all of them."""
+
+    path: Path
+    share: float | None = None
+    relative_accuracy: float | None = None
+    class_outputs: tuple[str, ...] = ()  # those that `true_label` is for, if the config names them
+
+
+@dataclass(frozen=True)
+class StoredSample:
+    """One sample's arrays, as its file has them."""
+
+    name: str
+    path: Path
+    arrays: Tensors
+
+
+def checked_share(key: str, bound: float) -> float:
+    """Returns the bound of `share` or `relative_accuracy`. Raises ValueError."""
+    if bound <= 0:
+        raise ValueError(f"{key} must be above 0; {bound:g} would check nothing")
+    if not bound <= 1:
+        raise ValueError(f"{key} is at most 1, as in 0.98 for 98%, and not {bound:g}")
+    return bound
+
+
 @dataclass
 class DataSet:
-    """One set of inputs and expected outputs. A case with only its own files has one, without a name."""
+    """One set of inputs and expected outputs. A case with only its own files has one, without a name.
+
+    A case's last data set may stand for all its `samples`. A worker makes a copy of that for each `sample`.
+    """
 
     folder: Path
     name: str | None = None
@@ -89,6 +121,12 @@ class DataSet:
     match_files: Callable[["Case", "DataSet", Signature], "DataSet"] | None = None
     notes: list[str] = field(default_factory=list)
     clamp: tuple[float, float] | None = None  # the range that float outputs are cut to before they are compared
+    samples: Samples | None = None
+    sample: StoredSample | None = None
+
+    def of_sample(self, sample: StoredSample) -> "DataSet":
+        """Returns the data set of one of its samples."""
+        return replace(self, samples=None, sample=sample)
 
 
 @dataclass(frozen=True)
@@ -140,6 +178,10 @@ class Case:
     def files(self) -> ModelFiles:
         assert self.model, "only a blocked case has no model"
         return self.model
+
+    @property
+    def samples(self) -> Samples | None:
+        return self.data_sets[-1].samples if self.data_sets else None
 
     @property
     def has_one_model(self) -> bool:

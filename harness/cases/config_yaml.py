@@ -11,10 +11,12 @@ from harness.cases.case import (
     DataSet,
     Origin,
     Reference,
+    Samples,
     Specs,
     Stream,
     TargetSettings,
     TensorSpec,
+    checked_share,
     merged,
 )
 from harness.cases.layouts import mnn_described
@@ -22,7 +24,7 @@ from harness.comparison.schema import CriteriaSettings, KnownFailureSettings
 from harness.models.formats import model_files
 from harness.models.model import ModelFiles
 from harness.support import limits
-from harness.support.documents import Location, Settings, read_yaml
+from harness.support.documents import Location, OneOrMore, Settings, read_yaml
 from harness.support.files import empty_file_fault
 from harness.support.settings import as_mapping, typed
 from harness.tensors.dims import parse_dims
@@ -92,6 +94,10 @@ class _ConfigKeys(_TensorsKeys, CriteriaSettings):
     mask: Text | None = None
     targets: dict[str, _TargetKeys] = {}
     data_sets: Annotated[dict[Text, _TensorsKeys], BeforeValidator(as_mapping)] = {}
+    samples: Text | None = None
+    share: float | None = None
+    relative_accuracy: float | None = None
+    class_output: OneOrMore = []
     stream: _StreamKeys | None = None
     reference: _ReferenceKeys | None = None
     attributes: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
@@ -151,6 +157,36 @@ class ConfigYaml:
             data_set.outputs = merged(merged(data_set.outputs, flat.outputs), outputs)
         for name, tensors in settings.data_sets.items():
             self._add_data_set(case, name, tensors)
+        if settings.samples:
+            self._add_samples(case, settings.samples)
+        elif stray := [key for key in ("share", "relative_accuracy", "class_output") if (key,) in self._document.lines]:
+            raise self._origin(stray[0]).fault(f"{stray[0]} is for a case with `samples`")
+
+    def _add_samples(self, case: Case, name: str) -> None:
+        settings, origin = self.settings, self._origin("samples")
+        place = Path(name.replace("\\", "/"))
+        if ".." in place.parts or place.is_absolute() or not place.parts:
+            raise origin.fault(f"{name} is not inside the case folder; to share samples, put a symbolic link there")
+        path = self._folder / place
+        if not (path.is_dir() or (path.suffix == ".npz" and path.exists())):
+            raise origin.fault(f"{name} is no folder and no .npz file; `add --samples` takes other forms")
+        if any(data_set.name == str(place) for data_set in case.data_sets):
+            raise origin.fault(f"{name} is the name of a data set too")
+        for key in ("share", "relative_accuracy"):
+            try:
+                if (bound := getattr(settings, key)) is not None:
+                    checked_share(key, bound)
+            except ValueError as error:
+                raise self._origin(key).fault(str(error)) from None
+        # Each sample has its own arrays, with their own dims.
+        first = case.data_sets[0]
+        inputs = {key: replace(spec, file=None, fill=None, inherits_dims=True) for key, spec in first.inputs.items()}
+        outputs = {
+            key: TensorSpec(spec.origin, mask=spec.mask, criteria=spec.criteria) for key, spec in first.outputs.items()
+        }
+        samples = Samples(path, settings.share, settings.relative_accuracy, tuple(settings.class_output))
+        folder = path if path.is_dir() else self._folder
+        case.data_sets.append(DataSet(folder, str(place), inputs, outputs, clamp=first.clamp, samples=samples))
 
     def _add_data_set(self, case: Case, name: str, tensors: _TensorsKeys) -> None:
         location = ("data_sets", name)

@@ -58,6 +58,10 @@ class ExpectedFile:
             self._check_the_count(bound.spec.all_dims, model.signature.outputs.get(name, TensorInfo()).dims)
 
     @property
+    def first(self) -> Array:
+        return self._stored.values
+
+    @property
     def size(self) -> int:
         return self._stored.values.size
 

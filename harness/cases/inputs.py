@@ -12,8 +12,9 @@ from harness.cases.binding import Binding, BoundTensor
 from harness.cases.case import Stream
 from harness.cases.input_dims import InputDims, NamedDims
 from harness.errors import BadInput
+from harness.tensors.archives import read_stack
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
-from harness.tensors.files import FileTensor, dtype_named, read_container, read_stack, read_tensor
+from harness.tensors.files import FileTensor, dtype_named, read_container, read_tensor
 from harness.tensors.signature import (
     Array,
     DType,
@@ -109,6 +110,8 @@ def in_model_dtype(values: Array, dtype: DType | None, signature: Signature) -> 
 
 def read_bound(bound: BoundTensor, role: str, dtype: DType | None) -> FileTensor:
     """Reads a tensor from its file. `role` is "input" or "output"."""
+    if bound.values is not None:
+        return FileTensor(bound.values, True)
     if bound.spec.npz_index is None:
         return read_tensor(bound.path, dtype, bound.store)
     return FileTensor(read_stack(bound.path, f"{role}s")[bound.spec.npz_index, ...], True)

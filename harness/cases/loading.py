@@ -13,6 +13,7 @@ from harness.cases.masks import Mask, masks_for
 from harness.comparison.compare import Expected
 from harness.errors import BadInput
 from harness.models.model import Model
+from harness.results import Place
 from harness.tensors.dims import format_dims
 from harness.tensors.signature import Array, TextStore, stores_shape_and_dtype
 
@@ -21,6 +22,10 @@ class ExpectedSource(Protocol):
     """Gives what one output should be: a file, or a live reference."""
 
     warnings: list[str]
+
+    @property
+    def first(self) -> Array:
+        """Its values as they are stored, which outside a stream are all that is expected."""
 
     @property
     def size(self) -> int:
@@ -52,6 +57,11 @@ class LoadedDataSet:
         return self.binding.data_set.name
 
     @property
+    def place(self) -> Place:
+        sample = self.binding.data_set.sample
+        return Place(data_set=self.name, sample=sample.name if sample else None)
+
+    @property
     def notes(self) -> list[str]:
         return self.binding.notes + self.feed.notes
 
@@ -61,26 +71,32 @@ class LoadedDataSet:
 
 
 def load_inputs(
-    case: Case, data_set: DataSet, model: Model, pad: bool = False, store: TextStore | None = None
+    case: Case,
+    data_set: DataSet,
+    model: Model,
+    pad: bool = False,
+    store: TextStore | None = None,
+    masks: dict[str, Mask] | None = None,
 ) -> LoadedDataSet:
-    """Reads a data set's inputs, and leaves its expected tensors to the caller. Raises BadInput."""
+    """Reads a data set's inputs, and leaves its expected tensors to the caller. Raises BadInput.
+
+    `masks` are those of another sample with the same dims, which spares following the graph again.
+    """
     binding = bind(case, data_set, model.signature, store)
     signature = model.signature_feeding(binding.inputs)
     binding.notes += model.notes_on_feeding(binding.inputs)
     stream = case.stream and replace(case.stream, state=state_of(case, signature))
     feed = read_feed(binding, signature, stream, pad)
-    return LoadedDataSet(binding, feed, masks=masks_for(case, binding, model, feed))
+    return LoadedDataSet(binding, feed, masks=masks_for(case, binding, model, feed) if masks is None else masks)
 
 
-def load_from_files(
-    case: Case, data_set: DataSet, model: Model, pad: bool, store: TextStore | None = None
-) -> LoadedDataSet:
-    """Reads a data set's inputs and its expected files. Raises BadInput."""
-    loaded = load_inputs(case, data_set, model, pad, store)
-    steps = case.stream.steps if case.stream else None
-    for name, bound in loaded.binding.outputs.items():
-        loaded.expected[name] = ExpectedFile(name, bound, model, steps, pad, data_set.clamp)
-    return loaded
+def with_expected_files(case: Case, loaded: LoadedDataSet, model: Model, pad: bool) -> LoadedDataSet:
+    """Returns a data set with its expected files read. Raises BadInput."""
+    steps, clamp = case.stream.steps if case.stream else None, loaded.binding.data_set.clamp
+    outputs = loaded.binding.outputs.items()
+    return replace(
+        loaded, expected={name: ExpectedFile(name, bound, model, steps, pad, clamp) for name, bound in outputs}
+    )
 
 
 def refuse_a_case_that_checks_nothing(data_sets: Sequence[LoadedDataSet], has_a_reference: bool) -> None:

@@ -64,7 +64,7 @@ def _read(case: Case, folder: Folder, models_from: Case | None) -> None:
     if config:
         config.apply(case)
         top, *others = case.data_sets
-        if others and top.name is None and not _has_own_tensors(top, folder):
+        if others and top.name is None and not _has_own_tensors(top, folder, beside_samples=bool(case.samples)):
             case.data_sets = others
     case.model = replace(case.model, control_flow=case.control_flow)
     if case.reference and case.reference.model and case.reference.model.format == kernel.FORMAT:
@@ -72,7 +72,8 @@ def _read(case: Case, folder: Folder, models_from: Case | None) -> None:
         case.reference = replace(case.reference, model=other)
     if case.model.format == kernel.FORMAT:
         case.model = replace(case.model, kernel=_kernel_interface(case, config))
-        if not case.reference and not any(_has_files(data_set, data_set.outputs) for data_set in case.data_sets):
+        has_files = case.samples or any(_has_files(data_set, data_set.outputs) for data_set in case.data_sets)
+        if not case.reference and not has_files:
             case.reference = Reference()
 
 
@@ -91,10 +92,12 @@ def _only_model(case: Case, folder: Folder, config: "ConfigYaml | None") -> Mode
     return model_files(case.folder / names[0], case.folder / weights if weights else None)
 
 
-def _has_own_tensors(top: DataSet, folder: Folder) -> bool:
+def _has_own_tensors(top: DataSet, folder: Folder, beside_samples: bool) -> bool:
     """Says whether the top level has tensor files. Without any, it only holds the defaults of the data sets."""
-    any_file = any(name.endswith((".txt", ".npy", ".pb")) and name != "config.txt" for name in folder.files)
-    return any_file or _has_files(top, top.inputs | top.outputs)
+    files = [name for name in folder.files if name.endswith((".txt", ".npy", ".pb")) and name != "config.txt"]
+    if beside_samples:  # their labels are often kept in the folder
+        files = [name for name in files if "label" not in name.lower() and name in folder.tensor_files]
+    return bool(files) or _has_files(top, top.inputs | top.outputs)
 
 
 def _has_files(data_set: DataSet, specs: Specs) -> bool:

@@ -20,7 +20,8 @@ def check_for_unread_data(case: Case, bindings: Sequence[Binding], other_files: 
     ONNX's own runner, which passes over such files as well.
     """
     read = {*other_files, *case.configs, *(path for binding in bindings for path in binding.paths)}
-    folders = list(_folders(case.folder, _DEEPEST))
+    samples = case.samples.path if case.samples else None  # these are checked as they are read
+    folders = list(_folders(case.folder, _DEEPEST, samples))
     _refuse_unread_settings(case, folders)
     if "config.yaml" in folders[0].files and (unlisted := _unlisted_data_sets(case, bindings, folders, read)):
         cause = f"a data set that config.yaml does not list would never be compared: {listing(unlisted)}"
@@ -40,7 +41,7 @@ def _refuse_unread_settings(case: Case, folders: list[Folder]) -> None:
                 raise BadInput("would not be read; move its settings to the case's own config.yaml", config)
 
 
-def _folders(path: Path, depth: int) -> Iterator[Folder]:
+def _folders(path: Path, depth: int, skipped: Path | None) -> Iterator[Folder]:
     """Yields the case's folder and those below it, except for other cases. Raises BadInput."""
     try:
         folder = Folder.at(path)
@@ -49,7 +50,8 @@ def _folders(path: Path, depth: int) -> Iterator[Folder]:
     if depth == _DEEPEST or not folder.is_a_case_of_its_own:
         yield folder
         for name in folder.subfolders if depth else ():
-            yield from _folders(path / name, depth - 1)
+            if path / name != skipped:
+                yield from _folders(path / name, depth - 1, skipped)
 
 
 def _unlisted_data_sets(case: Case, bindings: Sequence[Binding], folders: list[Folder], read: set[Path]) -> list[str]:

@@ -5,19 +5,20 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from harness.authoring.recipe import InputRecipe, Recipe, reference_for
-from harness.cases.case import Stream
+from harness.authoring.recipe import InputRecipe, Recipe, SamplesRecipe, reference_for
+from harness.cases.case import Stream, checked_share
 from harness.cases.discovery import discover
 from harness.cli import arguments as shared
 from harness.cli import terminal
 from harness.comparison.rules import Cosine
 from harness.comparison.tolerance import TOLERANCE_KEYS
-from harness.config.options import Options
-from harness.errors import UsageError
+from harness.config.options import Options, flag_for
+from harness.errors import BadInput, UsageError
 from harness.models import kernel
 from harness.models.formats import model_files
 from harness.models.model import KernelInterface
 from harness.reports.console import table
+from harness.reports.progress import Observer, ProgressPrinter
 from harness.reports.text import counted, one_line
 from harness.results import Exit
 from harness.runner import run_suite
@@ -34,6 +35,10 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _input(text: str) -> tuple[str | None, str]:
+    return (None, text) if text.endswith(".npz") and "=" not in text else _pair(text)
+
+
 def _add_reference_options(parser: argparse.ArgumentParser) -> None:
     help = "gives the expected tensors (default: onnxruntime, or the format's own engine)"
     parser.add_argument("--reference", metavar="TARGET", help=help)
@@ -48,11 +53,12 @@ def define_add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="the case folder to make")
     for flag, metavar, help in (
         ("--dims", "NAME=1x3x224x224", "an input's dims"),
-        ("--input", "NAME=FILE", "an input's values, in place of seeded ones"),
         ("--state", "OUTPUT=INPUT", "for a stream: an output that feeds an input at the next step; both may have a *"),
         ("--attribute", "NAME=VALUE", "for a kernel: a keyword argument"),
     ):
         parser.add_argument(flag, type=_pair, action="append", default=[], metavar=metavar, help=f"{help}; repeatable")
+    help = "an input's values, in place of seeded ones, or an .npz file with those of several; repeatable"
+    parser.add_argument("--input", type=_input, action="append", default=[], metavar="NAME=FILE", help=help)
     parser.add_argument(
         "--output", action="append", default=[], metavar="NAME", help="check this tensor too; repeatable"
     )
@@ -62,6 +68,16 @@ def define_add(parser: argparse.ArgumentParser) -> None:
         ("--against", Path, "MODEL", "compare with this model at each run, in place of files"),
         ("--tolerance", float, "X", "the relative max diff to allow (default: what suits the precision)"),
         ("--cosine", float, "X", "the least cosine to allow, as for a quantized model"),
+        ("--top-k", int, "K", "the K highest scores have to be at the expected indices"),
+        (
+            "--samples",
+            Path,
+            "PATH",
+            "real inputs: a folder of .npz or .npy, one .npz, or a Python file with load_data()",
+        ),
+        ("--labels", Path, "FILE", "the samples' classes: one a line, or a sample's name and its class"),
+        ("--share", float, "X", "the share of the samples that has to meet the bounds (default: all)"),
+        ("--relative-accuracy", float, "X", "the share of the expected top-1 accuracy to keep (default: 0.99)"),
         ("--data-set", str, "NAME", "add a data set to the case that FOLDER already is"),
     ):
         parser.add_argument(flag, type=kind, metavar=metavar, help=help)
@@ -75,22 +91,36 @@ def define_add(parser: argparse.ArgumentParser) -> None:
     shared.add_options(parser, *shared.CACHE)
 
 
+class _AdvancesOnly(Observer):
+    """Shows how far the samples are, and nothing else."""
+
+    def __init__(self) -> None:
+        self._printer = ProgressPrinter()
+
+    def advanced(self, text: str) -> None:
+        self._printer.advanced(text)
+
+
 def add(arguments: argparse.Namespace) -> int:
     """Writes a case or a data set, and then runs the case on the targets."""
     from harness.authoring.adding import add_case, add_data_set
 
     options = shared.options_from(arguments)
     recipe = _recipe(arguments, options)
-    draft = add_data_set(recipe, arguments.data_set, options) if arguments.data_set else add_case(recipe, options)
+    progress = _AdvancesOnly()
+    name = arguments.data_set
+    draft = add_data_set(recipe, name, options) if name else add_case(recipe, options, progress.advanced)
     if draft.error:
         terminal.complain(f"error: {draft.error}")
         return Exit.USAGE if draft.is_usage_error else Exit.RED
     source = f"{recipe.against[0].path} on {recipe.against[1].name}" if recipe.against else recipe.reference.name
-    lines = [f"wrote {arguments.folder / (arguments.data_set or '')}, with expected tensors from {source}"]
+    lines = [
+        f"wrote {arguments.folder / (arguments.data_set or '')}, with expected tensors from {draft.source or source}"
+    ]
     lines += [f"note: {note}" for note in draft.notes] + [f"warning: {warning}" for warning in draft.warnings]
     terminal.show("\n".join(map(one_line, lines)) + "\n")
     # A suite file's reports and history are for its nightly run, not for this trial.
-    report = run_suite([arguments.folder], options.for_verdicts_alone(["timeout", "allow_code"]))
+    report = run_suite([arguments.folder], options.for_verdicts_alone(["timeout", "allow_code"]), progress)
     terminal.show_report(report, summary=False)
     return report.exit_status
 
@@ -103,6 +133,8 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         cosine = None if arguments.cosine is None else Cosine(arguments.cosine).bound
     except ValueError as error:
         raise UsageError(f"--cosine: {error}") from None
+    if arguments.top_k is not None and arguments.top_k < 1:
+        raise UsageError("--top-k must be 1 or more")
     stream = _stream(arguments)
     model = replace(model_files(arguments.model, arguments.weights), control_flow=arguments.control_flow)
     if model.format == kernel.FORMAT:
@@ -123,12 +155,14 @@ def _recipe(arguments: argparse.Namespace, options: Options) -> Recipe:
         stream,
         tolerance=arguments.tolerance,
         cosine=cosine,
+        top_k=arguments.top_k,
         must_be_able_to_fail=True,
         seed=arguments.seed,
         link=arguments.link,
         npy=arguments.npy,
         decode=arguments.decode,
         against=(against, reference_for(against, options)) if against else None,
+        samples=_samples(arguments, options),
     )
 
 
@@ -140,8 +174,44 @@ def _inputs(arguments: argparse.Namespace) -> dict[str, InputRecipe]:
         except ValueError as error:
             raise UsageError(f"--dims {name}: {error}") from None
     for name, file in arguments.input:
-        inputs.setdefault(name, InputRecipe()).file = Path(file).expanduser()
+        path = Path(file).expanduser()
+        for each in [name] if name else _arrays_in(path):
+            inputs.setdefault(each, InputRecipe()).file = path
     return inputs
+
+
+def _arrays_in(path: Path) -> list[str]:
+    from harness.tensors.archives import Archive
+
+    with Archive(path) as archive:
+        if not archive.names:
+            raise BadInput("holds no array", path)
+        return archive.names
+
+
+def _samples(arguments: argparse.Namespace, options: Options) -> SamplesRecipe | None:
+    from harness.authoring.sample_sources import is_a_loader
+
+    def given(*names: str) -> list[str]:
+        return [flag_for(name) for name in names if getattr(arguments, name) not in (None, [])]
+
+    if not arguments.samples:
+        if stray := given("labels", "share", "relative_accuracy"):
+            raise UsageError(f"{stray[0]} needs --samples")
+        return None
+    if clashing := given("input", "steps", "state", "decode", "data_set"):
+        raise UsageError(f"{clashing[0]} does not go with --samples, which hold all of a new case's inputs")
+    if arguments.dims and arguments.model.suffix != ".py":  # a kernel's inputs get their names and their order so
+        raise UsageError("--dims does not go with --samples, as each sample has its own")
+    if is_a_loader(arguments.samples) and not options.allow_code:
+        raise UsageError(f"{arguments.samples.name} is code; pass --allow-code to run it")
+    try:
+        for name in ("share", "relative_accuracy"):
+            if (bound := getattr(arguments, name)) is not None:
+                checked_share(flag_for(name), bound)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return SamplesRecipe(arguments.samples, arguments.labels, arguments.share, arguments.relative_accuracy)
 
 
 def _stream(arguments: argparse.Namespace) -> Stream | None:
@@ -178,7 +248,7 @@ def record(arguments: argparse.Namespace) -> int:
     done: dict[str, Draft] = {}
     interrupted = False
     try:
-        record_cases(cases, all_cases, options, arguments.dry_run, done)
+        record_cases(cases, all_cases, options, arguments.dry_run, done, ProgressPrinter().advanced)
     except KeyboardInterrupt:
         interrupted = True
     recorded = sorted(done.items())

@@ -42,8 +42,10 @@ def _outline(case: Case) -> str:
     parts = [f"{', '.join(inputs) or 'as in the model'} -> {', '.join(first.outputs) or 'as in the model'}"]
     if not first.inputs and not first.outputs:
         parts = ["as in the model"]
-    if len(case.data_sets) > 1:
-        parts.append(counted(len(case.data_sets), "data set"))
+    if (count := len(case.data_sets) - bool(case.samples)) > 1:
+        parts.append(counted(count, "data set"))
+    if case.samples:
+        parts.append(f"the samples in {case.data_sets[-1].name}")
     if case.stream:
         parts.append(counted(case.stream.steps, "step"))
     return "; ".join(parts)

@@ -76,10 +76,11 @@ class _SymptomSettings(Settings):
     elements: pydantic.PositiveInt | None = None
     off_by: dict[str, float] = {}
     varies: bool = False
+    samples: OneOrMore = []
 
     def symptom(self) -> Symptom:
         given = {name: getattr(self, name) for name in _SymptomSettings.model_fields}
-        given.update((name, tuple(given[name])) for name in ("tensors", "data_sets", "operators"))
+        given.update((name, tuple(given[name])) for name in ("tensors", "data_sets", "operators", "samples"))
         return Symptom(**given)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.errors import listing
 from harness.results import Accuracy, Failure, FailureKind, Stage
+from harness.support.sorting import natural_order
 
 # A failure counts as another one once its error, or its count of wrong elements, is this many times as large.
 GROWTH = 2
@@ -12,7 +13,7 @@ SMALLEST_ERROR = 1e-6  # under this, the growing error of a case that passes is 
 SMALLEST_COUNT = 2  # so that one wrong element can become two or three
 TOP_LEVEL = "."  # the name of the data set that lies in the case's own folder
 WRONG_VALUES = (FailureKind.MISMATCH, FailureKind.NOT_FINITE)
-_WRONG_OUTPUT = (*WRONG_VALUES, FailureKind.WRONG_SHAPE, FailureKind.WRONG_DTYPE)
+_WRONG_OUTPUT = (*WRONG_VALUES, FailureKind.WRONG_SHAPE, FailureKind.WRONG_DTYPE, FailureKind.LOST_ACCURACY)
 _NO_SIGNAL = "no signal"  # for a process that exited by itself
 _ERROR_PREFIX_LENGTH = 80
 
@@ -33,6 +34,7 @@ class Symptom:
     elements: int | None = None
     off_by: Mapping[str, float] = field(default_factory=dict, hash=False)
     varies: bool = False  # its wrong values differ from run to run, as with uninitialised memory
+    samples: tuple[str, ...] = ()  # those that may fail so
 
     @classmethod
     def of(cls, failure: Failure) -> "Symptom":
@@ -50,6 +52,7 @@ class Symptom:
             step=failure.step or 0,
             elements=failure.elements,
             off_by={rule: float(f"{size:.3g}") for rule, size in failure.off_by.items()},
+            samples=failure.failing_samples,
         )
 
     @property
@@ -72,9 +75,11 @@ class Symptom:
 
     def growth(self, failure: Failure) -> str | None:
         """Says how a failure that matches is larger than this symptom allows."""
+        subject, known = failure.tensor or failure.kind, set(self.samples)
+        if known and (others := [name for name in failure.failing_samples if name not in known]):
+            return f"{subject} fails in other samples too: {listing(others, 5)}"
         if self.allows_any_values_in(failure):
             return None
-        subject = failure.tensor or failure.kind
         if (failure.step or 0) < self.step:
             return f"{subject} goes wrong at step {failure.step or 0}, and did from step {self.step}"
         if has_multiplied(self.elements, failure.elements):
@@ -93,8 +98,8 @@ class Symptom:
         return self.varies and failure.kind in WRONG_VALUES
 
     def without_size(self) -> "Symptom":
-        """Returns the same symptom, with no bound on its step, its count or its error."""
-        return replace(self, step=0, elements=None, off_by={})
+        """Returns the same symptom, with no bound on its step, its count, its error or its samples."""
+        return replace(self, step=0, elements=None, off_by={}, samples=())
 
     def __str__(self) -> str:
         subject = ", ".join(self.tensors or self.operators) or self.error or self.signal
@@ -121,11 +126,13 @@ class KnownFailure:
         for failure in failures:
             new = Symptom.of(failure)
             if any(symptom.allows_any_values_in(failure) and symptom.matches(failure) for symptom in earlier):
-                new = replace(new.without_size(), kind=FailureKind.MISMATCH, varies=True)
+                new = replace(new.without_size(), kind=FailureKind.MISMATCH, varies=True, samples=new.samples)
             key = new.without_size()
             old = symptoms.get(key, new)
             elements = max(old.elements or 0, new.elements or 0) or None
-            symptoms[key] = replace(key, step=min(old.step, new.step), elements=elements, off_by=_largest(old, new))
+            samples = tuple(sorted({*old.samples, *new.samples}, key=natural_order))
+            step, off_by = min(old.step, new.step), _largest(old, new)
+            symptoms[key] = replace(key, step=step, elements=elements, off_by=off_by, samples=samples)
         return cls(stage, reason, tuple(symptoms.values()))
 
     def difference(self, stage: Stage | None, failures: Sequence[Failure]) -> str | None:

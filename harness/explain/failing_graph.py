@@ -12,7 +12,7 @@ from harness.explain.rounding import beyond_rounding, compare_arrays
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.models.graphs.cutting import Cutter, Part
-from harness.results import Culprit, Result, Stage, Status
+from harness.results import Culprit, Place, Result, Stage, Status
 from harness.tensors.signature import Array, Tensors
 
 NOT_REPRODUCED = "it did not fail on another try; if it fails only at times, try --repeat"
@@ -30,14 +30,13 @@ class FailingGraph:
         job = opened.job
         self.opened, self.job, self.target, self.prober = opened, job, job.target, prober
         self.model, self.is_onnx = opened.model, job.case.files.format.is_graph
-        self._references = _references_for(job, is_other_model=opened.reference_model is not self.model)
+        self._references = references_for(job, is_other_model=opened.reference_model is not self.model)
         self.reference = self._references[0]  # the one that `values` come from
         self.reference_error: str | None = None
         self.references_agree = False  # two of them, though neither passes the case
 
         place = result.failures[0] if result.failures else None
-        data_sets = job.case.data_sets
-        self.data_set = next((each for each in data_sets if place and each.name == place.data_set), data_sets[0])
+        self.data_set = opened.data_set_at(place or Place())
         self.loaded = loaded = opened.load_inputs(self.data_set)
         self._step = (place.step or 0) if place else 0
         wrong = [output.name for output in result.outputs if not output.passed and output.data_set == loaded.name]
@@ -200,7 +199,7 @@ class FailingGraph:
         return Part(graph, inputs, graph.output_names[: len(outputs)])
 
 
-def _references_for(job: Job, is_other_model: bool) -> list[Target]:
+def references_for(job: Job, is_other_model: bool) -> list[Target]:
     """Returns the case's live reference, or else the format's own with its optimiser off and then ONNX's evaluator."""
     format, target = job.case.files.format, job.target
     usual = [BUILT_IN[name].as_written().as_reference() for name in (format.reference, "onnx-reference")]

@@ -73,6 +73,7 @@ class Finding:
 
     # The evidence.
     reference: str | None = None
+    sample: str | None = None  # the one that was examined
     probes: int = 0
     curve: list[ErrorPoint] = field(default_factory=list)  # the error along the graph
     table: list[dict[str, Any]] = field(default_factory=list)  # a few of its nodes, as printed

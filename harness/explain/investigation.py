@@ -11,6 +11,7 @@ from harness.explain.passes import with_passes_at_fault
 from harness.explain.probes import Prober
 from harness.explain.reproducer import write_reproducers
 from harness.explain.two_models import compare_layers
+from harness.explain.worst_sample import is_about_samples, worst_sample
 from harness.explain.wrong_numbers import explain_numbers
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
@@ -21,13 +22,24 @@ from harness.workers.link import Link
 def investigate(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
     """Finds the cause of a result, and writes its reproducers to `out`. It opens the model, so it needs a worker."""
     try:
-        finding = _find(job, result, prober, link, out)
+        find = _find_in_the_worst_sample if is_about_samples(job, result) else _find
+        finding = find(job, result, prober, link, out)
     except (Undecided, Unsupported) as error:
         finding = Finding(Kind.UNDECIDED, str(error))
     return replace(finding, probes=prober.count)
 
 
-def _find(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
+def _find_in_the_worst_sample(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
+    worst = worst_sample(OpenCase(job, link), result, prober)
+    if result.failures and not worst.result.failures:
+        raise Undecided(f"sample {worst.name} fails among the others, and not by itself")
+    finding = _find(worst.job, worst.result, prober, link, out, worst.models_differ)
+    return replace(finding, sample=worst.name)
+
+
+def _find(
+    job: Job, result: Result, prober: Prober, link: Link, out: Path | None, models_differ: bool = False
+) -> Finding:
     other = job.case.reference and job.case.reference.model
     has_two_graphs = bool(other and other.format.is_graph and job.case.files.format.is_graph and not job.case.stream)
     if result.status is Status.PASSED and has_two_graphs:
@@ -51,7 +63,7 @@ def _find(job: Job, result: Result, prober: Prober, link: Link, out: Path | None
         if why_invalid:
             raise Undecided(f"{why_invalid}; an engine may refuse such a model, so mend it first")
         finding = explain_error(failing, result.stage)
-    elif other and not failing.is_as_expected({}):
+    elif other and (models_differ or not failing.is_as_expected({})):
         summary = f"{failing.reference.name} fails the case too, so it is the two models that differ"
         finding = compare_layers(failing) if has_two_graphs else Finding(Kind.MODELS_DIFFER, summary)
         return replace(finding, reference=failing.reference.name)

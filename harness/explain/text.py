@@ -12,7 +12,8 @@ _LAYERS_SHOWN = 12
 
 def finding_text(finding: Finding, with_table: bool = True) -> str:
     """Returns a finding as the console shows it."""
-    sections = [_error_table(finding), _layer_table(finding)] if with_table else []
+    sections = [] if finding.sample is None else [one_line(f"In the worst sample, {finding.sample}:")]
+    sections += [_error_table(finding), _layer_table(finding)] if with_table else []
     if finding.worst_layers:
         rows = [[*_named(layer), _decibels(layer.own_snr_db)] for layer in finding.worst_layers]
         heading = "The layers that add most, each given the other model's inputs:"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_slower, is_under
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import PastSample, RunRecord, Sample
+from harness.reports.samples import broken_samples
 from harness.reports.text import duration, durations, rounded
 from harness.results import COMPILE_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
 
@@ -38,6 +39,10 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
         *_newly_skipped(old, new),
         *_error_growth([old], new),
     ]
+    if now.samples and now.samples.broken and not found:
+        found.append(
+            _Difference(ChangeKind.ERROR_GREW, f"within its bounds, but it broke {broken_samples(now.samples)}")
+        )
     if latency := now.latency:
         if now.is_too_slow or is_over(latency, MIN_REPORTED_RATIO):
             found.append(_Difference(ChangeKind.SLOWER, _both_times(latency), latency.ratio))

@@ -37,12 +37,13 @@ class Sample(NamedTuple):
     def of(cls, result: Result, repeat: int) -> "Sample":
         """Makes the sample of a result, whose case was run `repeat` times."""
         worst = max(result.outputs, key=lambda output: output.accuracy.error if output.accuracy else 0, default=None)
+        over_samples = result.samples.figure if result.samples else None
         return cls(
             result.status,
             result.stage,
             result.message,
             result.relative_max_diff,
-            worst.tolerance if worst else None,
+            over_samples[1] if over_samples else worst.tolerance if worst else None,
             result.cache_hit,
             tuple(result.seconds.get(stage, 0.0) for stage in Stage),
             repeat=repeat,
@@ -50,7 +51,7 @@ class Sample(NamedTuple):
             threads=result.latency.threads if result.latency else None,
             kind=result.failures[0].kind if result.failures else None,
             figure=result.accuracy if result.accuracy and result.accuracy.rule else None,
-            failures=tuple(replace(each, detail=error_prefix(each), error_type=None) for each in result.failures),
+            failures=tuple(map(_outline, result.failures)),
             built_only=result.built_only,
             run_threads=result.threads or cls._field_defaults["run_threads"],
         )
@@ -94,6 +95,11 @@ class Sample(NamedTuple):
     def seconds_in(self, stage: Stage) -> float:
         """Returns the time of one stage."""
         return self.seconds[_STAGES.index(stage)]
+
+
+def _outline(failure: Failure) -> Failure:
+    """Keeps what tells one failure from another. Which of its samples is the worst may change from run to run."""
+    return replace(failure, detail=error_prefix(failure), error_type=None, sample=None, samples=())
 
 
 @dataclass

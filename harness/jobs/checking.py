@@ -1,5 +1,6 @@
 """Compares a job's outputs as they come, and gathers what is wrong with them."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from harness.cases.loading import LoadedDataSet
@@ -10,6 +11,7 @@ from harness.comparison.symptoms import combined
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.jobs.saved_outputs import OutputSaver, WrongOutput
+from harness.jobs.session import Session
 from harness.results import Failure, FailureKind, OutputResult, Place, Stage
 from harness.support.digests import digest_of
 from harness.tensors.signature import Array, Tensors
@@ -23,12 +25,13 @@ _FailureKey = tuple[str | None, str | None, FailureKind, str]  # a data set, a t
 class OutputChecker:
     """Checks every output at every step, also after one has gone wrong."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, unbounded: Collection[str] = ()) -> None:
+        """The values of the `unbounded` outputs may be any finite ones, as only their accuracy counts."""
+        self._job, self._unbounded = job, unbounded
         self._saver = OutputSaver(job.outputs_folder) if job.outputs_folder else None
         self.sketches: dict[_Output, Sketch] = {}
         self.dtypes: dict[str, str] = {}  # of each output, as the engine gave it
-        self.misshapen: set[str] = set()  # the outputs that have had a wrong shape in this run
+        self._misshapen: set[str] = set()  # the outputs that have had a wrong shape in this run
         # Each output where it was first wrong, or else where it was least accurate.
         self._outputs: dict[_Output, OutputResult] = {}
         self._digests: dict[_Output, str] = {}
@@ -37,24 +40,39 @@ class OutputChecker:
         self._failures: dict[_FailureKey, Failure] = {}
         self._in_this_run: dict[_FailureKey, Failure] = {}
 
-    def start_run(self) -> None:
-        """Begins a data set, or a repeat of one."""
-        self.misshapen, self._in_this_run = set(), {}
+    def run(
+        self, session: Session, data_set: LoadedDataSet, on_wrong: Callable[[], None] = lambda: None
+    ) -> list[Tensors]:
+        """Runs a data set as often as the job asks, and checks it. Returns the last outputs of each run of a sample."""
+        runs, repeats = [], self._job.repeat
+        for repeat in range(1, repeats + 1):
+            place = replace(data_set.place, repeat=repeat if repeats > 1 else None)
+            outputs = self._run_once(session, data_set, place, on_wrong)
+            if place.sample is not None:
+                runs.append(outputs)
+        return runs
 
-    def check_step(self, data_set: LoadedDataSet, step: int, outputs: Tensors, place: Place) -> bool:
-        """Compares the outputs of one step, and returns whether they are all right."""
-        verdicts = [self._check(name, outputs[name], data_set, step, place) for name in data_set.expected]
-        return all(verdicts)
+    def _run_once(
+        self, session: Session, data_set: LoadedDataSet, start: Place, on_wrong: Callable[[], None]
+    ) -> Tensors:
+        self._misshapen, self._in_this_run = set(), {}
+        outputs: Tensors = {}
+        for step, outputs in enumerate(session.steps(data_set.feed, list(data_set.expected), start)):
+            session.link.enter(Stage.COMPARE)
+            place = session.link.progress.place
+            verdicts = [self._check(name, outputs[name], data_set, step, place) for name in data_set.expected]
+            if not all(verdicts):
+                on_wrong()
+            if not self._misshapen.isdisjoint(data_set.feed.state):
+                break  # it cannot be fed to the next step
+        return outputs
 
     def added_to(self, measured: Measurement) -> Measurement:
         """Returns the measurement with the outputs so far, and their failures."""
-        messages = list(self._messages.values())
-        if len(messages) > _MESSAGES_SHOWN:
-            messages[_MESSAGES_SHOWN:] = [f"and {len(messages) - _MESSAGES_SHOWN} more"]
         return replace(
             measured,
             stage=Stage.COMPARE if self._failures else None,
-            message=" | ".join(messages),
+            message=joined_messages(list(self._messages.values())),
             failures=list(self._failures.values()),
             outputs=list(self._outputs.values()),
             digests=frozenset(self._digests.values()),
@@ -64,7 +82,10 @@ class OutputChecker:
         job, key = self._job, (place.data_set, name)
         criteria = job.policy.criteria_for(data_set.binding.outputs[name].spec.criteria)
         expected, mask = data_set.expected[name].at_step(step, actual), data_set.mask_for(name, step, actual)
-        output = replace(compare(name, actual, expected, criteria, mask), data_set=place.data_set, step=place.step)
+        output = compare(name, actual, expected, criteria, mask)
+        if name in self._unbounded and not (output.failure and output.failure.kind is not FailureKind.MISMATCH):
+            output = _held_to_accuracy(output, job)
+        output.data_set, output.sample, output.step = place.data_set, place.sample, place.step
         self.dtypes[name] = actual.dtype.name
         digest = "" if output.passed else content_digest(actual)
         if self._saver and job.is_baseline:
@@ -90,7 +111,7 @@ class OutputChecker:
         failure = replace(failure.at(place), stage=Stage.COMPARE)
         fault = place.data_set, failure.tensor, failure.kind, failure.got
         if failure.kind is FailureKind.WRONG_SHAPE:
-            self.misshapen.add(output)
+            self._misshapen.add(output)
         self._messages.setdefault(fault, message)
         earlier_steps = self._in_this_run.get(fault)
         self._in_this_run[fault] = run = combined(earlier_steps, failure) if earlier_steps else failure
@@ -98,3 +119,23 @@ class OutputChecker:
         most = max(first.elements or 0, run.elements or 0) or None
         self._failures[fault] = replace(combined(first, run), elements=most)
         return failure
+
+
+def joined_messages(messages: list[str]) -> str:
+    """Joins the first few messages, and counts the others."""
+    more = [f"and {len(messages) - _MESSAGES_SHOWN} more"] if len(messages) > _MESSAGES_SHOWN else []
+    return " | ".join(messages[:_MESSAGES_SHOWN] + more)
+
+
+def as_passing(output: OutputResult) -> OutputResult:
+    """Returns the result of an output whose wrong values a rule over the samples allows. Its figures stay."""
+    figures = [replace(figure, mismatch=None) for figure in output.figures]
+    return replace(output, passed=True, message="", mismatch=None, failure=None, more_failures=[], figures=figures)
+
+
+def _held_to_accuracy(output: OutputResult, job: Job) -> OutputResult:
+    assert job.case.samples and job.case.samples.relative_accuracy
+    bound = job.case.samples.relative_accuracy
+    return replace(
+        as_passing(output), rule="relative_accuracy", tolerance=bound, tolerance_source="config.yaml", atol=None
+    )

@@ -85,4 +85,4 @@ def _first_new_error(folder: Path, link: Link) -> str | None:
     from harness.jobs.saved_outputs import first_new_error
 
     link.enter(Stage.COMPARE)
-    return first_new_error(folder)
+    return first_new_error(folder, link)

@@ -15,6 +15,7 @@ from harness.workers.tasks import Finished, Task, TaskQueue
 
 # So that a model which hangs on every data set does not take the whole limit for each.
 _MOST_TIMEOUTS = 2
+_MOST_FATAL_SAMPLES = 8  # after each, the others are run again from the first
 _FOLDER_CHECK_SECONDS = 120  # seconds; it may run a model that hangs
 _POSSIBLE_FOLDER_FAULTS = set(FailureKind) - {*BLOCKING, FailureKind.SLOWER}
 
@@ -37,11 +38,13 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
         earlier = partial.pop(finished.task, None)
         measured = earlier.continued_by(latest) if earlier else latest
         if rest := _rest_of(job, latest):
-            if sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures) < _MOST_TIMEOUTS:
+            timeouts = sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures)
+            if timeouts < _MOST_TIMEOUTS and len(rest.fatal_samples) <= _MOST_FATAL_SAMPLES:
                 partial[task := task_for(rest)] = measured
                 queue.put_first(task)
                 continue
-            message = f"{measured.message}; the later data sets did not run, so nothing can excuse this"
+            later = "samples" if rest.fatal_samples else "data sets"
+            message = f"{measured.message}; the later {later} did not run, so nothing can excuse this"
             measured = replace(measured, message=message, is_incomplete=True)
         if folder_check := _folder_check_for(job, measured):
             queue.put_first(folder_check)
@@ -87,9 +90,16 @@ def _after_folder_check(finished: Finished[_Failed, Measurement]) -> Measurement
 
 
 def _rest_of(job: Job, measured: Measurement) -> Job | None:
-    """Makes the job for the data sets after the one in which the engine failed, if they have to run."""
+    """Makes the job for the data sets after the one in which the engine failed, if they have to run.
+
+    Samples are judged together, so all are run again, except for the one that ended the job.
+    """
     error = next((failure for failure in measured.failures if failure.tensor is None), None)
-    if not job.runs_every_data_set or job.timing or not error or measured.stage in (None, Stage.LOAD):
+    if not job.runs_every_data_set or job.timing or not error or (measured.samples and measured.samples.is_finished):
+        return None
+    if error.sample is not None and not error.blocks:
+        return replace(job, first_data_set=len(job.case.data_sets) - 1, fatal_samples=(*job.fatal_samples, error))
+    if measured.stage in (None, Stage.LOAD):
         return None
     names = [data_set.name for data_set in job.case.data_sets]
     following = names.index(error.data_set, job.first_data_set) + 1
@@ -103,7 +113,7 @@ def _measure(job: Job, link: Link) -> Measurement:
     from harness.jobs.measuring import measure_job
 
     measured = measure_job(job, link)
-    if measured.failures:
+    if measured.failures or measured.samples:
         link.report(measured)  # the engine may yet crash as its programs are freed
     return measured
 

@@ -19,7 +19,7 @@ from harness.jobs.session import Session
 from harness.models.graphs.cutting import Part
 from harness.models.input_faults import DimsFault, IndexFault
 from harness.models.model import Model
-from harness.results import Failure, FailureKind, Place, Stage
+from harness.results import Failure, FailureKind, Stage
 from harness.tensors.dims import format_dims
 from harness.tensors.signature import TensorInfo, Tensors
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
@@ -39,7 +39,14 @@ def check_folder(job: Job, measured: Measurement, link: Link) -> Measurement:
                 link.report(measured := replace(measured, message=f"{measured.message} ({why})"))
         if fault := _folder_fault(opened, measured):
             return replace(
-                measured, stage=Stage.LOAD, message=fault.text, failures=[fault], outputs=[], sketches={}, log=""
+                measured,
+                stage=Stage.LOAD,
+                message=fault.text,
+                failures=[fault],
+                outputs=[],
+                sketches={},
+                log="",
+                samples=None,
             )
     return measured
 
@@ -50,12 +57,12 @@ def _folder_fault(opened: OpenCase, measured: Measurement) -> Failure | None:
     for data_set in job.case.data_sets:
         if not (failures := [failure for failure in measured.failures if failure.data_set == data_set.name]):
             continue
-        loaded = opened.load_inputs(data_set)
+        loaded = opened.load_inputs(opened.data_set_at(failures[0]))
         steps = sorted({failure.step or 0 for failure in failures})
         faults = (input_fault_at_step(loaded, step, model, link) for step in steps)
         if fault := next(filter(None, faults), None) or _fault_of_files(job, loaded, measured, model):
-            text = job.message_prefix(Place(data_set=data_set.name)) + job.case.shorten(str(fault))
-            return Failure(FailureKind.BAD_INPUT, text, data_set=data_set.name, stage=Stage.LOAD)
+            text = job.message_prefix(loaded.place) + job.case.shorten(str(fault))
+            return Failure(FailureKind.BAD_INPUT, text, stage=Stage.LOAD).at(loaded.place)
     return None
 
 
@@ -114,7 +121,7 @@ def input_fault_at_step(loaded: LoadedDataSet, step: int, model: Model, link: Li
 
 def _fault_of_files(job: Job, loaded: LoadedDataSet, measured: Measurement, model: Model) -> BadInput | None:
     """Looks at the expected files that the config gives no dims. The others were checked as they were read."""
-    if job.reference:
+    if job.reference or loaded.binding.data_set.sample:
         return None
     results = {output.name: output for output in measured.outputs if output.data_set == loaded.name}
     for name, bound in loaded.binding.outputs.items():

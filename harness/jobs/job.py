@@ -18,6 +18,7 @@ class Timing:
     seconds: float  # the most that one measurement may sample for
     baseline: Target | None = None
     max_slowdown: float | None = None
+    times_the_original: bool = False  # too, if the case is compared against another model
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Job:
     # A failure may be excused, so the data sets after an error or a crash have to run too.
     runs_every_data_set: bool = False
     first_data_set: int = 0  # where a job that was cut short resumes
+    fatal_samples: tuple[Failure, ...] = ()  # the failures that cut it short before; their samples are left out
     baseline: FailingBaseline | None = None
     # Where a target and its baseline save their outputs to be compared. See `saved_outputs.py`.
     outputs_folder: Path | None = None
@@ -76,6 +78,13 @@ class Job:
         return self.baseline.job.target if self.baseline else None
 
     @property
+    def has_only_accuracy(self) -> bool:
+        """Whether `relative_accuracy` is named alone, and so replaces the default tolerance of the samples' classes."""
+        case, samples = self.case, self.case.samples
+        named = case.criteria or case.settings_for(self.target.name, self.target.base_name).criteria
+        return bool(samples and samples.relative_accuracy and not (samples.share or named or self.policy.override))
+
+    @property
     def key(self) -> Key:
         return self.case.id, self.target.name
 
@@ -88,7 +97,9 @@ class Job:
         parts = []
         if place.reference:
             parts.append(f"the reference, {place.reference}")
-        if place.data_set and len(self.case.data_sets) > 1:
+        if place.sample is not None:
+            parts.append(f"sample {place.sample}")
+        elif place.data_set and len(self.case.data_sets) > 1:
             parts.append(place.data_set)
         if place.repeat:
             parts.append(f"run {place.repeat} of {self.repeat}")
@@ -105,7 +116,7 @@ class Job:
         is_absent = failure.kind is FailureKind.UNAVAILABLE and not failure.reference
         if is_absent:
             message = f"{self.target.name} is not available: {failure.text}"
-        elif failure.blocks and not failure.reference:  # such a message names its own file
+        elif failure.blocks and not failure.reference and failure.sample is None:  # such a message names its own file
             message = failure.text
         elif failure.kind in (FailureKind.CRASH, FailureKind.TIMEOUT) and not failure.reference:
             message += f" at {stage}"

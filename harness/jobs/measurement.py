@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.comparison.sketch import Sketch
 from harness.engines.identity import Identity
-from harness.results import Failure, Key, Latency, OutputResult, Stage
+from harness.results import Failure, Key, Latency, Original, OutputResult, SampleResults, Stage
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,17 @@ class Measurement:
     worker: str | None = None
     latency: Latency | None = None
     threads: int | None = None
+    samples: SampleResults | None = None
+    original: Original | None = None
 
     is_skipped: bool = False  # it was not meant to run, and the message says why
     is_optional: bool = False  # its target may be absent
-    is_incomplete: bool = False  # it timed out so often that some data sets were left out
+    is_incomplete: bool = False  # it timed out or crashed so often that some data sets or samples were left out
     identity: Identity | None = None  # of the engine, once that has started
     sketches: dict[tuple[str | None, str], Sketch] = field(default_factory=dict)  # of each wrong output
     digests: frozenset[str] = frozenset()  # one for each wrong output of each data set, over all its steps
+    wrong_samples: frozenset[str] = frozenset()  # those that miss the case's rules, even if its share allows it
+    misclassified_samples: frozenset[str] = frozenset()  # under `relative_accuracy`
     # What its outputs get wrong and the baseline's do not. It is None only once the two have been seen to agree.
     new_error: str | None = "its outputs were not compared with the baseline's"
 
@@ -55,7 +59,8 @@ class Measurement:
     def with_timing(self, timed: "Measurement") -> "Measurement":
         """Adds the latency that a timing job found. If that job failed, its failure takes the place of this pass."""
         if not timed.failures:
-            return replace(self, latency=timed.latency)
+            warnings = list(dict.fromkeys(self.warnings + timed.warnings))
+            return replace(self, latency=timed.latency, original=timed.original, warnings=warnings)
         # The stages' times stay those of the ordinary run, so that the history can compare them.
         return replace(timed, seconds=self.seconds, cache_hit=self.cache_hit, is_optional=False)
 
@@ -73,4 +78,7 @@ class Measurement:
             notes=list(dict.fromkeys(self.notes + rest.notes)),
             warnings=list(dict.fromkeys(self.warnings + rest.warnings)),
             digests=self.digests | rest.digests,
+            samples=rest.samples,
+            wrong_samples=rest.wrong_samples,
+            misclassified_samples=rest.misclassified_samples,
         )

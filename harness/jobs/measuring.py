@@ -11,7 +11,8 @@ from harness.jobs.checking import OutputChecker
 from harness.jobs.job import Job
 from harness.jobs.measurement import Measurement
 from harness.jobs.open_case import OpenCase
-from harness.jobs.reference import is_its_own_reference, load_from_reference
+from harness.jobs.reference import LiveReference, is_its_own_reference
+from harness.jobs.sample_run import SampleRun
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import engine_for, identity_of
 from harness.jobs.timing import with_latency
@@ -45,6 +46,7 @@ class _JobRun:
         self._data_sets: list[LoadedDataSet] = []
         self._model: Model | None = None
         self._session: Session | None = None
+        self._samples: SampleRun | None = None
 
     def execute(self) -> Measurement:
         job, link = self._job, self._link
@@ -52,16 +54,25 @@ class _JobRun:
         why_not_independent = self._check_the_reference()
         opened = OpenCase(job, link)
         self._model = model = opened.model
-        self._load_tensors(opened)
+        reference = LiveReference(opened, job.reference) if job.reference else None
+        self._load_tensors(opened, reference)
         self._session = session = opened.session
         if job.target.settings.only_compiles:
             for data_set in self._data_sets:
-                link.progress.place = Place(data_set=data_set.name)
+                link.progress.place = data_set.place
                 session.prepare(data_set.feed.inputs_at(0, {}), list(data_set.expected))
+            if job.case.samples:
+                SampleRun(opened, reference).compile()
             return replace(self._base, message="built, not run", built_only=True)
+        # The samples are looked at first, so that a fault of theirs blocks the case however its data sets fare.
+        samples = SampleRun(opened, reference) if job.case.samples else None
         for data_set in self._data_sets:
-            for repeat in range(1, job.repeat + 1):
-                self._run(session, data_set, Place(data_set=data_set.name, repeat=repeat if job.repeat > 1 else None))
+            # A crash at a later step must not take a wrong output with it.
+            self._checker.run(session, data_set, on_wrong=lambda: link.report(self.partial_measurement()))
+        if samples:
+            self._samples = samples
+            samples.run()
+            samples.check_the_labels()
         measured = self.partial_measurement()
         if why_not_independent and not measured.failures:
             return replace(self._base, message=why_not_independent, is_skipped=True)
@@ -70,11 +81,13 @@ class _JobRun:
                 measured, outputs=[self._with_suited_tolerance(output, model) for output in measured.outputs]
             )
         if job.timing and not measured.failures:
-            return with_latency(measured, job, job.timing, model, self._data_sets[0], link)
+            first = self._data_sets[0] if self._data_sets else opened.load_inputs(opened.data_set_at(Place()))
+            return with_latency(measured, opened, job.timing, first)
         return measured
 
     def partial_measurement(self) -> Measurement:
-        return self._checker.added_to(self._base)
+        measured = self._checker.added_to(self._base)
+        return self._samples.added_to(measured) if self._samples else measured
 
     def may_have_damaged_memory(self) -> bool:
         """Says whether the model has a Scatter operator, whose indices compiled code does not check."""
@@ -84,7 +97,8 @@ class _JobRun:
 
     def with_notes_and_times(self, measured: Measurement) -> Measurement:
         """Adds the times, notes and warnings."""
-        sources: list[LoadedDataSet | Session] = [*self._data_sets, *filter(None, [self._session])]
+        sources: list[LoadedDataSet | SampleRun | Session] = [*self._data_sets]
+        sources += [source for source in (self._samples, self._session) if source]
         warnings = measured.warnings + [warning for source in sources for warning in source.warnings]
         return replace(
             measured,
@@ -101,8 +115,8 @@ class _JobRun:
         job, default = self._job, self._job.case.layout_tolerance
         suited = max(FLOAT32_TOLERANCE, job.policy.floor.relative if job.policy.floor else 0)
         by_default = output.tolerance_source == default.source and not default.elementwise
-        is_float32 = self._checker.dtypes[output.name] == "float32"
-        if not (by_default and is_float32 and (output.relative_max_diff or 0) > suited):
+        is_float32 = (self._checker.dtypes | (self._samples.dtypes if self._samples else {}))[output.name] == "float32"
+        if not (by_default and is_float32 and suited < (output.relative_max_diff or 0) <= output.tolerance):
             return output
         # Two models may differ for reasons of their own.
         if not job.case.has_one_model or model.precision_of(output.name).is_reduced:
@@ -130,32 +144,21 @@ class _JobRun:
             raise BadInput(f"{cause}; name another")
         return cause
 
-    def _load_tensors(self, opened: OpenCase) -> None:
+    def _load_tensors(self, opened: OpenCase, reference: LiveReference | None) -> None:
+        """Reads every data set but the samples, which are read as they run."""
         job, model = self._job, opened.model
-        data_sets = job.case.data_sets[job.first_data_set :]
-        if job.reference:
-            self._data_sets = load_from_reference(opened, job.reference, data_sets)
+        data_sets = [data_set for data_set in job.case.data_sets[job.first_data_set :] if not data_set.samples]
+        self._data_sets = list(map(reference.load if reference else opened.load_from_files, data_sets))
+        if job.first_data_set:
+            return
+        bindings = [each.binding for each in self._data_sets]
+        if job.case.samples:
+            bindings.append(opened.load_inputs(opened.data_set_at(Place(data_set=job.case.data_sets[-1].name))).binding)
         else:
-            self._data_sets = list(map(opened.load_from_files, data_sets))
-        if not job.first_data_set:
             refuse_a_case_that_checks_nothing(self._data_sets, has_a_reference=bool(job.reference))
-            unread = check_for_unread_data(
-                job.case, [each.binding for each in self._data_sets], self._other_files(model)
-            )
-            self._base = replace(self._base, warnings=self._base.warnings + unread)
+        unread = check_for_unread_data(job.case, bindings, self._other_files(model))
+        self._base = replace(self._base, warnings=self._base.warnings + unread)
 
     def _other_files(self, model: Model) -> list[Path]:
         references = [path for data_set in self._data_sets for path in data_set.other_files]
         return [*references, *(model.files.path.parent / name for name in model.data_files)]
-
-    def _run(self, session: Session, data_set: LoadedDataSet, start: Place) -> None:
-        """Runs one data set once, through all its steps."""
-        link = self._link
-        self._checker.start_run()
-        for step, outputs in enumerate(session.steps(data_set.feed, list(data_set.expected), start)):
-            link.enter(Stage.COMPARE)
-            if not self._checker.check_step(data_set, step, outputs, link.progress.place):
-                # A crash at a later step must not take this with it.
-                link.report(self.partial_measurement())
-            if not self._checker.misshapen.isdisjoint(data_set.feed.state):
-                return  # it cannot be fed to the next step

@@ -4,13 +4,20 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from harness.cases.case import Case, DataSet
-from harness.cases.loading import LoadedDataSet, load_from_files, load_inputs
+from harness.cases.loading import LoadedDataSet, load_inputs, with_expected_files
+from harness.cases.masks import Mask
+from harness.cases.samples import SampleFiles
+from harness.engines.targets import Target
 from harness.jobs.job import Job
 from harness.jobs.parsed_text import cached_parse
 from harness.jobs.session import Session
 from harness.models.formats import open_model
 from harness.models.model import Model
+from harness.results import Place
+from harness.tensors.signature import Signature
 from harness.workers.link import Link
+
+_LONGEST_SESSION = 24 * 3600  # seconds; a remote device is not free before then, if its kernel hangs
 
 
 class OpenCase:
@@ -30,16 +37,39 @@ class OpenCase:
     @cached_property
     def session(self) -> Session:
         """The model on the job's target."""
-        return Session(self.job.target, self.model, self.link)
+        return self.session_of(self.model, self.job.target)
 
-    def load_inputs(self, data_set: DataSet) -> LoadedDataSet:
+    def session_of(self, model: Model, target: Target) -> Session:
+        """Starts a session. Each sample has the whole time limit, so a remote device has to stay for longer."""
+        session = Session(target, model, self.link)
+        if self.job.case.samples:
+            session.timeout = max(session.timeout, _LONGEST_SESSION)
+        return session
+
+    @property
+    def signatures(self) -> list[Signature]:
+        """Those of the model and of the reference's."""
+        return [self.model.signature, self.reference_model.signature]
+
+    def data_set_at(self, place: Place) -> DataSet:
+        """Returns the data set of a place, or else the first. Of samples, it is the place's one or the first."""
+        data_sets = self.job.case.data_sets
+        data_set = next((each for each in data_sets if each.name == place.data_set), data_sets[0])
+        if not data_set.samples:
+            return data_set
+        files = SampleFiles(data_set.samples.path)
+        return data_set.of_sample(files.one(place.sample or files.names[0]))
+
+    def load_inputs(self, data_set: DataSet, masks: dict[str, Mask] | None = None) -> LoadedDataSet:
         """Reads a data set's inputs, without those that only the reference's model has."""
         case, data_set = config_for(self.model, self.reference_model, self.job.case, data_set)
-        return load_inputs(case, data_set, self.model, self.job.pad_tensors, self._parsed_text)
+        return load_inputs(case, data_set, self.model, self.job.pad_tensors, self._parsed_text, masks)
 
-    def load_from_files(self, data_set: DataSet) -> LoadedDataSet:
+    def load_from_files(self, data_set: DataSet, masks: dict[str, Mask] | None = None) -> LoadedDataSet:
         """Reads a data set's inputs and its expected files."""
-        return load_from_files(self.job.case, data_set, self.model, self.job.pad_tensors, self._parsed_text)
+        case, pad = self.job.case, self.job.pad_tensors
+        loaded = load_inputs(case, data_set, self.model, pad, self._parsed_text, masks)
+        return with_expected_files(case, loaded, self.model, pad)
 
 
 def config_for(model: Model, other: Model, case: Case, data_set: DataSet) -> tuple[Case, DataSet]:

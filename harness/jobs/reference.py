@@ -1,14 +1,14 @@
 """Expected tensors from a live reference: another target, another model, or both."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed
 from harness.cases.loading import LoadedDataSet, load_inputs
+from harness.cases.masks import Mask
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.engines.targets import Target
 from harness.errors import BadInput, listing
@@ -29,6 +29,7 @@ class _ReferenceOutput:
     def __init__(self, name: str, steps: list[Array], declared: DType | None) -> None:
         """`declared` is the dtype that the case's own model gives the output."""
         self._steps, self._declared = steps, declared
+        self.first = steps[0]
         self.size = sum(step.size for step in steps)
         self.warnings: list[str] = []
         if all(map(has_no_finite_value, steps)):
@@ -56,27 +57,32 @@ def is_its_own_reference(job: Job, reference: Target, link: Link) -> bool:
     return identity.is_same_as(identity_of(job.target, link))
 
 
-def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[DataSet]) -> list[LoadedDataSet]:
-    """Runs the reference on these data sets.
+class LiveReference:
+    """Computes expected tensors. While it runs, the link's place names it, so that what goes wrong blocks the case."""
 
-    While it runs, the link's place names it, so that what goes wrong blocks the case.
-    """
-    model, other, link = opened.model, opened.reference_model, opened.link
-    data_sets = []
-    for data_set in wanted:
-        loaded = opened.load_inputs(data_set)
+    def __init__(self, opened: OpenCase, target: Target) -> None:
+        self._opened, self._target = opened, target
+
+    @cached_property
+    def _session(self) -> Session:
+        return self._opened.session_of(self._opened.reference_model, self._target)
+
+    def load(self, data_set: DataSet, masks: dict[str, Mask] | None = None) -> LoadedDataSet:
+        """Reads a data set's inputs, and runs the reference on them."""
+        opened, reference = self._opened, self._target
+        model, other, link = opened.model, opened.reference_model, opened.link
+        loaded = opened.load_inputs(data_set, masks)
         names = {name: counterpart(name, model, other) for name in loaded.binding.outputs}
         feed = loaded.feed if other is model else other_feed(opened, data_set, loaded, names)
-        place = Place(reference=reference.name, data_set=loaded.name)
+        before, place = link.progress.place, replace(loaded.place, reference=reference.name)
         link.move_to(place, Stage.LOAD)
-        steps = list(Session(reference, other, link).steps(feed, list(names.values()), place))
-        link.move_to(Place(), Stage.LOAD)
+        steps = list(self._session.steps(feed, list(names.values()), place))
+        link.move_to(before, Stage.LOAD)
         for name, theirs in names.items():
             declared = None if other is model else model.dtype_of(name)
             loaded.expected[name] = _ReferenceOutput(name, [step[theirs] for step in steps], declared)
         loaded.binding.notes.append(f"expected tensors from {other.files.path.name} on {reference.name}")
-        data_sets.append(loaded)
-    return data_sets
+        return loaded
 
 
 def counterpart(name: str, model: Model, other: Model) -> str:

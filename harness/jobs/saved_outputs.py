@@ -18,6 +18,7 @@ from harness.errors import BadInput
 from harness.results import Place
 from harness.support.digests import digest_of
 from harness.tensors.signature import Array
+from harness.workers.link import Link
 
 _TARGETS_FILE = "target"
 # For one output at one step, from one job with `--repeat`. They are all in memory together.
@@ -50,6 +51,10 @@ class OutputSaver:
             self._saved[folder].add(digest)
             _append(self._folder / _TARGETS_FILE, output, baselines=folder)
 
+    def save_no_output(self) -> None:
+        """Records that the target ran, for a failure that lies in no one output, such as a loss of accuracy."""
+        _append(self._folder / _TARGETS_FILE, None, baselines=self._folder)
+
     def save_baseline_output(self, name: str, place: Place, actual: Array, digest: str) -> None:
         """Saves it if the target got this output wrong. All the right outputs have the empty digest."""
         folder = _baselines_folder(self._folder, name, place)
@@ -59,9 +64,11 @@ class OutputSaver:
             _append(path, actual, baselines=folder)
 
 
-def first_new_error(folder: Path) -> str | None:
+def first_new_error(folder: Path, link: Link) -> str | None:
     """Describes the first error of the target's that the baseline does not share."""
-    for wrong in _read(folder / _TARGETS_FILE):
+    for wrong in filter(None, _read(folder / _TARGETS_FILE)):
+        if wrong.place.sample is not None:
+            link.advance("comparing the wrong samples with the baseline's")
         paths = sorted(_baselines_folder(folder, wrong.name, wrong.place).iterdir())
         runs = [run for path in paths for run in _read(path)]
         if error := new_error(wrong.name, wrong.actual, wrong.expected, wrong.criteria, wrong.mask, runs):
@@ -70,7 +77,7 @@ def first_new_error(folder: Path) -> str | None:
 
 
 def _baselines_folder(folder: Path, name: str, place: Place) -> Path:
-    return folder / digest_of(place.data_set, place.step, name)
+    return folder / digest_of(place.data_set, place.sample, place.step, name)
 
 
 def _append(path: Path, value: object, baselines: Path) -> None:

@@ -35,7 +35,7 @@ class Session:
         self.notes = list(model.notes)
         self.warnings: list[str] = []
         self.cache_hit: bool | None = None
-        self._engine, self._model, self._link = engine_for(target, link), model, link
+        self._engine, self._model, self.link = engine_for(target, link), model, link
         self._threads = target.threads
         self._programs: list[tuple[object, Program]] = []
         # A program refers back to its session, so its weights would stay until the next garbage collection.
@@ -45,13 +45,13 @@ class Session:
         return self._threads
 
     def spare_cores(self) -> int:
-        return self._link.spare_cores()
+        return self.link.spare_cores()
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
 
     def at_end(self, callback: Callable[[], None]) -> None:
-        self._link.cleanup.callback(callback)
+        self.link.cleanup.callback(callback)
 
     def prepare(self, inputs: Tensors, outputs: Sequence[str]) -> Program:
         """Returns the program for these inputs. It imports and compiles the model unless it has one that fits."""
@@ -99,7 +99,7 @@ class Session:
             return imported()
 
     def _enter(self, stage: Stage) -> None:
-        self._link.enter(stage)
+        self.link.enter(stage)
 
     def forget_state(self) -> None:
         """Drops the programs that keep state, so that the next run starts afresh."""
@@ -111,7 +111,7 @@ class Session:
         results: Tensors = {}
         inputs: Tensors = {}
         for step in range(feed.steps):
-            self._link.progress.place = replace(place, step=step if feed.stepped or feed.state else None)
+            self.link.progress.place = replace(place, step=step if feed.stepped or feed.state else None)
             inputs, before = feed.inputs_at(step, results), inputs
             self.growing = _growing(feed, step, before, inputs) if step and feed.steps > 2 else {}
             results = self.run(inputs, list(dict.fromkeys([*outputs, *feed.state])))

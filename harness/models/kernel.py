@@ -1,8 +1,5 @@
 """A `model.py`. Opening one runs it, so this happens only in a worker, and only with --allow-code."""
 
-import linecache
-import sys
-import traceback
 import types
 from collections.abc import Callable
 from functools import cached_property
@@ -10,8 +7,7 @@ from typing import Any
 
 from harness.errors import BadInput
 from harness.models.model import Format, Model, ModelFiles
-from harness.support.files import read_text
-from harness.support.imports import OwnImports
+from harness.support.imports import OwnImports, executed
 from harness.tensors.signature import Signature, TensorInfo
 
 
@@ -32,7 +28,7 @@ class KernelModel(Model):
     @cached_property
     def _module(self) -> types.ModuleType:
         with self._imports.in_force():
-            return _execute(self.files)
+            return executed(self.files.path, "model_harness_kernel")
 
     def function(self, name: str) -> Callable[..., Any]:
         """Returns one of the file's functions, with the config's attributes as its keyword arguments."""
@@ -57,20 +53,3 @@ FORMAT = Format(
     named_suffix=".py",
     is_explainable=False,
 )
-
-
-def _execute(files: ModelFiles) -> types.ModuleType:
-    """Runs the file as a module. An import would leave a __pycache__ in the case folder."""
-    path, text = str(files.path), read_text(files.path)
-    module = types.ModuleType("model_harness_kernel")
-    module.__file__ = path
-    sys.modules[module.__name__] = module  # TVMScript looks its source up there
-    linecache.checkcache(path)
-    try:
-        exec(compile(text, path, "exec"), vars(module))
-    except SyntaxError as error:
-        raise BadInput(f"SyntaxError: {error.msg}", files.path, error.lineno) from None
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        raise BadInput(f"{type(error).__name__}: {error}", files.path, lines[-1] if lines else None) from None
-    return module

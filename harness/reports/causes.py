@@ -12,6 +12,7 @@ _TITLES = {
     FailureKind.NOT_FINITE: "NaN or infinity out of place",
     FailureKind.WRONG_SHAPE: "Wrong shape",
     FailureKind.WRONG_DTYPE: "Wrong dtype",
+    FailureKind.LOST_ACCURACY: "Lost accuracy",
     FailureKind.CRASH: "Crash",
     FailureKind.TIMEOUT: "Timeout",
     FailureKind.SLOWER: "Slower than the baseline",

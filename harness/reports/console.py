@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from harness.errors import listing
 from harness.reports.causes import Cause, causes_of, untested_in
 from harness.reports.changes import Slowdown, not_compared_lines, rows_by_title, slowdowns
+from harness.reports.samples import original_table, sample_rows, sign_offs
 from harness.reports.text import (
     SCREENFUL,
     counted,
@@ -25,6 +26,7 @@ FAILURES_IN_FULL = 20  # more are grouped by cause, even where the cases are few
 CAUSES_IN_FULL, CAUSES_BY_TITLE = 20, 60
 _MESSAGES_PER_CAUSE, _REMARKS_PER_KIND = 3, 10
 _RULES_SHOWN, _ELEMENTS_SHOWN = 3, 3
+_SIGN_OFFS_SHOWN = 20
 _WIDTH = 120
 _COLOURS = {"passed": 32, "failed": 31, "blocked": 35, "skipped": 33}
 
@@ -35,7 +37,12 @@ def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
     failures = _results_in_full(report, verbose)
     sections = [_untested(report, verbose), *(changes_text(changes, verbose) for changes in report.all_changes)]
     if is_large:
-        sections += [*_causes(report, colour), _commonest_remarks(report), _counts_by_target(report)]
+        sections += [
+            *_causes(report, colour),
+            *_sign_offs(report, _SIGN_OFFS_SHOWN),
+            _commonest_remarks(report),
+            _counts_by_target(report),
+        ]
         sections.append("(-v shows every case, message and traceback)")
     else:
         sections.append(_matrix(report, colour))
@@ -43,6 +50,7 @@ def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
             sections += [_details(results, verbose, colour) for results in failures]
         else:
             sections += [*_causes(report, colour), "(-v shows every message and traceback)"]
+        sections += _sign_offs(report, None if verbose else _SIGN_OFFS_SHOWN)
         sections.append("\n".join(_remark_line(*remark) for remark in _remarks(report).items()))
     sections.append("\n".join([*(f"error: {one_line(fault.message)}" for fault in report.faults), totals(report)]))
     return escape_summary_markers("\n\n".join(filter(None, sections)))
@@ -125,6 +133,26 @@ def _painted(text: str, status: Status, colour: bool) -> str:
 
 def _block(heading: str, lines: Sequence[str]) -> str:
     return f"{heading}\n" + textwrap.indent("\n".join(lines), "  ")
+
+
+def _sign_offs(report: Report, most: int | None) -> list[str]:
+    """Returns a block for each result that has samples, or whose original was timed."""
+    results = sign_offs(report)
+    blocks = [
+        _block(one_line(f"{result.case} on {result.target}"), sign_off_lines(result)) for result in results[:most]
+    ]
+    return blocks + ([f"(and {len(results) - len(blocks):,} more such results)"] if len(results) > len(blocks) else [])
+
+
+def sign_off_lines(result: Result) -> list[str]:
+    """Returns the figures over a result's samples, and the table that compares it with its original."""
+    rows = sample_rows(result)
+    width = max((len(label) for label, _ in rows), default=0)
+    lines = [one_line(f"{label:{width}}  {text}") for label, text in rows]
+    if compared := original_table(result):
+        headers, *cells = ([one_line(cell) for cell in row] for row in compared)
+        lines += [*([""] if lines else []), *table(cells, headers).splitlines()]
+    return lines
 
 
 def _causes(report: Report, colour: bool) -> list[str]:
@@ -227,7 +255,8 @@ def worst_under_rules(result: Result) -> list[str]:
     failed = [(o, figure.rule, figure.mismatch) for o in result.outputs for figure in o.figures if figure.mismatch]
     lines = []
     for output, rule, mismatch in failed[:_RULES_SHOWN]:
-        place = [output.data_set, "" if output.step is None else f"step {output.step}", output.name]
+        where = output.data_set if output.sample is None else f"sample {output.sample}"
+        place = [where, "" if output.step is None else f"step {output.step}", output.name]
         values = (f"{e.index} got {e.got}, expected {e.expected}" for e in mismatch.worst[:_ELEMENTS_SHOWN])
         lines.append(": ".join(filter(None, [*place, f"worst under {rule}", "; ".join(values)])))
     return lines

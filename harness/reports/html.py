@@ -8,11 +8,12 @@ from typing import Any
 from harness.reports.causes import causes_of, untested_in
 from harness.reports.changes import not_compared_lines, rows_by_title, slowdowns
 from harness.reports.console import totals
+from harness.reports.samples import original_table, sample_rows
 from harness.reports.text import visible
 from harness.results import Change, Changes, Report, Result
 
 # In the order in which they need each other.
-_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "detail", "main")
+_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "samples", "detail", "main")
 # What the page needs beside the fields.
 _PROPERTIES: dict[type, tuple[str, ...]] = {
     Result: ("is_untested", "baseline_remark"),
@@ -79,4 +80,5 @@ def _filled_fields(record: Any) -> dict[str, Any]:
     values |= {name: getattr(record, name) for name in _PROPERTIES.get(type(record), ())}
     if isinstance(record, Result):
         values["accuracy"] = str(record.accuracy or "")
+        values |= {"sample_rows": sample_rows(record), "original_table": original_table(record)}
     return {name: value for name, value in values.items() if value not in (None, "", {}, []) and value is not False}

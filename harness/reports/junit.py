@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree import ElementTree as Xml
 
 from harness.reports.causes import untested_in
-from harness.reports.console import changes_text, detail_lines
+from harness.reports.console import changes_text, detail_lines, sign_off_lines
 from harness.reports.text import grouped, one_line, visible
 from harness.results import Report, Result, Status
 
@@ -44,7 +44,7 @@ def _add_case(suite: Xml.Element, result: Result, suite_id: str) -> None:
     if result.status.is_red:
         verdict = Xml.SubElement(case, _TAGS[result.status.counted_as], message=one_line(result.message))
         verdict.set("type", result.stage or result.status)
-        verdict.text = "\n".join(detail_lines(result, log_lines=0))
+        verdict.text = "\n".join(detail_lines(result, log_lines=0) + sign_off_lines(result))
     elif result.status is not Status.PASSED:
         known = f"known failure at {result.stage}: " if result.status is Status.XFAILED else ""
         Xml.SubElement(case, "skipped", message=one_line(known + result.message))

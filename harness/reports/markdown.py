@@ -8,6 +8,7 @@ from typing import NamedTuple
 from harness.reports.causes import Cause, causes_of, untested_in
 from harness.reports.changes import not_compared_lines, rows_by_title
 from harness.reports.console import totals, worst_under_rules
+from harness.reports.samples import original_table, sample_rows, sign_offs
 from harness.reports.text import counted, one_line, shortened
 from harness.results import Changes, Report, Status
 
@@ -25,16 +26,17 @@ class _SizeLimits(NamedTuple):
     results_per_cause: int
     lines: int  # of any other list
     characters: int  # of one text; a command may have three times as many
+    sign_offs: int = 0
 
 
 # The first that fits is taken. The last always does, as escaping makes at most 9 bytes of a character.
 _LIMITS = (
-    _SizeLimits(100, 40, 10, 40, 300),
-    _SizeLimits(100, 40, 3, 40, 300),
-    _SizeLimits(50, 40, 1, 20, 300),
-    _SizeLimits(25, 20, 1, 20, 300),
-    _SizeLimits(10, 10, 1, 10, 300),
-    _SizeLimits(5, 5, 1, 5, 200),
+    _SizeLimits(100, 40, 10, 40, 300, 20),
+    _SizeLimits(100, 40, 3, 40, 300, 20),
+    _SizeLimits(50, 40, 1, 20, 300, 10),
+    _SizeLimits(25, 20, 1, 20, 300, 10),
+    _SizeLimits(10, 10, 1, 10, 300, 5),
+    _SizeLimits(5, 5, 1, 5, 200, 2),
     _SizeLimits(3, 3, 1, 3, 100),
     _SizeLimits(1, 1, 1, 2, 40),
 )
@@ -69,6 +71,7 @@ class _Summary:
             yield from self._changes(changes)
         yield from self._lines("**Warning:** ", report.warnings, "warning")
         yield from self._targets(report)
+        yield from self._sign_offs(report)
         if causes:
             yield "## Failures by cause"
         for cause in causes[: self._most.causes]:
@@ -101,6 +104,16 @@ class _Summary:
         rows = [self._cells(t, *(str(counts[t, status]) for status in Status)) for t in targets[: self._most.lines]]
         yield _table(["target", *Status], rows)
         yield _more(len(targets) - len(rows), "target")
+
+    def _sign_offs(self, report: Report) -> Iterator[str]:
+        results, most = sign_offs(report), self._most.sign_offs
+        for result in results[:most]:
+            yield f"## {self._text(result.case)} on {self._text(result.target)}: {result.status}"
+            if rows := [self._cells(*row) for row in sample_rows(result)]:
+                yield _table(rows[0], rows[1:])
+            if rows := [self._cells(*row) for row in original_table(result)]:
+                yield _table(rows[0], rows[1:])
+        yield _more(len(results) - most, "such result") if most else ""
 
     def _cause(self, cause: Cause) -> Iterator[str]:
         red = cause.red

@@ -12,6 +12,7 @@ from harness.reports.text import SCREENFUL, escape_summary_markers, one_line, st
 from harness.results import Result, Status
 
 SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_ADVANCES = 10
 RED_LINES = 10
 
 
@@ -30,6 +31,9 @@ class Observer:
     def working(self, text: str, steps: int) -> None:
         """Receives one of this many steps, which need not be shown, nor stay on the screen."""
 
+    def advanced(self, text: str) -> None:
+        """Receives how far a case with many samples is, several times a second."""
+
     def ended(self) -> None:
         """Learns that only the reports are left to write."""
 
@@ -42,7 +46,7 @@ class ProgressPrinter(Observer):
         self._bar: Any = None
         self._total = self._red = 0
         self._counts: Counter[Status] = Counter()
-        self._next_line_at = 0.0
+        self._next_line_at = self._next_advance_at = 0.0
 
     def _is_large(self, count: int) -> bool:
         return not self._verbose and count > SCREENFUL
@@ -86,6 +90,15 @@ class ProgressPrinter(Observer):
             width = shutil.get_terminal_size().columns - 1
             print(f"\r{one_line(text)[:width]:{width}}\r", end="", file=sys.stderr)
         elif not self._is_large(steps) or self._is_time_for_a_line():
+            self.say(text)
+
+    def advanced(self, text: str) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(one_line(text))
+        elif sys.stderr.isatty():
+            self.working(text, steps=1)
+        elif time.monotonic() >= self._next_advance_at:
+            self._next_advance_at = time.monotonic() + SECONDS_BETWEEN_ADVANCES
             self.say(text)
 
     def ended(self) -> None:

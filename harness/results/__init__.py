@@ -12,4 +12,16 @@ from harness.results.failures import (
 )
 from harness.results.outputs import Accuracy, Element, Figure, Mismatch, OutputResult
 from harness.results.report import Exit, Fault, PastRun, Report
-from harness.results.result import BaselineResult, Culprit, ErrorPoint, Key, Latency, Result, Status, Trend, ratio_text
+from harness.results.result import (
+    BaselineResult,
+    Culprit,
+    ErrorPoint,
+    Key,
+    Latency,
+    Original,
+    Result,
+    Status,
+    Trend,
+    ratio_text,
+)
+from harness.results.samples import MOST_NAMED, ClassChange, SampleError, SampleResults, TopOne

@@ -1,7 +1,7 @@
 """The stages of a job, and what can go wrong in them."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 
 # Names in quotes, lists, numbers, and a file at the start.
@@ -30,6 +30,7 @@ class FailureKind(StrEnum):
     NOT_FINITE = "not finite"  # NaN or infinity out of place
     WRONG_SHAPE = "wrong shape"
     WRONG_DTYPE = "wrong dtype"
+    LOST_ACCURACY = "lost accuracy"  # on the labels of its samples
     UNSUPPORTED = "unsupported"
     ENGINE_ERROR = "engine error"
     CRASH = "crash"
@@ -51,6 +52,7 @@ class Place:
 
     reference: str | None = None  # the reference's name, if it was running and not the target
     data_set: str | None = None
+    sample: str | None = None
     repeat: int | None = None  # counted from 1, under --repeat
     step: int | None = None  # counted from 0, in a stream
 
@@ -73,10 +75,16 @@ class Failure(Place):
     elements: int | None = None
     off_by: dict[str, float] = field(default_factory=dict, hash=False)
     in_setup: bool = False  # the target's engine never started, or the machine is at fault
+    # All the samples that fail so, of which `sample` is the worst. Reports leave them out, as there may be thousands.
+    samples: tuple[str, ...] = ()
 
     def at(self, place: Place) -> "Failure":
         """Returns the same failure at this place."""
-        return replace(self, reference=place.reference, data_set=place.data_set, repeat=place.repeat, step=place.step)
+        return replace(self, **{each.name: getattr(place, each.name) for each in fields(Place)})
+
+    @property
+    def failing_samples(self) -> tuple[str, ...]:
+        return self.samples or (() if self.sample is None else (self.sample,))
 
     @property
     def blocks(self) -> bool:

@@ -58,8 +58,8 @@ class Accuracy(NamedTuple):
         return self.value if self.rule_error is None else self.rule_error
 
     def __str__(self) -> str:
-        if self.rule == "top_k":
-            return f"top_k {self.value:.1%}".replace(".0%", "%")
+        if self.rule in ("top_k", "share", "relative_accuracy"):
+            return f"{self.rule} {self.value:.1%}".replace(".0%", "%")
         return f"{self.rule} {self.value:.6g}" if self.rule else f"{self.value:.2g}"
 
 
@@ -83,6 +83,7 @@ class OutputResult:
     figures: list[Figure] = field(default_factory=list)
     more_failures: list[Failure] = field(default_factory=list)  # of a sequence's other items, or behind a dtype
     suited_tolerance: float | None = None  # for a float32 output that passes only by its layout's default
+    sample: str | None = None  # of a case's samples, only the worst has its result kept
 
     @property
     def accuracy(self) -> Accuracy | None:

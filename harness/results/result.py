@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from harness.results.failures import Failure, FailureKind, Stage
 from harness.results.outputs import Accuracy, OutputResult
+from harness.results.samples import SampleResults
 
 Key = tuple[str, str]  # a case's id and a target's name
 
@@ -105,6 +106,17 @@ def ratio_text(ratio: float) -> str:
 
 
 @dataclass(slots=True)
+class Original:
+    """The model that a case is compared against, timed beside the case's own."""
+
+    model: str  # its file's name
+    target: str
+    file_bytes: int
+    own_file_bytes: int
+    latency: Latency  # of the case's own model, with the original in the baseline's place
+
+
+@dataclass(slots=True)
 class BaselineResult:
     """What the baseline made of the same case."""
 
@@ -147,6 +159,8 @@ class Result:
     passes: list[str] = field(default_factory=list)  # the optimiser's passes at fault
     error_curve: list[ErrorPoint] = field(default_factory=list)  # from `explain`, along the graph
     threads: int | None = None  # of each inference
+    samples: SampleResults | None = None
+    original: Original | None = None
 
     @classmethod
     def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":
@@ -159,7 +173,9 @@ class Result:
 
     @property
     def accuracy(self) -> Accuracy | None:
-        """That of its least accurate output."""
+        """The figure of a rule over its samples, or else that of its least accurate output."""
+        if self.samples and (figure := self.samples.figure):
+            return figure[0]
         return max(filter(None, (o.accuracy for o in self.outputs)), key=lambda accuracy: accuracy.error, default=None)
 
     @property

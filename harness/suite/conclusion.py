@@ -53,6 +53,7 @@ def conclude(report: Report, state: RunState, roots: Sequence[Path], options: Op
     report = copy.deepcopy(report)
     for measured in _with_stale_hints(state.measurements.values()):
         result = _with_explanation(state.verdict(measured), state.explained.get(measured.key))
+        result.failures = [replace(each, samples=()) if each.samples else each for each in result.failures]
         report.results.append(_with_commands(result, state.cases[result.case], roots, options, command_prefix))
     if options.baseline:
         pairs = [(m, state.baselines[m.case]) for m in state.measurements.values() if m.case in state.baselines]

@@ -44,6 +44,10 @@ class Executor(AbstractContextManager["Executor"]):
                 self._cache.prune()
             self._cache.store_durations(self._durations)
 
+    def show_advances(self, show: Callable[[str], None]) -> None:
+        """Has `show` told how far the jobs with many samples are."""
+        self._pool.on_advance = show
+
     def measure(self, jobs: list[Job], alone: bool = False) -> Generator[Measurement, None, None]:
         """Runs the jobs, the longest first, and yields each as it ends. With `alone`, no two run at the same time."""
         if not self._cache and jobs and (cache := jobs[0].target.cache):

@@ -129,6 +129,6 @@ def _is_alike(entry: KnownFailure, narrowest: KnownFailure) -> bool:
         if (then.step, then.off_by.keys(), not then.elements) != (now.step, now.off_by.keys(), not now.elements):
             return False
         has_shrunk = any(has_grown(now.off_by[rule], size) for rule, size in then.off_by.items())
-        if has_shrunk or has_multiplied(now.elements, then.elements):
+        if has_shrunk or set(then.samples) != set(now.samples) or has_multiplied(now.elements, then.elements):
             return False
     return True

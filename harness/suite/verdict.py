@@ -1,11 +1,13 @@
 """Gives each result its status. No other code does. docs/comparison.md has the same order as a table."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from harness.comparison.symptoms import KnownFailure
+from harness.errors import listing
 from harness.jobs.measurement import Measurement
-from harness.results import COMPILE_STAGES, BaselineResult, FailureKind, Result, Stage, Status
+from harness.results import COMPILE_STAGES, MOST_NAMED, BaselineResult, FailureKind, Result, Stage, Status
+from harness.support.sorting import natural_order
 
 _COPIED = {each.name for each in fields(Measurement)} & {each.name for each in fields(Result)}
 
@@ -13,6 +15,7 @@ _COPIED = {each.name for each in fields(Measurement)} & {each.name for each in f
 def decide(measured: Measurement, known: KnownFailure | None = None, baseline: Measurement | None = None) -> Result:
     """Makes the result from what was measured, the known failure, and what the baseline made of the same case."""
     on_baseline = decide(baseline) if baseline else None
+    measured = _with_broken_samples(measured, baseline) if baseline else measured
     kinds = {failure.kind for failure in measured.failures}
 
     def result(status: Status, **changes: Any) -> Result:
@@ -77,6 +80,19 @@ def difference_from_baseline(measured: Measurement, baseline: Measurement) -> st
     return known.difference(measured.stage, measured.failures) or (
         measured.new_error if measured.has_wrong_outputs else None
     )
+
+
+def _with_broken_samples(measured: Measurement, baseline: Measurement) -> Measurement:
+    """Names the samples that are wrong on the target and right on the baseline, whether the case passes or not."""
+    if not (measured.samples and baseline.samples and baseline.samples.is_finished):
+        return measured
+    broken = measured.wrong_samples - baseline.wrong_samples
+    broken |= measured.misclassified_samples - baseline.misclassified_samples
+    worst = [name for name in measured.samples.worst if name in broken]
+    names = list(dict.fromkeys([*worst, *sorted(broken, key=natural_order)]))
+    said = f" (samples that are right on the baseline: {listing(names, 5)})" if names and measured.failures else ""
+    samples = replace(measured.samples, broken=len(names), broken_names=names[:MOST_NAMED])
+    return replace(measured, samples=samples, message=measured.message + said)
 
 
 def _as_baseline_result(result: Result) -> BaselineResult:

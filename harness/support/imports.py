@@ -1,10 +1,36 @@
-"""Keeps what one user's file imports apart from what the next one does."""
+"""Runs a user's Python file, and keeps what it imports apart from what the next one does."""
 
+import linecache
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+
+from harness.errors import BadInput
+from harness.support.files import read_text
+
+
+def executed(path: Path, name: str) -> ModuleType:
+    """Runs a file as the module `name`. An import would leave a __pycache__ beside it. Raises BadInput."""
+    text, module = read_text(path), ModuleType(name)
+    module.__file__ = str(path)
+    sys.modules[name] = module  # TVMScript and dataclasses look their source up there
+    linecache.checkcache(str(path))
+    try:
+        exec(compile(text, str(path), "exec"), vars(module))
+    except SyntaxError as error:
+        raise BadInput(f"SyntaxError: {error.msg}", path, error.lineno) from None
+    except (Exception, SystemExit) as error:
+        raise error_in(path, error) from None
+    return module
+
+
+def error_in(path: Path, error: BaseException) -> BadInput:
+    """Makes the error for an exception in a user's file, with the last line of it that ran."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return BadInput(f"{type(error).__name__}: {error}", path, lines[-1] if lines else None)
 
 
 @contextmanager

@@ -1,7 +1,5 @@
-"""Tensor files of every kind: `.npy`, `.npz`, `.pb`, and text."""
+"""Files that hold one tensor: `.npy`, `.pb`, and text."""
 
-import math
-import zipfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +19,7 @@ _DTYPES = {
     dtype.name: dtype for dtype in map(onnx.helper.tensor_dtype_to_np_dtype, onnx.helper.get_all_tensor_dtypes())
 }
 _DTYPES["string"] = _DTYPES.pop("object")
+_MEDIA = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".wav", ".mp3", ".flac", ".ogg", ".mp4")
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,16 @@ def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None)
         return FileTensor(_read_npy(path, dtype), True)
     if path.suffix == ".pb":
         return FileTensor(_read_protobuf(path), True)
+    refuse_raw_media(path)
     parse = partial(read_widest, path) if dtype is None else partial(read_text_tensor, path, dtype)
     return FileTensor(store(path, dtype, parse) if store else parse(), False)
+
+
+def refuse_raw_media(path: Path) -> None:
+    """Raises BadInput for a photo, a sound or a video, since only its user knows how it becomes a tensor."""
+    if path.suffix.lower() in _MEDIA:
+        remedy = "pass `add --samples` a Python file that yields its tensors, such as examples/load_images.py"
+        raise BadInput(f"is no tensor, and each model has its own preprocessing; {remedy}", path)
 
 
 def read_container(path: Path, kind: str) -> Array:
@@ -59,37 +66,13 @@ def read_container(path: Path, kind: str) -> Array:
         raise BadInput(f"not a usable ONNX {kind}: {error}", path) from None
 
 
-def read_stack(path: Path, key: str) -> Array:
-    """Reads one array of an `.npz` file, whose first axis counts tensors. Nothing is ever unpickled."""
-    try:
-        with opened(path) as file, zipfile.ZipFile(file) as archive:
-            size = archive.getinfo(f"{key}.npy").file_size
-            with archive.open(f"{key}.npy") as member:
-                is_first_version = np.lib.format.read_magic(member) == (1, 0)
-                header = (
-                    np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-                )
-                shape, _, dtype = header(member)
-                if dtype.hasobject:
-                    raise ValueError(f"`{key}` is pickled, which could run code; save each tensor as a .pb file")
-                if not shape or math.prod(checked_dims(shape)) * dtype.itemsize > size:
-                    raise ValueError(f"`{key}` is no list of tensors, or is cut short")
-                member.seek(0)
-                stack = np.lib.format.read_array(member, allow_pickle=False)
-    except Exception as error:  # zipfile and numpy raise several kinds
-        raise error if isinstance(error, BadInput) else BadInput(f"not a usable .npz file: {error}", path) from None
-    return _plain(stack, None, path)
-
-
 def write_tensor(path: Path, array: Array, name: str = "") -> None:
     """Writes a tensor in the format that the path's suffix names."""
     if is_container(array):
         raise BadInput(f"{name or 'an output'} is a sequence or an optional, and only tensors can be written")
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".npy":
-        if is_text(array.dtype):
-            array = array.astype(str)
-        np.save(path, array if array.dtype.isbuiltin != 2 else array.view(f"V{array.itemsize}"), allow_pickle=False)
+        np.save(path, to_stored(array), allow_pickle=False)
     elif path.suffix == ".pb":
         path.write_bytes(onnx.numpy_helper.from_array(array, name).SerializeToString())
     else:
@@ -110,10 +93,17 @@ def _read_npy(path: Path, dtype: DType | None) -> Array:
         checked_dims(mapped.shape)
     except Exception as error:  # numpy's header parser raises several kinds
         raise error if isinstance(error, BadInput) else BadInput(f"not a usable .npy file: {error}", path) from None
-    return _plain(mapped, dtype, path)
+    return from_stored(mapped, dtype, path)
 
 
-def _plain(stored: Array, dtype: DType | None, path: Path) -> Array:
+def to_stored(array: Array) -> Array:
+    """Returns an array in a dtype that numpy saves without pickling."""
+    if is_text(array.dtype):
+        return array.astype(str)
+    return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array
+
+
+def from_stored(stored: Array, dtype: DType | None, path: Path) -> Array:
     """Copies an array into this machine's byte order, with the dtype that numpy could not record."""
     array = np.array(stored, stored.dtype.newbyteorder("="), order="C")
     if is_text(array.dtype):

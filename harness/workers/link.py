@@ -14,6 +14,7 @@ from harness.results import Failure, Place, Stage
 from harness.workers.channel import Channel
 
 _LARGEST_RECORD = 1 << 16
+ADVANCE_SECONDS = 0.25  # the least time between two `Advanced` messages
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class Call:
 
 class Started:
     """From the worker: the task has entered its first stage, and its time limit begins."""
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """From the worker: the task has come to another of its many parts, and its time limit begins again."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -117,6 +125,7 @@ class Link:
         self.cleanup = ExitStack()  # unwound when the task returns
         self.progress = TaskProgress()
         self.retire = False  # set when this process can no longer be trusted
+        self._advanced_at = time.monotonic()
 
     def enter(self, stage: Stage) -> None:
         """Begins a stage. The first starts the task's time limit, and all that a reference does counts as `load`."""
@@ -133,6 +142,12 @@ class Link:
         """Begins a stage at another place in the case."""
         self.progress.place = place
         self.enter(stage)
+
+    def advance(self, text: str) -> None:
+        """Gives the part that follows, such as one sample, the whole time limit. `text` says how far the task is."""
+        if (now := time.monotonic()) - self._advanced_at >= ADVANCE_SECONDS:
+            self._advanced_at = now
+            self._channel.send(Advanced(text))
 
     def report(self, partial: object) -> None:
         """Hands the parent a value that outlives a crash or a hang. Each replaces the last."""

@@ -11,7 +11,7 @@ from harness.errors import Failed
 from harness.results import Failure, FailureKind
 from harness.support.files import temporary_folder
 from harness.support.machine import usable_cores
-from harness.workers.link import Call, Owner, Partial, Started, TaskProgress
+from harness.workers.link import ADVANCE_SECONDS, Advanced, Call, Owner, Partial, Started, TaskProgress
 from harness.workers.tasks import Argument, Finished, Task, TaskQueue, Value
 from harness.workers.worker import Worker
 
@@ -37,6 +37,7 @@ class Pool(AbstractContextManager["Pool"]):
         self, workers: int | None = None, cores: int | None = None, on_partial: Callable[[Any], None] | None = None
     ) -> None:
         self._on_partial = on_partial  # is called with each value that a task reports, as it arrives
+        self.on_advance: Callable[[str], None] = lambda text: None  # is told how far a task of many parts is
         self._cores = cores or usable_cores()
         self._size = workers or self._cores
         self._cleanup = ExitStack()
@@ -139,6 +140,11 @@ class Pool(AbstractContextManager["Pool"]):
         message = worker.receive()
         if isinstance(message, Started):
             running.has_started, running.deadline = True, time.monotonic() + running.task.timeout
+            return None
+        if isinstance(message, Advanced):
+            # The parts that begin before the next message is due get their whole limit too.
+            running.deadline = time.monotonic() + running.task.timeout + ADVANCE_SECONDS
+            self.on_advance(message.text)
             return None
         if isinstance(message, Partial):
             running.partial = message.value

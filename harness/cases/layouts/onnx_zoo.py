@@ -113,7 +113,7 @@ def _with_default_files(specs: Specs, kind: str) -> Specs:
 
 def _archived(path: Path, kind: str, signature: Signature) -> Specs:
     """Matches tensors with an `.npz` file, whose arrays `inputs` and `outputs` have one at each position."""
-    from harness.tensors.files import read_stack
+    from harness.tensors.archives import read_stack
 
     names = list(signature.inputs if kind == "input" else signature.outputs)
     if (count := len(read_stack(path, f"{kind}s"))) != len(names):

@@ -1,6 +1,6 @@
 // The panel with all that is known of one result.
 
-const outputName = (output) => [output.data_set, output.step !== undefined && `step ${output.step}`, output.name].filter(Boolean).join(" · ");
+const outputName = (output) => [output.sample === undefined ? output.data_set : `sample ${output.sample}`, output.step !== undefined && `step ${output.step}`, output.name].filter(Boolean).join(" · ");
 const part = (title, content) => content && [make("h3", {}, title), content];
 
 // `rule` is that of a figure, and is left out for the tolerance.
@@ -25,7 +25,7 @@ function mismatchDetail(output, { mismatch, rule }) {
 }
 
 function outputsTable(outputs) {
-  const tolerances = (o) => ({ equal: ["equal"], elementwise: [`rtol ${o.tolerance}, atol ${o.atol}`], relative_max_diff: [String(o.tolerance)] }[o.rule] ?? []);
+  const tolerances = (o) => ({ equal: ["equal"], elementwise: [`rtol ${o.tolerance}, atol ${o.atol}`], relative_max_diff: [String(o.tolerance)], relative_accuracy: [`relative_accuracy ${o.tolerance}`] }[o.rule] ?? []);
   const measured = (o) => [
     tolerances(o).length && o.relative_max_diff !== undefined && short(o.relative_max_diff),
     ...(o.figures ?? []).map(({ rule, value }) => `${rule} ${value === undefined ? "–" : +value.toPrecision(6)}`)];
@@ -109,6 +109,8 @@ function detailOf(result) {
     part(culprit ? `Culprit: ${culprit.op_type}, node ${culprit.node}` : "Explanation", result.explanation && make("pre", {}, result.explanation)),
     // Exposing every tensor hides a fault of fusion, and a flat line would then mislead.
     result.error_curve?.some((point) => point.alone || point.in_model) && figure(errorCurve(result.error_curve, culprit), "Relative max diff along the graph: the line as the model runs, and the dots for each node alone"),
+    part("Samples", result.samples && samplesDetail(result)),
+    part("Against the original", result.original_table && originalTable(result)),
     part("Latency", result.latency && latencyLine(result.latency)),
     part("Outputs", outputs.length && outputsTable(outputs)),
     outputs.flatMap((output) => mismatchesOf(output).map((each) => mismatchDetail(output, each))),

@@ -9,6 +9,7 @@ function drawPlace() {
 
 drawTargets();
 drawChanges();
+drawSignOffs();
 setUpMatrix();
 setUpDetail();
 setUpCauses();

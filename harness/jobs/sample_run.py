@@ -1,0 +1,195 @@
+"""Runs a case's samples inside a worker. Each is a data set, and only one is in memory at a time."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+
+from harness.cases.case import TRUE_LABEL, StoredSample
+from harness.cases.loading import LoadedDataSet
+from harness.cases.masks import Mask
+from harness.cases.sample_binding import unused_arrays
+from harness.cases.samples import SampleFiles
+from harness.comparison.classes import checked_labels
+from harness.errors import BadInput, listing
+from harness.jobs.checking import OutputChecker, joined_messages
+from harness.jobs.measurement import Measurement
+from harness.jobs.open_case import OpenCase
+from harness.jobs.reference import LiveReference
+from harness.jobs.sample_classes import ClassTally
+from harness.jobs.sample_tally import SampleTally
+from harness.jobs.saved_outputs import OutputSaver
+from harness.jobs.session import failure_in_worker
+from harness.results import COMPILE_STAGES, Failure, FailureKind, OutputResult, Place, SampleResults, Stage
+from harness.support.digests import digest_of
+from harness.tensors.signature import is_text
+
+_MOST_WARNINGS = 5  # each may be of one sample
+
+
+class SampleRun:
+    """The samples of one job. Those of equal dims run together, so that each program is compiled once."""
+
+    def __init__(self, opened: OpenCase, reference: LiveReference | None, only: list[str] | None = None) -> None:
+        """Goes through the samples' dims and labels. Raises BadInput."""
+        data_set = opened.job.case.data_sets[-1]
+        assert data_set.samples
+        self._opened, self._job, self._link, self._reference = opened, opened.job, opened.link, reference
+        self._data_set, self._rules = data_set, data_set.samples
+        self.files = SampleFiles(self._rules.path, only)
+        self.notes: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.dtypes: dict[str, str] = {}
+        self._masks: dict[str, Mask] | None = None  # of the group in hand
+        self._is_finished = False
+        self._groups, largest_label = self._survey()
+        self._classes = ClassTally(self._job, opened.model, largest_label)
+        self._tally = SampleTally(self.files.names, None if self._job.has_only_accuracy else self._rules.share or 1)
+
+    def _survey(self) -> tuple[list[list[str]], int | None]:
+        """Returns the samples by their inputs' dims, and the largest label, or None if they have no labels."""
+        signature = self._opened.model.signature
+        groups: defaultdict[object, list[str]] = defaultdict(list)
+        largest, unlabelled = 0, []
+        for outline in self.files.outlines({*signature.inputs, *signature.input_aliases, *self._data_set.inputs}):
+            self._link.advance(f"{self._job.case.id}: listing its samples")
+            groups[outline.dims].append(outline.name)
+            if outline.label is None:
+                unlabelled.append(outline.name)
+                continue
+            try:
+                labels = checked_labels(outline.label)
+            except ValueError as error:
+                raise BadInput(f"sample {outline.name}: {error}", self.files.file_of(outline.name)) from None
+            largest = largest if is_text(labels.dtype) else max(largest, int(labels.max()))
+        has_labels = len(unlabelled) < len(self.files.names)
+        if has_labels and self._job.case.stream:
+            raise BadInput(f"a stream has no one class, so its samples take no {TRUE_LABEL}", self.files.path)
+        if unlabelled and (has_labels or self._rules.relative_accuracy):
+            needs = "as other samples do" if has_labels else "which relative_accuracy needs"
+            raise BadInput(f"has no array {TRUE_LABEL}, {needs}", self.files.file_of(unlabelled[0]))
+        return list(groups.values()), largest if has_labels else None
+
+    def compile(self) -> None:
+        """Prepares a program for each set of dims."""
+        for done, (name, *_) in enumerate(self._groups):
+            self._begin(name, done)
+            loaded = self._opened.load_inputs(self._data_set.of_sample(self.files.one(name)))
+            self._opened.session.prepare(loaded.feed.inputs_at(0, {}), list(loaded.binding.outputs))
+
+    def run(self) -> None:
+        """Runs and checks every sample. Raises what ends the job."""
+        done, fatal = 0, {failure.sample: failure for failure in self._job.fatal_samples}
+        for names in self._groups:
+            self._masks, samples = None, self.files.read(names)
+            of_these_dims: Failure | None = None  # the model does not compile for them
+            for name in names:
+                self._begin(name, done)
+                done, sample = done + 1, next(samples)
+                if failure := fatal.get(name) or of_these_dims or self._run(sample):
+                    self._add_error(name, failure, is_on_record=failure.sample in fatal)
+                    of_these_dims = failure if failure.stage in COMPILE_STAGES else None
+        self._link.move_to(Place(data_set=self._data_set.name), Stage.COMPARE)
+        self._is_finished = True
+
+    def _begin(self, name: str, done: int) -> None:
+        job = self._job
+        self._link.advance(f"{job.case.id} on {job.target.name}: {done:,} of {len(self.files.names):,} samples")
+        self._link.move_to(Place(data_set=self._data_set.name, sample=name), Stage.LOAD)
+
+    def _run(self, sample: StoredSample) -> Failure | None:
+        """Checks one sample. Returns the engine's error if that may be excused, as the others then have to run too."""
+        job, link, loaded = self._job, self._link, self._load(sample)
+        with_classes = self._classes.outputs_of(loaded)
+        unbounded = [name for name in with_classes if job.has_only_accuracy and not _has_bounds(name, loaded)]
+        checker = OutputChecker(job, unbounded)
+        try:
+            runs = checker.run(self._opened.session, loaded)
+        except (Exception, SystemExit) as error:
+            failure = failure_in_worker(error, job.target, link)
+            if failure.blocks or link.retire or not job.runs_every_data_set:
+                raise
+            return replace(
+                failure.at(link.progress.place), detail=job.case.shorten(failure.detail), stage=link.progress.stage
+            )
+        self.dtypes |= checker.dtypes
+        lost_its_label, changed_class = self._classes.add(sample.name, loaded, runs)
+        self._tally.add(sample.name, checker.added_to(Measurement(*job.key)), lost_its_label, changed_class)
+        return None
+
+    def _load(self, sample: StoredSample) -> LoadedDataSet:
+        load = self._reference.load if self._reference else self._opened.load_from_files
+        loaded = load(self._data_set.of_sample(sample), self._masks)
+        self._masks = loaded.masks
+        self.notes |= dict.fromkeys(loaded.notes)
+        warnings = loaded.warnings
+        if unused := unused_arrays(sample, loaded.binding.inputs | loaded.binding.outputs, self._opened.signatures):
+            warnings.append(f"not checked, though the samples have these arrays: {listing(unused)}")
+        if len(self.warnings) < _MOST_WARNINGS:
+            self.warnings |= dict.fromkeys(warnings)
+        return loaded
+
+    def _add_error(self, name: str, failure: Failure, is_on_record: bool) -> None:
+        if is_on_record:
+            self._tally.leave_out(name)
+        else:
+            self._tally.add(name, Measurement(*self._job.key, failures=[failure]))
+
+    def check_the_labels(self) -> None:
+        """Raises BadInput if the verdict would rest on labels that the expected tensors do not predict."""
+        has_errors = self._job.fatal_samples or any(not failure.tensor for failure in self._tally.failures())
+        if has_errors or not (cause := self._classes.why_no_better_than_chance()):
+            return
+        if self._rules.relative_accuracy:
+            raise BadInput(cause)
+        self.warnings[cause] = None
+
+    @property
+    def differing(self) -> frozenset[str]:
+        """The samples that miss the case's rules, or have another class than their expected tensors."""
+        return self._classes.changed.union(self._tally.wrong)
+
+    def added_to(self, measured: Measurement) -> Measurement:
+        """Returns the measurement with what the samples have shown so far."""
+        job, tally, worst_first = self._job, self._tally, self._tally.worst_first()
+        results = self._classes.added_to(tally.results(self._is_finished), worst_first)
+        found, lost = tally.failures(), self._classes.failures(worst_first) if self._is_finished else []
+        lost = [replace(failure, data_set=self._data_set.name, stage=Stage.COMPARE) for failure in lost]
+        wrong = [failure for failure in found if failure.tensor] + lost
+        outputs = [self._with_accuracy(output, lost) for output in tally.outputs(wrong)]
+        digests = tally.digests | {digest_of(failure.tensor, failure.samples) for failure in lost}
+        if lost and job.outputs_folder and not job.is_baseline:
+            OutputSaver(job.outputs_folder).save_no_output()
+        messages = [measured.message, *map(partial(self._message, results), wrong)]
+        measured = replace(
+            measured,
+            stage=Stage.COMPARE if wrong else measured.stage,
+            message=joined_messages(list(filter(None, messages))),
+            failures=measured.failures + wrong,
+            outputs=measured.outputs + outputs,
+            digests=measured.digests | digests if wrong else measured.digests,
+            samples=results,
+            wrong_samples=frozenset(tally.wrong),
+            misclassified_samples=self._classes.misclassified,
+        )
+        for error in (failure for failure in reversed(found) if not failure.tensor):
+            measured = job.failed_measurement(error, error.stage or Stage.RUN, measured)
+        return measured
+
+    def _with_accuracy(self, output: OutputResult, lost: list[Failure]) -> OutputResult:
+        """Marks an output that has lost too much accuracy as wrong."""
+        failure = next((failure for failure in lost if failure.tensor == output.name), None)
+        if not (failure and output.passed):
+            return output
+        return replace(output, passed=False, failure=replace(failure, samples=()), message=failure.text)
+
+    def _message(self, results: SampleResults, failure: Failure) -> str:
+        if failure.kind is FailureKind.LOST_ACCURACY:
+            return failure.text
+        opening = f"{len(failure.samples):,} of {results.count:,} samples"
+        if failure.kind is FailureKind.MISMATCH and self._rules.share:
+            opening += f", more than share {self._rules.share:g} allows"
+        return f"{opening}; the worst is {self._job.message_prefix(failure)}{failure.text}"
+
+
+def _has_bounds(output: str, loaded: LoadedDataSet) -> bool:
+    return loaded.binding.outputs[output].spec.criteria is not None
