@@ -18,6 +18,7 @@ from harness.comparison.rules import Cosine
 from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput, HarnessError, UsageError
 from harness.results import OutputResult
+from harness.tensors.containers import is_container, tensors_in
 from harness.tensors.precision import FLOAT32_TOLERANCE, QUANTIZED_TOLERANCE, Precision, least_precise, tolerance_for
 from harness.tensors.signature import Array, Tensors
 
@@ -36,7 +37,16 @@ class BoundChooser:
 
     def bound_of(self, name: str, output: Array) -> OutputBound:
         """Returns the user's bound for an output with these values, or else the default one."""
+        output = self._typical_tensor(name, output)
         return self._users_bound(output) or self._default(name, output)[0]
+
+    def _typical_tensor(self, name: str, output: Array) -> Array:
+        """Returns the output or, for a container, a tensor whose bound suits all its items."""
+        if not is_container(output):
+            return output
+        dtype = self.own.model.dtype_of(name)
+        # One item without vectors rules out a cosine.
+        return min(tensors_in(output), key=_has_vectors, default=np.empty(0, np.float32 if dtype is None else dtype))
 
     def choose(self, trial: InputTrial) -> tuple[dict[str, OutputBound], list[str]]:
         """Returns the bound of each output, and notes for the user. Raises UsageError for a choice that cannot hold."""
@@ -78,10 +88,10 @@ class BoundChooser:
         masks = [feed.given_at(step)[bound["mask"]] if "mask" in bound else None for step in range(feed.steps)]
         rules = [f"{key} {bound[key]:g}" for key in ("tolerance", "cosine") if key in bound]
         note = f"{name} {_distance(ours, theirs, masks)}; it is held to {' and '.join(rules) or 'equality'}"
-        if bound and not self._users_bound(theirs[0]):
-            note += f", which suits {self._default(name, theirs[0])[1]}; --tolerance or --cosine sets another"
+        if bound and not self._users_bound(typical := self._typical_tensor(name, theirs[0])):
+            note += f", which suits {self._default(name, typical)[1]}; --tolerance or --cosine sets another"
         if bound and "tolerance" not in bound:
-            ratio = _norm(ours) / (_norm(theirs) or 1)
+            ratio = _norm(tensors_in(*ours)) / (_norm(tensors_in(*theirs)) or 1)
             if abs(ratio - 1) > _SAME_SCALE:
                 note += f"; beware that it is {ratio:.2g} times the other model's in size, which a cosine does not see"
         return note

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 from ruamel.yaml.comments import CommentedMap
 
 from harness.cases.case import Stream
+from harness.errors import BadInput
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 from harness.tensors.dims import format_dims, without_final_repeats
-from harness.tensors.files import write_tensor
+from harness.tensors.files import write_container, write_tensor
 from harness.tensors.signature import Array, stores_shape_and_dtype
 
 Steps = Sequence[Array]
@@ -24,8 +25,16 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECA
 _LAYOUT_STEMS = ("config", "config.yaml", "config.txt")
 
 
-def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "") -> None:
-    """Writes a tensor's file. A stream's steps are stacked or, where their dims differ, flattened and joined."""
+def write_steps(path: Path, steps: Steps, is_stream: bool, name: str = "", container: str | None = None) -> None:
+    """Writes a tensor's file. A stream's steps are stacked or, where their dims differ, flattened and joined.
+
+    `container` is "sequence" or "optional" for what is no plain tensor. Raises BadInput if that has steps.
+    """
+    if container:
+        if is_stream:
+            raise BadInput(f"{name} is no tensor, so no file can hold its steps; check it against a live reference")
+        write_container(path, steps[0], container, name)
+        return
     if not is_stream:
         array = steps[0]
     elif _have_equal_dims(steps):
@@ -69,11 +78,13 @@ class CaseWriter:
         extras: dict[tuple[str, str], dict[str, Any]],
         state: Collection[str] = (),
         with_file: Collection[str] = (),
+        containers: Mapping[str, str | None] = {},
     ) -> TensorSettings:
         """Writes the tensors' files, and returns their settings. A tensor with no steps gets no file.
 
         `extras` has more settings, by section and tensor. `state` names the inputs that start a stream's state, and
-        `with_file` the tensors that get a `file` even where their name would do.
+        `with_file` the tensors that get a `file` even where their name would do. `containers` has the kind of
+        each sequence and optional.
         """
         taken = [path.stem for path in self._folder.iterdir() if path.suffix in (".txt", ".npy", ".pb")]
         if "input_0" not in inputs:
@@ -84,11 +95,12 @@ class CaseWriter:
             for name, steps in tensors.items():
                 own = settings.setdefault(section, {})[name] = {}
                 if steps:
-                    path = self._folder / f"{stems[name]}{'.npy' if self._npy else '.txt'}"
-                    write_steps(path, steps, self._stream is not None and name not in state)
+                    container = containers.get(name)
+                    path = self._folder / (stems[name] + (".pb" if container else ".npy" if self._npy else ".txt"))
+                    write_steps(path, steps, self._stream is not None and name not in state, name, container)
                     if not _have_equal_dims(steps):
                         own["step_dims"] = without_final_repeats([format_dims(step.shape) for step in steps])
-                    elif section == "inputs" or not stores_shape_and_dtype(path):
+                    elif not container and (section == "inputs" or not stores_shape_and_dtype(path)):
                         own["dims"] = steps[0].shape
                     if stems[name] != name or name in with_file:
                         own["file"] = path.name

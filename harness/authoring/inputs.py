@@ -18,6 +18,7 @@ from harness.errors import UsageError, suggestion
 from harness.jobs.session import Session
 from harness.models.model import Model
 from harness.results import Place
+from harness.tensors.containers import map_tensors
 from harness.tensors.dims import checked_dims, format_dims
 from harness.tensors.files import dtype_named
 from harness.tensors.signature import Array, TensorInfo, is_integer
@@ -53,7 +54,9 @@ class InputMaker:
                 continue
             draw = 2 * SPREADS.index(spread) + another
             rng = np.random.default_rng([self._recipe.seed, draw, xxhash.xxh32_intdigest(name.encode())])
-            if name in feed.state.values():
+            if self._signature.inputs.get(name, TensorInfo()).container:
+                feed.initial[name] = _redrawn(name, feed.initial[name], usage, spread, rng)
+            elif name in feed.state.values():
                 feed.initial[name] = np.zeros(self._infos[name].static_dims or (), self._infos[name].dtype)
             elif self._stream:
                 steps = [self._values(name, usage, spread, rng) for _ in range(feed.steps)]
@@ -103,7 +106,10 @@ class InputMaker:
         for name, wanted in self._wanted.items():
             info = declared[name]
             if info.container:
-                raise UsageError(f"input {name!r} is a sequence or an optional, and only tensors can be made up")
+                if not wanted.file:
+                    cause = f"input {name!r} is a sequence or an optional, and only tensors can be made up"
+                    raise UsageError(f"{cause}; give it as ONNX saves it, with --input {name}=FILE.pb")
+                continue
             usual = self._parents_dims(name, info, symbols) or info.example_dims or info.dims
             dims = chosen[name] if name in chosen else self._default_dims(name, usual, symbols)
             if self._signature.strict_ranks and info.dims and len(info.dims) != len(dims):
@@ -147,6 +153,11 @@ class InputMaker:
             return symbols[symbol]
 
         return tuple(size(dim, axis) if isinstance(dim, str) else dim for axis, dim in enumerate(declared))
+
+
+def _redrawn(name: str, container: Array, usage: Usage, spread: Spread, rng: np.random.Generator) -> Array:
+    """Returns the container with seeded values in each of its tensors."""
+    return map_tensors(lambda tensor: seeded_values(name, tensor.shape, tensor.dtype, usage, spread, rng), container)
 
 
 def _default_dim(symbol: str, axis: int, declared: tuple[int | str, ...]) -> int:

@@ -20,13 +20,14 @@ from harness.cases.aliases import expanded_state, matching, without_aliases
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, TensorSpec
 from harness.cases.inputs import Feed
+from harness.cases.keys import as_in_config
 from harness.errors import UsageError, listing
 from harness.jobs.started import engine_for
 from harness.models import kernel
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.tensors.precision import FLOAT32_TOLERANCE
-from harness.tensors.signature import Signature
+from harness.tensors.signature import Keys, Signature
 from harness.workers.link import Link
 
 
@@ -162,7 +163,8 @@ class _NewCase:
     ) -> TensorSettings:
         folder.mkdir(exist_ok=True)
         writer = CaseWriter(folder, folder.name, self._recipe.npy, self._stream)
-        return self._write_tensors(writer, trial.feed, {} if has_live_reference else trial.expected, {}, with_file)
+        outputs = {} if has_live_reference else trial.expected
+        return self._write_tensors(writer, trial.feed, outputs, {}, with_file, is_data_set=True)
 
     def _write_tensors(
         self,
@@ -171,6 +173,7 @@ class _NewCase:
         outputs: dict[str, Steps],
         bounds: dict[str, OutputBound],
         with_file: Collection[str] = (),
+        is_data_set: bool = False,
     ) -> TensorSettings:
         recipe, state = self._recipe, list(feed.state.values())
         zero_state = {name: feed.initial[name].shape for name in state if name not in recipe.inputs_from_files}
@@ -188,7 +191,21 @@ class _NewCase:
             if recipe.model.kernel:
                 settings["dtype"] = feed.given_at(0)[name].dtype.name
             extras["inputs", key] = settings
-        return writer.tensors(inputs, outputs, extras, state, with_file)
+        for name in outputs:
+            if keys := self._keys_to_record(name, is_data_set):
+                extras["outputs", name] = {**bounds.get(name, {}), "keys": keys}
+        containers = {name: info.container for name, info in self._model.signature.inputs.items()}
+        containers |= {name: self._model.container_of(name) for name in outputs}
+        return writer.tensors(inputs, outputs, extras, state, with_file, containers)
+
+    def _keys_to_record(self, name: str, is_data_set: bool) -> Keys | None:
+        """Returns the keys of a table's columns, unless the other model has its own, or a data set inherits them."""
+        keys, parent = self._model.keys_of(name), self._recipe.parent
+        if not keys or (self._other and self._other.model.keys_of(self._other.name_of(name))):
+            return None
+        if parent:
+            return None if parent.data_sets[0].outputs.get(name, TensorSpec()).keys == as_in_config(keys) else keys
+        return None if is_data_set else keys
 
     def _state_pattern(self, name: str, feed: Feed, zero_state: dict[str, tuple[int, ...]]) -> str | None:
         """Returns the stream's pattern for a state input, if all that it matches start alike and so share an entry."""

@@ -11,6 +11,7 @@ from harness.authoring.running import run_steps
 from harness.authoring.weakness import weakness
 from harness.cases.binding import BoundTensor
 from harness.cases.expected import ExpectedFile
+from harness.cases.keys import OtherKeys, configured_keys
 from harness.cases.loading import LoadedDataSet
 from harness.comparison.compare import clamped, compare, severity
 from harness.errors import BadInput
@@ -22,9 +23,11 @@ from harness.models.model import Model
 from harness.results import Accuracy, FailureKind, OutputResult
 from harness.support.documents import Location
 from harness.support.files import read_bytes, version_of
-from harness.support.yaml_writing import YamlSource
+from harness.support.yaml_writing import YamlSource, on_one_line, yaml_text
 from harness.tensors.dims import StepDims, format_dims, without_final_repeats
-from harness.tensors.signature import stores_shape_and_dtype
+from harness.tensors.files import write_maps
+from harness.tensors.signature import Keys, stores_shape_and_dtype
+from harness.tensors.tables import reordered
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 from harness.workers.link import Link
 
@@ -36,9 +39,15 @@ def draft_expected_files(job: Job, folder: Path, link: Link) -> Draft:
     return _Refresher(job, folder, link).draft()
 
 
-def config_with_dims(path: Path, new_dims: Mapping[Location, StepDims]) -> bytes:
-    """Returns the config with the dims at these keys replaced, and every other byte as it is. Raises BadInput."""
+def updated_config(path: Path, new_dims: Mapping[Location, StepDims], new_keys: Mapping[Location, Keys]) -> bytes:
+    """Returns the config with these `dims` and `keys` replaced, and every other byte as it is. Raises BadInput."""
     source = YamlSource(read_bytes(path).decode())
+    for location, columns in new_keys.items():
+        text = yaml_text(on_one_line(columns)).strip()
+        if not (entry := source.find(location)):
+            remedy = "set its `keys` to those, remove its expected files, and record again"
+            raise BadInput(f"{location[-2]} now has the keys {text}; {remedy}", path)
+        source.replace(entry, "keys", text)
     for keys, steps in new_dims.items():
         if not (entry := source.find(keys)):
             remedy = "remove its dims, or give it an entry with no anchor or comment in it, then record again"
@@ -60,6 +69,7 @@ class _Refresher:
         self._opened = OpenCase(replace(job, pad_tensors=False), link)  # nothing is recorded from a padded input
         self._draft = Draft()
         self._new_dims: dict[Location, StepDims] = {}
+        self._new_keys: dict[Location, Keys] = {}
 
     def draft(self) -> Draft:
         """Goes through every data set, and returns the files to replace."""
@@ -72,10 +82,10 @@ class _Refresher:
             self._refresh(loaded)
         if shared := [path for path in draft.files if path in inputs]:
             raise BadInput("holds an input too, and is not overwritten; give the output a `file:`", shared[0])
-        if self._new_dims:
+        if self._new_dims or self._new_keys:
             config = case.folder / "config.yaml"
             draft.versions[config], draft.files[config] = version_of(config), self._folder / config.name
-            draft.files[config].write_bytes(config_with_dims(config, self._new_dims))
+            draft.files[config].write_bytes(updated_config(config, self._new_dims, self._new_keys))
         return draft
 
     def _refresh(self, loaded: LoadedDataSet) -> None:
@@ -104,6 +114,8 @@ class _Refresher:
         steps = loaded.feed.steps if self._job.case.stream else None
         try:
             loaded.expected[name] = ExpectedFile(name, bound, model, steps, False, loaded.binding.data_set.clamp)
+        except OtherKeys:
+            return  # the model's classes have changed, so the file is outdated
         except BadInput as error:
             if not _is_blank_text(name, bound, model):
                 raise BadInput(f"{error}; {_NOT_COMPARED}") from None
@@ -133,7 +145,7 @@ class _Refresher:
         if bound.path.suffix == ".npz":
             raise BadInput("holds the inputs too, and is not rewritten; save the data set as .pb files", bound.path)
         draft.files[bound.path] = self._folder / f"{len(draft.movements)}{bound.path.suffix}"
-        write_steps(draft.files[bound.path], steps, self._job.case.stream is not None, name)
+        self._write_file(draft.files[bound.path], name, bound, steps)
         if warning := weakness(name, steps):
             draft.warnings.append(warning)
         # An output's dims in config.yaml are part of what is expected, so they move with it.
@@ -142,6 +154,22 @@ class _Refresher:
             bound.spec.dims_at(n) not in (None, shape) for n, shape in enumerate(shapes)
         ):
             self._new_dims[bound.spec.dims_location] = shapes
+
+    def _write_file(self, path: Path, name: str, bound: BoundTensor, steps: Steps) -> None:
+        """Writes an output. A table goes into a `.pb` file as maps, and elsewhere in the order of its `keys`."""
+        model, is_stream = self._opened.model, self._job.case.stream is not None
+        container, keys = model.container_of(name), model.keys_of(name)
+        if container and path.suffix != ".pb":
+            raise BadInput(f"{name} is no tensor, so it needs a .pb file; name one with `file:`", bound.path)
+        try:
+            order = configured_keys(name, bound.spec, model)
+        except OtherKeys:  # the keys are part of what is expected, so they move with it
+            assert keys and bound.spec.keys_location
+            order = self._new_keys[bound.spec.keys_location] = keys
+        if keys and path.suffix == ".pb" and not is_stream:
+            write_maps(path, steps[0], keys, name)
+        else:
+            write_steps(path, [reordered(step, keys, order) for step in steps], is_stream, name, container)
 
     def _refuse_wrong_inputs(self, loaded: LoadedDataSet, steps: Collection[int]) -> None:
         """Raises BadInput if an input is at fault, since recording would then destroy the right tensors."""

@@ -7,6 +7,7 @@ from harness.authoring.case_files import Steps
 from harness.authoring.drafting import Draft, DraftError
 from harness.authoring.recipe import Recipe
 from harness.cases.inputs import Feed
+from harness.cases.keys import reference_keys
 from harness.engines.targets import Target
 from harness.errors import BadInput, UsageError, listing
 from harness.jobs.folder_faults import input_fault
@@ -17,6 +18,7 @@ from harness.models.model import Model
 from harness.results import Place
 from harness.tensors.precision import is_halved
 from harness.tensors.signature import DType
+from harness.tensors.tables import reordered
 from harness.workers.link import Link
 
 
@@ -82,7 +84,12 @@ class OtherModel:
         for name in outputs:
             self._refuse_unlike(name, self._own.dtype_of(name), self.model.dtype_of(self.name_of(name)))
         theirs = self._runner.run(feed_for(self.model, feed), list(map(self.name_of, outputs)))
-        return {name: theirs[self.name_of(name)] for name in outputs}
+        return {name: self._in_our_order(name, theirs[self.name_of(name)]) for name in outputs}
+
+    def _in_our_order(self, name: str, steps: Steps) -> Steps:
+        """Matches the columns by key, where both models end in a ZipMap. Raises BadInput for other keys."""
+        keys = reference_keys(name, self._own, self.name_of(name), self.model)
+        return [reordered(step, keys, self._own.keys_of(name)) for step in steps]
 
     def _refuse_unlike(self, name: str, ours: DType | None, theirs: DType | None) -> None:
         """Raises UsageError for dtypes with which the case could never pass."""

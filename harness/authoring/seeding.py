@@ -16,6 +16,7 @@ from harness.comparison.tolerance import Criteria, Tolerance
 from harness.errors import BadInput, HarnessError, listing
 from harness.jobs.reference import feed_for
 from harness.models.model import Model
+from harness.tensors.containers import tensors_in
 from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, is_integer
 
@@ -45,7 +46,7 @@ class InputTrial:
         """Whether inputs that have values give nothing but zeros, NaN and infinities."""
         outputs, feed = self.expected.values(), self.feed
         sizes = [array.size for name, array in feed.given_at(0).items() if name not in feed.state.values()]
-        has_values = min(sizes, default=0) > 0 and any(step.size for steps in outputs for step in steps)
+        has_values = min(sizes, default=0) > 0 and any(each.size for steps in outputs for each in tensors_in(*steps))
         return has_values and all(map(is_blank, outputs))
 
 

@@ -8,7 +8,7 @@ from harness.comparison.differences import widened
 from harness.errors import Unsupported
 from harness.models.graphs.graph import DATA_MOVEMENT
 from harness.models.model import Model
-from harness.tensors.containers import is_container
+from harness.tensors.containers import tensors_in
 from harness.tensors.precision import FLOAT32_TOLERANCE
 from harness.tensors.signature import Tensors, is_text
 
@@ -21,11 +21,10 @@ _AFTER_A_SOFTMAX |= {"quantize", "dequantize"}
 
 def weakness(name: str, steps: Steps) -> str | None:
     """Says why an expected tensor would check little."""
-    if is_container(steps[0]):
-        return None
-    values = flattened(steps)
-    if not values.size:
+    tensors = tensors_in(*steps)
+    if not any(tensor.size for tensor in tensors):
         return f"{name} is empty, so it checks little"
+    values = flattened(tensors)
     if has_no_finite_value(values):
         return f"{name} is all NaN or infinite, so it checks little"
     if values.size > 1 and (values == values[0]).all():
@@ -35,7 +34,9 @@ def weakness(name: str, steps: Steps) -> str | None:
 
 def is_blank(steps: Steps) -> bool:
     """Says whether a tensor has nothing but zeros, NaN and infinities, or no values at all."""
-    if is_container(steps[0]) or is_text(steps[0].dtype):
+    if not (steps := tensors_in(*steps)):
+        return True
+    if is_text(steps[0].dtype):
         return False
     values = widened(flattened(steps))
     return not (np.isfinite(values) & (values != 0)).any()
@@ -43,7 +44,8 @@ def is_blank(steps: Steps) -> bool:
 
 def is_saturated(steps: Steps) -> bool:
     """Says whether nearly all values are stuck at their limits, as after an overdriven sigmoid, softmax or clip."""
-    if is_container(steps[0]) or is_text(steps[0].dtype) or steps[0].dtype.kind == "c" or is_blank(steps):
+    steps = tensors_in(*steps)
+    if is_blank(steps) or is_text(steps[0].dtype) or steps[0].dtype.kind == "c":
         return False
     values = widened(flattened(steps))
     finite = values[np.isfinite(values)]

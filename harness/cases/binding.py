@@ -70,7 +70,7 @@ def bind(case: Case, data_set: DataSet, signature: Signature, store: TextStore |
         for name, spec in specs.items():
             bound[name] = replace(_locate(case, data_set, name, spec, signature, is_input), store=store)
     _give_each_file_to_one_tensor(binding, signature)
-    _name_missing_files_like_the_others(binding)
+    _name_missing_files_like_the_others(binding, signature)
     for name, spec in outputs.items():
         if (mask := spec.mask or case.mask) and signature.input_aliases.get(mask, mask) not in inputs:
             raise spec.origin.fault(f"the mask of {name}, {mask!r}, is no input; {suggestion(mask, inputs)}")
@@ -137,12 +137,18 @@ def _without_patterns(specs: Specs, names: Collection[str], aliases: Mapping[str
     return own
 
 
-def _name_missing_files_like_the_others(binding: Binding) -> None:
-    """Gives missing expected files the suffix of the others, so that `record` keeps to one kind of file."""
-    suffixes = [bound.path.suffix for bound in (*binding.outputs.values(), *binding.inputs.values()) if bound.exists]
+def _name_missing_files_like_the_others(binding: Binding, signature: Signature) -> None:
+    """Gives missing expected files the suffix of the others, so that `record` keeps to one kind of file.
+
+    A sequence or an optional is always in a `.pb` file, so it says nothing of the others.
+    """
+    containers = {name for name, info in (signature.inputs | signature.outputs).items() if info.container}
+    tensors = [*binding.outputs.items(), *binding.inputs.items()]
+    suffixes = [bound.path.suffix for name, bound in tensors if bound.exists and name not in containers]
     for name, bound in binding.outputs.items():
-        if not (bound.exists or bound.spec.file or bound.spec.default_file) and suffixes[:1] in ([".npy"], [".pb"]):
-            binding.outputs[name] = replace(bound, path=bound.path.with_suffix(suffixes[0]))
+        suffix = ".pb" if name in containers else next(iter(suffixes), None)
+        if not (bound.exists or bound.spec.file or bound.spec.default_file) and suffix in (".npy", ".pb"):
+            binding.outputs[name] = replace(bound, path=bound.path.with_suffix(suffix))
 
 
 def check_names(case: Case, data_set: DataSet, signature: Signature) -> None:

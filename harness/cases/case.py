@@ -38,6 +38,8 @@ class TensorSpec:
     default_file: str | None = None  # where its layout would put it, if there is no file yet
     step_dims: tuple[tuple[int, ...], ...] | None = None  # in a stream; the last hold for the steps that follow
     dims_location: tuple[str | int, ...] | None = None  # the key path of an output's dims in config.yaml
+    keys: tuple[str, ...] | None = None  # of the columns of an expected table, for an output of a ZipMap
+    keys_location: tuple[str | int, ...] | None = None  # their key path in config.yaml
     inherits_dims: bool | None = None  # from the top level, so a file that records other dims wins
     mask: str | None = None  # an input; where it is 0, this output is not compared
     fill: float | None = None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from harness.cases.case import (
     Case,
@@ -32,6 +32,12 @@ _StepDimsSetting = Annotated[tuple[DimsSetting, ...], Field(min_length=1)]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
+def _distinct(keys: list[str]) -> list[str]:
+    if len(set(keys)) < len(keys):
+        raise ValueError("a key is given twice")
+    return keys
+
+
 class _InputKeys(Settings):
     """An entry of `inputs`."""
 
@@ -48,6 +54,7 @@ class _OutputKeys(CriteriaSettings):
     step_dims: _StepDimsSetting | None = None
     file: Text | None = None
     mask: Text | None = None
+    keys: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)] | None = None
 
     @property
     def dims_key(self) -> Literal["dims", "step_dims"] | None:
@@ -192,6 +199,8 @@ class ConfigYaml:
                 step_dims=given.step_dims,
                 dims_location=given.dims_key and (*location, "outputs", name, given.dims_key),
                 mask=given.mask,
+                keys=tuple(given.keys) if given.keys else None,
+                keys_location=(*location, "outputs", name, "keys") if given.keys else None,
                 criteria=given.criteria("config.yaml, for this output"),
             )
             for name, given in tensors.outputs.items()

@@ -7,12 +7,14 @@ import numpy as np
 
 from harness.cases.binding import BoundTensor
 from harness.cases.inputs import in_model_dtype, padded, read_bound
+from harness.cases.keys import configured_keys, table_in_file
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.errors import BadInput
 from harness.models.model import Model
 from harness.tensors.dims import StepDims, count_over, format_dims, format_step_dims, what_would_fit
 from harness.tensors.files import FileTensor, read_container
 from harness.tensors.signature import Array, TensorInfo, describe
+from harness.tensors.tables import reordered
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 
 
@@ -35,12 +37,18 @@ class ExpectedFile:
         self._offset = 0
         self._shapes: set[tuple[int, ...]] = set()
         dtype = None if self._path.suffix == ".pb" else model.dtype_of(name)
-        if container := model.signature.outputs.get(name, TensorInfo()).container:
+        table = table_in_file(name, self._path, model)
+        if container := model.container_of(name):
             if steps:
                 raise BadInput(f"{name} is no tensor, so it cannot be checked at each step", self._path)
             stored = FileTensor(read_container(self._path, container), True)
+        elif table is not None:
+            stored = FileTensor(table, True)
         else:
             stored = read_bound(bound, "output", dtype)
+        configured = configured_keys(name, bound.spec, model)
+        # Maps have keys of their own, by which they were put in the model's order.
+        self._keys, self._models_keys = configured if table is None else None, model.keys_of(name)
         if stored.values.dtype == np.uint16:
             stored = replace(stored, values=in_model_dtype(stored.values, model.dtype_of(name), model.signature))
         self._stored = stored
@@ -66,7 +74,8 @@ class ExpectedFile:
 
         Steps come in order, since a state that grows makes each step's size depend on the engine's output.
         """
-        return replace(self._at_step(step, actual), clamp=self._clamp)
+        expected = self._at_step(step, actual)
+        return replace(expected, values=reordered(expected.values, self._keys, self._models_keys), clamp=self._clamp)
 
     def _at_step(self, step: int, actual: Array) -> Expected:
         values, is_self_describing = self._stored.values, self._stored.is_self_describing

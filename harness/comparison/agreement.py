@@ -38,7 +38,7 @@ def new_error(
         expected = None
     if is_container(actual):
         for number, item in enumerate(items_of(actual)):
-            wanted = Expected(items_of(expected.values)[number]) if expected else None
+            wanted = Expected(items_of(expected.values)[number], has_dtype=expected.has_dtype) if expected else None
             theirs = [items_of(run)[number] for run in alike]
             if error := new_error(f"{name}[{number}]", item, wanted, criteria, None, theirs):
                 return error

@@ -64,7 +64,7 @@ def compare(
     `mask` has the output's leading dims, and where it is 0 nothing is compared. Raises BadInput.
     """
     if is_container(actual) or is_container(expected.values):
-        return _compare_containers(name, actual, expected.values, criteria)
+        return _compare_containers(name, actual, expected, criteria)
     criteria = criteria_for_dtype(criteria, actual, expected)
     result = _initial_result(name, actual, criteria)
     failure = _type_failure(actual, expected)
@@ -139,13 +139,16 @@ def _type_failure(actual: Array, expected: Expected) -> Failure | None:
     return Failure(kind, detail, got=describe(actual), elements=max(actual.size, wanted.size) or None)
 
 
-def _compare_containers(name: str, actual: Array, wanted: Array, criteria: Criteria) -> OutputResult:
+def _compare_containers(name: str, actual: Array, expected: Expected, criteria: Criteria) -> OutputResult:
     """Returns the result of the worst item under the container's name, with the failures of the other items."""
-    if failure := _type_failure(actual, Expected(wanted)):
+    if failure := _type_failure(actual, Expected(expected.values)):
         failure = replace(failure, tensor=name)
         return OutputResult(name, False, "equal", 0.0, "its type", message=failure.text, failure=failure)
-    pairs = enumerate(zip(items_of(actual), items_of(wanted), strict=True))
-    results = [compare(f"{name}[{number}]", got, Expected(want), criteria) for number, (got, want) in pairs]
+    pairs = enumerate(zip(items_of(actual), items_of(expected.values), strict=True))
+    results = [
+        compare(f"{name}[{number}]", got, Expected(want, has_dtype=expected.has_dtype), criteria)
+        for number, (got, want) in pairs
+    ]
     worst = max(results, key=severity, default=OutputResult(name, True, "equal", 0.0, "its type"))
     others = [result.failure for result in results if result.failure and result is not worst]
     others += [failure for result in results for failure in result.more_failures]

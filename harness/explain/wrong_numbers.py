@@ -28,6 +28,9 @@ def explain_numbers(failing: FailingGraph) -> Finding:
     """Runs every node both within the model and alone, and draws a conclusion from the two."""
     cutter, values = failing.cutter, failing.values
     upstream = cutter.ancestors(failing.criteria)
+    if containers := (failing.criteria.keys() & cutter.producers.keys()) - set(cutter.tensors_of(upstream)):
+        remedy = "check the tensors that go into it instead, under `outputs` in config.yaml"
+        raise Undecided(f"{min(containers)} is a sequence or an optional, which cannot be followed; {remedy}")
     reference_passes = failing.choose_reference(upstream)
     # Exposing a shape would stop it from being resolved, and so change what the engine is given.
     exposed = [position for position in upstream if cutter.from_shapes.isdisjoint(cutter.nodes[position].output)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.cases.binding import BoundTensor
 from harness.cases.inputs import read_bound
+from harness.cases.keys import table_in_file
 from harness.cases.loading import LoadedDataSet
 from harness.engines.registry import BUILT_IN
 from harness.errors import BadInput, listing
@@ -21,7 +22,7 @@ from harness.models.input_faults import DimsFault, IndexFault
 from harness.models.model import Model
 from harness.results import Failure, FailureKind, Place, Stage
 from harness.tensors.dims import format_dims
-from harness.tensors.signature import TensorInfo, Tensors
+from harness.tensors.signature import Tensors
 from harness.tensors.words import DECIMAL_COMMAS, has_decimal_commas
 from harness.workers.link import Link
 
@@ -137,6 +138,8 @@ def _fault_of_files(job: Job, loaded: LoadedDataSet, measured: Measurement, mode
 
 def is_empty_file(name: str, bound: BoundTensor, model: Model) -> bool:
     """Says whether an output's file holds no value. Raises BadInput."""
-    if model.signature.outputs.get(name, TensorInfo()).container or bound.path.stat().st_size > _LARGEST_EMPTY_FILE:
+    if model.container_of(name) or bound.path.stat().st_size > _LARGEST_EMPTY_FILE:
         return False
+    if (table := table_in_file(name, bound.path, model)) is not None:
+        return not table.size
     return not read_bound(bound, "output", model.dtype_of(name)).values.size

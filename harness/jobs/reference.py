@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.cases.case import DataSet, TensorSpec
 from harness.cases.inputs import Feed
+from harness.cases.keys import configured_keys, reference_keys
 from harness.cases.loading import LoadedDataSet, load_inputs
 from harness.comparison.compare import Expected, has_no_finite_value
 from harness.engines.targets import Target
@@ -18,8 +19,10 @@ from harness.jobs.session import Session
 from harness.jobs.started import identity_of
 from harness.models.model import Model
 from harness.results import Place, Stage
+from harness.tensors.containers import map_tensors, tensors_in
 from harness.tensors.precision import is_halved
 from harness.tensors.signature import Array, DType
+from harness.tensors.tables import reordered
 from harness.workers.link import Link
 
 
@@ -36,13 +39,13 @@ class _ReferenceOutput:
 
     def at_step(self, step: int, actual: Array) -> Expected:
         values = self._steps[step]
-        if not is_halved(self._declared, values.dtype):
+        if not any(is_halved(self._declared, tensor.dtype) for tensor in tensors_in(values)):
             return Expected(values)
         # Rounding the reference's values to float16 would hide an overflow, so that is done only to name a wrong dtype.
         return (
             Expected(values, has_dtype=False)
-            if actual.dtype == self._declared
-            else Expected(values.astype(self._declared))
+            if all(tensor.dtype == self._declared for tensor in tensors_in(actual))
+            else Expected(map_tensors(lambda tensor: tensor.astype(self._declared), values))
         )
 
 
@@ -73,7 +76,10 @@ def load_from_reference(opened: OpenCase, reference: Target, wanted: Sequence[Da
         link.move_to(Place(), Stage.LOAD)
         for name, theirs in names.items():
             declared = None if other is model else model.dtype_of(name)
-            loaded.expected[name] = _ReferenceOutput(name, [step[theirs] for step in steps], declared)
+            configured = configured_keys(name, loaded.binding.outputs[name].spec, model)
+            keys = reference_keys(name, model, theirs, other) or configured
+            values = [reordered(step[theirs], keys, model.keys_of(name)) for step in steps]
+            loaded.expected[name] = _ReferenceOutput(name, values, declared)
         loaded.binding.notes.append(f"expected tensors from {other.files.path.name} on {reference.name}")
         data_sets.append(loaded)
     return data_sets

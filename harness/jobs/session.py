@@ -14,8 +14,9 @@ from harness.jobs.started import engine_for
 from harness.models.model import Model
 from harness.results import Failure, Place, Stage
 from harness.support.processes import engine_float_mode, poisoned_memory
-from harness.tensors.containers import copies_of, from_python
+from harness.tensors.containers import copies_of
 from harness.tensors.signature import Tensors
+from harness.tensors.tables import as_output
 from harness.workers.link import Link
 
 # A session keeps this many programs for dims that may come again, or fewer, since each may hold its own weights.
@@ -80,7 +81,8 @@ class Session:
             values = list(program.run(given))
         if len(values) != len(outputs):
             raise EngineError(f"the engine gave {len(values)} outputs where {len(outputs)} were asked for")
-        return copies_of(dict(zip(outputs, map(from_python, values), strict=True)))
+        named = zip(outputs, values, strict=True)
+        return copies_of({name: as_output(name, value, self._model.keys_of(name)) for name, value in named})
 
     def timer(self, inputs: Tensors, outputs: Sequence[str]) -> Timer:
         """Returns a function that times inferences on these inputs."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.models.input_faults import InputFault
 from harness.tensors.precision import Precision
-from harness.tensors.signature import Array, DType, Signature, TensorInfo, Tensors
+from harness.tensors.signature import Array, DType, Keys, Signature, TensorInfo, Tensors
 
 if TYPE_CHECKING:
     from harness.models.graphs.axes import FollowedAxes
@@ -156,8 +156,17 @@ class Model:
         return Precision()
 
     def dtype_of(self, tensor: str) -> DType | None:
-        """Returns the dtype that the model gives an output or an intermediate tensor, if it says."""
-        return self.signature.outputs.get(tensor, TensorInfo()).dtype
+        """Returns the dtype that the model gives an output or an intermediate tensor, or its items, if it says."""
+        info = self.signature.outputs.get(tensor, TensorInfo())
+        return info.item_dtype if info.container else info.dtype
+
+    def container_of(self, tensor: str) -> str | None:
+        """Returns "sequence" or "optional" for an output, or a value inside the model, that is no plain tensor."""
+        return self.signature.outputs.get(tensor, TensorInfo()).container
+
+    def keys_of(self, output: str) -> Keys | None:
+        """Returns the key of each column, for an output that is a sequence of maps and so is held as a table."""
+        return self.signature.outputs.get(output, TensorInfo()).keys
 
 
 class GraphModel(Model, ABC):

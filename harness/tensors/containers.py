@@ -4,7 +4,7 @@ A sequence is an array of one axis whose items are arrays. An optional is its va
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,18 @@ def items_of(container: Array) -> list[Array]:
     return list(container["sequence"]) if container.dtype == _SEQUENCE else []
 
 
+def tensors_in(*arrays: Array) -> list[Array]:
+    """Returns the plain tensors among these arrays, and those inside the containers, at any depth."""
+    return [tensor for array in arrays for tensor in (tensors_in(*items_of(array)) if is_container(array) else [array])]
+
+
+def map_tensors(change: Callable[[Array], Array], array: Array) -> Array:
+    """Applies a function to a tensor, or to each tensor inside a container."""
+    if array.dtype == _SEQUENCE:
+        return sequence_of([map_tensors(change, item) for item in items_of(array)])
+    return array if is_container(array) else change(array)
+
+
 def copies_of(tensors: Tensors) -> Tensors:
     """Copies each tensor, and the items of a sequence too."""
     return {name: copy.deepcopy(array) if is_container(array) else array.copy() for name, array in tensors.items()}
@@ -51,7 +63,7 @@ def from_python(value: Any) -> Array:
     if value is None:
         return NOTHING
     if isinstance(value, dict):
-        raise Unsupported("an output is a map, and only tensors, sequences and optionals can be compared")
+        raise Unsupported("a map can be compared only in the sequence that a ZipMap gives")
     if isinstance(value, list):
         return sequence_of([from_python(item) for item in value])
     array = np.asarray(value)

@@ -5,6 +5,7 @@ import zipfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from harness.errors import BadInput, suggestion
 from harness.support.files import opened, read_bytes
-from harness.tensors.containers import from_python, is_container
+from harness.tensors.containers import from_python, is_container, to_python
 from harness.tensors.dims import checked_dims
-from harness.tensors.signature import Array, DType, TextStore, is_text
+from harness.tensors.signature import Array, DType, Keys, TextStore, is_text
 from harness.tensors.text import read_text_tensor, read_widest, write_text_tensor
 
 _DTYPES = {
@@ -46,6 +47,25 @@ def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None)
         return FileTensor(_read_protobuf(path), True)
     parse = partial(read_widest, path) if dtype is None else partial(read_text_tensor, path, dtype)
     return FileTensor(store(path, dtype, parse) if store else parse(), False)
+
+
+def read_maps(path: Path) -> list[dict[Any, float]] | None:
+    """Reads a `.pb` file that holds a sequence of maps. Returns None for any other file, such as a tensor's."""
+    if path.suffix != ".pb":
+        return None
+    data = read_bytes(path)
+    try:
+        sequence = onnx.SequenceProto.FromString(data)
+    except DecodeError:
+        return None
+    if sequence.elem_type != sequence.MAP:
+        # ONNX writes an empty list as a sequence of tensors, whatever it would have held.
+        return [] if data == onnx.numpy_helper.from_list([], sequence.name).SerializeToString() else None
+    try:
+        maps = onnx.numpy_helper.to_list(sequence)
+        return [{k.decode() if isinstance(k, bytes) else k: float(v.item()) for k, v in row.items()} for row in maps]
+    except Exception as error:  # onnx raises several kinds
+        raise BadInput(f"not a usable ONNX sequence of maps: {error}", path) from None
 
 
 def read_container(path: Path, kind: str) -> Array:
@@ -84,7 +104,7 @@ def read_stack(path: Path, key: str) -> Array:
 def write_tensor(path: Path, array: Array, name: str = "") -> None:
     """Writes a tensor in the format that the path's suffix names."""
     if is_container(array):
-        raise BadInput(f"{name or 'an output'} is a sequence or an optional, and only tensors can be written")
+        raise BadInput(f"{name or 'an output'} is a sequence or an optional, though the model does not declare it so")
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".npy":
         if is_text(array.dtype):
@@ -94,6 +114,18 @@ def write_tensor(path: Path, array: Array, name: str = "") -> None:
         path.write_bytes(onnx.numpy_helper.from_array(array, name).SerializeToString())
     else:
         write_text_tensor(path, array)
+
+
+def write_container(path: Path, array: Array, kind: str, name: str = "") -> None:
+    """Writes a "sequence" or an "optional" as ONNX does, for `read_container`."""
+    to_proto = onnx.numpy_helper.from_list if kind == "sequence" else onnx.numpy_helper.from_optional
+    path.write_bytes(to_proto(to_python(array), name).SerializeToString())
+
+
+def write_maps(path: Path, table: Array, keys: Keys, name: str = "") -> None:
+    """Writes a table as ONNX's sequence of maps, for `read_maps`."""
+    maps = [dict(zip(keys, row, strict=True)) for row in table]
+    path.write_bytes(onnx.numpy_helper.from_list(maps, name, onnx.SequenceProto.MAP).SerializeToString())
 
 
 def embedded_name(path: Path) -> str:

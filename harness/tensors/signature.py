@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 else:  # the parent process reads these types, and starts faster without numpy
     Array = DType = Any
 Tensors = dict[str, Array]
+Keys = tuple[int | str, ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class TensorInfo:
     container: str | None = None  # "sequence" or "optional", for what is no plain tensor
     example_dims: tuple[int, ...] | None = None  # for open dims: those that the model was saved with
     example_value: float | None = None  # for an input that is a plain number: the one that the model was saved with
+    item_dtype: DType | None = None  # of the tensors in a container
+    keys: Keys | None = None  # for a sequence of maps, which is held as a table: the key of each column
 
     @classmethod
     def of(cls, array: Array) -> "TensorInfo":

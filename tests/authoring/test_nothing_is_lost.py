@@ -10,7 +10,7 @@ from helpers.folders import NEG, make_case, onnx_text, report_of, snapshot, writ
 from helpers.in_process import cli
 
 from harness.authoring import recording
-from harness.authoring.refreshing import config_with_dims
+from harness.authoring.refreshing import updated_config
 from harness.cases.discovery import case_at
 from harness.config.options import Options
 from harness.errors import BadInput
@@ -170,10 +170,10 @@ def test_record_keeps_a_file_that_was_edited_while_it_ran(tmp_path, monkeypatch)
 def test_new_dims_change_nothing_else_in_the_config(tmp_path, old, new):
     path, dims = write_files(tmp_path, {"config.yaml": old}) / "config.yaml", {("y", "dims"): [(1, 4)]}
     if new:
-        assert config_with_dims(path, dims).decode() == new
+        assert updated_config(path, dims, {}).decode() == new
     else:
         with pytest.raises(BadInput, match="y is now 1x4; remove its dims"):
-            config_with_dims(path, dims)
+            updated_config(path, dims, {})
 
 
 @slow

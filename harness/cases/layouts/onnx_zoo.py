@@ -14,7 +14,7 @@ from harness.cases.layouts.other_keys import CRITERIA_KEYS, Bounds, check_unknow
 from harness.comparison.tolerance import DEFAULT_ATOL, DEFAULT_RTOL, Tolerance
 from harness.errors import BadInput, listing
 from harness.support.files import read_json
-from harness.tensors.signature import Signature
+from harness.tensors.signature import Signature, TensorInfo
 
 DATA_SET_PREFIX = "test_data_set_"
 _ONNXRUNTIME_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
@@ -123,7 +123,7 @@ def _archived(path: Path, kind: str, signature: Signature) -> Specs:
 
 def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
     """Matches each numbered file with the tensor whose name is inside it, or else with the one at its position."""
-    from harness.tensors.files import embedded_name
+    from harness.tensors.files import embedded_name, read_maps
 
     infos = signature.inputs if kind == "input" else signature.outputs
     by_position = list(infos)
@@ -132,7 +132,8 @@ def _numbered(folder: Path, kind: str, signature: Signature) -> Specs:
     specs: Specs = {}
     for position, file in sorted((int(match[1]), match[0]) for match in matches if match):
         path = folder / file
-        is_container = position < len(by_position) and infos[by_position[position]].container
+        info = infos[by_position[position]] if position < len(by_position) else TensorInfo()
+        is_container = info.container or (info.keys and read_maps(path) is not None)
         name = by_position[position] if is_container else embedded_name(path)
         if not any(name in names for names in by_name):
             if kind == "output" and name in signature.inputs:

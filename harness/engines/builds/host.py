@@ -125,10 +125,10 @@ class Host:
     def run(self, number: int, inputs: Tensors) -> list[Array]:
         """Runs a program once."""
         # Not at the top: a build that lacks numpy has to get as far as saying so.
-        from harness.tensors.containers import from_python
+        from harness.tensors.tables import from_engine
 
         with poisoned_memory():
-            return list(map(from_python, self._programs[number].run(inputs)))
+            return list(map(from_engine, self._programs[number].run(inputs)))
 
     def make_timer(self, number: int, inputs: Tensors) -> None:
         """Makes a program ready for `time`, on these inputs."""

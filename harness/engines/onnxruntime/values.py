@@ -12,9 +12,10 @@ from harness.engines.onnxruntime import OnnxRuntimeSettings
 from harness.engines.onnxruntime.sessions import new_session
 from harness.errors import Unsupported
 from harness.models.graphs.graph import Graph
-from harness.tensors.containers import from_python, to_python
+from harness.tensors.containers import to_python
 from harness.tensors.packing import packed, packed_size, unpacked
 from harness.tensors.signature import Array, Tensors
+from harness.tensors.tables import from_engine
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMPY_TYPES = {f"tensor({name})" for name in ("float", "double", "float16", "bool", "string", *_INTEGERS)}
@@ -28,7 +29,7 @@ def runner_for(session: onnxruntime.InferenceSession, names: list[str]) -> Calla
 
 
 def _run_arrays(session: onnxruntime.InferenceSession, names: list[str], inputs: Tensors) -> list[Array]:
-    return list(map(from_python, session.run(names, {name: to_python(array) for name, array in inputs.items()})))
+    return list(map(from_engine, session.run(names, {name: to_python(array) for name, array in inputs.items()})))
 
 
 def _run_values(session: onnxruntime.InferenceSession, names: list[str], inputs: Tensors) -> list[Array]:

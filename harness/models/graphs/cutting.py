@@ -8,10 +8,11 @@ from onnx import numpy_helper
 
 from harness.models.graphs.graph import SHAPE_READERS, Graph, names_read, value_info
 from harness.models.graphs.rewrites import keep_only
+from harness.models.graphs.zip_maps import keys_in, maps_value_info, table_info
 from harness.tensors.signature import Signature, TensorInfo, Tensors
 
 _SEQUENCE_MAKERS = {"Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
-_SEQUENCE_MAKERS |= {"SplitToSequence", "ZipMap"}
+_SEQUENCE_MAKERS |= {"SplitToSequence"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Part:
     def signature(self) -> Signature:
         unknown = TensorInfo()
         inputs = dict.fromkeys(self.graph.input_names, unknown)
-        return Signature(inputs, dict.fromkeys(self.graph.output_names, unknown))
+        keys = keys_in(self.graph.proto.graph)
+        outputs = {name: table_info(keys[name]) if name in keys else unknown for name in self.graph.output_names}
+        return Signature(inputs, outputs)
 
 
 # Returns a part's outputs, or None if it cannot be run.
@@ -137,6 +140,8 @@ class Cutter:
         body.node.extend(nodes)
         body.input.extend(value_info(name, TensorInfo.of(array)) for name, array in inputs.items())
         infos = (TensorInfo.of(values[name]) if name in values else TensorInfo() for name in outputs)
-        body.output.extend(map(value_info, renamed, infos))
+        keys = keys_in(body)  # the value of a sequence of maps is its table, which is not its type
+        for name, info in zip(renamed, infos, strict=True):
+            body.output.append(maps_value_info(name, keys[name]) if name in keys else value_info(name, info))
         weights = {key: graph.weights[key] for _, key in graph.stubs()}
         return Part(replace(graph, weights=weights), inputs, list(outputs))

@@ -173,7 +173,9 @@ def numpy_dtype(element_type: int) -> DType | None:
 def tensor_info(value_type: onnx.TypeProto) -> TensorInfo:
     """Converts an ONNX type to a TensorInfo. A dim with neither size nor symbol is "?"."""
     if (kind := value_type.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        return TensorInfo(container=kind.removesuffix("_type"))
+        item = tensor_info(getattr(value_type, kind).elem_type)
+        item_dtype = item.item_dtype if item.container else item.dtype
+        return TensorInfo(container=kind.removesuffix("_type"), item_dtype=item_dtype)
     tensor = value_type.tensor_type
     dims = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"

@@ -27,6 +27,7 @@ from harness.models.graphs.precision import precision_in
 from harness.models.graphs.rewrites import exposed, nodes_only_for, resized
 from harness.models.graphs.validity import checker_error
 from harness.models.graphs.weights import StoredWeight, WeightFile
+from harness.models.graphs.zip_maps import is_zip_map, keys_in, table_info
 from harness.models.model import GraphModel, ModelFiles
 from harness.models.onnx.wire import parse_leaving_weights
 from harness.support.files import opened, read_text
@@ -55,6 +56,12 @@ class OnnxModel(GraphModel):
     def dtype_of(self, tensor: str) -> DType | None:
         declared = super().dtype_of(tensor)
         return self._inferred.info(tensor).dtype if declared is None else declared
+
+    def container_of(self, tensor: str) -> str | None:
+        if tensor in self.signature.outputs:
+            return super().container_of(tensor)
+        # An optional inside the model is checked as the tensor that it holds.
+        return "sequence" if self._inferred.info(tensor).container == "sequence" else None
 
     def precision_of(self, tensor: str) -> Precision:
         return precision_in(self._inlined, self._inferred, tensor)
@@ -178,9 +185,11 @@ def _signature(graph: Graph, path: Path) -> Signature:
     for value in body.input:
         if value.name in fed and not (value.type.HasField("tensor_type") or tensor_info(value.type).container):
             raise BadInput(f"input {value.name!r} is no tensor, sequence or optional, so it cannot be fed", path)
+    in_functions = (node for function in graph.proto.functions for node in with_nested_nodes(function.node))
+    keys = keys_in(inlined(graph).proto.graph if any(map(is_zip_map, in_functions)) else body)
     return Signature(
         inputs={value.name: tensor_info(value.type) for value in body.input if value.name in fed},
-        outputs={value.name: tensor_info(value.type) for value in body.output},
+        outputs={v.name: table_info(keys[v.name]) if v.name in keys else tensor_info(v.type) for v in body.output},
         weights={t.name: TensorInfo(numpy_dtype(t.data_type), tuple(t.dims)) for t in body.initializer},
         intermediates=dict.fromkeys(name for node in body.node for name in node.output if name),
         feeds_intermediates=True,
