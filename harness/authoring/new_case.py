@@ -20,13 +20,14 @@ from harness.cases.aliases import expanded_state, matching, without_aliases
 from harness.cases.binding import bind, check_names
 from harness.cases.case import Case, DataSet, Stream, TensorSpec
 from harness.cases.inputs import Feed
+from harness.cases.keys import as_in_config
 from harness.errors import UsageError, listing
 from harness.jobs.started import engine_for
 from harness.models import kernel
 from harness.models.formats import open_model
 from harness.models.model import Model
 from harness.tensors.precision import FLOAT32_TOLERANCE
-from harness.tensors.signature import Signature
+from harness.tensors.signature import Keys, Signature
 from harness.workers.link import Link
 
 
@@ -127,7 +128,8 @@ class _NewCase:
     ) -> TensorSettings:
         folder.mkdir(exist_ok=True)
         writer = CaseWriter(folder, folder.name, self._recipe.npy, self._stream)
-        return self._write_tensors(writer, trial.feed, {} if has_live_reference else trial.expected, {}, with_file)
+        outputs = {} if has_live_reference else trial.expected
+        return self._write_tensors(writer, trial.feed, outputs, {}, with_file, is_data_set=True)
 
     def _write_tensors(
         self,
@@ -136,6 +138,7 @@ class _NewCase:
         outputs: dict[str, Steps],
         bounds: dict[str, OutputBound],
         with_file: Collection[str] = (),
+        is_data_set: bool = False,
     ) -> TensorSettings:
         recipe, state = self._recipe, list(feed.state.values())
         zero_state = {name: feed.initial[name].shape for name in state if name not in recipe.inputs_from_files}
@@ -153,7 +156,21 @@ class _NewCase:
             if recipe.model.kernel:
                 settings["dtype"] = feed.given_at(0)[name].dtype.name
             extras["inputs", key] = settings
-        return writer.tensors(inputs, outputs, extras, state, with_file)
+        for name in outputs:
+            if keys := self._keys_to_record(name, is_data_set):
+                extras["outputs", name] = {**bounds.get(name, {}), "keys": keys}
+        containers = {name: info.container for name, info in self._model.signature.inputs.items()}
+        containers |= {name: self._model.container_of(name) for name in outputs}
+        return writer.tensors(inputs, outputs, extras, state, with_file, containers)
+
+    def _keys_to_record(self, name: str, is_data_set: bool) -> Keys | None:
+        """Returns the keys of a table's columns, unless a data set inherits them."""
+        keys, parent = keys_to_record(name, self._model, self._other), self._recipe.parent
+        if not keys:
+            return None
+        if parent:
+            return None if parent.data_sets[0].outputs.get(name, TensorSpec()).keys == as_in_config(keys) else keys
+        return None if is_data_set else keys
 
     def _state_pattern(self, name: str, feed: Feed, zero_state: dict[str, tuple[int, ...]]) -> str | None:
         """Returns the stream's pattern for a state input, if all that it matches start alike and so share an entry."""
@@ -189,6 +206,11 @@ def new_config(
     if other:
         writer.setting("reference", _place(other.model, recipe, folder, "against"))
     return writer
+
+
+def keys_to_record(output: str, model: Model, other: OtherModel | None) -> Keys | None:
+    """Returns the keys of a table's columns, unless the other model has its own to check them against."""
+    return None if other and other.model.keys_of(other.name_of(output)) else model.keys_of(output)
 
 
 def shared_tolerance(recipe: Recipe, bounds: dict[str, OutputBound]) -> tuple[float | None, dict[str, OutputBound]]:

@@ -11,7 +11,7 @@ from harness.authoring.bounds import BoundChooser, bound_text
 from harness.authoring.case_files import OutputBound
 from harness.authoring.drafting import Draft
 from harness.authoring.labels import Labels
-from harness.authoring.new_case import new_config, shared_tolerance
+from harness.authoring.new_case import keys_to_record, new_config, shared_tolerance
 from harness.authoring.recipe import Recipe
 from harness.authoring.running import OtherModel, Runner
 from harness.authoring.sample_sources import is_stacked, read_samples
@@ -193,6 +193,9 @@ class _NewSamples:
         writer.setting("samples", place)
         inputs = {name: {"dtype": array.dtype.name} for name, array in feed.given_at(0).items() if recipe.model.kernel}
         extras = {("outputs", name): bound for name, bound in own_bounds.items()}
+        for name in bounds:
+            if keys := keys_to_record(name, self._model, self._other):
+                extras["outputs", name] = {**own_bounds.get(name, {}), "keys": keys}
         extras |= {("inputs", name): settings for name, settings in inputs.items()}
         writer.tensors({name: [] for name in inputs}, {name: [] for name in bounds}, extras)
         writer.tolerance(tolerance)

@@ -8,6 +8,7 @@ import numpy as np
 from harness.authoring.drafting import Draft, Movement
 from harness.authoring.running import run_steps
 from harness.cases.case import StoredSample
+from harness.cases.keys import configured_keys
 from harness.cases.sample_binding import array_name, as_stored
 from harness.cases.samples import SampleFiles
 from harness.comparison.compare import clamped
@@ -20,6 +21,7 @@ from harness.support.files import version_of
 from harness.tensors.archives import StackWriter, write_archive
 from harness.tensors.containers import is_container
 from harness.tensors.signature import Tensors
+from harness.tensors.tables import reordered
 
 
 class SampleRefresher:
@@ -83,6 +85,8 @@ class SampleRefresher:
             if is_container(steps[0]) or any(step.shape != steps[0].shape for step in steps):
                 raise BadInput(f"{name} is no tensor of one shape, so a sample cannot hold it", sample.path)
             output = clamped(np.stack(steps) if self._case.stream else steps[0], self._data_set.clamp)
+            order = configured_keys(name, loaded.binding.outputs[name].spec, opened.model)
+            output = reordered(output, opened.model.keys_of(name), order)
             key = array_name(sample, name, signature, is_input=False) or name
             # The other rows of its file may have their batch axis.
             is_as_before = key in arrays and arrays[key].shape == output.shape

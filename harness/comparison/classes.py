@@ -1,7 +1,7 @@
 """Reads a classifier's answers from its outputs, and counts how many are right."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +11,7 @@ from harness.comparison.proportions import beats_chance, fewest_for, ratio_inter
 from harness.errors import BadInput, listing
 from harness.results import TopOne
 from harness.tensors.containers import is_container
-from harness.tensors.signature import Array, Tensors, describe, is_integer, is_text
-
-Keys = Sequence[int | str] | None  # the classes of an output's columns, where the model names them
+from harness.tensors.signature import Array, Keys, Tensors, describe, is_integer, is_text
 
 
 def checked_labels(labels: Array) -> Array:
@@ -42,7 +40,7 @@ def _holds_classes(output: Array, labels: int) -> bool:
     return is_discrete and output.size == labels
 
 
-def predicted(output: Array, labels: int | None, keys: Keys) -> Array | None:
+def predicted(output: Array, labels: int | None, keys: Keys | None) -> Array | None:
     """Returns the class that an output gives for each of this many labels, as strings, or None if it does not fit.
 
     Of equal scores the first wins, as in `argmax`.
@@ -55,7 +53,7 @@ def predicted(output: Array, labels: int | None, keys: Keys) -> Array | None:
     return (np.array(keys)[best] if keys and len(keys) == width else best).astype(str)
 
 
-def outputs_with_classes(expected: Tensors, labels: Array, largest: int, keys: Mapping[str, Keys]) -> list[str]:
+def outputs_with_classes(expected: Tensors, labels: Array, largest: int, keys: Mapping[str, Keys | None]) -> list[str]:
     """Names the outputs that one sample's labels are for. `largest` is the largest label of all. Raises BadInput.
 
     They are the outputs that hold a class, and of the scores that cover every label, the narrowest. So an embedding
