@@ -11,6 +11,7 @@ NAMES = [
     "speed",
     "release",
     "real_models",
+    "samples",
     "scale",
     "conformance",
     "history",

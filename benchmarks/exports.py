@@ -35,7 +35,7 @@ class _Block(torch.nn.Module):
         return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())) + self.downsample(x)).relu_()
 
 
-class _ResNet18(torch.nn.Module):
+class ResNet18(torch.nn.Module):
     """timm itself would need torchvision."""
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ def main(folder: Path) -> None:
         shutil.copyfile(hf_hub_download(*source), folder / name)
     _export_decoder(folder / "distilgpt2.onnx")
     batch = ({0: torch.export.Dim("batch", max=64)},)
-    resnet = torch.export.export(_ResNet18().eval(), (torch.zeros(2, 3, 224, 224),), dynamic_shapes=batch)
+    resnet = torch.export.export(ResNet18().eval(), (torch.zeros(2, 3, 224, 224),), dynamic_shapes=batch)
     torch.export.save(resnet, folder / "resnet18.pt2")
     vit = transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
     whisper = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder

@@ -185,7 +185,7 @@ class _NewSamples:
             # Only their accuracy is to judge the classes, so the case names no tolerance of its own.
             bounds |= {name: {} for name in with_classes}
             tolerance, own_bounds = None, bounds
-        elif not (has_labels or recipe.top_k) and any("cosine" in bound for bound in bounds.values()):
+        elif not (has_labels or recipe.has_bounds) and any("cosine" in bound for bound in bounds.values()):
             self._note("a cosine does not see a change of class; for a classifier, give --labels or --top-k 1")
 
         heading = "The expected tensors came with the samples." if self._have_own_outputs else ""

@@ -72,7 +72,9 @@ class _JobRun:
         if samples:
             self._samples = samples
             samples.run()
-            samples.check_the_labels()
+            if cause := samples.why_the_labels_prove_nothing():
+                self._samples = None  # its figures would mislead
+                raise BadInput(cause)
         measured = self.partial_measurement()
         if why_not_independent and not measured.failures:
             return replace(self._base, message=why_not_independent, is_skipped=True)

@@ -134,14 +134,15 @@ class SampleRun:
         else:
             self._tally.add(name, Measurement(*self._job.key, failures=[failure]))
 
-    def check_the_labels(self) -> None:
-        """Raises BadInput if the verdict would rest on labels that the expected tensors do not predict."""
+    def why_the_labels_prove_nothing(self) -> str | None:
+        """Says so if the verdict would rest on labels that the expected tensors do not predict. Else it only warns."""
         has_errors = self._job.fatal_samples or any(not failure.tensor for failure in self._tally.failures())
         if has_errors or not (cause := self._classes.why_no_better_than_chance()):
-            return
+            return None
         if self._rules.relative_accuracy:
-            raise BadInput(cause)
+            return cause
         self.warnings[cause] = None
+        return None
 
     @property
     def differing(self) -> frozenset[str]:

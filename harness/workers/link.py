@@ -1,5 +1,6 @@
 """The worker's side: its main loop, and the link through which a task reports to the parent."""
 
+import gc
 import os
 import pickle
 import socket
@@ -148,6 +149,7 @@ class Link:
         if (now := time.monotonic()) - self._advanced_at >= ADVANCE_SECONDS:
             self._advanced_at = now
             self._channel.send(Advanced(text))
+            gc.collect(1)  # a worker seldom does so by itself, and each part leaves some garbage
 
     def report(self, partial: object) -> None:
         """Hands the parent a value that outlives a crash or a hang. Each replaces the last."""

@@ -41,7 +41,9 @@ def write_files(folder, files):
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, np.ndarray) and path.suffix == ".npy":
+        if isinstance(content, dict):
+            np.savez(path, **content)
+        elif isinstance(content, np.ndarray) and path.suffix == ".npy":
             np.save(path, content)
         elif isinstance(content, np.ndarray) and path.suffix == ".pb":
             path.write_bytes(numpy_helper.from_array(content).SerializeToString())

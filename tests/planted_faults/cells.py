@@ -14,10 +14,10 @@ GRAPH = """g (float[1,T,4] x, int64[1,T] mask, int64[2] plant, float[1] count)
   { y = Neg (x)  z = Abs (x)  w = Add (x, x)  next = Exp (count) }"""
 X = np.float32([[[-1, -2, -3, -9], [-2, -1, -8, -3], [-3, -7, -1, -2]]])
 EXPECTED = {"y": -X, "z": abs(X), "w": X + X}
-PARTS = 3  # data sets, or steps
+PARTS = 3  # data sets, samples or steps
 
 CONTROL = "sound"
-LAST_ONLY = "the_last_only"  # one element, in the last step or data set alone
+LAST_ONLY = "the_last_only"  # one element, in the last step, data set or sample alone
 FAULTS = [*(fault.__name__ for fault in engine_faults.FAULTS[1:]), LAST_ONLY]
 TIGHT = {"tolerance": 1e-4}
 CASES = {
@@ -31,6 +31,8 @@ CASES = {
     "stream": TIGHT | {"stream": {"steps": PARTS, "state": {"next": "count"}}},
     "live_reference": TIGHT | {"reference": {"target": "onnxruntime"}},
     "float16_reference": TIGHT | {"model": "model.onnxtxt", "reference": {"model": "half.onnxtxt"}},
+    "samples": TIGHT | {"samples": "val"},
+    "share": TIGHT | {"samples": "val.npz", "share": 0.9},
 }
 # With the older fault that each excuses.
 BESIDE = {
@@ -78,6 +80,12 @@ def write_suite(folder, cells):
     return write_files(folder, {"suite.yaml": yaml.dump(suite), "before.yaml": yaml.dump(before)})
 
 
+def _sample_files(samples, place):
+    if place.endswith(".npz"):
+        return {place: {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}}
+    return {f"{place}/{number}.npz": sample for number, sample in enumerate(samples)}
+
+
 def _write_case(folder: Path, cell):
     names = [fault and fault.__name__ for fault in engine_faults.FAULTS]
     new = 0 if cell.fault == CONTROL else names.index("one_element" if cell.fault == LAST_ONLY else cell.fault)
@@ -90,7 +98,9 @@ def _write_case(folder: Path, cell):
         parts[-1]["y"] = np.concatenate([-X[:, :2], np.full_like(X[:, 2:], 77)], axis=1)
     if "reference" in CASES[cell.case]:
         parts[-1] = {name: values for name, values in parts[-1].items() if name not in EXPECTED}
-    if cell.case == "stream":
+    if "samples" in CASES[cell.case]:
+        files = _sample_files([part | {"count": np.float32([0])} for part in parts], CASES[cell.case]["samples"])
+    elif cell.case == "stream":
         files = {f"{name}.npy": np.stack([part[name] for part in parts]) for name in parts[0]}
     else:
         folders = dict(zip(["", "set1/", "set2/"], parts, strict=True)) if cell.case == "data_sets" else {"": parts[-1]}
