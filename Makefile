@@ -26,7 +26,6 @@ test-more: .venv/.all .venv-torch/.all
 	.venv-torch/bin/pytest -q -n 2 tests/more
 
 bench: .venv-torch/.all
-	.venv-torch/bin/pip install -q transformers
 	.venv-torch/bin/python $(BYTECODE)
 	.venv-torch/bin/python -m benchmarks $(BENCH)
 
@@ -48,5 +47,5 @@ $(BIN)/python:
 # Apart, since TVM imports torch wherever it finds it, which would slow every other test.
 .venv-torch/.all: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install -q -c constraints.txt -e '.[$(EXTRAS)]' torch==2.13.0
+	.venv-torch/bin/pip install -q -c constraints.txt -e '.[$(EXTRAS)]' torch==2.13.0 transformers==5.27.1
 	touch $@

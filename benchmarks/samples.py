@@ -78,7 +78,9 @@ def _scale(bench: Bench) -> None:
             assert run.report["results"][0]["samples"]["passed"] == (0 if is_wrong else count)
             runs.append((run, (bench.scratch / "report.json").stat().st_size, page.stat().st_size))
         (few, *small), (many, *large) = runs
-        memory = f"{few.peak_bytes / 1e6:.0f} -> {many.peak_bytes / 1e6:.0f} MB, {many.peak_bytes / few.peak_bytes:.2f}x"
+        memory = (
+            f"{few.peak_bytes / 1e6:.0f} -> {many.peak_bytes / 1e6:.0f} MB, {many.peak_bytes / few.peak_bytes:.2f}x"
+        )
         sizes = [f"{before / 1e3:.1f} -> {after / 1e3:.1f} kB" for before, after in zip(small, large, strict=True)]
         rows.append([f"{form}, all {'wrong' if is_wrong else 'right'}", memory, *sizes, f"{many.seconds:.1f} s"])
     show(["1,000 -> 10,000 samples", "peak memory", "JSON", "HTML", "time of 10,000"], rows)

@@ -39,10 +39,10 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
         *_newly_skipped(old, new),
         *_error_growth([old], new),
     ]
-    if now.samples and now.samples.broken and not found:
-        found.append(
-            _Difference(ChangeKind.ERROR_GREW, f"within its bounds, but it broke {broken_samples(now.samples)}")
-        )
+    if now.samples and now.samples.broken and now.status.is_right:  # a failure's message names them
+        grown = [each.detail for each in found if each.kind is ChangeKind.ERROR_GROWING]
+        found = [each for each in found if each.kind is not ChangeKind.ERROR_GROWING]
+        found.append(_Difference(ChangeKind.ERROR_GREW, "; ".join([*grown, broken_samples(now.samples)])))
     if latency := now.latency:
         if now.is_too_slow or is_over(latency, MIN_REPORTED_RATIO):
             found.append(_Difference(ChangeKind.SLOWER, _both_times(latency), latency.ratio))

@@ -106,8 +106,9 @@ class SampleRun:
             runs = checker.run(self._opened.session, loaded)
         except (Exception, SystemExit) as error:
             failure = failure_in_worker(error, job.target, link)
-            if failure.blocks or link.retire or not job.runs_every_data_set:
+            if failure.blocks or failure.kind is FailureKind.CRASH or link.retire or not job.runs_every_data_set:
                 raise
+            self._opened.session.forget_programs()
             return replace(
                 failure.at(link.progress.place), detail=job.case.shorten(failure.detail), stage=link.progress.stage
             )

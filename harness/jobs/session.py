@@ -107,6 +107,10 @@ class Session:
         """Drops the programs that keep state, so that the next run starts afresh."""
         self._programs[:] = [(key, program) for key, program in self._programs if not program.has_state]
 
+    def forget_programs(self) -> None:
+        """Drops all programs, since one that has raised an error may be unfit for another run."""
+        self._programs.clear()
+
     def steps(self, feed: Feed, outputs: Sequence[str], place: Place) -> Iterator[Tensors]:
         """Runs a data set, and yields the outputs of each step. The link's place follows along."""
         self.forget_state()

@@ -97,6 +97,8 @@ class ProgressPrinter(Observer):
             self._bar.set_postfix_str(one_line(text))
         elif sys.stderr.isatty():
             self.working(text, steps=1)
+        elif not self._next_advance_at:  # a case that is soon over needs no line
+            self._next_advance_at = time.monotonic() + 1
         elif time.monotonic() >= self._next_advance_at:
             self._next_advance_at = time.monotonic() + SECONDS_BETWEEN_ADVANCES
             self.say(text)

@@ -40,8 +40,8 @@ def sample_rows(result: Result) -> list[tuple[str, str]]:
 
 
 def broken_samples(samples: SampleResults) -> str:
-    """Counts and names the samples that are wrong on the target and right on the baseline."""
-    return f"samples that are right on the baseline, {_counted_names(samples.broken or 0, samples.broken_names)}"
+    """Names the samples that are wrong on the target and right on the baseline."""
+    return f"samples that are right only on the baseline: {_some_names(samples.broken or 0, samples.broken_names)}"
 
 
 def original_table(result: Result) -> list[list[str]]:
@@ -61,7 +61,7 @@ def original_table(result: Result) -> list[list[str]]:
         relative = "" if accuracy.relative is None else f"{accuracy.relative:.3f}x"
         return [*rows, ["top-1 accuracy", _percent(accuracy.expected), _percent(accuracy.target), relative]]
     if figure := result.accuracy:
-        rows.append(["error", "", str(figure) if figure.rule else f"relative max diff {figure}", ""])
+        rows.append(["comparison", "", str(figure) if figure.rule else f"relative max diff {figure}", ""])
     return rows
 
 
@@ -93,9 +93,12 @@ def _doubts(samples: SampleResults) -> list[str]:
 
 
 def _counted_names(count: int, names: Sequence[str]) -> str:
+    return f"{count:,}: {_some_names(count, names)}" if count else "none"
+
+
+def _some_names(count: int, names: Sequence[str]) -> str:
     shown = names[:_NAMES_SHOWN]
-    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
-    return f"{count:,}: {', '.join(shown)}{more}" if count else "none"
+    return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
 
 
 def _percent(share: float) -> str:

@@ -90,7 +90,7 @@ def _with_broken_samples(measured: Measurement, baseline: Measurement) -> Measur
     broken |= measured.misclassified_samples - baseline.misclassified_samples
     worst = [name for name in measured.samples.worst if name in broken]
     names = list(dict.fromkeys([*worst, *sorted(broken, key=natural_order)]))
-    said = f" (samples that are right on the baseline: {listing(names, 5)})" if names and measured.failures else ""
+    said = f" (samples that are right only on the baseline: {listing(names, 5)})" if names and measured.failures else ""
     samples = replace(measured.samples, broken=len(names), broken_names=names[:MOST_NAMED])
     return replace(measured, samples=samples, message=measured.message + said)
 

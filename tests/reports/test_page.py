@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers.folders import UNKNOWN_TO_TVM, crashing_case, make_case, report_of, write_files, wrong_on_tvm_case
 from helpers.in_process import run_script
+from helpers.samples import classified, sample_case
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Report, Result, Stage, Status
@@ -344,3 +345,16 @@ def test_the_trend_shows_the_latest_run_at_any_width(open_page, tmp_path, width)
     assert page.locator(".chart").count() == 2
     for chart in page.locator(".chart").all():
         expect(chart.locator("div").last).to_be_in_viewport(ratio=0.98)
+
+
+def test_samples_have_their_figures_and_a_plot_of_their_errors(open_page, tmp_path):
+    samples = classified(40, changed=[3, 30])
+    samples["<img src=x>"] = samples.pop("s3")
+    page = open_page(report_of(sample_case(tmp_path, samples, top_k=1, share=0.98), ["onnxruntime"]))
+    section = page.locator("#sign-offs")
+    assert "38, or 95.0%" in section.inner_text()
+    assert "<img src=x> (3 -> 0)" in section.inner_text()
+    assert (section.locator("circle.failed").count(), section.locator("circle.passed").count()) == (2, 38)
+    section.locator("button").first.click()
+    assert page.locator("dialog circle.failed").count() == 2
+    assert page.locator("img").count() == 0

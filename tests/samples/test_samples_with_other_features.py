@@ -1,0 +1,213 @@
+"""Samples beside known failures, baselines, the history, time limits, timing, `explain` and the reports."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers.folders import RESOURCES, install_engine, onnx_text, report_of, run_script, verdict, write_files
+from helpers.in_process import cli
+from helpers.samples import classified, sample_case
+from planted_faults import engine_faults
+from planted_faults.cells import EXPECTED, GRAPH, Cell, X, write_suite
+
+from harness.reports import console, html, json_report, junit, markdown
+
+EXAMPLE = RESOURCES / "features/samples"
+COUNTING = """import os, time
+from harness.engines.protocol import Program
+
+class Engine:
+    version = "counting 1"
+
+    def __init__(self, target):
+        pass
+
+    def prepare(self, model, inputs, outputs, context):
+        with open(os.environ["COMPILED"], "a") as log:
+            print(inputs["x"].shape, file=log)
+
+        def run(inputs):
+            time.sleep(float(inputs["x"].flat[0]))
+            return [inputs["x"]]
+
+        return Program(run)
+"""
+
+
+def planted(folder, new={}, older={}, beside="baseline", count=12, **config):  # noqa: B006
+    """A suite whose target has the `new` faults in these samples. Its baseline has only the `older` ones."""
+    write_suite(folder, [Cell("sound", "tolerance", beside)])
+    shutil.rmtree(folder / "models")
+    samples = {}
+    for number in range(count):
+        plant = engine_faults.FAULTS.index(new.get(number)), engine_faults.OLDER_FAULTS.index(older.get(number))
+        inputs = {"x": X, "mask": np.array([[1, 1, 0]]), "plant": np.array(plant), "count": np.float32([0])}
+        samples[f"s{number}"] = inputs | EXPECTED
+    sample_case(folder / "models/case", samples, GRAPH, outputs=list(EXPECTED), tolerance=1e-4, **config)
+    return folder
+
+
+def run_planted(folder, **options):
+    return report_of(folder / "models", config=folder / "suite.yaml", **options)
+
+
+@pytest.mark.parametrize("rules", [{"top_k": 1, "share": 0.95}, {"relative_accuracy": 0.99}], ids=str)
+def test_a_known_failure_excuses_only_its_own_samples(tmp_path, rules):
+    def status(changed, **options):
+        case = sample_case(tmp_path / "case", classified(40, changed), stack=True, **rules)
+        return verdict(case, known_failures=tmp_path / "known.yaml", **options)
+
+    assert status([3, 5, 7, 9], update_known_failures=True).status == "xfailed"
+    assert "samples: ['3', '5', '7', '9']" in (tmp_path / "known.yaml").read_text()
+    assert status([3, 5, 7]).status == "xfailed"
+    moved = status([3, 5, 7, 21])
+    assert moved.status == "failed"
+    assert "y fails in other samples too: 21" in moved.message
+    assert status([]).status == "xpassed"
+
+
+@pytest.mark.parametrize("fatal", [engine_faults.an_exception, engine_faults.a_crash], ids=lambda fault: fault.__name__)
+def test_the_samples_after_a_known_error_still_run(tmp_path, fatal):
+    known = {2: fatal, 6: fatal}
+    (recorded,) = run_planted(planted(tmp_path, known, beside="known_failure"), update_known_failures=True).results
+    assert (recorded.status, recorded.samples.passed) == ("xfailed", 10)
+    for new in (engine_faults.one_element, fatal):
+        shutil.rmtree(tmp_path / "build")
+        (result,) = run_planted(planted(tmp_path, known | {11: new}, beside="known_failure")).results
+        assert result.status == "failed"
+
+
+@pytest.mark.slow
+def test_nothing_excuses_a_case_that_crashes_too_often_to_be_finished(tmp_path):
+    crashes = dict.fromkeys(range(12), engine_faults.a_crash)
+    (result,) = run_planted(planted(tmp_path, crashes, beside="known_failure"), update_known_failures=True).results
+    assert result.status == "failed"
+    assert "the later samples did not run" in result.message
+
+
+@pytest.mark.slow
+def test_a_missing_operator_is_one_known_failure_for_all_samples(tmp_path):
+    samples = {f"s{n}": {"x": np.eye(2, dtype=np.float32), "y": np.float32(1)} for n in range(200)}
+    case = sample_case(tmp_path / "case", samples, "g (float[2,2] x) => (float y) { y = Det (x) }")
+    result = verdict(case, "llvm", known_failures=tmp_path / "known.yaml", update_known_failures=True)
+    assert (result.status, len(result.failures)) == ("xfailed", 1)
+    assert "samples" not in (tmp_path / "known.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("share", "older", "status", "kind"),
+    [(1, [], "failed", "broken"), (1, [1, 2], "failed", "broken"), (0.5, [1], "passed", "error grew")],
+)
+def test_a_baseline_names_the_samples_that_the_target_broke(tmp_path, share, older, status, kind):
+    new, older = (
+        dict.fromkeys([4, 10], engine_faults.one_element),
+        dict.fromkeys(older, engine_faults.in_another_element),
+    )
+    report = run_planted(planted(tmp_path, new, older, share=share))
+    (result,), (change,) = report.results, report.changes.items
+    assert (result.status, result.samples.broken_names) == (status, ["s4", "s10"])
+    assert change.kind in (kind, "fails differently")
+    assert "s4, s10" in change.detail
+
+
+def test_a_loss_of_accuracy_that_the_baseline_shares_is_excused(tmp_path):
+    case = sample_case(tmp_path, classified(20, changed=[1, 2]), stack=True, relative_accuracy=0.99)
+    assert verdict(case, baseline="onnx-reference").status == "xfailed"
+
+
+def test_the_history_follows_the_figure(tmp_path):
+    for changed in ([1], [1, 2, 3]):
+        case = sample_case(tmp_path / "case", classified(100, changed), stack=True, top_k=1, share=0.95)
+        report = report_of(case, ["onnxruntime"], history=tmp_path / "history.db")
+    assert [change.detail for change in report.changes.items] == ["share 99% -> share 97%, with a tolerance of 0.95"]
+    assert report.results[0].trend.figures == ["share 99%", "share 97%"]
+
+
+@pytest.fixture
+def counting_engine(tmp_path, monkeypatch):
+    """It logs each shape that it compiles, and takes as many seconds as its first input value says."""
+    install_engine(tmp_path / "engine", monkeypatch, "counting", COUNTING)
+    monkeypatch.setenv("COMPILED", str(tmp_path / "compiled.txt"))
+    return tmp_path / "compiled.txt"
+
+
+def sleeping(seconds, rows=lambda number: 1):
+    arrays = [np.full((rows(number), 4), each, np.float32) for number, each in enumerate(seconds)]
+    return {f"s{number}": {"x": array, "y": array} for number, array in enumerate(arrays)}
+
+
+def test_each_shape_is_compiled_once(tmp_path, counting_engine):
+    case = sample_case(tmp_path / "case", sleeping([0] * 60, rows=lambda number: 1 + number % 20))
+    assert verdict(case, "counting").status == "passed"
+    assert len(counting_engine.read_text().splitlines()) == 20
+
+
+@pytest.mark.slow
+def test_the_time_limit_is_for_each_sample_and_progress_is_shown(tmp_path, counting_engine):
+    done = run_script(sample_case(tmp_path / "many", sleeping([0.2] * 30)), "--target=counting", "--timeout=3")
+    assert done.returncode == 0, done.stdout
+    assert " of 30 samples" in done.stderr
+    result = verdict(sample_case(tmp_path / "hangs", sleeping([0, 0, 1000, 0]), share=0.5), "counting", timeout=3)
+    assert (result.status, result.message) == ("failed", "sample s2: timed out after 3 s at run")
+
+
+def test_every_report_has_the_figures_and_none_grows_with_the_count(tmp_path):
+    texts = {}
+    for count in (200, 2000):
+        samples = classified(count, changed=range(0, count, 10), mislabelled=range(1, count, 10))
+        case = sample_case(tmp_path / f"{count}/case", samples, stack=True, top_k=1, share=0.98, relative_accuracy=0.99)
+        report = report_of(case, ["onnxruntime"])
+        texts[count] = [each.render(report) for each in (console, markdown, html, junit, json_report)]
+    for text in texts[200][:-1]:
+        # The Wilson interval of 180 in 200.
+        assert "180, or 90.0% (95% confidence interval: 85.1% to 93.4%); needs 98%" in text
+        assert "80.0%, against 90.0% for the expected y" in text
+        assert "20: 0 (0 -" in text
+    assert json.loads(texts[200][-1])["results"][0]["samples"]["passed"] == 180
+    assert all(len(large) < 1.1 * len(small) for small, large in zip(*texts.values(), strict=True))
+    path = write_files(tmp_path, {"report.json": texts[2000][-1]}) / "report.json"
+    assert json_report.read_report(path).results[0].samples == report.results[0].samples
+
+
+@pytest.mark.parametrize(("count", "is_too_few"), [(46, True), (400, False)])
+def test_it_says_when_the_samples_are_too_few(tmp_path, count, is_too_few):
+    report = report_of(sample_case(tmp_path, classified(count), stack=True, top_k=1, share=0.98), ["onnxruntime"])
+    assert report.ok
+    assert ("too few samples" in console.render(report)) == is_too_few
+
+
+def test_the_original_is_timed_too():
+    report = report_of(EXAMPLE, ["onnxruntime"], benchmark=True)
+    original = report.results[0].original
+    assert (original.model, original.target) == ("float.onnxtxt", "onnxruntime")
+    assert original.latency.baseline_median > 0
+    for text in (console.render(report), markdown.render(report)):
+        assert all(word in text for word in ("original", "this model", "size", "latency", "top-1 accuracy"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rules", ["top_k: 1\nshare: 0.98", "relative_accuracy: 0.99"])
+def test_explain_names_the_layer_that_loses_most_in_the_worst_sample(tmp_path, rules):
+    case = shutil.copytree(EXAMPLE, tmp_path / "case")
+    model = (case / "int8.onnxtxt").read_text().replace("scale = {0.0", "scale = {0.00")
+    config = f"model: int8.onnxtxt\nreference: {{model: against/float.onnxtxt}}\nsamples: samples.npz\n{rules}"
+    write_files(case, {"int8.onnxtxt": model, "config.yaml": config})
+    cli("explain", case, "--target=onnxruntime", "--json", tmp_path / "finding.json")
+    finding = json.loads((tmp_path / "finding.json").read_text())
+    assert (finding["kind"], finding["worst_layers"][0]["tensor"]) == ("models differ", "product")
+    assert finding["sample"] == verdict(case).samples.worst[0]
+
+
+@pytest.mark.slow
+def test_explain_blames_the_engine_in_a_sample_that_it_gets_wrong(tmp_path):
+    graph = "g (float[2] x) => (float[2] y) { a = Softsign (x)  y = Neg (a) }"
+    samples = {f"s{n}": {"x": np.float32([1, -3]) * (1 if n == 4 else 1e-5)} for n in range(6)}
+    files = {"other.onnxtxt": onnx_text(graph)}
+    case = sample_case(
+        tmp_path / "case", samples, graph, files=files, model="model.onnxtxt", reference={"model": "other.onnxtxt"}
+    )
+    cli("explain", case, "--json", tmp_path / "finding.json", "--out", tmp_path / "repro")
+    finding = json.loads((tmp_path / "finding.json").read_text())
+    assert (finding["sample"], finding["culprit"]["op_type"]) == ("s4", "Softsign")
+    assert verdict(tmp_path / "repro", "llvm").status == "failed"
