@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from harness.comparison.proportions import share_interval
 from harness.reports.text import duration
 from harness.results import Report, Result, SampleResults, Status, TopOne, ratio_text
 
@@ -23,12 +24,14 @@ def sample_rows(result: Result) -> list[tuple[str, str]]:
     rows = [("samples", f"{samples.count:,}")]
     if samples.least_share or samples.passed < samples.count:
         needs = "all" if samples.least_share in (None, 1) else _bound(samples.least_share or 1)
-        share = f"{_percent(samples.share)} {_interval(samples.interval)}"
-        rows.append(("meet the rules", f"{samples.passed:,}, or {share}; needs {needs}"))
+        rows.append(("meet the rules", f"{_count_and_share(samples.passed, samples.count)}; needs {needs}"))
     if samples.accuracy:
         rows += _accuracy_rows(samples.accuracy)
     if samples.changed is not None:
         changes = [f"{each.sample} ({each.expected} -> {each.got})" for each in samples.changes]
+        if not samples.least_share:  # else the share that meets the rules says more
+            same = samples.count - samples.changed
+            rows.append(("same class", _count_and_share(same, samples.count)))
         rows.append(("changed class", _counted_names(samples.changed, changes)))
     if samples.broken is not None:
         rows.append(("right only on the baseline", _counted_names(samples.broken, samples.broken_names)))
@@ -90,6 +93,10 @@ def _doubts(samples: SampleResults) -> list[str]:
     ):
         doubts.append(f"the relative accuracy is {_bound(accuracy.bound)}")
     return doubts
+
+
+def _count_and_share(some: int, count: int) -> str:
+    return f"{some:,}, or {_percent(some / count)} {_interval(share_interval(some, count))}"
 
 
 def _counted_names(count: int, names: Sequence[str]) -> str:

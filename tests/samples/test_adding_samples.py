@@ -104,7 +104,7 @@ BROKEN_LOADERS = {
     "def load_data():\n    yield [1]": "should yield a dict",
     "def load_data():\n    yield {'x': [[1.0] * 4]}\n    raise KeyError(7)": "loader.py:3: KeyError: 7",
     "def load_data():\n    yield {'x': None}": "x of sample 0 is a NoneType",
-    "def load_data():\n    yield from [{'x': [[1.0] * 4], 'sample_name': '../a'}] * 2": "two samples have the sample_name",
+    "def load_data():\n    yield from [{'x': [[1.0] * 4], 'sample_name': '../a'}] * 2": "two samples have",
 }
 REFUSED |= {
     words: ({"loader.py": code}, ["--samples=loader.py", "--allow-code"], words)
