@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -15,31 +15,39 @@ from harness.tensors.signature import Array
 
 _SIZE_LIMIT = 64 << 20
 _NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
-_SEPARATORS = "\t,;"
+_BOOLEANS = {"false": 0, "true": 1}
+_HEADING = re.compile(r"(true_)?(label|class|category|target)(s|es|_?id|_?name)?|y", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}$")
 
 
 @dataclass(frozen=True)
 class _Line:
-    """A line as a whole, and as a name and a class if it can be split so."""
+    """A line as a whole, and split into its columns."""
 
     number: int
     text: str
-    name: str | None
-    label: str
+    columns: list[str]
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """Its first column as it stands, and without a suffix, since labels often name the photo `cat/1.jpg`."""
+        name = self.columns[0].replace("\\", "/").removeprefix("./")
+        return name, _SUFFIX.sub("", name)
 
 
 class Labels:
     """Gives each sample its label, as the samples come. Its methods raise BadInput."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._count = path, 0
+    def __init__(self, path: Path, are_texts: bool) -> None:
+        """With `are_texts`, the model's classes are strings, and a label such as `03` stays as it is."""
+        self._path, self._are_texts, self._count = path, are_texts, 0
         self._in_order: list[Array] | None = None
-        self._by_name: dict[str, tuple[_Line, Array]] | None = None
+        self._by_name: dict[str, _Line] | None = None
         self._unused: dict[int, _Line] = {}
         if path.suffix == ".npy":
             self._in_order = [np.asarray(row) for row in np.atleast_1d(read_tensor(path, None).values)]
         else:
-            self._lines = _read_lines(path)
+            self._lines = _read_lines(path, are_texts)
 
     @property
     def are_in_order(self) -> bool:
@@ -54,14 +62,12 @@ class Labels:
         if self._in_order is not None:
             return self._in_order[self._count - 1] if self._count <= len(self._in_order) else None
         assert self._by_name is not None
-        if sample not in self._by_name:
-            raise BadInput(
-                f"has no label for the sample {sample!r}; it names: {listing(_names(self._lines), 3)}", self._path
-            )
-        line, label = self._by_name[sample]
+        if not (line := self._by_name.get(sample)):
+            names = listing((each.columns[0] for each in self._lines), 3)
+            raise BadInput(f"has no label for the sample {sample!r}; its first column has: {names}", self._path)
         if not self._unused.pop(line.number, None):
-            raise BadInput(f"{line.name!r} fits two samples; give its name as {sample!r}", self._path, line.number)
-        return label
+            raise BadInput(f"{line.columns[0]!r} fits two samples; give each a line", self._path, line.number)
+        return self._label(line.columns[1], line)
 
     def finish(self) -> None:
         """Checks that the samples have had all the labels, and no more."""
@@ -69,69 +75,67 @@ class Labels:
             raise BadInput(f"has {len(self._in_order):,} labels, but there are {self._count:,} samples", self._path)
         if line := next(iter(self._unused.values()), None):
             more = f", nor for {len(self._unused) - 1:,} more lines" if len(self._unused) > 1 else ""
-            raise BadInput(f"there is no sample for {line.name!r}{more}", self._path, line.number)
+            raise BadInput(f"there is no sample for {line.columns[0]!r}{more}", self._path, line.number)
 
     def _settle_the_form(self, first_sample: str) -> None:
-        """A class may be a text with a space in it. So lines have names if one fits a sample, or all end in numbers."""
+        """A text may have a space or a comma in it, so such a line counts as split only where it names a sample."""
         lines = self._lines
-        if len(lines) > 1 and not _NUMBER.fullmatch(lines[0].label) and all(map(_has_a_number, lines[1:])):
-            lines = self._lines = lines[1:]  # a heading
-        is_split = [line for line in lines if line.name is not None]
-        has_names = any(first_sample in _spellings(line) for line in is_split)
-        if not has_names and not (is_split and all(map(_has_a_number, lines))):
-            self._in_order = self._as_arrays(lines, [line.text for line in lines])
+        split = [line for line in lines if len(line.columns) > 1]
+        if not split or (self._are_texts and not any(_may_name(line, first_sample) for line in split)):
+            self._in_order = [self._label(line.text, line) for line in lines]
             return
-        if whole := [line for line in lines if line.name is None]:
-            raise BadInput("has no sample's name, as other lines do", self._path, whole[0].number)
-        counts = Counter(line.name for line in lines)
-        if twice := [line for line in lines if counts[line.name] > 1]:
-            raise BadInput(f"{twice[-1].name!r} has two labels", self._path, twice[-1].number)
-        pairs = list(zip(lines, self._as_arrays(lines, [line.label for line in lines]), strict=True))
+        for line in lines:
+            if len(line.columns) != 2:
+                raise BadInput(f"{line.text!r} should be a sample's name and its class", self._path, line.number)
+        counts = Counter(line.names[0] for line in lines)
+        if twice := [line for line in lines if counts[line.names[0]] > 1]:
+            cause = f"{twice[-1].columns[0]!r} has several labels; the first column is for the samples' names"
+            raise BadInput(cause, self._path, twice[-1].number)
         # A name as it stands wins over another's without its suffix.
-        self._by_name = {_spellings(line)[n]: (line, label) for n in (1, 0) for line, label in pairs}
+        self._by_name = {line.names[spelling]: line for spelling in (1, 0) for line in lines}
         self._unused = {line.number: line for line in lines}
 
-    def _as_arrays(self, lines: list[_Line], labels: list[str]) -> list[Array]:
-        """Makes numbers of the labels if all are, and else strings."""
-        if not all(_NUMBER.fullmatch(label) for label in labels):
-            words = [line for line, label in zip(lines, labels, strict=True) if not _NUMBER.fullmatch(label)]
-            if 2 * len(words) < len(lines):
-                raise BadInput(f"{words[0].text!r} is no class; the others are numbers", self._path, words[0].number)
-            return [np.array(label, object) for label in labels]
-        for line, label in zip(lines, labels, strict=True):
-            if float(label) % 1 or abs(float(label)) > 1e15:
-                raise BadInput(f"{label} is no class; a class is a whole number or a text", self._path, line.number)
-        return [np.array(int(float(label))) for label in labels]
+    def _label(self, text: str, line: _Line) -> Array:
+        if self._are_texts:
+            return np.array(text, object)
+        if text.lower() in _BOOLEANS:
+            return np.array(_BOOLEANS[text.lower()])
+        if not _NUMBER.fullmatch(text) or float(text) % 1 or abs(float(text)) > 1e15:
+            raise BadInput(f"{text!r} is no class; the model's classes are whole numbers", self._path, line.number)
+        return np.array(int(float(text)))
 
 
-def _read_lines(path: Path) -> list[_Line]:
+def _may_name(line: _Line, sample: str) -> bool:
+    """Says whether one of a line's columns is the sample's name, perhaps with a folder before it."""
+    return any(
+        sample in (name, _SUFFIX.sub("", name)) or f"/{sample}." in name for name in (*line.names, *line.columns)
+    )
+
+
+def _read_lines(path: Path, are_texts: bool) -> list[_Line]:
     numbered = [(n, line.strip()) for n, line in enumerate(read_text(path, _SIZE_LIMIT).splitlines(), 1)]
     numbered = [(number, text) for number, text in numbered if text and not text.startswith("#")]
-    if not numbered:
-        raise BadInput("holds no label", path)
-    separator = next((each for each in _SEPARATORS if each in numbered[-1][1]), None)
+    separator = next((each for each in "\t,;" if numbered and each in numbered[-1][1]), None)
     lines = []
     for number, text in numbered:
         try:
-            fields = next(csv.reader([text], delimiter=separator or "\t", skipinitialspace=True))
+            columns = next(csv.reader([text], delimiter=separator or "\t", skipinitialspace=True))
         except csv.Error as error:
             raise BadInput(str(error), path, number) from None
-        whole = fields[0].strip() if len(fields) == 1 else text  # without its quotes
-        fields = [each.strip() for each in fields] if separator else whole.rsplit(None, 1)
-        name, label = fields if len(fields) == 2 else (None, whole)
-        lines.append(_Line(number, whole, name, label))
+        columns = [each.strip() for each in (columns if columns[-1] or not columns[1:] else columns[:-1])]
+        whole = columns[0] if len(columns) == 1 else text  # without its quotes
+        if not separator:  # a space may be part of a class that is a text, or else of a name
+            columns = (whole.split(None, 1) if are_texts else whole.rsplit(None, 1)) or [whole]
+        lines.append(_Line(number, whole, columns))
+    if lines and _is_a_heading(lines[0], are_texts):
+        del lines[0]
+    if not lines:
+        raise BadInput("holds no label", path)
     return lines
 
 
-def _has_a_number(line: _Line) -> bool:
-    return bool(_NUMBER.fullmatch(line.label))
-
-
-def _names(lines: list[_Line]) -> list[str]:
-    return [line.name or "" for line in lines]
-
-
-def _spellings(line: _Line) -> tuple[str, str]:
-    """Returns the line's name as it stands and without a suffix, as labels often name the photo `cat/1.jpg`."""
-    name = (line.name or "").replace("\\", "/").removeprefix("./")
-    return name, name.removesuffix(PurePosixPath(name).suffix)
+def _is_a_heading(line: _Line, are_texts: bool) -> bool:
+    last = line.columns[-1]
+    if are_texts:
+        return bool(_HEADING.fullmatch(last)) and (len(line.columns) > 1 or len(last) > 1)
+    return last.lower() not in _BOOLEANS and not any(map(_NUMBER.fullmatch, line.columns)) and "." not in line.text

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +19,12 @@ from harness.authoring.seeding import InputTrial
 from harness.authoring.values import SPREADS
 from harness.cases.case import TRUE_LABEL, Case, DataSet, StoredSample, TensorSpec
 from harness.cases.loading import LoadedDataSet, load_inputs
-from harness.cases.sample_binding import array_name, as_stored
-from harness.comparison.classes import checked_labels, outputs_with_classes
+from harness.cases.sample_binding import array_name, as_stored, refuse_a_misnamed_output
+from harness.comparison.classes import LabelRange, checked_labels, outputs_with_classes
+from harness.comparison.mismatch import content_digest
 from harness.errors import BadInput, UsageError, listing
 from harness.models.formats import open_model
+from harness.support.digests import digest_of
 from harness.tensors.archives import StackWriter, write_archive
 from harness.tensors.containers import is_container
 from harness.tensors.signature import Array, DType, Tensors, describe, is_integer, is_text
@@ -34,6 +36,24 @@ RELATIVE_ACCURACY = 0.99  # MLPerf's bound for a quantized model
 def draft_case_with_samples(recipe: Recipe, folder: Path, link: Link) -> Draft:
     """Copies the samples into the folder, each with its label and its expected outputs, and writes the config."""
     return _NewSamples(recipe, folder, link).write()
+
+
+@dataclass(frozen=True)
+class _Bounds:
+    """What a new case is held to."""
+
+    by_output: dict[str, OutputBound]
+    share: float | None
+    relative_accuracy: float | None = None
+    has_only_accuracy: bool = False  # the outputs that give classes have no other bound
+
+    def __str__(self) -> str:
+        parts = [f"{name} is held to {text}" for name, bound in self.by_output.items() if (text := bound_text(bound))]
+        if parts:
+            parts[-1] += f", on {self.share:.4g} of the samples" if self.share else ", on every sample"
+        if self.relative_accuracy:
+            parts.append(f"the top-1 accuracy has to be {self.relative_accuracy:g} of the expected tensors' own")
+        return "; ".join(parts) or "the outputs have to be equal"
 
 
 class _NewSamples:
@@ -49,20 +69,25 @@ class _NewSamples:
         extra = [signature.output_aliases.get(name, name) for name in recipe.extra_outputs]
         self._outputs = list(dict.fromkeys([*signature.outputs, *extra]))
         self._case = Case("", folder, recipe.model)
-        self._labels = Labels(self._wanted.labels) if self._wanted.labels else None
+        self._labels = Labels(self._wanted.labels, self._has_names_for_classes()) if self._wanted.labels else None
         self._notes: dict[str, None] = {}
-        self._largest_label = 0
+        self._label_range = LabelRange()
         self._have_own_outputs = False  # the samples came with expected outputs
+
+    def _has_names_for_classes(self) -> bool:
+        outputs = self._signature.outputs.values()
+        return any(isinstance(info.keys[0], str) if info.keys else info.dtype == object for info in outputs)
 
     def write(self) -> Draft:
         """Writes the samples, and then the config."""
         place = "samples.npz" if is_stacked(self._wanted.path) else "samples"
-        first, names = None, []
+        first, names, distinct = None, [], set()
         with ExitStack() as files:
             stack = files.enter_context(StackWriter(self._folder / place)) if place != "samples" else None
             for sample in self._samples():
                 first = first or sample
                 names.append(sample.name)
+                distinct.add(digest_of(*(content_digest(sample.arrays[name]) for name in self._signature.inputs)))
                 if stack:
                     stack.add(sample.arrays)
                 else:
@@ -72,7 +97,11 @@ class _NewSamples:
         if self._labels and self._labels.are_in_order and self._wanted.path.is_dir() and names != sorted(names):
             self._note("the labels have no names, and were taken in the order in which 2 comes before 10")
         self._write_config(place, first)
-        return Draft(notes=list(self._notes), source="the samples" if self._have_own_outputs else None)
+        repeated = (
+            f"the {len(names):,} samples have only {len(distinct):,} distinct inputs, so they show less than it seems"
+        )
+        warnings = [repeated] if 2 * len(distinct) <= len(names) else []
+        return Draft(list(self._notes), warnings, source="the samples" if self._have_own_outputs else None)
 
     def _samples(self) -> Iterator[StoredSample]:
         """Yields each sample as the case is to hold it."""
@@ -119,16 +148,11 @@ class _NewSamples:
                 used.add(found)
                 tensors[name] = self._converted(name, sample.arrays[found], self._model.dtype_of(name), sample)
         if unused := [name for name in sample.arrays if name not in used]:
-            self._refuse_a_misnamed_output(unused, tensors, sample)
-            self._note(f"these arrays of the samples were left out: {listing(unused)}")
+            refuse_a_misnamed_output(
+                sample, unused, [] if self._other else [n for n in self._outputs if n not in tensors]
+            )
+            self._note(f"these arrays of the samples were left out: {listing(unused)}; a label is called {TRUE_LABEL}")
         return tensors
-
-    def _refuse_a_misnamed_output(self, unused: list[str], tensors: Tensors, sample: StoredSample) -> None:
-        """An expected output under another name would give way to the engine's own, and never be compared."""
-        floats = [name for name in unused if sample.arrays[name].dtype.kind == "f"]
-        if floats and not self._other and (missing := [name for name in self._outputs if name not in tensors]):
-            cause = f"the model has no tensor {floats[0]!r}; if it is an expected output, name it {listing(missing)}"
-            raise BadInput(f"{cause}, and if not, leave it out", sample.path)
 
     def _converted(self, name: str, array: Array, dtype: DType | None, sample: StoredSample) -> Array:
         """Converts floats to the model's floats, and integers to its integers. numpy's defaults are the widest."""
@@ -150,8 +174,7 @@ class _NewSamples:
             labels = checked_labels(label)
         except ValueError as error:
             raise BadInput(f"sample {sample.name}: {error}", self._wanted.labels or sample.path) from None
-        if not is_text(labels.dtype):
-            self._largest_label = max(self._largest_label, int(labels.max()))
+        self._label_range.add(labels)
         return labels.reshape(label.shape)
 
     def _load(self, sample: StoredSample) -> LoadedDataSet:
@@ -171,23 +194,27 @@ class _NewSamples:
         stored = {name: as_stored(self._case, sample, output, self._signature) for name, output in outputs.items()}
         return replace(sample, arrays=sample.arrays | stored)
 
-    def _write_config(self, place: str, first: StoredSample) -> None:
+    def _choose_bounds(self, first: StoredSample) -> _Bounds:
+        """Chooses from the flags, the labels and the models' precision. The first sample shows only what fits."""
         recipe, wanted, feed = self._recipe, self._wanted, self._load(first).feed
         trial = InputTrial(SPREADS[0], feed, (self._other or self._own).run(feed, self._outputs))
         bounds, _ = BoundChooser(recipe, self._own, self._other).choose(trial)
-        has_labels, has_defaults = TRUE_LABEL in first.arrays, not (recipe.has_bounds or wanted.share)
-        if wanted.relative_accuracy and not has_labels:
-            raise UsageError(f"--relative-accuracy needs --labels, or samples with a {TRUE_LABEL}")
-        relative_accuracy = wanted.relative_accuracy or (RELATIVE_ACCURACY if has_labels else None)
-        with_classes = self._outputs_with_classes(trial, first) if has_labels else []
-        tolerance, own_bounds = shared_tolerance(recipe, bounds)
-        if self._other and has_labels and has_defaults:
-            # Only their accuracy is to judge the classes, so the case names no tolerance of its own.
-            bounds |= {name: {} for name in with_classes}
-            tolerance, own_bounds = None, bounds
-        elif not (has_labels or recipe.has_bounds) and any("cosine" in bound for bound in bounds.values()):
-            self._note("a cosine does not see a change of class; for a classifier, give --labels or --top-k 1")
+        if TRUE_LABEL not in first.arrays:
+            if wanted.relative_accuracy:
+                raise UsageError(f"--relative-accuracy needs --labels, or samples with a {TRUE_LABEL}")
+            if not recipe.has_bounds and any("cosine" in bound for bound in bounds.values()):
+                self._note("a cosine does not see a change of class; for a classifier, give --labels or --top-k 1")
+            return _Bounds(bounds, wanted.share)
+        with_classes, accuracy = self._outputs_with_classes(trial, first), wanted.relative_accuracy or RELATIVE_ACCURACY
+        if recipe.has_bounds or wanted.share or not (self._other or self._have_own_outputs):
+            return _Bounds(bounds, wanted.share, accuracy)
+        return _Bounds(bounds | {name: {} for name in with_classes}, None, accuracy, has_only_accuracy=True)
 
+    def _write_config(self, place: str, first: StoredSample) -> None:
+        recipe, chosen, feed = self._recipe, self._choose_bounds(first), self._load(first).feed
+        bounds = chosen.by_output
+        # A tolerance for the whole case would also hold for the outputs that only their accuracy is to judge.
+        tolerance, own_bounds = (None, bounds) if chosen.has_only_accuracy else shared_tolerance(recipe, bounds)
         heading = "The expected tensors came with the samples." if self._have_own_outputs else ""
         writer = new_config(recipe, self._folder, self._model, self._other, self._link, heading=heading)
         writer.setting("samples", place)
@@ -199,27 +226,17 @@ class _NewSamples:
         extras |= {("inputs", name): settings for name, settings in inputs.items()}
         writer.tensors({name: [] for name in inputs}, {name: [] for name in bounds}, extras)
         writer.tolerance(tolerance)
-        if wanted.share:
-            writer.setting("share", wanted.share, "of the samples have to meet the bounds")
-        if relative_accuracy:
-            writer.setting("relative_accuracy", relative_accuracy, "of the expected tensors' top-1 accuracy")
+        if chosen.share:
+            writer.setting("share", chosen.share, "of the samples have to meet the bounds")
+        if chosen.relative_accuracy:
+            writer.setting("relative_accuracy", chosen.relative_accuracy, "of the expected tensors' top-1 accuracy")
         writer.finish()
-        self._note(_held_to(bounds, wanted.share, relative_accuracy))
+        self._note(str(chosen))
 
     def _outputs_with_classes(self, trial: InputTrial, first: StoredSample) -> list[str]:
         expected = {name: steps[0] for name, steps in trial.expected.items()}
         keys = {name: info.keys for name, info in self._signature.outputs.items()}
-        return outputs_with_classes(expected, checked_labels(first.arrays[TRUE_LABEL]), self._largest_label, keys)
+        return outputs_with_classes(expected, checked_labels(first.arrays[TRUE_LABEL]), self._label_range, keys)
 
     def _note(self, text: str) -> None:
         self._notes[text] = None
-
-
-def _held_to(bounds: dict[str, OutputBound], share: float | None, relative_accuracy: float | None) -> str:
-    """Says what the case is held to."""
-    parts = [f"{name} is held to {text}" for name, bound in bounds.items() if (text := bound_text(bound))]
-    if parts:
-        parts[-1] += f", on {share:.4g} of the samples" if share else ", on every sample"
-    if relative_accuracy:
-        parts.append(f"the top-1 accuracy has to be {relative_accuracy:g} of the expected tensors' own")
-    return "; ".join(parts) or "the outputs have to be equal"

@@ -1,6 +1,6 @@
 """Drafts one case's new expected tensors, inside a worker."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,16 +10,17 @@ from harness.authoring.drafting import Draft, Movement
 from harness.authoring.refreshing_samples import SampleRefresher
 from harness.authoring.running import run_steps
 from harness.authoring.weakness import weakness
+from harness.authoring.wrong_inputs import refuse_wrong_inputs
 from harness.cases.binding import BoundTensor
+from harness.cases.case import TensorSpec
 from harness.cases.expected import ExpectedFile
 from harness.cases.keys import OtherKeys, configured_keys
 from harness.cases.loading import LoadedDataSet
 from harness.comparison.compare import clamped, compare, severity
 from harness.errors import BadInput
-from harness.jobs.folder_faults import input_fault_at_step, is_empty_file
+from harness.jobs.folder_faults import is_empty_file
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
-from harness.jobs.transposes import wrong_input_axis_order
 from harness.models.model import Model
 from harness.results import Accuracy, FailureKind, OutputResult
 from harness.support.documents import Location
@@ -80,7 +81,7 @@ class _Refresher:
         inputs: set[Path] = set()
         for data_set in case.data_sets:
             if data_set.samples:
-                SampleRefresher(self._opened, self._folder, draft).add_to_the_draft()
+                SampleRefresher(self._opened, self._folder, draft, self._order_of).add_to_the_draft()
                 continue
             loaded = self._opened.load_inputs(data_set)
             inputs |= {bound.path for bound in loaded.binding.inputs.values()}
@@ -108,7 +109,7 @@ class _Refresher:
                 wrong_steps.add(wrong[0])
                 self._write(name, loaded, steps)
         if wrong_steps:
-            self._refuse_wrong_inputs(loaded, wrong_steps)
+            refuse_wrong_inputs(self._opened, loaded, wrong_steps)
 
     def _read_expected(self, name: str, loaded: LoadedDataSet) -> None:
         """Adds the output's file to `loaded`, unless it is missing. Text with no values may count as missing."""
@@ -160,35 +161,27 @@ class _Refresher:
         ):
             self._new_dims[bound.spec.dims_location] = shapes
 
+    def _order_of(self, name: str, spec: TensorSpec) -> Keys | None:
+        """Returns the order of a table's columns in its files."""
+        try:
+            return configured_keys(name, spec, self._opened.model)
+        except OtherKeys:  # the keys are part of what is expected, so they move with it
+            keys = self._opened.model.keys_of(name)
+            assert keys and spec.keys_location
+            self._new_keys[spec.keys_location] = keys
+            return keys
+
     def _write_file(self, path: Path, name: str, bound: BoundTensor, steps: Steps) -> None:
         """Writes an output. A table goes into a `.pb` file as maps, and elsewhere in the order of its `keys`."""
         model, is_stream = self._opened.model, self._job.case.stream is not None
         container, keys = model.container_of(name), model.keys_of(name)
         if container and path.suffix != ".pb":
             raise BadInput(f"{name} is no tensor, so it needs a .pb file; name one with `file:`", bound.path)
-        try:
-            order = configured_keys(name, bound.spec, model)
-        except OtherKeys:  # the keys are part of what is expected, so they move with it
-            assert keys and bound.spec.keys_location
-            order = self._new_keys[bound.spec.keys_location] = keys
+        order = self._order_of(name, bound.spec)
         if keys and path.suffix == ".pb" and not is_stream:
             write_maps(path, steps[0], keys, name)
         else:
             write_steps(path, [reordered(step, keys, order) for step in steps], is_stream, name, container)
-
-    def _refuse_wrong_inputs(self, loaded: LoadedDataSet, steps: Collection[int]) -> None:
-        """Raises BadInput if an input is at fault, since recording would then destroy the right tensors."""
-        for step in sorted(steps):
-            try:
-                fault = input_fault_at_step(loaded, step, self._opened.model, self._opened.link)
-            except Exception:  # as in a run, what cannot be worked out is no fault of the folder
-                break
-            if fault:
-                raise fault
-        with_values = replace(loaded, expected={name: file for name, file in loaded.expected.items() if file.size})
-        if with_values.expected and (cause := wrong_input_axis_order(self._job, with_values, self._opened.session)):
-            remedy = "correct the input or, if it is meant so, remove the expected files and record again"
-            raise BadInput(f"{cause}; {remedy}")
 
 
 def _distance(results: list[OutputResult]) -> str:

@@ -1,21 +1,23 @@
 """Reads the samples of `add --samples`, in each of the forms that people have them."""
 
+import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.authoring.case_files import legal_name
 from harness.cases.case import StoredSample
 from harness.cases.samples import SampleFiles, check_the_count, files_under, names_of
 from harness.errors import BadInput
 from harness.support.imports import OwnImports, error_in, executed
-from harness.tensors.files import from_stored, read_tensor, refuse_raw_media
+from harness.tensors.files import from_stored, mapped_npy, read_tensor, refuse_raw_media
 from harness.tensors.signature import Array
 
 SAMPLE_NAME = "sample_name"  # a loader's key for the name of a sample
 UNNAMED = "arr_0"  # what numpy calls an array that was saved without a name
+_FILE_NAME = re.compile(r'(?!\.)[^\\<>:"|?*\x00-\x1f]{1,200}')  # not hidden, and legal on Windows too
 
 
 def is_a_loader(path: Path) -> bool:
@@ -62,21 +64,26 @@ def _from_a_folder(folder: Path) -> Iterator[StoredSample]:
 
 
 def _rows_of(path: Path) -> Iterator[StoredSample]:
-    rows = read_tensor(path, None).values
+    rows = mapped_npy(path)
     if not rows.ndim:
         raise BadInput("holds one number, but its first axis should count the samples", path)
     check_the_count(len(rows), path)
-    return (StoredSample(str(number), path, {UNNAMED: rows[number, ...]}) for number in range(len(rows)))
+    return (
+        StoredSample(str(number), path, {UNNAMED: from_stored(rows[number, ...], None, path)})
+        for number in range(len(rows))
+    )
 
 
 def _from_a_loader(path: Path) -> Iterator[StoredSample]:
     taken: set[str] = set()
-    for number, given in enumerate(_yielded_by(path)):
+    for number, given in enumerate(_in_its_own_folder(_yielded_by(path))):
         check_the_count(number + 1, path)
         if not isinstance(given, Mapping):
             cause = f"load_data() should yield a dict of arrays for each sample, and not a {type(given).__name__}"
             raise BadInput(cause, path)
-        name = legal_name(str(given.get(SAMPLE_NAME, number)))
+        name = str(given.get(SAMPLE_NAME, number))
+        if not all(_FILE_NAME.fullmatch(part) for part in name.split("/")):
+            raise BadInput(f"the {SAMPLE_NAME} {name!r} cannot be a file's name", path)
         if name.lower() in taken:
             raise BadInput(f"two samples have the {SAMPLE_NAME} {name!r}", path)
         taken.add(name.lower())
@@ -86,6 +93,17 @@ def _from_a_loader(path: Path) -> Iterator[StoredSample]:
             if key != SAMPLE_NAME
         }
         yield StoredSample(name, path, arrays)
+
+
+def _in_its_own_folder(items: Iterator[Any]) -> Iterator[Any]:
+    """Yields the items. The code that makes them may change the current folder, and that holds for it alone."""
+    folder, end = Path.cwd(), object()
+    while True:
+        with contextlib.chdir(folder):
+            item, folder = next(items, end), Path.cwd()
+        if item is end:
+            return
+        yield item
 
 
 def _yielded_by(path: Path) -> Iterator[Any]:

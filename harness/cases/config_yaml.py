@@ -189,7 +189,7 @@ class ConfigYaml:
         first = case.data_sets[0]
         inputs = {key: replace(spec, file=None, fill=None, inherits_dims=True) for key, spec in first.inputs.items()}
         outputs = {
-            key: TensorSpec(spec.origin, keys=spec.keys, mask=spec.mask, criteria=spec.criteria)
+            key: replace(spec, file=None, dims=None, step_dims=None, dims_location=None)
             for key, spec in first.outputs.items()
         }
         samples = Samples(path, settings.share, settings.relative_accuracy, tuple(settings.class_output))

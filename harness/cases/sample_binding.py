@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from harness.cases.case import TRUE_LABEL, Case, StoredSample
-from harness.errors import BadInput
+from harness.errors import BadInput, listing
 from harness.tensors.signature import Array, Signature, TensorInfo
 
 
@@ -31,6 +31,8 @@ def values_of(case: Case, sample: StoredSample, tensor: str, signature: Signatur
     declared = (signature.inputs if is_input else signature.outputs).get(tensor, TensorInfo()).dims
     if declared is None:
         return values[None] if not is_input and lacks_a_batch_axis(case, sample, signature) else values
+    if not (values.ndim or is_input):  # a regressor's one value
+        return values.reshape((1,) * len(declared))
     return values[None] if values.ndim == len(declared) - 1 else values
 
 
@@ -56,3 +58,10 @@ def unused_arrays(sample: StoredSample, tensors: Collection[str], signatures: Se
     ]
     used |= {alias for alias, own in aliases if own in used}
     return [name for name in sample.arrays if name not in used]
+
+
+def refuse_a_misnamed_output(sample: StoredSample, unused: Sequence[str], missing: Sequence[str]) -> None:
+    """Raises BadInput for an array that may be a missing output, in whose place the engine's own would be recorded."""
+    if missing and (floats := [name for name in unused if sample.arrays[name].dtype.kind == "f"]):
+        remedy = f"name it {listing(missing)} if it is an expected output, {TRUE_LABEL} if it is a label, or remove it"
+        raise BadInput(f"the model has no tensor {floats[0]!r}; {remedy}", sample.path)

@@ -27,6 +27,19 @@ def checked_labels(labels: Array) -> Array:
     return labels.astype(np.int64)
 
 
+@dataclass
+class LabelRange:
+    """The least and the largest of the labels that are numbers, and of 0."""
+
+    least: int = 0
+    largest: int = 0
+
+    def add(self, labels: Array) -> None:
+        """Takes in one sample's labels."""
+        if not is_text(labels.dtype):
+            self.least, self.largest = min(self.least, int(labels.min())), max(self.largest, int(labels.max()))
+
+
 def count_of_scores(output: Array) -> int | None:
     """Returns the length of an output's vectors of scores, or None if it has none. Wide integers are indices."""
     is_exact = output.dtype.kind in "bc" or (is_integer(output.dtype) and output.itemsize >= 4)
@@ -53,8 +66,10 @@ def predicted(output: Array, labels: int | None, keys: Keys | None) -> Array | N
     return (np.array(keys)[best] if keys and len(keys) == width else best).astype(str)
 
 
-def outputs_with_classes(expected: Tensors, labels: Array, largest: int, keys: Mapping[str, Keys | None]) -> list[str]:
-    """Names the outputs that one sample's labels are for. `largest` is the largest label of all. Raises BadInput.
+def outputs_with_classes(
+    expected: Tensors, labels: Array, span: LabelRange, keys: Mapping[str, Keys | None]
+) -> list[str]:
+    """Names the outputs that one sample's labels are for. `span` is that of all the samples. Raises BadInput.
 
     They are the outputs that hold a class, and of the scores that cover every label, the narrowest. So an embedding
     is not taken for the logits beside it.
@@ -62,16 +77,18 @@ def outputs_with_classes(expected: Tensors, labels: Array, largest: int, keys: M
     fitting = [name for name, output in expected.items() if predicted(output, labels.size, None) is not None]
     direct = [name for name in fitting if keys.get(name) or _holds_classes(expected[name], labels.size)]
     widths = {name: expected[name].size // labels.size for name in fitting if name not in direct}
-    covering = {name: width for name, width in widths.items() if width > largest and not is_text(labels.dtype)}
+    # A negative label is a class of the model's own if it has such, and may otherwise stand at a masked place.
+    are_indices = not is_text(labels.dtype) and not (direct and span.least < 0)
+    covering = {name: width for name, width in widths.items() if are_indices and width > span.largest}
     if found := direct + [name for name, width in covering.items() if width == min(covering.values())]:
         return found
     if not widths:
         shapes = listing(f"{name} is {describe(output)}" for name, output in expected.items())
         raise BadInput(
-            f"true_label has {labels.size} of a sample, and no output has a class or scores for each: {shapes}"
+            f"no output has a class, or a score for each class, to go with {labels.size} true_label: {shapes}"
         )
     name = max(widths, key=widths.__getitem__)
-    label = repr(labels[0]) if is_text(labels.dtype) else largest
+    label = repr(labels[0]) if is_text(labels.dtype) else span.largest
     raise BadInput(f"a true_label is {label}, but the classes of {name} are the numbers 0 to {widths[name] - 1}")
 
 

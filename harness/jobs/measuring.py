@@ -72,7 +72,7 @@ class _JobRun:
         if samples:
             self._samples = samples
             samples.run()
-            if cause := samples.why_the_labels_prove_nothing():
+            if cause := samples.why_they_prove_nothing():
                 self._samples = None  # its figures would mislead
                 raise BadInput(cause)
         measured = self.partial_measurement()

@@ -7,9 +7,9 @@ import numpy as np
 
 from harness.cases.case import TRUE_LABEL
 from harness.cases.loading import LoadedDataSet
-from harness.comparison.classes import AccuracyCounter, checked_labels, outputs_with_classes, predicted
+from harness.comparison.classes import AccuracyCounter, LabelRange, checked_labels, outputs_with_classes, predicted
 from harness.comparison.rules import TopK
-from harness.errors import BadInput, suggestion
+from harness.errors import BadInput, listing, suggestion
 from harness.jobs.job import Job
 from harness.models.model import Model
 from harness.results import MOST_NAMED, ClassChange, Failure, FailureKind, SampleResults
@@ -19,12 +19,12 @@ from harness.tensors.signature import Array, Tensors, describe, is_text
 class ClassTally:
     """Compares each sample's classes with the expected ones and, if it has one, with its label.
 
-    Without labels, it follows the outputs that are held to `top_k`. `largest_label` is None for those cases.
+    Without labels, it follows the outputs that are held to `top_k`. `label_range` is None for those cases.
     """
 
-    def __init__(self, job: Job, model: Model, largest_label: int | None) -> None:
+    def __init__(self, job: Job, model: Model, label_range: LabelRange | None) -> None:
         assert job.case.samples
-        self._job, self._samples, self._largest_label = job, job.case.samples, largest_label
+        self._job, self._samples, self._label_range = job, job.case.samples, label_range
         self._signature = model.signature
         self._keys = {name: info.keys for name, info in model.signature.outputs.items()}
         self._outputs: list[str] | None = None
@@ -43,12 +43,12 @@ class ClassTally:
         if unknown := [name for name in named if name not in loaded.expected]:
             raise BadInput(f"class_output: {unknown[0]!r} is not checked; {suggestion(unknown[0], loaded.expected)}")
         expected = {name: loaded.expected[name].first for name in named or loaded.expected}
-        if self._largest_label is None:
+        if self._label_range is None:
             return named or [name for name in expected if self._has_top_k(name, loaded)]
         labels = _labels_of(loaded)
         for name in named:  # each has to fit
-            outputs_with_classes({name: expected[name]}, labels, self._largest_label, self._keys)
-        return named or outputs_with_classes(expected, labels, self._largest_label, self._keys)
+            outputs_with_classes({name: expected[name]}, labels, self._label_range, self._keys)
+        return named or outputs_with_classes(expected, labels, self._label_range, self._keys)
 
     def _has_top_k(self, name: str, loaded: LoadedDataSet) -> bool:
         criteria = self._job.policy.criteria_for(loaded.binding.outputs[name].spec.criteria)
@@ -56,7 +56,7 @@ class ClassTally:
 
     def add(self, sample: str, loaded: LoadedDataSet, runs: Sequence[Tensors]) -> tuple[bool, bool]:
         """Counts a sample's worst run. Says whether it has lost its label, and whether it has changed its class."""
-        labels = None if self._largest_label is None else _labels_of(loaded)
+        labels = None if self._label_range is None else _labels_of(loaded)
         has_lost = False
         for name in self.outputs_of(loaded):
             tensor, count = loaded.expected[name].first, None if labels is None else labels.size
@@ -86,7 +86,10 @@ class ClassTally:
         has_scores = expected.size > labels.size and not self._keys.get(name)
         if has_scores and not is_text(labels.dtype) and labels.size and labels.min() < 0:
             raise BadInput(f"{TRUE_LABEL} is {labels.min()}, but the classes of {name} count from 0")
-        return labels.astype(str)
+        classes, keys = labels.astype(str), list(map(str, self._keys.get(name) or ()))
+        if keys and (unknown := set(classes.tolist()).difference(keys)):
+            raise BadInput(f"{TRUE_LABEL} is {min(unknown)!r}, but the classes of {name} are: {listing(keys)}")
+        return classes
 
     def _note_change(self, sample: str, got: Array, expected: Array, labels: Array | None) -> None:
         if sample not in self._changes and (differs := got != expected).any():

@@ -9,7 +9,8 @@ from harness.cases.loading import LoadedDataSet
 from harness.cases.masks import Mask
 from harness.cases.sample_binding import unused_arrays
 from harness.cases.samples import SampleFiles
-from harness.comparison.classes import checked_labels
+from harness.comparison.classes import LabelRange, checked_labels
+from harness.comparison.compare import has_no_finite_value
 from harness.errors import BadInput, listing
 from harness.jobs.checking import OutputChecker, joined_messages
 from harness.jobs.measurement import Measurement
@@ -21,7 +22,6 @@ from harness.jobs.saved_outputs import OutputSaver
 from harness.jobs.session import failure_in_worker
 from harness.results import COMPILE_STAGES, Failure, FailureKind, OutputResult, Place, SampleResults, Stage
 from harness.support.digests import digest_of
-from harness.tensors.signature import is_text
 
 _MOST_WARNINGS = 5  # each may be of one sample
 
@@ -40,16 +40,16 @@ class SampleRun:
         self.warnings: dict[str, None] = {}
         self.dtypes: dict[str, str] = {}
         self._masks: dict[str, Mask] | None = None  # of the group in hand
-        self._is_finished = False
-        self._groups, largest_label = self._survey()
-        self._classes = ClassTally(self._job, opened.model, largest_label)
+        self._is_finished = self._expects_a_number = False
+        self._groups, label_range = self._survey()
+        self._classes = ClassTally(self._job, opened.model, label_range)
         self._tally = SampleTally(self.files.names, None if self._job.has_only_accuracy else self._rules.share or 1)
 
-    def _survey(self) -> tuple[list[list[str]], int | None]:
-        """Returns the samples by their inputs' dims, and the largest label, or None if they have no labels."""
+    def _survey(self) -> tuple[list[list[str]], LabelRange | None]:
+        """Returns the samples by their inputs' dims, and the range of their labels, if they have any."""
         signature = self._opened.model.signature
         groups: defaultdict[object, list[str]] = defaultdict(list)
-        largest, unlabelled = 0, []
+        label_range, unlabelled = LabelRange(), []
         for outline in self.files.outlines({*signature.inputs, *signature.input_aliases, *self._data_set.inputs}):
             self._link.advance(f"{self._job.case.id}: listing its samples")
             groups[outline.dims].append(outline.name)
@@ -57,17 +57,16 @@ class SampleRun:
                 unlabelled.append(outline.name)
                 continue
             try:
-                labels = checked_labels(outline.label)
+                label_range.add(checked_labels(outline.label))
             except ValueError as error:
                 raise BadInput(f"sample {outline.name}: {error}", self.files.file_of(outline.name)) from None
-            largest = largest if is_text(labels.dtype) else max(largest, int(labels.max()))
         has_labels = len(unlabelled) < len(self.files.names)
         if has_labels and self._job.case.stream:
             raise BadInput(f"a stream has no one class, so its samples take no {TRUE_LABEL}", self.files.path)
         if unlabelled and (has_labels or self._rules.relative_accuracy):
             needs = "as other samples do" if has_labels else "which relative_accuracy needs"
             raise BadInput(f"has no array {TRUE_LABEL}, {needs}", self.files.file_of(unlabelled[0]))
-        return list(groups.values()), largest if has_labels else None
+        return list(groups.values()), label_range if has_labels else None
 
     def compile(self) -> None:
         """Prepares a program for each set of dims."""
@@ -121,6 +120,7 @@ class SampleRun:
         load = self._reference.load if self._reference else self._opened.load_from_files
         loaded = load(self._data_set.of_sample(sample), self._masks)
         self._masks = loaded.masks
+        self._expects_a_number |= not all(has_no_finite_value(each.first) for each in loaded.expected.values())
         self.notes |= dict.fromkeys(loaded.notes)
         warnings = loaded.warnings
         if unused := unused_arrays(sample, loaded.binding.inputs | loaded.binding.outputs, self._opened.signatures):
@@ -135,8 +135,10 @@ class SampleRun:
         else:
             self._tally.add(name, Measurement(*self._job.key, failures=[failure]))
 
-    def why_the_labels_prove_nothing(self) -> str | None:
-        """Says so if the verdict would rest on labels that the expected tensors do not predict. Else it only warns."""
+    def why_they_prove_nothing(self) -> str | None:
+        """Says so if they expect no number, or if the verdict would rest on labels that the expected tensors miss."""
+        if not (self._expects_a_number or self._tally.wrong):
+            return "every expected value of every sample is NaN or infinite, so the case would check nothing"
         has_errors = self._job.fatal_samples or any(not failure.tensor for failure in self._tally.failures())
         if has_errors or not (cause := self._classes.why_no_better_than_chance()):
             return None

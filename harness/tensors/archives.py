@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,10 +107,10 @@ def read_array_for(path: Path, tensor: str) -> Array:
         return archive.read(archive.names[0] if len(archive.names) == 1 else tensor)
 
 
-def write_archive(path: Path, arrays: Tensors) -> None:
-    """Writes an `.npz` file. Unlike `np.savez`, it takes any name, such as `file`."""
+def write_archive(path: Path, arrays: Tensors, rest_from: Path | None = None) -> None:
+    """Writes an `.npz` file, with the other arrays of `rest_from`. Unlike `np.savez`, it takes any name."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "x") as archive:
+    with _new_archive(path, arrays, rest_from) as archive:
         for name, array in arrays.items():
             with _new_member(archive, name) as member:
                 np.lib.format.write_array(member, to_stored(array), allow_pickle=False)
@@ -119,8 +119,8 @@ def write_archive(path: Path, arrays: Tensors) -> None:
 class StackWriter(AbstractContextManager["StackWriter"]):
     """Writes an `.npz` file row by row. The rows wait on the disk, since a zip file takes one array after another."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._count = path, 0
+    def __init__(self, path: Path, rest_from: Path | None = None) -> None:
+        self._path, self._rest_from, self._count = path, rest_from, 0
         self._files = ExitStack()
         self._first: Tensors = {}
         self._waiting: dict[str, IO[bytes]] = {}
@@ -147,7 +147,7 @@ class StackWriter(AbstractContextManager["StackWriter"]):
                 self._write()
 
     def _write(self) -> None:
-        with zipfile.ZipFile(self._path, "x") as archive:
+        with _new_archive(self._path, self._first, self._rest_from) as archive:
             for name, first in self._first.items():
                 with _new_member(archive, name) as member:
                     if name in self._texts:
@@ -159,6 +159,20 @@ class StackWriter(AbstractContextManager["StackWriter"]):
                     )
                     self._waiting[name].seek(0)
                     shutil.copyfileobj(self._waiting[name], member)
+
+
+@contextmanager
+def _new_archive(path: Path, names: Collection[str], rest_from: Path | None) -> Iterator[zipfile.ZipFile]:
+    """Starts a file for these arrays. It gets the others of `rest_from` byte for byte, and that file's compression."""
+    with zipfile.ZipFile(path, "x") as archive:
+        if rest_from:
+            with zipfile.ZipFile(rest_from) as old:
+                archive.compression = max(info.compress_type for info in old.infolist())
+                for name in dict.fromkeys(file.removesuffix(".npy") for file in old.namelist()):
+                    if name not in names:
+                        with old.open(f"{name}.npy") as kept, _new_member(archive, name) as member:
+                            shutil.copyfileobj(kept, member)
+        yield archive
 
 
 def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:

@@ -41,7 +41,7 @@ def dtype_named(name: str) -> DType:
 def read_tensor(path: Path, dtype: DType | None, store: TextStore | None = None) -> FileTensor:
     """Reads a tensor file of any kind. `dtype` is what text is read as; with None, no digit of it is lost."""
     if path.suffix == ".npy":
-        return FileTensor(_read_npy(path, dtype), True)
+        return FileTensor(from_stored(mapped_npy(path), dtype, path), True)
     if path.suffix == ".pb":
         return FileTensor(_read_protobuf(path), True)
     refuse_raw_media(path)
@@ -116,7 +116,8 @@ def embedded_name(path: Path) -> str:
     return _tensor_proto(path).name
 
 
-def _read_npy(path: Path, dtype: DType | None) -> Array:
+def mapped_npy(path: Path) -> Array:
+    """Maps a `.npy` file into memory, which reads none of its values yet. Raises BadInput."""
     try:
         with opened(path) as file:
             np.lib.format.read_magic(file)
@@ -125,7 +126,7 @@ def _read_npy(path: Path, dtype: DType | None) -> Array:
         checked_dims(mapped.shape)
     except Exception as error:  # numpy's header parser raises several kinds
         raise error if isinstance(error, BadInput) else BadInput(f"not a usable .npy file: {error}", path) from None
-    return from_stored(mapped, dtype, path)
+    return mapped
 
 
 def to_stored(array: Array) -> Array:

@@ -1,5 +1,7 @@
 """`add --samples`, `--labels` and `record`, on the forms that people have their data in."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import yaml
@@ -104,7 +106,8 @@ BROKEN_LOADERS = {
     "def load_data():\n    yield [1]": "should yield a dict",
     "def load_data():\n    yield {'x': [[1.0] * 4]}\n    raise KeyError(7)": "loader.py:3: KeyError: 7",
     "def load_data():\n    yield {'x': None}": "x of sample 0 is a NoneType",
-    "def load_data():\n    yield from [{'x': [[1.0] * 4], 'sample_name': '../a'}] * 2": "two samples have",
+    "def load_data():\n    yield from [{'x': [[1.0] * 4], 'sample_name': 'a'}] * 2": "two samples have",
+    "def load_data():\n    yield {'x': [[1.0] * 4], 'sample_name': '../a'}": "cannot be a file's name",
 }
 REFUSED |= {
     words: ({"loader.py": code}, ["--samples=loader.py", "--allow-code"], words)
@@ -147,6 +150,13 @@ def test_a_classifier_with_names_for_classes(tmp_path):
     )
     result = verdict(write_files(tmp_path / "case", {"m.onnxtxt": swapped}))
     assert (result.status, result.samples.accuracy.output, result.samples.accuracy.target) == ("failed", "table", 0.5)
+
+    renamed = write_files(tmp_path / "case", {"m.onnxtxt": model.replace('"bee"', '"wasp"')})
+    assert "true_label is 'bee', but the classes of table are" in cli("record", renamed).stdout
+    with np.load(renamed / "samples.npz") as stored:
+        arrays = dict(stored) | {"true_label": np.char.replace(stored["true_label"], "bee", "wasp")}
+    assert cli("record", write_files(renamed, {"samples.npz": arrays})).returncode == 0
+    assert config_of(tmp_path)["outputs"]["table"]["keys"][-1] == "wasp"
 
 
 @pytest.mark.slow
@@ -203,3 +213,84 @@ def test_the_example_in_resources_passes():
     samples = verdict(RESOURCES / "features/samples").samples
     assert samples.count == 400
     assert samples.accuracy.expected > 0.8
+
+
+def test_outputs_that_come_with_labels_are_held_to_their_accuracy(tmp_path):
+    samples = {name: sample | {"y": sample["y"] * 2} for name, sample in classified(8).items()}
+    assert add(tmp_path, {"val.npz": stacked(samples)}, "--samples=val.npz").returncode == 0
+    assert "tolerance" not in config_of(tmp_path)
+
+
+def test_a_loader_names_its_samples_and_may_change_its_folder(tmp_path):
+    loader = """import os, numpy as np
+os.chdir("data")
+def load_data():
+    for name in ["IMG (0)", "猫/1"]:
+        yield {"x": np.load(f"{name[-1] == '1':d}.npy"), "sample_name": name}
+"""
+    files = {
+        "loader.py": loader,
+        "data/0.npy": scores(0),
+        "data/1.npy": scores(1),
+        "l.csv": "猫/1.jpg,1\nIMG (0).jpg,0",
+    }
+    done = add(tmp_path, files, "--samples=loader.py", "--labels=l.csv", "--allow-code")
+    assert done.returncode == 0, done.stderr
+    assert np.load(tmp_path / "case/samples/猫/1.npz")["true_label"] == 1
+
+
+def test_repeated_samples_get_a_warning(tmp_path):
+    done = add(tmp_path, {"val.npy": np.zeros((30, 4), np.float32)}, "--samples=val.npy")
+    assert "the 30 samples have only 1 distinct inputs" in done.stdout
+
+
+def test_after_record_the_expected_accuracy_is_the_engines_own(tmp_path):
+    samples = classified(40, changed=range(8), mislabelled=range(30, 34))
+    for number in range(30, 34):
+        samples[f"s{number}"]["x"] = scores(number % 4)
+    case = sample_case(tmp_path, samples, stack=True, relative_accuracy=0.99)
+    assert cli("record", case).returncode == 0
+    accuracy = verdict(case).samples.accuracy
+    assert (accuracy.expected, accuracy.target) == (0.8, 0.8)
+
+
+def test_record_keeps_the_other_arrays_byte_for_byte(tmp_path):
+    case = sample_case(tmp_path, INPUTS, stack=True)
+    np.savez_compressed(
+        case / "val.npz", **stacked(INPUTS), md5=np.array([b"\xe9\xff"] * 12), id=np.arange(12, dtype=">i4")
+    )
+
+    def members():
+        with zipfile.ZipFile(case / "val.npz") as archive:
+            return {info.filename: (info.compress_type, archive.read(info)) for info in archive.infolist()}
+
+    before = members()
+    assert cli("record", case).returncode == 0
+    assert members() == before | {"y.npy": before["x.npy"]}
+
+
+IMAGE = np.random.default_rng(0).normal(size=(1, 3, 4, 5)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("sample", "words"),
+    [
+        ({"x": IMAGE.transpose(0, 2, 3, 1).reshape(IMAGE.shape), "y": -IMAGE}, "channels last"),
+        ({"x": IMAGE, "out": -IMAGE}, "the model has no tensor 'out'"),
+    ],
+)
+def test_record_writes_nothing_where_the_sample_is_at_fault(tmp_path, sample, words):
+    case = sample_case(tmp_path, {"a": sample}, "g (float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Neg (x) }")
+    before = snapshot(case)
+    assert words in cli("record", case).stdout
+    assert snapshot(case) == before
+
+
+def test_classes_may_be_negative_and_a_value_may_be_a_scalar(tmp_path):
+    model = """g (float[N,1] x) => (int64[N] label, float[N,2] scores, float[N,1] value) <int64[1] axis = {1}> {
+      value = Neg (x)  scores = Concat <axis=1> (value, x)
+      sign = Sign (x)  wide = Cast <to=7> (sign)  label = Squeeze (wide, axis) }"""
+    x = np.float32([[-1], [2], [-3], [4]])
+    rows = {"val.npz": {"x": x, "value": -x[:, 0], "true_label": np.sign(x[:, 0])}}
+    done = add(tmp_path, rows, "--samples=val.npz", model=model)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -15,9 +15,9 @@ from harness.tensors.archives import Archive, StackWriter, write_archive
 NAMES = ["a 1", "b.2", "cat/c"]
 
 
-def labels_in(tmp_path, text, names=NAMES):
+def labels_in(tmp_path, text, names=NAMES, are_texts=False):
     (tmp_path / "labels.txt").write_bytes(text.encode())
-    labels = Labels(tmp_path / "labels.txt")
+    labels = Labels(tmp_path / "labels.txt", are_texts)
     found = [labels.of(name) for name in names]
     labels.finish()
     return [label.item() for label in found]
@@ -34,6 +34,7 @@ def labels_in(tmp_path, text, names=NAMES):
         "cat/c 12\na 1 7\nb.2 0\n",
         "a 1.jpg\t7\nb.2.npz\t0\ncat\\c.JPEG\t12\n",
         'file,label\n"a 1",7\nb.2, 0\n./cat/c,12\n',
+        "a 1,7,\nb.2,0,\ncat/c,12,\n",
         "a 1;7\nb.2;0\ncat/c;12\n",
     ],
 )
@@ -45,12 +46,26 @@ def test_labels_as_people_save_them(tmp_path, text):
     "text",
     [
         "tabby cat\ndog\nsea lion\n",
-        "a 1,tabby cat\nb.2,dog\ncat/c,sea lion\n",
+        "label\ntabby cat\ndog\nsea lion\n",
+        "file,class\na 1,tabby cat\nb.2,dog\ncat/c,sea lion\n",
         "a 1\ttabby cat\nb.2\tdog\ncat/c\tsea lion\n",
     ],
 )
 def test_a_class_may_be_a_text(tmp_path, text):
-    assert labels_in(tmp_path, text) == ["tabby cat", "dog", "sea lion"]
+    assert labels_in(tmp_path, text, are_texts=True) == ["tabby cat", "dog", "sea lion"]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("b.jpg sea otter\na.jpg 03\n", ["03", "sea otter"]),
+        ("Class 0\nClass 1\n", ["Class 0", "Class 1"]),
+        ("03\nother\n", ["03", "other"]),
+        ("tench, a fish\ncock, a bird\n", ["tench, a fish", "cock, a bird"]),
+    ],
+)
+def test_a_text_stays_whole(tmp_path, text, labels):
+    assert labels_in(tmp_path, text, ["a", "b"], are_texts=True) == labels
 
 
 @pytest.mark.parametrize(
@@ -58,13 +73,16 @@ def test_a_class_may_be_a_text(tmp_path, text):
     [
         ("", "holds no label"),
         ("7\n0\n", "has 2 labels, but there are 3 samples"),
-        ("7\n0.5\n1\n", ":2: 0.5 is no class"),
+        ("7\n0.5\n1\n", ":2: '0.5' is no class"),
         ("7\nO\n1\n", ":2: 'O' is no class"),
         ("a 1,7\nb.2,0\n", "has no label for the sample 'cat/c'"),
         ("x 7\ny 0\nz 1\n", "has no label for the sample 'a 1'"),
         ("a 1,7\nb.2,0\ncat/c,1\nd,3\n", ":4: there is no sample for 'd'"),
-        ("a 1,7\nb.2,0\ncat/c,1\nb.2,3\n", ":4: 'b.2' has two labels"),
-        ("a 1,7\n0\ncat/c,1\n", ":2: has no sample's name"),
+        ("a 1,7\nb.2,0\ncat/c,1\nb.2,3\n", ":4: 'b.2' has several labels"),
+        ("a 1,7\n0\ncat/c,1\n", ":2: '0' should be a sample's name and its class"),
+        ("file,label\na 1,7\nb.2,NA\ncat/c,1\n", ":3: 'NA' is no class"),
+        (",file,label\n0,a 1,7\n1,b.2,0\n2,cat/c,1\n", ":2: '0,a 1,7' should be"),
+        ("7,a 1\n0,b.2\n1,cat/c\n", "its first column has: 7, 0, 1"),
     ],
 )
 def test_labels_that_do_not_fit(tmp_path, text, message):
@@ -72,10 +90,10 @@ def test_labels_that_do_not_fit(tmp_path, text, message):
         labels_in(tmp_path, text)
 
 
-@given(st.text("ab1 .,;\t\n\"'#\\/-e", max_size=30))
-def test_any_text_gives_labels_or_a_clear_error(tmp_path_factory, text):
+@given(st.text("ab1 .,;\t\n\"'#\\/-e", max_size=30), st.booleans())
+def test_any_text_gives_labels_or_a_clear_error(tmp_path_factory, text, are_texts):
     try:
-        assert len(labels_in(tmp_path_factory.mktemp("labels"), text, ["a", "b"])) == 2
+        assert len(labels_in(tmp_path_factory.mktemp("labels"), text, ["a", "b"], are_texts)) == 2
     except BadInput as error:
         assert "labels.txt" in str(error)
 
