@@ -79,6 +79,9 @@ def files_under(folder: Path, depth: int = limits.SAMPLE_FOLDER_DEPTH) -> Iterat
         raise BadInput(error.strerror or str(error), folder) from None
     if entries.subfolders and not depth:
         raise BadInput(f"nested deeper than the limit of {limits.SAMPLE_FOLDER_DEPTH} folders", folder)
+    for name in entries.files:
+        if not name.endswith(".npz") and not (folder / name).exists():  # it may have led to a folder of samples
+            raise BadInput("a symbolic link that leads nowhere", folder / name)
     yield from entries.files
     for name in entries.subfolders:
         yield from (f"{name}/{file}" for file in files_under(folder / name, depth - 1))
@@ -88,6 +91,8 @@ def names_of(files: Iterable[str], suffix: str, folder: Path) -> list[str]:
     """Returns the names of the samples among these files, in which 2 comes before 10. Raises BadInput."""
     names = [file.removesuffix(suffix) for file in files if file.endswith(suffix)]
     check_the_count(len(names), folder)
+    if odd := [name for name in names if name.encode(errors="ignore").decode() != name]:
+        raise BadInput(f"the name {odd[0]!r} is not UTF-8; rename that file", folder)
     return sorted(names, key=natural_order)
 
 

@@ -67,6 +67,7 @@ class Symptom:
             not self.data_sets or (failure.data_set or TOP_LEVEL) in self.data_sets,
             not self.operators or (failure.operators and set(failure.operators) <= set(self.operators)),
             not self.operator or failure.operator in (None, self.operator),
+            not self.samples or failure.failing_samples,
             failure.gist.startswith(self.error),
             self.signal in ("", _signal_of(failure)),
             self.got in ("", failure.got),

@@ -14,6 +14,7 @@ from harness.explain.finding import Undecided
 from harness.explain.rounding import compare_arrays
 from harness.jobs.dispatch import measurement_of, task_for
 from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
 from harness.jobs.open_case import OpenCase
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import task_on
@@ -89,7 +90,11 @@ class Prober:
 
     def judge(self, purpose: str, *jobs: Job) -> list[Result]:
         """Runs whole cases in parallel, and returns their verdicts."""
-        return [decide(measurement_of(done, self._pool)) for done in self._run(purpose, list(map(task_for, jobs)))]
+        return list(map(decide, self.measure(purpose, *jobs)))
+
+    def measure(self, purpose: str, *jobs: Job) -> list[Measurement]:
+        """Runs whole cases in parallel."""
+        return [measurement_of(done, self._pool) for done in self._run(purpose, list(map(task_for, jobs)))]
 
     def wrong_layout(self, job: Job, data_set: DataSet) -> str | None:
         """Says which of the data set's files seems to be in which wrong layout, if one does."""

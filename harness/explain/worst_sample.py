@@ -10,6 +10,7 @@ from harness.explain.probes import Prober
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.results import FailureKind, Place, Result, Status
+from harness.suite.verdict import decide
 
 # The failures that only the samples together can have, since a share or an accuracy allows for some wrong ones.
 _OF_THE_SET = (FailureKind.MISMATCH, FailureKind.LOST_ACCURACY)
@@ -40,12 +41,15 @@ def worst_sample(opened: OpenCase, result: Result, prober: Prober) -> WorstSampl
     job, failure = opened.job, next(iter(result.failures), None)
     worst = result.samples.worst if result.samples else []
     names, models_differ = [failure.sample] if failure and failure.sample is not None else worst, False
-    if failure and failure.kind in _OF_THE_SET and not job.case.has_one_model:
-        reference = references_for(job, is_other_model=True)[0]
-        (there,) = prober.judge(f"the samples on {reference.name}", replace(job, target=reference, repeat=1))
-        models_differ = there.status is Status.FAILED
-        if not models_differ and there.samples:
-            names = [name for name in (*names, *worst) if name not in there.samples.worst] or names
+    # A live reference that runs the case's own model gets every sample right.
+    if failure and failure.kind in _OF_THE_SET and not (job.reference and job.case.has_one_model):
+        reference = references_for(job, is_other_model=not job.case.has_one_model)[0]
+        (there,) = prober.measure(f"the samples on {reference.name}", replace(job, target=reference, repeat=1))
+        models_differ = decide(there).status is Status.FAILED and not job.case.has_one_model
+        wrong_there = there.wrong_samples.union(label.sample for label in there.wrong_labels)
+        wrong_here = [*names, *worst, *(failure.samples if failure.kind is FailureKind.MISMATCH else ())]
+        if not models_differ:
+            names = [name for name in wrong_here if name not in wrong_there] or names
 
     data_set = opened.data_set_at(Place(data_set=job.case.data_sets[-1].name, sample=names[0]))
     narrowed = replace(job, case=replace(job.case, data_sets=[data_set]), runs_every_data_set=False)

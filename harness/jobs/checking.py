@@ -92,7 +92,8 @@ class OutputChecker:
             self._saver.save_baseline_output(name, place, actual, digest)
         if output.failure:
             if self._saver and not job.is_baseline:
-                wrong = WrongOutput(name, place, job.message_prefix(place), actual, expected, criteria, mask)
+                is_mild = all(each.kind is FailureKind.MISMATCH for each in (output.failure, *output.more_failures))
+                wrong = WrongOutput(name, place, job.message_prefix(place), actual, expected, criteria, mask, is_mild)
                 self._saver.save_target_output(wrong, digest)
             self._digests[key] = digest_of(self._digests.get(key, key), step, digest)
             if key not in self.sketches:

@@ -1,6 +1,6 @@
 """The parent's side of a job: the task that it becomes, and the measurement that comes of that task."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from harness.workers.tasks import Finished, Task, TaskQueue
 
 # So that a model which hangs on every data set does not take the whole limit for each.
 _MOST_TIMEOUTS = 2
-_MOST_FATAL_SAMPLES = 8  # after each, the others are run again from the first
+_MOST_RESTARTS = 8  # after each, the others are run again from the first
 _FOLDER_CHECK_SECONDS = 120  # seconds; it may run a model that hangs
 _POSSIBLE_FOLDER_FAULTS = set(FailureKind) - {*BLOCKING, FailureKind.SLOWER}
 
@@ -39,11 +39,11 @@ def measure_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Measurem
         measured = earlier.continued_by(latest) if earlier else latest
         if rest := _rest_of(job, latest):
             timeouts = sum(failure.kind is FailureKind.TIMEOUT for failure in measured.failures)
-            if timeouts < _MOST_TIMEOUTS and len(rest.fatal_samples) <= _MOST_FATAL_SAMPLES:
+            if timeouts < _MOST_TIMEOUTS and _can_leave_out(rest.cut_short_by):
                 partial[task := task_for(rest)] = measured
                 queue.put_first(task)
                 continue
-            later = "samples" if rest.fatal_samples else "data sets"
+            later = "samples" if rest.cut_short_by else "data sets"
             message = f"{measured.message}; the later {later} did not run, so nothing can excuse this"
             measured = replace(measured, message=message, is_incomplete=True)
         if folder_check := _folder_check_for(job, measured):
@@ -98,12 +98,17 @@ def _rest_of(job: Job, measured: Measurement) -> Job | None:
     if not job.runs_every_data_set or job.timing or not error or (measured.samples and measured.samples.is_finished):
         return None
     if error.sample is not None and not error.blocks:
-        return replace(job, first_data_set=len(job.case.data_sets) - 1, fatal_samples=(*job.fatal_samples, error))
+        return replace(job, first_data_set=len(job.case.data_sets) - 1, cut_short_by=(*job.cut_short_by, error))
     if measured.stage in (None, Stage.LOAD):
         return None
     names = [data_set.name for data_set in job.case.data_sets]
     following = names.index(error.data_set, job.first_data_set) + 1
     return replace(job, first_data_set=following) if following < len(names) else None
+
+
+def _can_leave_out(failures: Sequence[Failure]) -> bool:
+    """Says whether the samples can run again without these. Not so if one had earlier steps or repeats to check."""
+    return len(failures) <= _MOST_RESTARTS and not any(each.step or (each.repeat or 1) > 1 for each in failures)
 
 
 def _measure(job: Job, link: Link) -> Measurement:

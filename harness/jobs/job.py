@@ -45,7 +45,7 @@ class Job:
     # A failure may be excused, so the data sets after an error or a crash have to run too.
     runs_every_data_set: bool = False
     first_data_set: int = 0  # where a job that was cut short resumes
-    fatal_samples: tuple[Failure, ...] = ()  # the failures that cut it short before; their samples are left out
+    cut_short_by: tuple[Failure, ...] = ()  # the failures that cut it short before; their samples are left out
     baseline: FailingBaseline | None = None
     # Where a target and its baseline save their outputs to be compared. See `saved_outputs.py`.
     outputs_folder: Path | None = None

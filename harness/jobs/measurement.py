@@ -1,10 +1,21 @@
 """What running one case on one target showed."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from harness.comparison.sketch import Sketch
 from harness.engines.identity import Identity
 from harness.results import Failure, Key, Latency, Original, OutputResult, SampleResults, Stage
+
+
+class WrongLabel(NamedTuple):
+    """A label that the target misses."""
+
+    sample: str
+    place: int | None  # in a sample that has several
+
+    def __str__(self) -> str:
+        return self.sample if self.place is None else f"{self.sample}[{self.place}]"
 
 
 @dataclass(frozen=True)
@@ -34,12 +45,12 @@ class Measurement:
 
     is_skipped: bool = False  # it was not meant to run, and the message says why
     is_optional: bool = False  # its target may be absent
-    is_incomplete: bool = False  # it timed out or crashed so often that some data sets or samples were left out
+    is_incomplete: bool = False  # so many data sets or samples did not run that nothing can excuse it
     identity: Identity | None = None  # of the engine, once that has started
     sketches: dict[tuple[str | None, str], Sketch] = field(default_factory=dict)  # of each wrong output
     digests: frozenset[str] = frozenset()  # one for each wrong output of each data set, over all its steps
     wrong_samples: frozenset[str] = frozenset()  # those that miss the case's rules, even if its share allows it
-    misclassified_samples: frozenset[str] = frozenset()  # under `relative_accuracy`
+    wrong_labels: frozenset[WrongLabel] = frozenset()  # under `relative_accuracy`
     # What its outputs get wrong and the baseline's do not. It is None only once the two have been seen to agree.
     new_error: str | None = "its outputs were not compared with the baseline's"
 
@@ -55,6 +66,11 @@ class Measurement:
     @property
     def has_wrong_outputs(self) -> bool:
         return any(not output.passed for output in self.outputs)
+
+    def samples_wrong_beyond(self, other: "Measurement") -> frozenset[str]:
+        """Returns the samples that miss a rule or a label here, and not in the other measurement."""
+        beyond = self.wrong_samples - other.wrong_samples
+        return beyond.union(label.sample for label in self.wrong_labels - other.wrong_labels)
 
     def with_timing(self, timed: "Measurement") -> "Measurement":
         """Adds the latency that a timing job found. If that job failed, its failure takes the place of this pass."""
@@ -80,5 +96,6 @@ class Measurement:
             digests=self.digests | rest.digests,
             samples=rest.samples,
             wrong_samples=rest.wrong_samples,
-            misclassified_samples=rest.misclassified_samples,
+            wrong_labels=rest.wrong_labels,
+            is_incomplete=rest.is_incomplete,
         )

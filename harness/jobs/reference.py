@@ -135,7 +135,9 @@ def other_feed(opened: OpenCase, data_set: DataSet, loaded: LoadedDataSet, names
     """Gives the inputs for the reference's own model. `names` has its name for each of the case's outputs."""
     job, model, other, feed = opened.job, opened.model, opened.reference_model, loaded.feed
     ours, theirs = list(model.signature.inputs), list(other.signature.inputs)
-    if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and theirs[0] not in data_set.inputs:
+    in_the_sample = data_set.sample.arrays.keys() - ours if data_set.sample else ()
+    has_its_own = any(name in data_set.inputs or name in in_the_sample for name in theirs)
+    if len(feed.order) == len(ours) == len(theirs) == 1 and not feed.state and not has_its_own:
         return feed_for(other, feed)
     if set(ours) == set(theirs) and _other_widths(other, feed):
         return feed_for(other, feed)

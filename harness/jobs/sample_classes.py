@@ -11,6 +11,7 @@ from harness.comparison.classes import AccuracyCounter, LabelRange, checked_labe
 from harness.comparison.rules import TopK
 from harness.errors import BadInput, listing, suggestion
 from harness.jobs.job import Job
+from harness.jobs.measurement import WrongLabel
 from harness.models.model import Model
 from harness.results import MOST_NAMED, ClassChange, Failure, FailureKind, SampleResults
 from harness.tensors.signature import Array, Tensors, describe, is_text
@@ -30,7 +31,7 @@ class ClassTally:
         self._outputs: list[str] | None = None
         self._counters: dict[str, AccuracyCounter] = {}
         self._changes: dict[str, ClassChange] = {}
-        self._misclassified: dict[str, list[str]] = {}  # the samples, by output
+        self._wrong_labels: dict[str, list[WrongLabel]] = {}  # by output
 
     def outputs_of(self, loaded: LoadedDataSet) -> list[str]:
         """Names the outputs that give classes. The first sample settles that. Raises BadInput."""
@@ -64,8 +65,7 @@ class ClassTally:
                 if labels is None:
                     continue
                 raise BadInput(f"{TRUE_LABEL} has {count} classes, but {name} is {describe(tensor)}")
-            mask = loaded.mask_for(name, 0, tensor)
-            kept = mask.reshape(-1).astype(bool) if mask is not None and mask.size == expected.size else slice(None)
+            kept = _unmasked(expected.size, loaded.mask_for(name, 0, tensor))
             answers = [self._classes_of(name, run[name], expected, count)[kept] for run in runs]
             expected, right = expected[kept], None if labels is None else self._as_classes(name, labels[kept], tensor)
             got = min(answers, key=lambda each: (right is not None and (each == right).sum(), (each == expected).sum()))
@@ -73,8 +73,8 @@ class ClassTally:
             if right is not None:
                 self._counters.setdefault(name, AccuracyCounter(name)).add(got, expected, right)
                 has_lost |= bool(((expected == right) & (got != right)).any())
-                if (got != right).any():
-                    self._misclassified.setdefault(name, []).append(sample)
+                wrong = [WrongLabel(sample, None if count == 1 else place) for place in kept[got != right].tolist()]
+                self._wrong_labels.setdefault(name, []).extend(wrong)
         return has_lost, sample in self._changes
 
     def _classes_of(self, name: str, actual: Array, expected: Array, labels: int | None) -> Array:
@@ -98,10 +98,10 @@ class ClassTally:
             self._changes[sample] = ClassChange(sample, str(expected[first]), str(got[first]), label)
 
     @property
-    def misclassified(self) -> frozenset[str]:
-        """The samples whose class is not their label, if the case is held to its labels."""
-        names = (name for names in self._misclassified.values() for name in names)
-        return frozenset(names if self._samples.relative_accuracy else ())
+    def wrong_labels(self) -> frozenset[WrongLabel]:
+        """The labels that the target misses, if the case is held to its labels."""
+        labels = (label for labels in self._wrong_labels.values() for label in labels)
+        return frozenset(labels if self._samples.relative_accuracy else ())
 
     @property
     def changed(self) -> frozenset[str]:
@@ -117,13 +117,15 @@ class ClassTally:
         failures, bound = [], self._samples.relative_accuracy
         for name, counter in self._counters.items():
             if bound and not counter.meets(bound):
-                ratio, wrong = counter.right / counter.expected_right, self._misclassified[name]
+                ratio, wrong = counter.right / counter.expected_right, self._wrong_labels[name]
                 detail = (
                     f"right on {counter.right:,} of {counter.labels.total():,} labels, and the expected tensors on "
                     f"{counter.expected_right:,}; that is under relative_accuracy {bound:g}"
                 )
-                failure = Failure(FailureKind.LOST_ACCURACY, detail, name, elements=counter.lost, samples=tuple(wrong))
-                worst = _first_among(worst_first, self._changes.keys() & set(wrong))
+                failure = Failure(
+                    FailureKind.LOST_ACCURACY, detail, name, elements=counter.lost, samples=tuple(map(str, wrong))
+                )
+                worst = _first_among(worst_first, self._changes.keys() & {label.sample for label in wrong})
                 failures.append(replace(failure, sample=worst, off_by={"relative_accuracy": 1 - ratio}))
         return failures
 
@@ -135,6 +137,15 @@ class ClassTally:
         changes = [self._changes[name] for name in worst_first if name in self._changes]
         worst = min(accuracies, key=lambda accuracy: accuracy.relative or 0, default=None)
         return replace(results, accuracy=worst, changed=len(changes), changes=changes[:MOST_NAMED])
+
+
+def _unmasked(count: int, mask: Array | None) -> Array:
+    """Returns the places, among this many classes, that a mask over the output's first axes leaves."""
+    if mask is None or not mask.size:
+        return np.arange(count)
+    if mask.size > count:  # it also has the axis of the scores
+        return np.flatnonzero(mask.reshape(count, -1).any(-1))
+    return np.flatnonzero(np.repeat(mask.reshape(-1), count // mask.size))
 
 
 def _labels_of(loaded: LoadedDataSet) -> Array:

@@ -1,6 +1,7 @@
 """Runs a case's samples inside a worker. Each is a data set, and only one is in memory at a time."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from harness.cases.sample_binding import unused_arrays
 from harness.cases.samples import SampleFiles
 from harness.comparison.classes import LabelRange, checked_labels
 from harness.comparison.compare import has_no_finite_value
+from harness.comparison.mismatch import content_digest
 from harness.errors import BadInput, listing
 from harness.jobs.checking import OutputChecker, joined_messages
 from harness.jobs.measurement import Measurement
@@ -21,9 +23,11 @@ from harness.jobs.sample_tally import SampleTally
 from harness.jobs.saved_outputs import OutputSaver
 from harness.jobs.session import failure_in_worker
 from harness.results import COMPILE_STAGES, Failure, FailureKind, OutputResult, Place, SampleResults, Stage
+from harness.support import limits
 from harness.support.digests import digest_of
 
 _MOST_WARNINGS = 5  # each may be of one sample
+_LARGEST_FLOAT_SETTING = 2 * limits.TENSOR_RANK  # in elements, as for the region of a Resize
 
 
 class SampleRun:
@@ -40,7 +44,7 @@ class SampleRun:
         self.warnings: dict[str, None] = {}
         self.dtypes: dict[str, str] = {}
         self._masks: dict[str, Mask] | None = None  # of the group in hand
-        self._is_finished = self._expects_a_number = False
+        self._is_finished = self._expects_a_number = self._has_unused_arrays = False
         self._groups, label_range = self._survey()
         self._classes = ClassTally(self._job, opened.model, label_range)
         self._tally = SampleTally(self.files.names, None if self._job.has_only_accuracy else self._rules.share or 1)
@@ -69,34 +73,45 @@ class SampleRun:
         return list(groups.values()), label_range if has_labels else None
 
     def compile(self) -> None:
-        """Prepares a program for each set of dims."""
-        for done, (name, *_) in enumerate(self._groups):
-            self._begin(name, done)
-            loaded = self._opened.load_inputs(self._data_set.of_sample(self.files.one(name)))
+        """Prepares the program of each sample. Most share one, but an engine may compile the values of an input in."""
+        for sample in self._each_sample():
+            loaded = self._opened.load_inputs(self._data_set.of_sample(sample), self._masks)
+            self._masks = loaded.masks
             self._opened.session.prepare(loaded.feed.inputs_at(0, {}), list(loaded.binding.outputs))
 
     def run(self) -> None:
         """Runs and checks every sample. Raises what ends the job."""
-        done, fatal = 0, {failure.sample: failure for failure in self._job.fatal_samples}
-        for names in self._groups:
-            self._masks, samples = None, self.files.read(names)
-            of_these_dims: Failure | None = None  # the model does not compile for them
-            for name in names:
-                self._begin(name, done)
-                done, sample = done + 1, next(samples)
-                if failure := fatal.get(name) or of_these_dims or self._run(sample):
-                    self._add_error(name, failure, is_on_record=failure.sample in fatal)
-                    of_these_dims = failure if failure.stage in COMPILE_STAGES else None
+        on_record = {failure.sample: failure for failure in self._job.cut_short_by}
+        not_compiling: dict[object, Failure] = {}  # by what the compiler is given
+        for sample in self._each_sample():
+            failure = on_record.get(sample.name) or self._known_not_to_compile(sample, not_compiling)
+            if not failure:
+                failure = self._run(sample)
+            elif failure.sample in on_record:
+                self._tally.leave_out(sample.name)
+            else:
+                self._tally.add(sample.name, Measurement(*self._job.key, failures=[failure]))
+            if failure and failure.stage in COMPILE_STAGES:
+                not_compiling[_dims_of(sample) if failure.operators else _dims_and_settings_of(sample)] = failure
         self._link.move_to(Place(data_set=self._data_set.name), Stage.COMPARE)
         self._is_finished = True
 
-    def _begin(self, name: str, done: int) -> None:
-        job = self._job
-        self._link.advance(f"{job.case.id} on {job.target.name}: {done:,} of {len(self.files.names):,} samples")
-        self._link.move_to(Place(data_set=self._data_set.name, sample=name), Stage.LOAD)
+    def _known_not_to_compile(self, sample: StoredSample, failures: dict[object, Failure]) -> Failure | None:
+        return (failures.get(_dims_of(sample)) or failures.get(_dims_and_settings_of(sample))) if failures else None
+
+    def _each_sample(self) -> Iterator[StoredSample]:
+        """Yields the samples, those of equal dims together. The link's place and its time limit follow along."""
+        job, done = self._job, 0
+        for names in self._groups:
+            self._masks, samples = None, self.files.read(names)
+            for name in names:
+                self._link.advance(f"{job.case.id} on {job.target.name}: {done:,} of {len(self.files.names):,} samples")
+                self._link.move_to(Place(data_set=self._data_set.name, sample=name), Stage.LOAD)
+                done += 1
+                yield next(samples)
 
     def _run(self, sample: StoredSample) -> Failure | None:
-        """Checks one sample. Returns the engine's error if that may be excused, as the others then have to run too."""
+        """Checks and counts a sample. An error that may be excused is returned, as the others then have to run too."""
         job, link, loaded = self._job, self._link, self._load(sample)
         with_classes = self._classes.outputs_of(loaded)
         unbounded = [name for name in with_classes if job.has_only_accuracy and not _has_bounds(name, loaded)]
@@ -104,13 +119,15 @@ class SampleRun:
         try:
             runs = checker.run(self._opened.session, loaded)
         except (Exception, SystemExit) as error:
-            failure = failure_in_worker(error, job.target, link)
+            failure = failure_in_worker(error, job.target, link).at(link.progress.place)
             if failure.blocks or failure.kind is FailureKind.CRASH or link.retire or not job.runs_every_data_set:
                 raise
             self._opened.session.forget_programs()
-            return replace(
-                failure.at(link.progress.place), detail=job.case.shorten(failure.detail), stage=link.progress.stage
-            )
+            failure = replace(failure, detail=job.case.shorten(failure.detail), stage=link.progress.stage)
+            before = checker.added_to(Measurement(*job.key))  # its earlier steps or repeats
+            self.dtypes |= checker.dtypes
+            self._tally.add(sample.name, replace(before, failures=[failure, *before.failures]))
+            return failure
         self.dtypes |= checker.dtypes
         lost_its_label, changed_class = self._classes.add(sample.name, loaded, runs)
         self._tally.add(sample.name, checker.added_to(Measurement(*job.key)), lost_its_label, changed_class)
@@ -122,30 +139,22 @@ class SampleRun:
         self._masks = loaded.masks
         self._expects_a_number |= not all(has_no_finite_value(each.first) for each in loaded.expected.values())
         self.notes |= dict.fromkeys(loaded.notes)
-        warnings = loaded.warnings
-        if unused := unused_arrays(sample, loaded.binding.inputs | loaded.binding.outputs, self._opened.signatures):
+        warnings = loaded.warnings[: max(_MOST_WARNINGS - len(self.warnings), 0)]
+        unused = unused_arrays(sample, loaded.binding.inputs | loaded.binding.outputs, self._opened.signatures)
+        if unused and not self._has_unused_arrays:
+            self._has_unused_arrays = True
             warnings.append(f"not checked, though the samples have these arrays: {listing(unused)}")
-        if len(self.warnings) < _MOST_WARNINGS:
-            self.warnings |= dict.fromkeys(warnings)
+        self.warnings |= dict.fromkeys(warnings)
         return loaded
-
-    def _add_error(self, name: str, failure: Failure, is_on_record: bool) -> None:
-        if is_on_record:
-            self._tally.leave_out(name)
-        else:
-            self._tally.add(name, Measurement(*self._job.key, failures=[failure]))
 
     def why_they_prove_nothing(self) -> str | None:
         """Says so if they expect no number, or if the verdict would rest on labels that the expected tensors miss."""
         if not (self._expects_a_number or self._tally.wrong):
             return "every expected value of every sample is NaN or infinite, so the case would check nothing"
-        has_errors = self._job.fatal_samples or any(not failure.tensor for failure in self._tally.failures())
-        if has_errors or not (cause := self._classes.why_no_better_than_chance()):
-            return None
-        if self._rules.relative_accuracy:
-            return cause
-        self.warnings[cause] = None
-        return None
+        cause = self._classes.why_no_better_than_chance()
+        if cause and not self._rules.relative_accuracy:
+            self.warnings[cause] = None
+        return cause if self._rules.relative_accuracy and not self._tally.not_run else None
 
     @property
     def differing(self) -> frozenset[str]:
@@ -161,8 +170,8 @@ class SampleRun:
         wrong = [failure for failure in found if failure.tensor] + lost
         outputs = [self._with_accuracy(output, lost) for output in tally.outputs(wrong)]
         digests = tally.digests | {digest_of(failure.tensor, failure.samples) for failure in lost}
-        if lost and job.outputs_folder and not job.is_baseline:
-            OutputSaver(job.outputs_folder).save_no_output()
+        if wrong and job.outputs_folder and not job.is_baseline:
+            OutputSaver(job.outputs_folder).finish_samples(self._is_finished and tally.meets_the_share)
         messages = [measured.message, *map(partial(self._message, results), wrong)]
         measured = replace(
             measured,
@@ -173,10 +182,15 @@ class SampleRun:
             digests=measured.digests | digests if wrong else measured.digests,
             samples=results,
             wrong_samples=frozenset(tally.wrong),
-            misclassified_samples=self._classes.misclassified,
+            wrong_labels=self._classes.wrong_labels,
         )
         for error in (failure for failure in reversed(found) if not failure.tensor):
             measured = job.failed_measurement(error, error.stage or Stage.RUN, measured)
+        # The samples that did run may be too few to show that the labels are wrong, but they cannot excuse anything.
+        if tally.not_run and self._rules.relative_accuracy and (cause := self._classes.why_no_better_than_chance()):
+            return replace(
+                measured, message=f"{measured.message}; nothing can excuse this, as {cause}", is_incomplete=True
+            )
         return measured
 
     def _with_accuracy(self, output: OutputResult, lost: list[Failure]) -> OutputResult:
@@ -193,6 +207,17 @@ class SampleRun:
         if failure.kind is FailureKind.MISMATCH and self._rules.share:
             opening += f", more than share {self._rules.share:g} allows"
         return f"{opening}; the worst is {self._job.message_prefix(failure)}{failure.text}"
+
+
+def _dims_of(sample: StoredSample) -> object:
+    return tuple((name, array.shape) for name, array in sample.arrays.items())
+
+
+def _dims_and_settings_of(sample: StoredSample) -> object:
+    """Returns a digest of all that a compiler may be given: the dims, and each array but the large ones of floats."""
+    arrays = [array for name, array in sample.arrays.items() if name != TRUE_LABEL]
+    settings = [array for array in arrays if array.dtype.kind != "f" or array.size <= _LARGEST_FLOAT_SETTING]
+    return digest_of(_dims_of(sample), *map(content_digest, settings))
 
 
 def _has_bounds(output: str, loaded: LoadedDataSet) -> bool:

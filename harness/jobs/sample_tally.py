@@ -26,6 +26,11 @@ class Badness(NamedTuple):
     error: float = 0.0  # under the rule that it is held to
     diff: float = 0.0  # its relative max diff
 
+    @property
+    def is_marked(self) -> bool:
+        """Whether the plot shows it in red."""
+        return self.is_wrong or self.lost_its_label
+
 
 @dataclass
 class _Group:
@@ -33,14 +38,21 @@ class _Group:
 
     worst: Failure
     badness: Badness
-    total: Failure  # with the wrong elements of them all, and the largest error
+    total: Failure  # with the wrong elements of them all, the largest error and the earliest step
     names: list[str] = field(default_factory=list)
     is_one_type: bool = True  # a wrong shape or dtype is the same in all
 
     @property
     def failure(self) -> Failure:
         got, total = self.worst.got if self.is_one_type else "", self.total
-        return replace(self.worst, got=got, elements=total.elements, off_by=total.off_by, samples=tuple(self.names))
+        return replace(
+            self.worst,
+            got=got,
+            step=total.step,
+            elements=total.elements,
+            off_by=total.off_by,
+            samples=tuple(self.names),
+        )
 
 
 class SampleTally:
@@ -52,6 +64,7 @@ class SampleTally:
         self._groups: dict[Symptom, _Group] = {}
         self._outputs: dict[tuple[str, FailureKind | None], tuple[Badness, OutputResult]] = {}
         self._digest = ""
+        self.not_run = 0  # those in which the engine raised an error, crashed or hung
 
     def add(self, name: str, checked: Measurement, lost_its_label: bool = False, changed_class: bool = False) -> None:
         """Counts a sample, given its outputs and failures."""
@@ -66,6 +79,7 @@ class SampleTally:
             key = output.name, output.failure.kind if output.failure else None
             if key not in self._outputs or own > self._outputs[key][0]:
                 self._outputs[key] = own, output
+        self.not_run += any(failure.tensor is None for failure in checked.failures)
         for failure in checked.failures:
             self._add_failure(failure, name, badness)
         if checked.digests:
@@ -74,11 +88,12 @@ class SampleTally:
     def leave_out(self, name: str) -> None:
         """Counts a sample as wrong whose failure is already on record."""
         self._badness[name] = Badness(is_fatal=True, is_wrong=True, diff=math.inf)
+        self.not_run += 1
 
     def _add_failure(self, failure: Failure, name: str, badness: Badness) -> None:
         key = replace(Symptom.of(failure).without_size(), got="")
         if group := self._groups.get(key):
-            group.total = combined(group.total, failure)
+            group.total = combined(*sorted([group.total, failure], key=lambda each: each.step or 0))
             group.is_one_type &= failure.got == group.worst.got
         else:
             group = self._groups[key] = _Group(failure, badness, failure)
@@ -95,15 +110,19 @@ class SampleTally:
         """One digest, over every wrong output."""
         return frozenset([self._digest] if self._digest else [])
 
+    @property
+    def meets_the_share(self) -> bool:
+        """Whether enough samples are right, or may yet turn out to be."""
+        return len(self._names) - len(self.wrong) >= fewest_for(self._least_share or 1, len(self._names))
+
     def worst_first(self) -> list[str]:
         """Names the samples that have run."""
         return sorted(self._badness, key=self._badness.__getitem__, reverse=True)
 
     def failures(self) -> list[Failure]:
         """Returns a failure for each way in which samples fail, the worst first, except for what the share allows."""
-        most_wrong = len(self._names) - fewest_for(self._least_share or 1, len(self._names))
         groups = sorted(self._groups.values(), key=lambda group: (_is_fatal(group.worst), group.badness), reverse=True)
-        has_enough = len(self.wrong) <= most_wrong
+        has_enough = self.meets_the_share
         return [group.failure for group in groups if _is_fatal(group.worst) or not has_enough]
 
     def outputs(self, failures: Sequence[Failure]) -> list[OutputResult]:
@@ -123,14 +142,21 @@ class SampleTally:
         worst = worst or [name for name in ranked if self._badness[name].changed_class] or ranked
         interval = share_interval(passed, count)
         return SampleResults(
-            count, passed, worst[:MOST_NAMED], interval, self._least_share, is_finished, errors=self._errors()
+            count,
+            passed,
+            worst[:MOST_NAMED],
+            interval,
+            self._least_share,
+            is_finished,
+            self.not_run,
+            errors=self._errors(),
         )
 
     def _errors(self) -> list[SampleError]:
         names = [name for name in self._names if name in self._badness]
         size = math.ceil(len(names) / _POINTS) or 1
         worst = (max(names[n : n + size], key=self._badness.__getitem__) for n in range(0, len(names), size))
-        return [SampleError(name, _rounded(self._badness[name].diff), any(self._badness[name][:3])) for name in worst]
+        return [SampleError(name, _rounded(self._badness[name].diff), self._badness[name].is_marked) for name in worst]
 
 
 def _is_fatal(failure: Failure) -> bool:

@@ -20,7 +20,7 @@ from harness.support.digests import digest_of
 from harness.tensors.signature import Array
 from harness.workers.link import Link
 
-_TARGETS_FILE = "target"
+_TARGETS_FILE, _SHARE_IS_MET = "target", "share is met"
 # For one output at one step, from one job with `--repeat`. They are all in memory together.
 _MOST_FROM_THE_BASELINE = 2
 
@@ -36,6 +36,7 @@ class WrongOutput:
     expected: Expected
     criteria: Criteria
     mask: Array | None
+    is_only_a_mismatch: bool  # and no NaN, shape or dtype
 
 
 class OutputSaver:
@@ -51,9 +52,11 @@ class OutputSaver:
             self._saved[folder].add(digest)
             _append(self._folder / _TARGETS_FILE, output, baselines=folder)
 
-    def save_no_output(self) -> None:
-        """Records that the target ran, for a failure that lies in no one output, such as a loss of accuracy."""
-        _append(self._folder / _TARGETS_FILE, None, baselines=self._folder)
+    def finish_samples(self, meets_the_share: bool) -> None:
+        """Records whether the case's share allows for the samples' mismatches, which then are no errors."""
+        _append(self._folder / _TARGETS_FILE, None, baselines=self._folder)  # a loss of accuracy has no wrong output
+        if meets_the_share:
+            _append(self._folder / _SHARE_IS_MET, None, baselines=self._folder)
 
     def save_baseline_output(self, name: str, place: Place, actual: Array, digest: str) -> None:
         """Saves it if the target got this output wrong. All the right outputs have the empty digest."""
@@ -69,6 +72,8 @@ def first_new_error(folder: Path, link: Link) -> str | None:
     for wrong in filter(None, _read(folder / _TARGETS_FILE)):
         if wrong.place.sample is not None:
             link.advance("comparing the wrong samples with the baseline's")
+            if wrong.is_only_a_mismatch and (folder / _SHARE_IS_MET).exists():
+                continue
         paths = sorted(_baselines_folder(folder, wrong.name, wrong.place).iterdir())
         runs = [run for path in paths for run in _read(path)]
         if error := new_error(wrong.name, wrong.actual, wrong.expected, wrong.criteria, wrong.mask, runs):

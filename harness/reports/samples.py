@@ -17,21 +17,24 @@ def sign_offs(report: Report) -> list[Result]:
 
 
 def sample_rows(result: Result) -> list[tuple[str, str]]:
-    """Returns a label and a text for each figure. A case that was blocked or cut short has none."""
+    """Returns a label and a text for each figure. A case that was blocked, was cut short or never ran has none."""
     samples = result.samples
-    if not (samples and samples.is_finished) or result.status is Status.BLOCKED:
+    if not (samples and samples.is_finished) or samples.not_run == samples.count or result.status is Status.BLOCKED:
         return []
     rows = [("samples", f"{samples.count:,}")]
+    if samples.not_run:
+        rows.append(("with an error", f"{samples.not_run:,}, which count as wrong and have no class"))
     if samples.least_share or samples.passed < samples.count:
-        needs = "all" if samples.least_share in (None, 1) else _bound(samples.least_share or 1)
-        rows.append(("meet the rules", f"{_count_and_share(samples.passed, samples.count)}; needs {needs}"))
+        bound = samples.least_share or 1
+        share = _count_and_share(samples.passed, samples.count, bound)
+        rows.append(("meet the rules", f"{share}; needs {'all' if bound == 1 else _bound(bound)}"))
     if samples.accuracy:
         rows += _accuracy_rows(samples.accuracy)
     if samples.changed is not None:
         changes = [f"{each.sample} ({each.expected} -> {each.got})" for each in samples.changes]
         if not samples.least_share:  # else the share that meets the rules says more
-            same = samples.count - samples.changed
-            rows.append(("same class", _count_and_share(same, samples.count)))
+            ran = samples.count - samples.not_run
+            rows.append(("same class", _count_and_share(ran - samples.changed, ran)))
         rows.append(("changed class", _counted_names(samples.changed, changes)))
     if samples.broken is not None:
         rows.append(("right only on the baseline", _counted_names(samples.broken, samples.broken_names)))
@@ -73,7 +76,7 @@ def _accuracy_rows(accuracy: TopOne) -> list[tuple[str, str]]:
     if accuracy.relative is None or accuracy.interval is None:
         return [("top-1 accuracy", both)]
     needs = f"; needs {_bound(accuracy.bound)}" if accuracy.bound else ""
-    relative = f"{_percent(accuracy.relative)} {_interval(accuracy.interval)}{needs}"
+    relative = f"{_percent(accuracy.relative, accuracy.bound or 1)} {_interval(accuracy.interval)}{needs}"
     return [("top-1 accuracy", both), ("relative accuracy", relative)]
 
 
@@ -95,8 +98,8 @@ def _doubts(samples: SampleResults) -> list[str]:
     return doubts
 
 
-def _count_and_share(some: int, count: int) -> str:
-    return f"{some:,}, or {_percent(some / count)} {_interval(share_interval(some, count))}"
+def _count_and_share(some: int, count: int, bound: float = 1) -> str:
+    return f"{some:,}, or {_percent(some / count, bound)} {_interval(share_interval(some, count))}"
 
 
 def _counted_names(count: int, names: Sequence[str]) -> str:
@@ -108,11 +111,10 @@ def _some_names(count: int, names: Sequence[str]) -> str:
     return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
 
 
-def _percent(share: float) -> str:
-    """Writes a share with one decimal, or with more where it would read as a round number that it is not."""
-    text = f"{100 * share:.1f}"
-    is_rounded_to_a_whole = text.endswith(".0") and abs(100 * share - float(text)) > 1e-9
-    return f"{100 * share:.3f}".rstrip("0").removesuffix(".") + "%" if is_rounded_to_a_whole else f"{text}%"
+def _percent(share: float, bound: float = 1) -> str:
+    """Writes a share with one decimal, or with as many as it takes to show that it is under the bound."""
+    digits = next((n for n in range(1, 6) if share >= bound or round(100 * share, n) < round(100 * bound, 9)), 6)
+    return f"{share:.{digits}%}"
 
 
 def _bound(share: float) -> str:

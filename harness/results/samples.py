@@ -49,6 +49,7 @@ class SampleResults:
     interval: tuple[float, float]  # of passed / count, with 95% confidence
     least_share: float | None = 1.0  # `share`; None where `relative_accuracy` is the only rule
     is_finished: bool = True  # not so where an error kept the later samples from running
+    not_run: int = 0  # those with an error, a crash or a hang, which have no class
     accuracy: TopOne | None = None
     changed: int | None = None  # how many changed their class, if an output has classes
     changes: list[ClassChange] = field(default_factory=list)  # the worst of those
@@ -63,7 +64,7 @@ class SampleResults:
     @property
     def figure(self) -> tuple[Accuracy, float] | None:
         """The figure that reports and the history follow, with its bound. None where every sample has to pass."""
-        if not self.is_finished:
+        if not self.is_finished or self.not_run:
             return None
         if self.accuracy and self.accuracy.bound and (relative := self.accuracy.relative) is not None:
             return Accuracy(relative, "relative_accuracy", max(1 - relative, 0)), self.accuracy.bound

@@ -4,8 +4,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from harness.comparison.symptoms import KnownFailure
-from harness.errors import listing
 from harness.jobs.measurement import Measurement
+from harness.reports.samples import broken_samples
 from harness.results import COMPILE_STAGES, MOST_NAMED, BaselineResult, FailureKind, Result, Stage, Status
 from harness.support.sorting import natural_order
 
@@ -86,12 +86,11 @@ def _with_broken_samples(measured: Measurement, baseline: Measurement) -> Measur
     """Names the samples that are wrong on the target and right on the baseline, whether the case passes or not."""
     if not (measured.samples and baseline.samples and baseline.samples.is_finished):
         return measured
-    broken = measured.wrong_samples - baseline.wrong_samples
-    broken |= measured.misclassified_samples - baseline.misclassified_samples
+    broken = measured.samples_wrong_beyond(baseline)
     worst = [name for name in measured.samples.worst if name in broken]
     names = list(dict.fromkeys([*worst, *sorted(broken, key=natural_order)]))
-    said = f" (samples that are right only on the baseline: {listing(names, 5)})" if names and measured.failures else ""
     samples = replace(measured.samples, broken=len(names), broken_names=names[:MOST_NAMED])
+    said = f" ({broken_samples(samples)})" if names and measured.failures else ""
     return replace(measured, samples=samples, message=measured.message + said)
 
 

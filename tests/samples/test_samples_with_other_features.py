@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers.folders import RESOURCES, install_engine, onnx_text, report_of, run_script, verdict, write_files
 from helpers.in_process import cli
-from helpers.samples import classified, sample_case
+from helpers.samples import classified, sample_case, stacked
 from planted_faults import engine_faults
 from planted_faults.cells import EXPECTED, GRAPH, Cell, X, write_suite
 
@@ -211,3 +211,59 @@ def test_explain_blames_the_engine_in_a_sample_that_it_gets_wrong(tmp_path):
     finding = json.loads((tmp_path / "finding.json").read_text())
     assert (finding["sample"], finding["culprit"]["op_type"]) == ("s4", "Softsign")
     assert verdict(tmp_path / "repro", "llvm").status == "failed"
+
+
+def test_a_compile_error_that_one_samples_values_cause_excuses_no_other(tmp_path, monkeypatch):
+    code = COUNTING.replace("        with open(", '        assert inputs["x"].flat[0] < 1\n        with open(')
+    install_engine(tmp_path / "engine", monkeypatch, "choosy", code)
+    monkeypatch.setenv("COMPILED", str(tmp_path / "compiled.txt"))
+    samples = sleeping([1, 0, 0])
+    samples["s2"]["y"] = samples["s0"]["y"]
+    case = sample_case(tmp_path / "case", samples, targets={"choosy": {"known_failure": {"stage": "import"}}})
+    result = verdict(case, "choosy")
+    assert (result.status, result.samples.passed, result.samples.not_run) == ("failed", 1, 1)
+
+
+def test_a_baseline_is_compared_label_by_label(tmp_path, monkeypatch):
+    """Each engine gets other rows of the one batch wrong."""
+    for name, row in (("older", 0), ("newer", 1)):
+        code = COUNTING.replace('return [inputs["x"]]', f'inputs["x"][{row}] *= -1; return [inputs["x"]]')
+        install_engine(tmp_path / name, monkeypatch, name, code.replace("time.sleep", "str"))
+    monkeypatch.setenv("COMPILED", str(tmp_path / "compiled.txt"))
+    batch = {name: rows.squeeze() for name, rows in stacked(classified(8)).items()}
+    result = verdict(sample_case(tmp_path / "case", {"a": batch}, relative_accuracy=0.99), "newer", baseline="older")
+    assert (result.status, result.samples.broken_names) == ("failed", ["a"])
+    assert "other samples too: a[1]" in result.message
+
+
+def test_the_share_still_holds_beside_a_failure_that_the_baseline_shares(tmp_path):
+    case = planted(tmp_path, {4: engine_faults.one_element}, share=0.5) / "models/case"
+    with np.load(case / "val/s1.npz") as sample:
+        write_files(case, {"val/s1.npz": dict(sample) | {"z": EXPECTED["z"] * np.float32([1, 1, 1, np.nan])}})
+    (result,) = run_planted(tmp_path).results
+    assert (result.status, result.samples.broken_names) == ("xfailed", ["s4"])
+
+
+def test_an_excused_error_does_not_hide_labels_that_prove_nothing(tmp_path, counting_engine):
+    samples = {name: sample | {"x": sample["x"] / 1e9, "true_label": 0} for name, sample in classified(8).items()}
+    samples["s2"]["x"] = -samples["s2"]["x"]  # a time that cannot be slept
+    case = sample_case(tmp_path / "case", samples, relative_accuracy=0.99)
+    result = verdict(case, "counting", known_failures=tmp_path / "known.yaml", update_known_failures=True)
+    assert (result.status, result.samples.not_run) == ("failed", 1)
+    assert "no better than chance" in result.message
+
+
+def test_a_known_failure_of_samples_excuses_no_data_set(tmp_path):
+    known = {"onnxruntime": {"known_failure": {"stage": "compare", "samples": ["s3"]}}}
+    case = sample_case(tmp_path, classified(4, changed=[3]), targets=known)
+    assert verdict(case).status == "xfailed"
+    assert verdict(write_files(case, {"x.txt": "1 2 3 4", "y.txt": "4 3 2 1"})).status == "failed"
+
+
+@pytest.mark.slow
+def test_explain_passes_over_a_sample_that_is_wrong_on_every_engine(tmp_path):
+    graph, x = "g (float[2] x) => (float[2] y) { y = Softsign (x) }", np.float32([1, -3])
+    samples = {f"s{n}": {"x": x, "y": x / (1 + abs(x)) * (1 if n else -0.01)} for n in range(4)}
+    cli("explain", sample_case(tmp_path / "case", samples, graph, share=0.7), "--json", tmp_path / "finding.json")
+    finding = json.loads((tmp_path / "finding.json").read_text())
+    assert (finding["sample"], finding["culprit"]["op_type"]) == ("s1", "Softsign")

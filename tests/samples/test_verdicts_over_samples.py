@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers.folders import NEG, onnx_text, verdict, write_files
+from helpers.folders import NEG, onnx_text, report_of, verdict, write_files
 from helpers.samples import ECHO, classified, sample_case, scores
 
+from harness.reports import console
 from harness.results import FailureKind
 
 TWO_OUTPUTS = (
@@ -264,3 +265,28 @@ def test_samples_stand_beside_a_cases_own_tensors(tmp_path, own, sample, failing
 
 def test_a_file_of_labels_beside_the_samples_is_no_data_set(tmp_path):
     assert verdict(sample_case(tmp_path, classified(4), files={"labels.txt": "0\n1\n2\n3\n"})).status == "passed"
+
+
+def test_a_link_that_leads_nowhere_may_have_held_samples(tmp_path):
+    (sample_case(tmp_path, classified(4)) / "val/dogs").symlink_to(tmp_path / "unmounted")
+    assert "val/dogs: a symbolic link that leads nowhere" in verdict(tmp_path).message
+
+
+def test_a_sample_may_hold_an_input_for_the_reference_alone(tmp_path):
+    files = {"other.onnxtxt": onnx_text(ECHO.replace(" x", " pixels").replace("(x", "(pixels"))}
+    samples = {"a": {"x": scores(0), "pixels": scores(1)}}
+    case = sample_case(tmp_path, samples, files=files, model="model.onnxtxt", reference={"model": "other.onnxtxt"})
+    assert verdict(case).status == "failed"
+
+
+def test_masked_labels_do_not_count(tmp_path):
+    graph = "g (float[B,T,4] x, int64[B] mask) => (float[B,T,4] y) { y = Identity (x) }"
+    y = np.stack([scores(number)[0] for number in range(8)]).reshape(2, 4, 4)
+    sample = {"x": y * np.float32([[[1]], [[-1]]]), "y": y, "mask": [1, 0], "true_label": [[0, 1, 2, 3], [-100] * 4]}
+    result = verdict(sample_case(tmp_path, {"a": sample}, graph, mask="mask", relative_accuracy=1))
+    assert (result.status, result.samples.accuracy.labels, result.samples.changed) == ("passed", 4, 0)
+
+
+def test_a_share_just_under_its_bound_does_not_read_as_that_bound(tmp_path):
+    report = report_of(sample_case(tmp_path, classified(186, changed=[0]), stack=True, share=0.995), ["onnxruntime"])
+    assert "185, or 99.46% " in console.render(report)
