@@ -93,7 +93,7 @@ class Trials:
         """Tries the bad end, and notes how it fails. Raises NothingToFind unless it is bad."""
         result = self._run(target)
         if result.status is Status.FAILED:
-            self._fault = KnownFailure.of(result.stage, result.failures)
+            self._fault = KnownFailure.of(result.stage, [failure.in_any_sample() for failure in result.failures])
         if (verdict := self._record_result(build, self._verdict(result), result)) is not Verdict.BAD:
             how = f"is {result.status}: {result.message}"
             if verdict is Verdict.GOOD:

@@ -40,7 +40,7 @@ class Symptom:
     def of(cls, failure: Failure) -> "Symptom":
         """Returns the narrowest symptom that covers this failure."""
         if failure.operators:  # an operator is missing for every data set
-            return cls(failure.kind, operators=failure.operators)
+            return cls(failure.kind, operators=failure.operators, samples=failure.failing_samples)
         return cls(
             failure.kind,
             tensors=(failure.tensor,) if failure.tensor else (),

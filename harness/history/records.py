@@ -99,7 +99,7 @@ class Sample(NamedTuple):
 
 def _outline(failure: Failure) -> Failure:
     """Keeps what tells one failure from another. Which of its samples is the worst may change from run to run."""
-    return replace(failure, detail=error_prefix(failure), error_type=None, sample=None, samples=())
+    return replace(failure.in_any_sample(), detail=error_prefix(failure), error_type=None)
 
 
 @dataclass

@@ -30,6 +30,7 @@ class OutputChecker:
         self._job, self._unbounded = job, unbounded
         self._saver = OutputSaver(job.outputs_folder) if job.outputs_folder else None
         self.sketches: dict[_Output, Sketch] = {}
+        self.runs: list[Tensors] = []  # of a sample: the last outputs of each repeat
         self.dtypes: dict[str, str] = {}  # of each output, as the engine gave it
         self._misshapen: set[str] = set()  # the outputs that have had a wrong shape in this run
         # Each output where it was first wrong, or else where it was least accurate.
@@ -40,17 +41,14 @@ class OutputChecker:
         self._failures: dict[_FailureKey, Failure] = {}
         self._in_this_run: dict[_FailureKey, Failure] = {}
 
-    def run(
-        self, session: Session, data_set: LoadedDataSet, on_wrong: Callable[[], None] = lambda: None
-    ) -> list[Tensors]:
-        """Runs a data set as often as the job asks, and checks it. Returns the last outputs of each run of a sample."""
-        runs, repeats = [], self._job.repeat
+    def run(self, session: Session, data_set: LoadedDataSet, on_wrong: Callable[[], None] = lambda: None) -> None:
+        """Runs a data set as often as the job asks, and checks it."""
+        repeats = self._job.repeat
         for repeat in range(1, repeats + 1):
             place = replace(data_set.place, repeat=repeat if repeats > 1 else None)
             outputs = self._run_once(session, data_set, place, on_wrong)
             if place.sample is not None:
-                runs.append(outputs)
-        return runs
+                self.runs.append(outputs)
 
     def _run_once(
         self, session: Session, data_set: LoadedDataSet, start: Place, on_wrong: Callable[[], None]

@@ -108,7 +108,7 @@ def _rest_of(job: Job, measured: Measurement) -> Job | None:
 
 def _can_leave_out(failures: Sequence[Failure]) -> bool:
     """Says whether the samples can run again without these. Not so if one had earlier steps or repeats to check."""
-    return len(failures) <= _MOST_RESTARTS and not any(each.step or (each.repeat or 1) > 1 for each in failures)
+    return len(failures) <= _MOST_RESTARTS and all(failure.is_in_the_first_run for failure in failures)
 
 
 def _measure(job: Job, link: Link) -> Measurement:

@@ -75,8 +75,10 @@ class Measurement:
     def with_timing(self, timed: "Measurement") -> "Measurement":
         """Adds the latency that a timing job found. If that job failed, its failure takes the place of this pass."""
         if not timed.failures:
-            warnings = list(dict.fromkeys(self.warnings + timed.warnings))
-            return replace(self, latency=timed.latency, original=timed.original, warnings=warnings)
+            return replace(self, latency=timed.latency, original=timed.original)
+        if timed.latency and timed.failures[0].reference:  # the original, which is timed last, and is not under test
+            warning = f"the original, {timed.failures[0].reference}, was not timed: {timed.failures[0].text}"
+            return replace(self, latency=timed.latency, warnings=[*self.warnings, warning])
         # The stages' times stay those of the ordinary run, so that the history can compare them.
         return replace(timed, seconds=self.seconds, cache_hit=self.cache_hit, is_optional=False)
 

@@ -62,8 +62,10 @@ class _JobRun:
                 link.progress.place = data_set.place
                 session.prepare(data_set.feed.inputs_at(0, {}), list(data_set.expected))
             if job.case.samples:
-                SampleRun(opened, reference).compile()
-            return replace(self._base, message="built, not run", built_only=True)
+                self._samples = SampleRun(opened, reference)
+                self._samples.run()
+            measured = self.partial_measurement()
+            return measured if measured.failures else replace(self._base, message="built, not run", built_only=True)
         # The samples are looked at first, so that a fault of theirs blocks the case however its data sets fare.
         samples = SampleRun(opened, reference) if job.case.samples else None
         for data_set in self._data_sets:

@@ -1,7 +1,7 @@
 """Runs a case's samples inside a worker. Each is a data set, and only one is in memory at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -72,26 +72,19 @@ class SampleRun:
             raise BadInput(f"has no array {TRUE_LABEL}, {needs}", self.files.file_of(unlabelled[0]))
         return list(groups.values()), label_range if has_labels else None
 
-    def compile(self) -> None:
-        """Prepares the program of each sample. Most share one, but an engine may compile the values of an input in."""
-        for sample in self._each_sample():
-            loaded = self._opened.load_inputs(self._data_set.of_sample(sample), self._masks)
-            self._masks = loaded.masks
-            self._opened.session.prepare(loaded.feed.inputs_at(0, {}), list(loaded.binding.outputs))
-
     def run(self) -> None:
-        """Runs and checks every sample. Raises what ends the job."""
+        """Runs and checks every sample, or on a target that only compiles, prepares it. Raises what ends the job."""
         on_record = {failure.sample: failure for failure in self._job.cut_short_by}
         not_compiling: dict[object, Failure] = {}  # by what the compiler is given
         for sample in self._each_sample():
             failure = on_record.get(sample.name) or self._known_not_to_compile(sample, not_compiling)
             if not failure:
                 failure = self._run(sample)
-            elif failure.sample in on_record:
+            elif sample.name in on_record:
                 self._tally.leave_out(sample.name)
             else:
                 self._tally.add(sample.name, Measurement(*self._job.key, failures=[failure]))
-            if failure and failure.stage in COMPILE_STAGES:
+            if failure and failure.stage in COMPILE_STAGES and failure.is_in_the_first_run:
                 not_compiling[_dims_of(sample) if failure.operators else _dims_and_settings_of(sample)] = failure
         self._link.move_to(Place(data_set=self._data_set.name), Stage.COMPARE)
         self._is_finished = True
@@ -111,26 +104,41 @@ class SampleRun:
                 yield next(samples)
 
     def _run(self, sample: StoredSample) -> Failure | None:
-        """Checks and counts a sample. An error that may be excused is returned, as the others then have to run too."""
-        job, link, loaded = self._job, self._link, self._load(sample)
+        """Checks and counts a sample. Returns the engine's error, if the job goes on after it."""
+        job, session = self._job, self._opened.session
+        if job.target.settings.only_compiles:
+            # Most samples share a program, but an engine may compile the values of an input in.
+            loaded = self._opened.load_inputs(self._data_set.of_sample(sample), self._masks)
+            self._masks, inputs = loaded.masks, loaded.feed.inputs_at(0, {})
+            if error := self._error_of(partial(session.prepare, inputs, list(loaded.binding.outputs))):
+                self._tally.add(sample.name, Measurement(*job.key, failures=[error]))
+            return error
+        loaded = self._load(sample)
         with_classes = self._classes.outputs_of(loaded)
         unbounded = [name for name in with_classes if job.has_only_accuracy and not _has_bounds(name, loaded)]
         checker = OutputChecker(job, unbounded)
+        error = self._error_of(partial(checker.run, session, loaded))
+        # After an error, the steps and the repeats before it still count.
+        checked = checker.added_to(Measurement(*job.key))
+        checked = replace(checked, failures=[error, *checked.failures]) if error else checked
+        lost_its_label, changed = (
+            self._classes.add(sample.name, loaded, checker.runs) if checker.runs else (False, False)
+        )
+        self._tally.add(sample.name, checked, lost_its_label, changed)
+        self.dtypes |= checker.dtypes
+        return error
+
+    def _error_of(self, call_the_engine: Callable[[], object]) -> Failure | None:
+        """Returns an error that may be excused, as the other samples then have to run too. Raises any other."""
+        job, link = self._job, self._link
         try:
-            runs = checker.run(self._opened.session, loaded)
+            call_the_engine()
         except (Exception, SystemExit) as error:
             failure = failure_in_worker(error, job.target, link).at(link.progress.place)
             if failure.blocks or failure.kind is FailureKind.CRASH or link.retire or not job.runs_every_data_set:
                 raise
             self._opened.session.forget_programs()
-            failure = replace(failure, detail=job.case.shorten(failure.detail), stage=link.progress.stage)
-            before = checker.added_to(Measurement(*job.key))  # its earlier steps or repeats
-            self.dtypes |= checker.dtypes
-            self._tally.add(sample.name, replace(before, failures=[failure, *before.failures]))
-            return failure
-        self.dtypes |= checker.dtypes
-        lost_its_label, changed_class = self._classes.add(sample.name, loaded, runs)
-        self._tally.add(sample.name, checker.added_to(Measurement(*job.key)), lost_its_label, changed_class)
+            return replace(failure, detail=job.case.shorten(failure.detail), stage=link.progress.stage)
         return None
 
     def _load(self, sample: StoredSample) -> LoadedDataSet:
@@ -170,7 +178,7 @@ class SampleRun:
         wrong = [failure for failure in found if failure.tensor] + lost
         outputs = [self._with_accuracy(output, lost) for output in tally.outputs(wrong)]
         digests = tally.digests | {digest_of(failure.tensor, failure.samples) for failure in lost}
-        if wrong and job.outputs_folder and not job.is_baseline:
+        if job.outputs_folder and not job.is_baseline:
             OutputSaver(job.outputs_folder).finish_samples(self._is_finished and tally.meets_the_share)
         messages = [measured.message, *map(partial(self._message, results), wrong)]
         measured = replace(

@@ -123,7 +123,9 @@ class SampleTally:
         """Returns a failure for each way in which samples fail, the worst first, except for what the share allows."""
         groups = sorted(self._groups.values(), key=lambda group: (_is_fatal(group.worst), group.badness), reverse=True)
         has_enough = self.meets_the_share
-        return [group.failure for group in groups if _is_fatal(group.worst) or not has_enough]
+        failures = [group.failure for group in groups if _is_fatal(group.worst) or not has_enough]
+        # An operator that is missing for every sample is so for any that is added, too.
+        return [f.in_any_sample() if f.operators and len(f.samples) == len(self._names) else f for f in failures]
 
     def outputs(self, failures: Sequence[Failure]) -> list[OutputResult]:
         """Returns each output at its worst sample: once for each way in which it fails, or else once."""

@@ -2,11 +2,15 @@
 
 from dataclasses import replace
 
+from harness.cases.case import DEFAULT_TOLERANCE
 from harness.cases.inputs import Feed
 from harness.cases.loading import LoadedDataSet
+from harness.comparison.compare import Expected, compare
 from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_under, measure
+from harness.comparison.tolerance import Criteria
 from harness.engines.protocol import Timer
 from harness.engines.targets import Target
+from harness.errors import Failed
 from harness.jobs.job import Timing
 from harness.jobs.measurement import Measurement
 from harness.jobs.open_case import OpenCase
@@ -35,34 +39,39 @@ def with_latency(measured: Measurement, opened: OpenCase, timing: Timing, data_s
     elif is_under(latency, MIN_REPORTED_RATIO):
         latency = max(latency, time_new_copies(), key=lambda each: each.ratio or 1)
     measured = replace(measured, latency=latency)
-    if timing.times_the_original and not job.case.has_one_model:
-        measured = _with_original(measured, opened, timing, data_set, timer_on(job.target, data_set.place))
-    if not (timing.max_slowdown and is_over(latency, timing.max_slowdown)):
+    if timing.max_slowdown and is_over(latency, timing.max_slowdown):
+        detail = f"takes {latency.comparison}; --max-slowdown is {timing.max_slowdown:g}"
+        return job.failed_measurement(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)
+    if not timing.times_the_original or job.case.has_one_model:
         return measured
-    detail = f"takes {latency.comparison}; --max-slowdown is {timing.max_slowdown:g}"
-    return job.failed_measurement(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)
+    opened.link.report(measured)  # the pass and its latency stand, even if the original crashes
+    try:
+        return replace(measured, original=_original(opened, timing, data_set, timer_on(job.target, data_set.place)))
+    except Exception as error:
+        if not (place := opened.link.progress.place).reference:
+            raise
+        return job.failed_measurement(failure_in_worker(error, job.target, opened.link).at(place), Stage.RUN, measured)
 
 
-def _with_original(
-    measured: Measurement, opened: OpenCase, timing: Timing, data_set: LoadedDataSet, own: Timer
-) -> Measurement:
+def _original(opened: OpenCase, timing: Timing, data_set: LoadedDataSet, own: Timer) -> Original:
     """Times the model that the case is compared against: on the target, or on the reference if only that takes it."""
     job, model, original = opened.job, opened.model, opened.reference_model
     assert job.reference
-    target = (
-        job.target if job.target.takes(original.files.format) else replace(job.reference, threads=job.target.threads)
-    )
+    reference = replace(job.reference, threads=job.target.threads)
+    target = job.target if job.target.takes(original.files.format) else reference
+    place = Place(reference=f"{original.files.path.name} on {target.name}")
+    opened.link.move_to(place, Stage.LOAD)
     names = {name: counterpart(name, model, original) for name in data_set.binding.outputs}
-    feed = other_feed(opened, opened.data_set_at(data_set.place), data_set, names)
-    name = original.files.path.name
-    try:
-        place = Place(reference=f"{name} on {target.name}")
-        theirs = _timer(opened.session_of(original, target), feed, list(names.values()), place)
-    except Exception as error:  # the case's own model has passed, and that stands
-        cause = failure_in_worker(error, target, opened.link).text
-        return replace(measured, warnings=[*measured.warnings, f"{name} was not timed on {target.name}: {cause}"])
-    latency = measure(own, theirs, job.target.threads, seconds=timing.seconds)
-    return replace(measured, original=Original(name, target.name, original.file_bytes, model.file_bytes, latency))
+    feed, outputs = other_feed(opened, opened.data_set_at(data_set.place), data_set, names), list(names.values())
+    session = opened.session_of(original, target)
+    *_, got = session.steps(feed, outputs, place)
+    *_, expected = opened.session_of(original, job.reference).steps(feed, outputs, place)
+    for ours, name in names.items():  # a wrong result has no latency
+        mask = data_set.mask_for(ours, feed.steps - 1, got[name])
+        if failure := compare(name, got[name], Expected(expected[name]), Criteria(DEFAULT_TOLERANCE), mask).failure:
+            raise Failed(failure)
+    latency = measure(own, _timer(session, feed, outputs, place), job.target.threads, seconds=timing.seconds)
+    return Original(original.files.path.name, target.name, original.file_bytes, model.file_bytes, latency)
 
 
 def _timer(session: Session, feed: Feed, outputs: list[str], place: Place) -> Timer:

@@ -19,11 +19,11 @@ def sign_offs(report: Report) -> list[Result]:
 def sample_rows(result: Result) -> list[tuple[str, str]]:
     """Returns a label and a text for each figure. A case that was blocked, was cut short or never ran has none."""
     samples = result.samples
-    if not (samples and samples.is_finished) or samples.not_run == samples.count or result.status is Status.BLOCKED:
+    if not (samples and samples.is_finished and result.outputs) or result.status is Status.BLOCKED:
         return []
     rows = [("samples", f"{samples.count:,}")]
     if samples.not_run:
-        rows.append(("with an error", f"{samples.not_run:,}, which count as wrong and have no class"))
+        rows.append(("with an error", f"{samples.not_run:,}, which count as wrong"))
     if samples.least_share or samples.passed < samples.count:
         bound = samples.least_share or 1
         share = _count_and_share(samples.passed, samples.count, bound)
@@ -32,9 +32,8 @@ def sample_rows(result: Result) -> list[tuple[str, str]]:
         rows += _accuracy_rows(samples.accuracy)
     if samples.changed is not None:
         changes = [f"{each.sample} ({each.expected} -> {each.got})" for each in samples.changes]
-        if not samples.least_share:  # else the share that meets the rules says more
-            ran = samples.count - samples.not_run
-            rows.append(("same class", _count_and_share(ran - samples.changed, ran)))
+        if not (samples.least_share or samples.not_run):  # else the share that meets the rules says more
+            rows.append(("same class", _count_and_share(samples.count - samples.changed, samples.count)))
         rows.append(("changed class", _counted_names(samples.changed, changes)))
     if samples.broken is not None:
         rows.append(("right only on the baseline", _counted_names(samples.broken, samples.broken_names)))

@@ -56,6 +56,11 @@ class Place:
     repeat: int | None = None  # counted from 1, under --repeat
     step: int | None = None  # counted from 0, in a stream
 
+    @property
+    def is_in_the_first_run(self) -> bool:
+        """Whether no step or repeat of its data set came before it."""
+        return not self.step and self.repeat in (None, 1)
+
 
 @dataclass(frozen=True)
 class Failure(Place):
@@ -81,6 +86,10 @@ class Failure(Place):
     def at(self, place: Place) -> "Failure":
         """Returns the same failure at this place."""
         return replace(self, **{each.name: getattr(place, each.name) for each in fields(Place)})
+
+    def in_any_sample(self) -> "Failure":
+        """Returns the same failure without its samples, to be compared with one that a report holds."""
+        return replace(self, sample=None, samples=())
 
     @property
     def failing_samples(self) -> tuple[str, ...]:

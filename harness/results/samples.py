@@ -49,7 +49,7 @@ class SampleResults:
     interval: tuple[float, float]  # of passed / count, with 95% confidence
     least_share: float | None = 1.0  # `share`; None where `relative_accuracy` is the only rule
     is_finished: bool = True  # not so where an error kept the later samples from running
-    not_run: int = 0  # those with an error, a crash or a hang, which have no class
+    not_run: int = 0  # those with an error, a crash or a hang
     accuracy: TopOne | None = None
     changed: int | None = None  # how many changed their class, if an output has classes
     changes: list[ClassChange] = field(default_factory=list)  # the worst of those

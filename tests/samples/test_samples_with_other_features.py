@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers.folders import RESOURCES, install_engine, onnx_text, report_of, run_script, verdict, write_files
 from helpers.in_process import cli
-from helpers.samples import classified, sample_case, stacked
+from helpers.samples import ECHO, classified, sample_case, stacked
 from planted_faults import engine_faults
 from planted_faults.cells import EXPECTED, GRAPH, Cell, X, write_suite
 
@@ -236,6 +236,17 @@ def test_a_baseline_is_compared_label_by_label(tmp_path, monkeypatch):
     assert "other samples too: a[1]" in result.message
 
 
+def test_the_share_still_holds_beside_a_data_set_that_the_baseline_gets_wrong_too(tmp_path):
+    case = (
+        planted(tmp_path, {4: engine_faults.one_element}, {0: engine_faults.in_another_element}, share=0.5)
+        / "models/case"
+    )
+    with np.load(case / "val/s0.npz") as sample:
+        write_files(case, {f"{name}.npy": array for name, array in sample.items()})
+    (result,) = run_planted(tmp_path).results
+    assert (result.status, result.samples.broken_names) == ("xfailed", ["s4"])
+
+
 def test_the_share_still_holds_beside_a_failure_that_the_baseline_shares(tmp_path):
     case = planted(tmp_path, {4: engine_faults.one_element}, share=0.5) / "models/case"
     with np.load(case / "val/s1.npz") as sample:
@@ -267,3 +278,100 @@ def test_explain_passes_over_a_sample_that_is_wrong_on_every_engine(tmp_path):
     cli("explain", sample_case(tmp_path / "case", samples, graph, share=0.7), "--json", tmp_path / "finding.json")
     finding = json.loads((tmp_path / "finding.json").read_text())
     assert (finding["sample"], finding["culprit"]["op_type"]) == ("s1", "Softsign")
+
+
+FAULTY = """import os
+from harness.engines.protocol import Program
+from harness.errors import Failed
+from harness.results import Failure, FailureKind
+
+class Engine:
+    version = "faulty 1"
+
+    def __init__(self, target):
+        pass
+
+    def prepare(self, model, inputs, outputs, context):
+        rows, runs = len(inputs["x"]), []
+        {compiling}
+
+        def run(inputs):
+            x = inputs["x"]
+            runs.append(x)
+            {running}
+            return [x]
+
+        return Program(run)
+"""
+LACKS_IT = "raise Failed(Failure(FailureKind.UNSUPPORTED, 'no', operators=('Identity',)))"
+
+
+@pytest.fixture
+def faulty(tmp_path, monkeypatch):
+    """Installs an engine that gives its input back, with one more line of code when it compiles or when it runs."""
+
+    def install(name, compiling="", running=""):
+        install_engine(tmp_path / name, monkeypatch, name, FAULTY.format(compiling=compiling, running=running))
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        ({"compiling": f"if rows == 1: {LACKS_IT}"}, {"compiling": LACKS_IT}),
+        pytest.param(
+            {"running": "if x.flat[0] < 2: os.abort()"},
+            {"running": "if x.flat[0] < 2: os.abort()", "compiling": "if rows == 20: os.abort()"},
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["a missing operator", "a crash"],
+)
+def test_samples_that_no_longer_compile_are_not_excused(tmp_path, faulty, before, now):
+    faulty("before", **before)
+    faulty("now", **now)
+    case = sample_case(tmp_path / "case", sleeping([0, 1, 2, 3], rows=lambda number: 20 if number else 1))
+    assert verdict(case, "now", baseline="before").status == "failed"
+
+
+def test_the_classes_of_a_run_count_though_its_repeat_raises_an_error(tmp_path, faulty):
+    faulty("before", running="assert len(runs) < 2")
+    faulty("now", running="assert len(runs) < 2; x = -x")
+    case = sample_case(tmp_path / "case", classified(8), relative_accuracy=0.99)
+    result = verdict(case, "now", baseline="before", repeat=2)
+    assert (result.status, result.failures[-1].kind) == ("failed", "lost accuracy")
+
+
+def test_a_compile_error_at_a_later_step_hides_no_other_sample(tmp_path, faulty):
+    faulty("choosy", compiling=f"if rows == 2: {LACKS_IT}")
+    steps = np.ones(12, np.float32)
+    known = {"choosy": {"known_failure": {"stage": "import"}}}
+    dims = {"step_dims": ["1x4", "2x4"]}
+    config = {"stream": {"steps": 2}, "inputs": {"x": dims}, "targets": known}
+    samples = {"a": {"x": steps, "y": steps}, "b": {"x": steps, "y": -steps}}
+    result = verdict(sample_case(tmp_path / "case", samples, **config), "choosy")
+    assert (result.status, result.failures[-1].sample) == ("failed", "b")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["os.abort()", "x = -x", "assert len(runs) < 3"])
+def test_an_original_that_fails_on_the_target_costs_only_its_table(tmp_path, faulty, fault):
+    faulty("picky", running=f"if model.files.path.stem == 'other': {fault}")
+    files = {"other.onnxtxt": onnx_text(ECHO)}
+    case = sample_case(
+        tmp_path / "case", classified(2), files=files, model="model.onnxtxt", reference={"model": "other.onnxtxt"}
+    )
+    result = verdict(case, "picky", benchmark=True)
+    assert (result.status, result.original, result.latency.median > 0) == ("passed", None, True)
+    assert "the original, other.onnxtxt on picky, was not timed" in result.warnings[-1]
+
+
+@pytest.mark.slow
+def test_a_target_that_only_compiles_has_known_failures_too(tmp_path):
+    samples = {name: {"x": np.eye(2, dtype=np.float32), "y": np.float32(1)} for name in "ab"}
+    case = sample_case(tmp_path / "case", samples, "g (float[2,2] x) => (float y) { y = Det (x) }")
+    suite = write_files(tmp_path, {"suite.yaml": "targets: {arm: {target: llvm, build_only: true}}"}) / "suite.yaml"
+    options = {"config": suite, "known_failures": tmp_path / "known.yaml"}
+    assert verdict(case, "arm", update_known_failures=True, **options).status == "xfailed"
+    assert verdict(EXAMPLE, "arm", **options).built_only
