@@ -7,7 +7,6 @@ from harness.cases.case import Case, DataSet
 from harness.cases.loading import LoadedDataSet, load_inputs, with_expected_files
 from harness.cases.masks import Mask
 from harness.cases.samples import SampleFiles
-from harness.engines.targets import Target
 from harness.jobs.job import Job
 from harness.jobs.parsed_text import cached_parse
 from harness.jobs.session import Session
@@ -16,8 +15,6 @@ from harness.models.model import Model
 from harness.results import Place
 from harness.tensors.signature import Signature
 from harness.workers.link import Link
-
-_LONGEST_SESSION = 24 * 3600  # seconds; a remote device is not free before then, if its kernel hangs
 
 
 class OpenCase:
@@ -37,14 +34,7 @@ class OpenCase:
     @cached_property
     def session(self) -> Session:
         """The model on the job's target."""
-        return self.session_of(self.model, self.job.target)
-
-    def session_of(self, model: Model, target: Target) -> Session:
-        """Starts a session. Each sample has the whole time limit, so a remote device has to stay for longer."""
-        session = Session(target, model, self.link)
-        if self.job.case.samples:
-            session.timeout = max(session.timeout, _LONGEST_SESSION)
-        return session
+        return Session(self.job.target, self.model, self.link)
 
     @property
     def signatures(self) -> list[Signature]:

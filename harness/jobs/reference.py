@@ -68,7 +68,7 @@ class LiveReference:
 
     @cached_property
     def _session(self) -> Session:
-        return self._opened.session_of(self._opened.reference_model, self._target)
+        return Session(self._target, self._opened.reference_model, self._opened.link)
 
     def load(self, data_set: DataSet, masks: dict[str, Mask] | None = None) -> LoadedDataSet:
         """Reads a data set's inputs, and runs the reference on them."""

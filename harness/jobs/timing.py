@@ -25,7 +25,7 @@ def with_latency(measured: Measurement, opened: OpenCase, timing: Timing, data_s
     job = opened.job
 
     def timer_on(target: Target, place: Place) -> Timer:
-        return _timer(opened.session_of(opened.model, target), data_set.feed, list(data_set.binding.outputs), place)
+        return _timer(Session(target, opened.model, opened.link), data_set.feed, list(data_set.binding.outputs), place)
 
     def time_new_copies() -> Latency:
         baseline = timer_on(timing.baseline, Place(reference=timing.baseline.name)) if timing.baseline else None
@@ -63,9 +63,9 @@ def _original(opened: OpenCase, timing: Timing, data_set: LoadedDataSet, own: Ti
     opened.link.move_to(place, Stage.LOAD)
     names = {name: counterpart(name, model, original) for name in data_set.binding.outputs}
     feed, outputs = other_feed(opened, opened.data_set_at(data_set.place), data_set, names), list(names.values())
-    session = opened.session_of(original, target)
+    session = Session(target, original, opened.link)
     *_, got = session.steps(feed, outputs, place)
-    *_, expected = opened.session_of(original, job.reference).steps(feed, outputs, place)
+    *_, expected = Session(job.reference, original, opened.link).steps(feed, outputs, place)
     for ours, name in names.items():  # a wrong result has no latency
         mask = data_set.mask_for(ours, feed.steps - 1, got[name])
         if failure := compare(name, got[name], Expected(expected[name]), Criteria(DEFAULT_TOLERANCE), mask).failure:

@@ -16,6 +16,7 @@ from helpers.folders import (
     verdicts,
     write_files,
 )
+from helpers.samples import classified, sample_case
 from helpers.servers import free_port, listens, serving, wait_until
 from tvm import cuda, rpc
 
@@ -55,6 +56,17 @@ def suite_file(tmp_path, port, key=None, **settings):
 def test_the_examples_pass_on_a_device(tmp_path, server):
     report = harness.run(RESOURCES, config=suite_file(tmp_path, server, cross_compiler="gcc"))
     assert [(r.case, r.message, r.warnings) for r in report.results if r.status != "passed" or r.warnings] == []
+
+
+@pytest.mark.slow
+def test_samples_may_take_longer_than_one_session(tmp_path, server):
+    case, config = sample_case(tmp_path / "case", classified(2)), suite_file(tmp_path, server)
+    assert harness.run(case, config=config).ok  # which fills the cache, so that a short time limit will do
+    case, repeat = sample_case(tmp_path / "many", classified(400), stack=True), 10
+    while (result := harness.run(case, config=config, timeout=3, repeat=repeat).results[0]).total_seconds < 4:
+        assert result.status == "passed", result.message
+        repeat *= 3
+    assert result.status == "passed", result.message
 
 
 @pytest.mark.slow

@@ -38,15 +38,19 @@ class RemoteDevice:
         self._device = target.get_target_device_type(), settings.device
         self._session: rpc.RPCSession | None = None
         self.vms: dict[str, relax.VirtualMachine] = {}
+        self.renew_at = math.inf  # when the session has used half its time
         self._silent_until = 0.0
         self._is_tracker = False
         self._check_reachable()
 
     def run(self, model: "RemoteModel", arguments: Sequence[Array]) -> Any:
         """Runs a model, uploading it first if this session has not. A lost session fails as a crash."""
+        if time.monotonic() > self.renew_at:  # a job with many samples may outlast any one session
+            self.disconnect()
         if self._session is None:
             self._check_reachable()
             model.context.at_end(self.disconnect)
+            self.renew_at = time.monotonic() + model.context.timeout / 2
         try:
             self._session = self._session or self._connect(model.context.timeout)
             device = self._session.device(*self._device)
@@ -160,6 +164,7 @@ class RemoteModel:
     def bind(self, arguments: Sequence[Array], threads: int) -> Callable[[], Any]:
         """Runs the model once, and returns a function that runs it again on the same arguments."""
         self.run(arguments, threads)
+        self._device.renew_at = math.inf  # the function belongs to this session
         return partial(self._device.vms[self.name].invoke_stateful, "main")
 
     def run(self, arguments: Sequence[Array], threads: int) -> Any:
