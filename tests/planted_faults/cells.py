@@ -33,6 +33,7 @@ CASES = {
     "float16_reference": TIGHT | {"model": "model.onnxtxt", "reference": {"model": "half.onnxtxt"}},
     "samples": TIGHT | {"samples": "val"},
     "share": TIGHT | {"samples": "val.npz", "share": 0.9},
+    "relative_accuracy": {"samples": "val", "relative_accuracy": 0.99, "class_output": ["y", "z"]},
 }
 # With the older fault that each excuses.
 BESIDE = {
@@ -99,7 +100,9 @@ def _write_case(folder: Path, cell):
     if "reference" in CASES[cell.case]:
         parts[-1] = {name: values for name, values in parts[-1].items() if name not in EXPECTED}
     if "samples" in CASES[cell.case]:
-        files = _sample_files([part | {"count": np.float32([0])} for part in parts], CASES[cell.case]["samples"])
+        label = {"true_label": EXPECTED["y"].argmax(-1)} if cell.case == "relative_accuracy" else {}
+        samples = [part | label | {"count": np.float32([0])} for part in parts]
+        files = _sample_files(samples, CASES[cell.case]["samples"])
     elif cell.case == "stream":
         files = {f"{name}.npy": np.stack([part[name] for part in parts]) for name in parts[0]}
     else:
