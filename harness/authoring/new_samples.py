@@ -18,6 +18,7 @@ from harness.authoring.sample_sources import is_stacked, read_samples
 from harness.authoring.seeding import InputTrial
 from harness.authoring.values import SPREADS
 from harness.cases.case import TRUE_LABEL, Case, DataSet, StoredSample, TensorSpec
+from harness.cases.inputs import Feed
 from harness.cases.loading import LoadedDataSet, load_inputs
 from harness.cases.sample_binding import array_name, as_stored, refuse_a_misnamed_output
 from harness.comparison.classes import LabelRange, checked_labels, outputs_with_classes
@@ -30,7 +31,7 @@ from harness.tensors.containers import is_container
 from harness.tensors.signature import Array, DType, Tensors, describe, is_integer, is_text
 from harness.workers.link import Link
 
-RELATIVE_ACCURACY = 0.99  # MLPerf's bound for a quantized model
+RELATIVE_ACCURACY = 0.99  # the default: a quantized model may lose 1% of its original's accuracy
 
 
 def draft_case_with_samples(recipe: Recipe, folder: Path, link: Link) -> Draft:
@@ -194,9 +195,9 @@ class _NewSamples:
         stored = {name: as_stored(self._case, sample, output, self._signature) for name, output in outputs.items()}
         return replace(sample, arrays=sample.arrays | stored)
 
-    def _choose_bounds(self, first: StoredSample) -> _Bounds:
+    def _choose_bounds(self, first: StoredSample, feed: Feed) -> _Bounds:
         """Chooses from the flags, the labels and the models' precision. The first sample shows only what fits."""
-        recipe, wanted, feed = self._recipe, self._wanted, self._load(first).feed
+        recipe, wanted = self._recipe, self._wanted
         trial = InputTrial(SPREADS[0], feed, (self._other or self._own).run(feed, self._outputs))
         bounds, _ = BoundChooser(recipe, self._own, self._other).choose(trial)
         if TRUE_LABEL not in first.arrays:
@@ -211,7 +212,8 @@ class _NewSamples:
         return _Bounds(bounds | {name: {} for name in with_classes}, None, accuracy, has_only_accuracy=True)
 
     def _write_config(self, place: str, first: StoredSample) -> None:
-        recipe, chosen, feed = self._recipe, self._choose_bounds(first), self._load(first).feed
+        recipe, feed = self._recipe, self._load(first).feed
+        chosen = self._choose_bounds(first, feed)
         bounds = chosen.by_output
         # A tolerance for the whole case would also hold for the outputs that only their accuracy is to judge.
         tolerance, own_bounds = (None, bounds) if chosen.has_only_accuracy else shared_tolerance(recipe, bounds)

@@ -37,14 +37,14 @@ class SampleRefresher:
         self, opened: OpenCase, folder: Path, draft: Draft, order_of: Callable[[str, TensorSpec], Keys | None]
     ) -> None:
         self._opened, self._folder, self._draft, self._order_of = opened, folder, draft, order_of
-        self._case, self._data_set = opened.job.case, opened.job.case.data_sets[-1]
+        self._case, self._data_set = opened.job.case, opened.job.case.data_set_of_samples
         assert self._data_set.samples
         self._files = SampleFiles(self._data_set.samples.path)
 
     def add_to_the_draft(self) -> None:
         """Compares the samples, and drafts each file that is to change. Raises BadInput."""
         files, draft = self._files, self._draft
-        draft.versions |= {path: version_of(path) for path in map(files.file_of, files.names)}
+        draft.versions |= {path: version_of(path) for path in set(map(files.file_of, files.names))}
         incomplete = {sample.name for sample in self._read(files.names) if self._lacks_an_output(sample)}
         complete = [name for name in files.names if name not in incomplete]
         wrong, distance = self._compare(complete) if complete else (frozenset(), "new")

@@ -186,6 +186,12 @@ class Case:
         return self.data_sets[-1].samples if self.data_sets else None
 
     @property
+    def data_set_of_samples(self) -> DataSet:
+        """The data set that stands for all the samples. It comes after the others."""
+        assert self.samples
+        return self.data_sets[-1]
+
+    @property
     def has_one_model(self) -> bool:
         """Whether a live reference, if there is one, runs the case's own model."""
         other = self.reference and self.reference.model

@@ -96,7 +96,8 @@ def _has_own_tensors(top: DataSet, folder: Folder, beside_samples: bool) -> bool
     """Says whether the top level has tensor files. Without any, it only holds the defaults of the data sets."""
     files = [name for name in folder.files if name.endswith((".txt", ".npy", ".pb")) and name != "config.txt"]
     if beside_samples:  # their labels are often kept in the folder
-        files = [name for name in files if "label" not in name.lower() and name in folder.tensor_files]
+        tensor_files = folder.tensor_files
+        files = [name for name in files if "label" not in name.lower() and name in tensor_files]
     return bool(files) or _has_files(top, top.inputs | top.outputs)
 
 

@@ -45,7 +45,7 @@ def _outline(case: Case) -> str:
     if (count := len(case.data_sets) - bool(case.samples)) > 1:
         parts.append(counted(count, "data set"))
     if case.samples:
-        parts.append(f"the samples in {case.data_sets[-1].name}")
+        parts.append(f"the samples in {case.data_set_of_samples.name}")
     if case.stream:
         parts.append(counted(case.stream.steps, "step"))
     return "; ".join(parts)

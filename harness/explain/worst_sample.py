@@ -51,7 +51,7 @@ def worst_sample(opened: OpenCase, result: Result, prober: Prober) -> WorstSampl
         if not models_differ:
             names = [name for name in wrong_here if name not in wrong_there] or names
 
-    data_set = opened.data_set_at(Place(data_set=job.case.data_sets[-1].name, sample=names[0]))
+    data_set = opened.data_set_at(Place(data_set=job.case.data_set_of_samples.name, sample=names[0]))
     narrowed = replace(job, case=replace(job.case, data_sets=[data_set]), runs_every_data_set=False)
     if failure and failure.kind is FailureKind.LOST_ACCURACY and failure.tensor:
         # One sample has no accuracy. It is wrong in that it has changed its class.

@@ -37,13 +37,15 @@ class Sample(NamedTuple):
     def of(cls, result: Result, repeat: int) -> "Sample":
         """Makes the sample of a result, whose case was run `repeat` times."""
         worst = max(result.outputs, key=lambda output: output.accuracy.error if output.accuracy else 0, default=None)
-        over_samples = result.samples.figure if result.samples else None
+        bound = worst.tolerance if worst else None
+        if result.samples and result.samples.figure:
+            _, bound = result.samples.figure
         return cls(
             result.status,
             result.stage,
             result.message,
             result.relative_max_diff,
-            over_samples[1] if over_samples else worst.tolerance if worst else None,
+            bound,
             result.cache_hit,
             tuple(result.seconds.get(stage, 0.0) for stage in Stage),
             repeat=repeat,

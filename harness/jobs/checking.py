@@ -81,7 +81,7 @@ class OutputChecker:
         criteria = job.policy.criteria_for(data_set.binding.outputs[name].spec.criteria)
         expected, mask = data_set.expected[name].at_step(step, actual), data_set.mask_for(name, step, actual)
         output = compare(name, actual, expected, criteria, mask)
-        if name in self._unbounded and not (output.failure and output.failure.kind is not FailureKind.MISMATCH):
+        if name in self._unbounded and (not output.failure or output.failure.kind is FailureKind.MISMATCH):
             output = _held_to_accuracy(output, job)
         output.data_set, output.sample, output.step = place.data_set, place.sample, place.step
         self.dtypes[name] = actual.dtype.name

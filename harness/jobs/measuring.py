@@ -157,7 +157,8 @@ class _JobRun:
             return
         bindings = [each.binding for each in self._data_sets]
         if job.case.samples:
-            bindings.append(opened.load_inputs(opened.data_set_at(Place(data_set=job.case.data_sets[-1].name))).binding)
+            first_sample = opened.data_set_at(Place(data_set=job.case.data_set_of_samples.name))
+            bindings.append(opened.load_inputs(first_sample).binding)
         else:
             refuse_a_case_that_checks_nothing(self._data_sets, has_a_reference=bool(job.reference))
         unread = check_for_unread_data(job.case, bindings, self._other_files(model))

@@ -38,7 +38,7 @@ class OpenCase:
 
     @property
     def signatures(self) -> list[Signature]:
-        """Those of the model and of the reference's."""
+        """The signatures of the case's model and of the model that its reference runs."""
         return [self.model.signature, self.reference_model.signature]
 
     def data_set_at(self, place: Place) -> DataSet:

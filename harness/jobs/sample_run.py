@@ -35,11 +35,11 @@ class SampleRun:
 
     def __init__(self, opened: OpenCase, reference: LiveReference | None, only: list[str] | None = None) -> None:
         """Goes through the samples' dims and labels. Raises BadInput."""
-        data_set = opened.job.case.data_sets[-1]
+        data_set = opened.job.case.data_set_of_samples
         assert data_set.samples
         self._opened, self._job, self._link, self._reference = opened, opened.job, opened.link, reference
         self._data_set, self._rules = data_set, data_set.samples
-        self.files = SampleFiles(self._rules.path, only)
+        self._files = SampleFiles(self._rules.path, only)
         self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.dtypes: dict[str, str] = {}
@@ -47,14 +47,14 @@ class SampleRun:
         self._is_finished = self._expects_a_number = self._has_unused_arrays = False
         self._groups, label_range = self._survey()
         self._classes = ClassTally(self._job, opened.model, label_range)
-        self._tally = SampleTally(self.files.names, None if self._job.has_only_accuracy else self._rules.share or 1)
+        self._tally = SampleTally(self._files.names, None if self._job.has_only_accuracy else self._rules.share or 1)
 
     def _survey(self) -> tuple[list[list[str]], LabelRange | None]:
         """Returns the samples by their inputs' dims, and the range of their labels, if they have any."""
         signature = self._opened.model.signature
         groups: defaultdict[object, list[str]] = defaultdict(list)
         label_range, unlabelled = LabelRange(), []
-        for outline in self.files.outlines({*signature.inputs, *signature.input_aliases, *self._data_set.inputs}):
+        for outline in self._files.outlines({*signature.inputs, *signature.input_aliases, *self._data_set.inputs}):
             self._link.advance(f"{self._job.case.id}: listing its samples")
             groups[outline.dims].append(outline.name)
             if outline.label is None:
@@ -63,13 +63,13 @@ class SampleRun:
             try:
                 label_range.add(checked_labels(outline.label))
             except ValueError as error:
-                raise BadInput(f"sample {outline.name}: {error}", self.files.file_of(outline.name)) from None
-        has_labels = len(unlabelled) < len(self.files.names)
+                raise BadInput(f"sample {outline.name}: {error}", self._files.file_of(outline.name)) from None
+        has_labels = len(unlabelled) < len(self._files.names)
         if has_labels and self._job.case.stream:
-            raise BadInput(f"a stream has no one class, so its samples take no {TRUE_LABEL}", self.files.path)
+            raise BadInput(f"a stream has no one class, so its samples take no {TRUE_LABEL}", self._files.path)
         if unlabelled and (has_labels or self._rules.relative_accuracy):
             needs = "as other samples do" if has_labels else "which relative_accuracy needs"
-            raise BadInput(f"has no array {TRUE_LABEL}, {needs}", self.files.file_of(unlabelled[0]))
+            raise BadInput(f"has no array {TRUE_LABEL}, {needs}", self._files.file_of(unlabelled[0]))
         return list(groups.values()), label_range if has_labels else None
 
     def run(self) -> None:
@@ -77,7 +77,7 @@ class SampleRun:
         on_record = {failure.sample: failure for failure in self._job.cut_short_by}
         not_compiling: dict[object, Failure] = {}  # by what the compiler is given
         for sample in self._each_sample():
-            failure = on_record.get(sample.name) or self._known_not_to_compile(sample, not_compiling)
+            failure = on_record.get(sample.name) or _known_not_to_compile(sample, not_compiling)
             if not failure:
                 failure = self._run(sample)
             elif sample.name in on_record:
@@ -89,16 +89,13 @@ class SampleRun:
         self._link.move_to(Place(data_set=self._data_set.name), Stage.COMPARE)
         self._is_finished = True
 
-    def _known_not_to_compile(self, sample: StoredSample, failures: dict[object, Failure]) -> Failure | None:
-        return (failures.get(_dims_of(sample)) or failures.get(_dims_and_settings_of(sample))) if failures else None
-
     def _each_sample(self) -> Iterator[StoredSample]:
         """Yields the samples, those of equal dims together. The link's place and its time limit follow along."""
-        job, done = self._job, 0
+        job, done, count = self._job, 0, len(self._files.names)
         for names in self._groups:
-            self._masks, samples = None, self.files.read(names)
+            self._masks, samples = None, self._files.read(names)
             for name in names:
-                self._link.advance(f"{job.case.id} on {job.target.name}: {done:,} of {len(self.files.names):,} samples")
+                self._link.advance(f"{job.case.id} on {job.target.name}: {done:,} of {count:,} samples")
                 self._link.move_to(Place(data_set=self._data_set.name, sample=name), Stage.LOAD)
                 done += 1
                 yield next(samples)
@@ -215,6 +212,13 @@ class SampleRun:
         if failure.kind is FailureKind.MISMATCH and self._rules.share:
             opening += f", more than share {self._rules.share:g} allows"
         return f"{opening}; the worst is {self._job.message_prefix(failure)}{failure.text}"
+
+
+def _known_not_to_compile(sample: StoredSample, failures: dict[object, Failure]) -> Failure | None:
+    """Returns the failure of an earlier sample that gave the compiler the same."""
+    if not failures:  # which spares the digest
+        return None
+    return failures.get(_dims_of(sample)) or failures.get(_dims_and_settings_of(sample))
 
 
 def _dims_of(sample: StoredSample) -> object:
