@@ -70,7 +70,10 @@ class InputMaker:
         wanted, dims, dtype = self._wanted[name], self._infos[name].static_dims or (), self._infos[name].dtype
         assert dtype is not None
         if wanted.values is not None:
-            return np.broadcast_to(np.array(wanted.values, dtype), dims)
+            try:
+                return np.broadcast_to(np.array(wanted.values, dtype), dims)
+            except (ValueError, TypeError, OverflowError) as error:
+                raise UsageError(f"the `values` of {name!r} make no {dtype}{list(dims)}: {error}") from None
         if wanted.range:
             drawn = rng.uniform(*wanted.range, dims)
             return np.asarray(np.floor(drawn) if dtype.kind in "iu" else drawn, dtype)

@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from harness.authoring.drafting import Draft
+from harness.authoring.inputs import InputMaker
 from harness.authoring.new_case import draft_new_case
 from harness.authoring.recipe import Recipe
 from harness.authoring.sweep_spec import Definition
-from harness.errors import UsageError, suggestion
+from harness.errors import UsageError
+from harness.models.formats import open_model
 from harness.models.graphs.graph import value_info
+from harness.models.graphs.nodes import typed_node
+from harness.models.graphs.rewrites import keep_only
+from harness.models.onnx.model import read_onnx
 from harness.tensors.files import dtype_named
 from harness.tensors.signature import TensorInfo
 from harness.workers.link import Link
@@ -30,7 +34,24 @@ def draft_sweep_case(definition: Definition, recipe: Recipe, folder: Path, link:
     path = template_path(folder)
     path.parent.mkdir()
     path.write_text(text, "utf-8")
-    return draft_new_case(replace(recipe, model=replace(recipe.model, path=path)), folder, link)
+    recipe = replace(recipe, model=replace(recipe.model, path=path))
+    return draft_new_case(
+        _with_constants(recipe, definition.constants) if definition.constants else recipe, folder, link
+    )
+
+
+def _with_constants(recipe: Recipe, names: list[str]) -> Recipe:
+    """Gives the recipe a model in which these inputs are initializers, with the values that they would be fed."""
+    values = InputMaker(recipe, open_model(recipe.model)).feed().initial
+    proto = read_onnx(recipe.model.path)
+    proto.ir_version = max(proto.ir_version, 4)  # before that, an initializer had to be an input too
+    keep_only(proto.graph.input, lambda value: value.name not in names)
+    keep_only(proto.graph.initializer, lambda tensor: tensor.name not in names)
+    proto.graph.initializer.extend(numpy_helper.from_array(values[name], name) for name in names)
+    path = recipe.model.path.with_suffix(".onnx")  # ONNX's text syntax cannot hold every value
+    onnx.save(proto, path)
+    inputs = {name: wanted for name, wanted in recipe.inputs.items() if name not in names}
+    return replace(recipe, model=replace(recipe.model, path=path), inputs=inputs)
 
 
 def template_path(folder: Path) -> Path:
@@ -40,21 +61,11 @@ def template_path(folder: Path) -> Path:
 
 def _operator_model(definition: Definition) -> onnx.ModelProto:
     operator = definition.operator or ""
-    if not onnx.defs.has(operator, definition.opset):
-        known = [schema.name for schema in onnx.defs.get_all_schemas() if onnx.defs.has(schema.name, definition.opset)]
-        raise ValueError(f"opset {definition.opset} has no operator {operator!r}; {suggestion(operator, known)}")
-    schema = onnx.defs.get_schema(operator, definition.opset)
     slots = [name if given.when else "" for name, given in definition.inputs.items()]
     while slots and not slots[-1]:
         slots.pop()
-    node = helper.make_node(operator, slots, definition.outputs)
-    for name, value in definition.attributes.items():
-        if name not in schema.attributes:
-            raise ValueError(f"{operator} has no attribute {name!r}; {suggestion(name, schema.attributes)}")
-        kind: Any = int(schema.attributes[name].type)  # type: ignore[call-overload]
-        if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
-            value = list(map(float, value)) if isinstance(value, list) else float(value)
-        node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+    attributes = {name: value for name, value in definition.attributes.items() if value is not None}
+    node = typed_node(operator, definition.opset, slots, definition.outputs, attributes)
 
     inputs = [
         value_info(name, TensorInfo(dtype_named(given.dtype or definition.dtype), given.dims))

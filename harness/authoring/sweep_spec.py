@@ -20,7 +20,8 @@ from harness.support.documents import Document, Location, OneOrMore, Settings, r
 from harness.support.settings import typed
 
 
-class SweepInput(Settings):
+# A digest of the JSON tells whether a case has changed, so NaN and the infinities must differ there.
+class SweepInput(Settings, ser_json_inf_nan="constants"):
     """One input of the operator, template or kernel."""
 
     dims: DimsSetting
@@ -28,9 +29,10 @@ class SweepInput(Settings):
     values: Annotated[Any, BeforeValidator(typed)] = None
     range: tuple[float, float] | None = None
     when: bool = True
+    constant: bool = False
 
 
-class Definition(Settings):
+class Definition(Settings, ser_json_inf_nan="constants"):
     """One case: the spec with its parameters filled in."""
 
     operator: str | None = None
@@ -45,10 +47,16 @@ class Definition(Settings):
     tolerance: float | None = None
     seed: Annotated[int, Field(ge=0)] = 0
 
+    @property
+    def constants(self) -> list[str]:
+        return [name for name, given in self.inputs.items() if given.when and given.constant]
+
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if sum(map(bool, (self.operator, self.template, self.kernel))) != 1:
             raise ValueError("give exactly one of operator, template and kernel")
+        if self.kernel and self.constants:
+            raise ValueError(f"{self.constants[0]} cannot be constant, since a kernel takes only inputs")
         Tolerance.given("", self.tolerance)
         return self
 

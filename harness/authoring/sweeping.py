@@ -1,6 +1,7 @@
 """Writes a sweep's cases, and leaves alone those that it has written before."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -114,7 +115,8 @@ def _commit(
     for name, recipe in recipes.items():
         try:
             if error := drafts[name].error:
-                raise UsageError(error.replace(str(template_path(scratch / name)), "the template"))
+                model = re.escape(str(template_path(scratch / name).with_suffix("")))
+                raise UsageError(re.sub(rf"{model}\.\w+", "the template", error))
             edits[name] = _edit(recipe, _new_files(scratch / name, recipe.folder.absolute(), digests[name]))
         except UsageError as refusal:
             yield Swept(name, "failed", str(refusal))

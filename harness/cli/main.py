@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from harness.cli import authoring, bisect, explain, history, inspection, merge, run, terminal
+from harness.cli import authoring, bisect, explain, fuzz, history, inspection, merge, run, terminal
 from harness.errors import HarnessError
 from harness.results import Exit
 from harness.version import VERSION
@@ -16,6 +16,7 @@ _VERBS = {
     "record": (authoring.define_record, "refresh expected tensors after an intended change"),
     "sweep": (authoring.define_sweep, "expand a spec into a case for each combination of parameters"),
     "explain": (explain.define, "name the operator at fault, and write a minimal reproducer"),
+    "fuzz": (fuzz.define, "generate small models, and write a case for each fault that they show"),
     "bisect": (bisect.define, "name the release or the commit that broke, mended or slowed a case"),
     "history": (history.define, "list past runs, follow one case, or compare two runs"),
     "merge": (merge.define, "join the JSON reports of a suite's shards into one"),

@@ -87,16 +87,20 @@ def _report_of_fault(error: BaseException, roots: list[Path], options: Options) 
         check_suite_name(options.suite_name)
     except ValueError:
         options.suite_id, options.suite_name = Options.suite_id, Options.suite_name
-    if isinstance(error, HarnessError):
-        fault = Fault(str(error), Exit.USAGE)
-        terminal.complain(f"error: {error}")
-    elif isinstance(error, KeyboardInterrupt):
-        fault = Fault("interrupted", Exit.INTERRUPTED)
-    else:
-        fault = Fault(f"model-harness itself failed: {error!r}")
-        for line in "".join(traceback.format_exception(error)).splitlines():
-            terminal.complain(line)
+    fault = fault_for(error)
     report = new_report(roots, options)
     report.faults.append(fault)
     write_reports_of_fault(report, options)
     return report
+
+
+def fault_for(error: BaseException) -> Fault:
+    """Turns what has ended a command into the fault of its report, and prints an error on standard error too."""
+    if isinstance(error, HarnessError):
+        terminal.complain(f"error: {error}")
+        return Fault(str(error), Exit.USAGE)
+    if isinstance(error, KeyboardInterrupt):
+        return Fault("interrupted", Exit.INTERRUPTED)
+    for line in "".join(traceback.format_exception(error)).splitlines():
+        terminal.complain(line)
+    return Fault(f"model-harness itself failed: {error!r}")

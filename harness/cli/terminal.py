@@ -48,7 +48,15 @@ def show_report(report: Report, verbose: bool = False, summary: bool = True) -> 
     """Prints a report, with its summary lines unless told otherwise."""
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = console.render(report, verbose, colour)
-    _write("\n".join([text, "", *summary_lines(report)]) if summary else text)
+    if summary:
+        show_with_summary(text, summary_lines(report))
+    else:
+        _write(text)
+
+
+def show_with_summary(text: str, lines: list[str]) -> None:
+    """Prints text, and then the summary lines."""
+    _write("\n".join([escape_summary_markers(text), "", *lines]))
 
 
 def _write(text: str) -> None:

@@ -65,4 +65,5 @@ ENGINE = EngineKind(
     variables={"OPENBLAS_THREAD_TIMEOUT": "4"},  # the least that numpy's idle threads can spin
     thread_variables=("OPENBLAS_NUM_THREADS",),
     reproducer=_REPRODUCER,
+    failing_operator=r"(?:Node type|for operator) '(\w+)'",
 )

@@ -169,5 +169,5 @@ ENGINE = EngineKind(
     noise=r"Exception from src/\S+ |Check '.*?' failed at src/\S+ |FrontEnd API failed with \w+: "
     r"|Model wasn't fully converted\. |Failed operations detailed log: |Summary: ",
     missing_operators=r"No conversion rule found for operations: ((?:[\w.]+-\d+(?:, )?)+)",
-    failing_operator=r"Conversion is failed for: (\w+)",
+    failing_operator=r"(?:Conversion is failed for: |No conversion rule found for operations: (?:\w+\.)*)(\w+)",
 )

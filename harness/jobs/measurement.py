@@ -42,6 +42,7 @@ class Measurement:
     threads: int | None = None
     samples: SampleResults | None = None
     original: Original | None = None
+    only_operator: str | None = None
 
     is_skipped: bool = False  # it was not meant to run, and the message says why
     is_optional: bool = False  # its target may be absent

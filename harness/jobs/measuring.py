@@ -54,6 +54,9 @@ class _JobRun:
         why_not_independent = self._check_the_reference()
         opened = OpenCase(job, link)
         self._model = model = opened.model
+        if model.only_operator:
+            self._base = replace(self._base, only_operator=model.only_operator)
+            link.report(self._base)  # so that a crash is put down to it too
         reference = LiveReference(opened, job.reference) if job.reference else None
         self._load_tensors(opened, reference)
         self._session = session = opened.session

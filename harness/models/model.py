@@ -98,6 +98,11 @@ class Model:
         """The plain names of its operators, in lower case, if it shows them."""
         return ()
 
+    @property
+    def only_operator(self) -> str | None:
+        """Its operator, if it has just one. Whatever goes wrong in it is then that operator's fault."""
+        return None
+
     def signature_feeding(self, inputs: Collection[str]) -> Signature:
         """Returns its signature, in which the intermediate tensors among these inputs can be fed as weights can."""
         signature = self.signature

@@ -47,7 +47,7 @@ def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
     else:
         sections.append(_matrix(report, colour))
         if verbose or len(failures) <= FAILURES_IN_FULL:
-            sections += [_details(results, verbose, colour) for results in failures]
+            sections += [*(_details(results, verbose, colour) for results in failures), _list_of_causes(report)]
         else:
             sections += [*_causes(report, colour), "(-v shows every message and traceback)"]
         sections += _sign_offs(report, None if verbose else _SIGN_OFFS_SHOWN)
@@ -169,6 +169,18 @@ def _causes(report: Report, colour: bool) -> list[str]:
     return [*blocks, "\n".join(_cause(cause, colour, in_full=False) for cause in brief)]
 
 
+def _list_of_causes(report: Report) -> str:
+    """Sums up the failures of several cases, which are shown in full above it."""
+    causes = [cause for cause in causes_of(report) if any(result.status is Status.FAILED for result in cause.results)]
+    if len({result.case for cause in causes for result in cause.red}) < 2 and not any(c.conditions for c in causes):
+        return ""
+    lines = []
+    for cause in causes:
+        cases = listing(dict.fromkeys(result.case for result in cause.red), 3)
+        lines += [f"{cause.title} [{cases}]", *(f"  {condition}" for condition in cause.conditions)]
+    return _block("Failures by cause:", list(map(one_line, lines)))
+
+
 def _cause(cause: Cause, colour: bool, in_full: bool) -> str:
     """Names all the red cases of a cause. In full, it adds the first few messages and the first case's commands."""
     red = cause.red
@@ -189,7 +201,9 @@ def _cause(cause: Cause, colour: bool, in_full: bool) -> str:
         lines += _command_lines(red[0])
     statuses = " or ".join(_painted(s.upper(), s, colour) for s in dict.fromkeys(result.status for result in red))
     stage = f" at {cause.stage}" if cause.stage else ""
-    return _block(f"{len(red):,} {statuses}{stage}: {one_line(cause.title)}", lines)
+    return _block(
+        f"{len(red):,} {statuses}{stage}: {one_line(cause.title)}", [*map(one_line, cause.conditions), *lines]
+    )
 
 
 def _case_names(results: list[Result]) -> list[str]:

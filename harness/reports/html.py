@@ -29,8 +29,7 @@ def render(report: Report) -> str:
 
     positions = {id(result): position for position, result in enumerate(report.results)}
     causes = [
-        {"title": cause.title, "stage": cause.stage, "results": [positions[id(result)] for result in cause.results]}
-        for cause in causes_of(report)
+        vars(cause) | {"results": [positions[id(result)] for result in cause.results]} for cause in causes_of(report)
     ]
     content = {
         "report": report,

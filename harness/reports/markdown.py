@@ -122,6 +122,7 @@ class _Summary:
         if cause.stage:
             facts.append(f"at {cause.stage}")
         yield f"### {self._text(cause.title)} ({', '.join(facts)})"
+        yield from self._lines("Fails ", cause.conditions, "sweep")
         rows = [
             [*self._cells(r.case, r.target, "; ".join([r.message, *worst_under_rules(r)])), self._command(r.rerun)]
             for r in red[: self._most.results_per_cause]

@@ -22,11 +22,15 @@ def check_suite_name(name: str) -> None:
 
 def summary_lines(report: Report) -> list[str]:
     """Returns the three summary lines."""
-    counts = report.summary
+    return lines_for(report.suite_id, report.suite_name, report.summary)
+
+
+def lines_for(suite_id: str, name: str, counts: dict[str, int]) -> list[str]:
+    """Returns the summary lines for these counts of blocked, failed, passed and skipped."""
     # The last line has no field for the blocked, so they count as failed.
-    totals = {"name": report.suite_name, "failed": counts["failed"] + counts["blocked"], "passed": counts["passed"]}
+    totals = {"name": name, "failed": counts["failed"] + counts["blocked"], "passed": counts["passed"]}
     return [
-        f"TEST_NAME_{report.suite_id}: {report.suite_name}",
-        f"TEST_CASE_AMOUNT_{report.suite_id}: {json.dumps(counts, separators=(',', ':'))}",
+        f"TEST_NAME_{suite_id}: {name}",
+        f"TEST_CASE_AMOUNT_{suite_id}: {json.dumps(counts, separators=(',', ':'))}",
         f"TEST_CASE={json.dumps(totals, separators=(',', ':'), ensure_ascii=False)}",
     ]

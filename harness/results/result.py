@@ -161,6 +161,7 @@ class Result:
     threads: int | None = None  # of each inference
     samples: SampleResults | None = None
     original: Original | None = None
+    only_operator: str | None = None  # of a model that has no other
 
     @classmethod
     def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":

@@ -62,7 +62,7 @@ class Planner:
             reference = reference.as_written()
         return Job(
             case,
-            self._prepared(target),
+            self.prepared(target),
             Policy(self._criteria(case, own.criteria), target.tolerance, options.override_tolerance()),
             options.timeout,
             reference and replace(reference.as_reference(), cache=self._cache),
@@ -94,7 +94,7 @@ class Planner:
         timeout = round(job.timeout + 3 * timing.seconds + _TIMING_TIMEOUT_FACTOR * taken, 1)
         return replace(job, target=replace(job.target, threads=threads), repeat=1, timing=timing, timeout=timeout)
 
-    def _prepared(self, target: Target) -> Target:
+    def prepared(self, target: Target) -> Target:
         """Gives the target the run's cache and threads. All its jobs share one object, which is pickled once."""
         if target.key not in self._prepared_targets:
             threads = 1 if target.is_reference else self._threads

@@ -8,10 +8,13 @@ import contextlib
 import copy
 import json
 import math
+import re
 from collections.abc import Callable
 from dataclasses import MISSING, Field, dataclass, field
 from pathlib import Path
 from typing import Any
+
+_YAML_NOT_FINITE = re.compile(r"\.(nan|NaN|NAN)|[-+]?\.(inf|Inf|INF)")
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ def typed(value: Any) -> Any:
         return [typed(item) for item in value]
     if isinstance(value, dict):
         return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, str) and _YAML_NOT_FINITE.fullmatch(value):
+        return float(value.replace(".", ""))
     with contextlib.suppress(TypeError, ValueError):
         return json.loads(value)
     return value

@@ -51,6 +51,10 @@ class TaskQueue(Generic[Argument, Value]):
         """Adds a task ahead of its owner's others."""
         self._waiting[task.owner].appendleft(task)
 
+    def put_last(self, task: Task[Argument, Value]) -> None:
+        """Adds a task after its owner's others."""
+        self._waiting[task.owner].append(task)
+
     def take(self, idle: Collection[Owner] = (), busy: Sequence[Owner] = ()) -> Task[Argument, Value] | None:
         """Takes a task for one of the idle workers or, failing that, one whose owner has the fewest busy ones."""
         owners = sorted(self._waiting, key=lambda owner: (owner not in idle, busy.count(owner)))

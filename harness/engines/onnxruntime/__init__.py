@@ -79,6 +79,7 @@ ENGINE = EngineKind(
     reproducer=Path(__file__).with_name("reproducer.py.jinja"),
     # An error code, and the source file and C++ signature that raised it. The log keeps them.
     noise=r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? ",
-    failing_operator=r"(?:while running |Op \(|No Op registered for |of operator \(|OpType: )(\w+)",
+    failing_operator=r"(?:while running |Op \(|No Op registered for |of operator \(|OpType: "
+    r"|Fatal error: [\w.]*:)(\w+)",
     missing_operators=r"Could not find an implementation for (\w+)",
 )

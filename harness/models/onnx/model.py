@@ -53,6 +53,11 @@ class OnnxModel(GraphModel):
     def operators(self) -> Collection[str]:
         return {node.op_type.lower() for node in with_nested_nodes(self._inlined.proto.graph.node)}
 
+    @cached_property
+    def only_operator(self) -> str | None:
+        operators = {node.op_type for node in with_nested_nodes(self.as_written.proto.graph.node)} - {"Constant"}
+        return operators.pop() if len(operators) == 1 else None
+
     def dtype_of(self, tensor: str) -> DType | None:
         declared = super().dtype_of(tensor)
         return self._inferred.info(tensor).dtype if declared is None else declared

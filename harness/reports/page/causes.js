@@ -12,7 +12,8 @@ function causeGroup(cause) {
     event.preventDefault();
     go({ cause: toggled(place().cause, name) });
   };
-  const group = make("details", {}, make("summary", { click: toggle }, cause.title, cause.stage && quiet(` · ${cause.stage}`), counts));
+  const remarks = [cause.stage, ...cause.conditions].filter(Boolean).map((remark) => quiet(` · ${remark}`));
+  const group = make("details", {}, make("summary", { click: toggle }, cause.title, remarks, counts));
   const list = () => growingList(own, (result) => resultRow(tag(result.status, result.status), result, [result.message ?? ""]), 12);
   group.addEventListener("toggle", () => group.append(list()), { once: true });
   return group;

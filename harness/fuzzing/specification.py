@@ -1,0 +1,123 @@
+"""What ONNX's specification leaves open or forbids, although the checker accepts it and both references agree."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+
+from harness.fuzzing.trial import Node, Trial
+from harness.fuzzing.values import COUNTS_FROM_THE_BACK, has_extremes
+from harness.tensors.signature import Array, Tensors
+
+# These compare their inputs, and nothing says which way a comparison with NaN goes.
+_ORDERING = (
+    *("Clip", "GlobalMaxPool", "Hardmax", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign", "TopK"),
+    *("HardSigmoid", "HardSwish", "Unique"),
+)
+
+
+# These give some elements a weight of 0, or skip them. The two differ if such an element is NaN or infinite.
+_WEIGHTING = ("Conv", "ConvTranspose", "GridSample", "Resize", "RoiAlign", "Upsample")
+_HAS_DIMS = re.compile(r"\d-?D|N-D|rank|vector", re.IGNORECASE)
+
+
+def is_left_open(trial: Trial) -> bool:
+    """Says whether two correct engines may differ on a trial whose values have been computed."""
+    return any(_breaks_its_description(node, trial.values) or _is_open(node, trial.values) for node in trial.nodes)
+
+
+def _breaks_its_description(node: Node, values: Tensors) -> bool:
+    """Checks what the schema says only in words. The references often take what only a later opset allows."""
+    schema, latest = node.schema, onnx.defs.get_schema(node.operator)
+    rank = next((values[name].ndim for _, name, _ in node.given_inputs()), 0)
+    described = [
+        (name, np.asarray(value), schema.attributes[name].description) for name, value in node.attributes.items()
+    ]
+    described += [(declared.name, values[name], declared.description) for _, name, declared in node.given_inputs()]
+    for name, value, text in described:
+        if name in ("axis", "axes"):
+            if len(np.unique(np.where(value < 0, value + rank, value))) < value.size:
+                return True
+            if (
+                (value < 0).any()
+                and schema.since_version < latest.since_version
+                and not COUNTS_FROM_THE_BACK.search(text)
+            ):
+                return True
+        if name in node.attributes:
+            is_named_later = (
+                value.dtype.kind == "U"
+                and name in latest.attributes
+                and str(value) in latest.attributes[name].description
+            )
+            if not value.size or (is_named_later and not re.search(rf"\b{re.escape(str(value))}\b", text)):
+                return True
+        # ONNX's own tests give NonMaxSuppression its scalars as vectors.
+        elif value.ndim > (node.operator == "NonMaxSuppression") and "scalar" in text and not _HAS_DIMS.search(text):
+            return True
+    return node.attributes.get("auto_pad", "NOTSET") != "NOTSET" and "pads" in node.attributes
+
+
+def _is_open(node: Node, values: Tensors) -> bool:
+    inputs, outputs = ([values[name] for name in names if name] for names in (node.inputs, node.outputs))
+    has_nan = any(np.isnan(array).any() for array in inputs)
+    if has_nan and (node.operator in _ORDERING or any(array.dtype.kind in "iu" for array in outputs)):
+        return True
+    if node.operator in _WEIGHTING and not _are_finite(inputs):
+        return True
+    # Where extreme values overflow, a more careful engine may have the finite answer.
+    if _are_finite(inputs) and not _are_finite(outputs) and any(map(has_extremes, inputs)):
+        return True
+    rule = _RULES.get(node.operator)
+    return bool(rule and rule(node, inputs, outputs[0]))
+
+
+def _are_finite(arrays: list[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
+def _is_cast_out_of_range(node: Node, inputs: list[Array], result: Array) -> bool:
+    return inputs[0].dtype.kind == "f" and result.dtype.kind in "iu" and bool((np.trunc(inputs[0]) != result).any())
+
+
+def _divides_an_integer_by_zero(node: Node, inputs: list[Array], result: Array) -> bool:
+    return result.dtype.kind in "iu" and not inputs[1].all()
+
+
+def _reduces_nothing(node: Node, inputs: list[Array], result: Array) -> bool:
+    """Only from opset 18 on does the specification give a reduction over no values, and never that of a mean."""
+    says_what = "empty set of values yields" in (node.schema.doc or "") and "Mean" not in node.operator
+    return inputs[0].size == 0 < result.size and not says_what
+
+
+def _shifts_too_far(node: Node, inputs: list[Array], result: Array) -> bool:
+    return "number of bits" not in (node.schema.doc or "") and bool((inputs[1] >= 8 * result.itemsize).any())
+
+
+def _writes_twice(node: Node, inputs: list[Array], result: Array) -> bool:
+    """Without a reduction, a Scatter's indices must be distinct."""
+    data, indices = inputs[:2]
+    if node.attributes.get("reduction", "none") != "none" or not indices.size:
+        return False
+    if node.operator == "ScatterND":
+        rows = (indices % data.shape[: indices.shape[-1]]).reshape(-1, indices.shape[-1])
+        return len(np.unique(rows, axis=0)) < len(rows)
+    axis = node.attributes.get("axis", 0)
+    return bool((np.diff(np.sort(indices % data.shape[axis], axis), axis=axis) == 0).any())
+
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+# Each is given the node, its inputs and its first output.
+_RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
+    **dict.fromkeys(("Cast", "CastLike"), _is_cast_out_of_range),
+    **dict.fromkeys(("Div", "Mod"), _divides_an_integer_by_zero),
+    **{f"Reduce{kind}": _reduces_nothing for kind in _REDUCTIONS},
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _writes_twice),
+    "BitShift": _shifts_too_far,
+    "RoiAlign": lambda node, inputs, result: bool((inputs[1][:, 2:] <= inputs[1][:, :2]).any()),  # a box inside out
+    "TopK": lambda node, inputs, result: not node.attributes.get("sorted", 1),
+    # In training mode it draws random numbers, unless its ratio is 0.
+    "Dropout": lambda node, inputs, result: len(node.inputs) == 3 and bool(inputs[-1].any()),
+    "Bernoulli": lambda node, inputs, result: True,
+}

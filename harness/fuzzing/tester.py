@@ -1,0 +1,165 @@
+"""Runs trials on the references, the target and the baseline.
+
+A tester lives in a worker, and has a further worker for each engine. So a crash of any of them costs one trial.
+"""
+
+import atexit
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from harness.engines.identity import Identity
+from harness.engines.targets import Target
+from harness.errors import Failed, HarnessError
+from harness.explain.probes import Probe, Prober, ProbeResult
+from harness.fuzzing.doubts import is_beyond_doubt
+from harness.fuzzing.facts import Fact, facts_of, features_of
+from harness.fuzzing.faults import Outcome, Verdict
+from harness.fuzzing.generation import Order, generate
+from harness.fuzzing.references import REFERENCE, with_agreed_values
+from harness.fuzzing.trial import Node, Trial
+from harness.jobs.started import identity_of, owner_for, task_on
+from harness.results import Failure, FailureKind, Stage
+from harness.workers.link import Link
+from harness.workers.pool import Pool
+
+_REFERENCE_SECONDS = 10
+_LEAST_OPSET = 7  # onnxruntime has none before it
+_TRIALS_PER_PROCESS = 1000  # then an engine gets a new one, so that what it leaks does not add up
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The engines that a run of `fuzz` tests, and how."""
+
+    target: Target
+    baseline: Target | None
+    timeout: float
+    repeat: int
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A trial's verdict and its facts. The trial itself is kept only if it failed."""
+
+    facts: frozenset[Fact]
+    verdict: Verdict
+    trial: Trial | None = None
+
+
+class Tester:
+    """Sends trials to the engines' workers."""
+
+    def __init__(self) -> None:
+        self.pool = Pool(1, cores=1)
+        self._runs = 0
+        atexit.register(self.pool.close)
+
+    def prober(self, setup: Setup) -> Prober:
+        """Returns what `explain` runs its probes with."""
+        return Prober(self.pool, setup.timeout, math.inf, lambda text: None)
+
+    def on_the_references(self, function: Callable[[Any, Link], Any], argument: Any) -> Any:
+        """Calls a function in the references' worker. Returns None if that crashes or hangs."""
+        self._runs += 1
+        value = self.pool.call(task_on(REFERENCE, _within_a_stage, (function, argument), _REFERENCE_SECONDS)).value
+        return None if isinstance(value, Failure) else value
+
+    def verdict(self, trial: Trial, setup: Setup) -> Verdict | None:
+        """Runs a trial on the target. Returns None for a failure that may be the trial's own fault."""
+        ran = self.run(setup.target, trial, setup)
+        if not ran.failure:
+            return Verdict(Outcome.PASSED)
+        is_lacking = ran.failure.kind is FailureKind.UNSUPPORTED
+        if setup.baseline and self.run(setup.baseline, trial, setup).failure:
+            return Verdict(Outcome.UNSUPPORTED if is_lacking else Outcome.ON_THE_BASELINE_TOO)
+        if is_lacking and not setup.baseline:
+            return Verdict(Outcome.UNSUPPORTED)
+        return Verdict.of(ran.failure) if self.on_the_references(is_beyond_doubt, (trial, ran.outputs)) else None
+
+    def run(self, target: Target, trial: Trial, setup: Setup) -> ProbeResult:
+        """Runs a trial, and compares its outputs. Raises Failed if the target cannot be used at all."""
+        last_stage = Stage.COMPILE if target.settings.only_compiles else Stage.RUN
+        inputs = list(trial.inputs.values())
+        probe = Probe(trial.model(), inputs, trial.outputs, target, last_stage, setup.repeat, trial.computed)
+        (ran,) = self.prober(setup).run("", probe)
+        if ran.failure and ran.failure.blocks:
+            raise Failed(replace(ran.failure, detail=f"{target.name}: {ran.failure.detail}"))
+        return replace(ran, failure=ran.failure or trial.first_difference(ran.outputs, floor=target.tolerance))
+
+    def restart(self, *targets: Target | None) -> None:
+        """Gives these targets new processes."""
+        self.pool.replace_workers([owner_for(target) for target in targets if target])
+
+    def restart_if_due(self, setup: Setup) -> None:
+        """Gives every engine a new process, once they have run many trials."""
+        if self._runs > _TRIALS_PER_PROCESS:
+            self._runs = 0
+            self.restart(setup.target, setup.baseline, REFERENCE)
+
+
+@functools.cache
+def tester() -> Tester:
+    """Returns this worker's tester."""
+    return Tester()
+
+
+def try_batch(argument: tuple[Setup, list[Order], float], link: Link) -> list[Tried]:
+    """Makes a trial for each order and runs it, until the deadline. An order may give none."""
+    setup, orders, deadline = argument
+    tester().restart_if_due(setup)
+    tried, seen = [], orders[0].seen
+    for order in orders:
+        if time.monotonic() > deadline:
+            break
+        trial = tester().on_the_references(generate, replace(order, seen=seen))
+        if trial and (verdict := tester().verdict(trial, setup)):
+            tried.append(Tried(facts := facts_of(trial), verdict, trial if verdict.outcome.is_failure else None))
+            seen.update(features_of(facts))
+    return tried
+
+
+def survey(setup: Setup, link: Link) -> tuple[list[Identity], list[int]]:
+    """Returns the identities of the target and the baseline, and the opsets that all engines take. Raises Failed."""
+    targets, identities = [each for each in (setup.target, setup.baseline) if each], []
+    for target in targets:
+        identity = tester().pool.call(task_on(target, _identity, target, math.inf)).value
+        if isinstance(identity, Failure):
+            raise Failed(replace(identity, detail=f"{target.name} is not available: {identity.detail}"))
+        identities.append(identity)
+    # An operator may be at fault, so it takes all three to rule an opset out.
+    nodes = [("Add", ("x", "x")), ("Mul", ("x", "x")), ("Neg", ("x",))]
+    cause = "onnxruntime and ONNX's evaluator do not run even a trivial model"
+    for opset in range(onnx.defs.onnx_opset_version(), _LEAST_OPSET - 1, -1):
+        for operator, inputs in nodes:
+            trivial = Trial((Node(operator, opset, inputs, ("y",)),), {"x": np.array([1, 3], np.float32)})
+            if trial := tester().on_the_references(with_agreed_values, trivial):
+                failures = {each.name: tester().run(each, trial, setup).failure for each in targets}
+                refusals = [
+                    f"{n} does not run even a trivial model: {f.text}"
+                    for n, f in failures.items()
+                    if f and not f.tensor
+                ]
+                if not refusals:
+                    return identities, list(range(_LEAST_OPSET, opset + 1))
+                cause = refusals[0]
+    raise Failed(Failure(FailureKind.ENGINE_ERROR, cause))
+
+
+def _identity(target: Target, link: Link) -> Identity | Failure:
+    try:
+        return identity_of(target, link)
+    except HarnessError as error:
+        return error.failure
+
+
+def _within_a_stage(argument: tuple[Callable[[Any, Link], Any], Any], link: Link) -> Any:
+    link.enter(Stage.LOAD)  # which starts the time limit
+    function, value = argument
+    return function(value, link)
