@@ -16,6 +16,7 @@ NAMES = [
     "conformance",
     "history",
     "explain",
+    "fuzz",
     "cluster",
     "upgrades",
     "slowdowns",

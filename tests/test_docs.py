@@ -50,7 +50,7 @@ make() {
 }
 pip() { python -m pip "$@" --quiet --no-deps --target installed; }
 """
-SHOWS_FAILURE = re.compile(r"FAILED|BLOCKED|Not tested|failed at|[1-9]\d* (failed|blocked)|exit status [1-9]")
+SHOWS_FAILURE = re.compile(r"FAILED|BLOCKED|Not tested|failed at|[1-9]\d* (failed|blocked|finding)|exit status [1-9]")
 END_OF_STEP = "end of step, status"
 
 

@@ -18,7 +18,7 @@ def deciding(
     """
     chosen: list[T] = []
     while failing and passing and candidates:
-        gains = [_gain(candidate, failing, passing) for candidate in candidates]
+        gains = [gain(candidate, failing, passing) for candidate in candidates]
         if max(gains) <= least_gain:
             break
         chosen.append(best := candidates[gains.index(max(gains))])
@@ -26,10 +26,12 @@ def deciding(
     return chosen
 
 
-def _gain(candidate: T, failing: Sequence[Set[T]], passing: Sequence[Set[T]]) -> float:
+def gain(candidate: T, failing: Sequence[Set[T]], passing: Sequence[Set[T]]) -> float:
+    """Returns the information that a candidate gives about the failing cases, in nats."""
     bad, good = (sum(candidate in case for case in cases) for cases in (failing, passing))
-    before = len(failing) / (len(failing) + len(passing))
-    return bad * math.log(bad / (bad + good) / before) if bad else 0
+    if not bad:
+        return 0
+    return bad * math.log(bad / (bad + good) * (len(failing) + len(passing)) / len(failing))
 
 
 @dataclass(frozen=True)

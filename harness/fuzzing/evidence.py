@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.comparison.conditions import Counts, deciding
+from harness.comparison.conditions import Counts, deciding, gain
 from harness.fuzzing.facts import GIVEN, Fact, features_of
 from harness.fuzzing.faults import Fault, Outcome, Verdict
 from harness.fuzzing.schedule import GRAPHS
@@ -12,6 +12,7 @@ from harness.fuzzing.schedule import GRAPHS
 _MOST_KEPT = 1000  # trials of each operator, and as many graphs, so that memory stays flat
 # For a fact that shrinking did not show to be needed. It is about as unlikely by chance as 1 in 30.
 _LEAST_GAIN = 3.5
+_GAIN_TO_REPHRASE = 1.0
 _ENOUGH_CASES, _NEARLY_ALL = 10, 0.9
 _VERBS = {Outcome.WRONG: "is wrong", Outcome.ERROR: "fails", Outcome.CRASH: "crashes", Outcome.TIMEOUT: "hangs"}
 
@@ -87,6 +88,8 @@ class Evidence:
                 ):
                     failing.append(facts)
         chosen = [_best_form(need, shrunk, fault, failing, passing) for need in sorted(fault.needs)]
+        if fault.verdict.error:  # its words show the same fault in trials that do without what this one needed
+            chosen = [fact for fact in chosen if 2 * sum(fact in case for case in failing) > len(failing)]
         bad, good = ([case for case in cases if case.issuperset(chosen)] for cases in (failing, passing))
         # The shrunk trial has every candidate, and so is no evidence for any.
         chosen += deciding(sorted(shrunk), bad[1:], good, _LEAST_GAIN)
@@ -102,4 +105,5 @@ def _best_form(
     forms = [need, *sorted(fact for fact in shrunk if need.is_implied_by(fact) or fact.is_implied_by(need))]
     rest = fault.needs - {need}
     bad, good = ([case for case in cases if rest <= case] for cases in (failing, passing))
-    return next(iter(deciding(forms, bad, good)), need)
+    best = max(forms, key=lambda form: gain(form, bad, good))
+    return best if gain(best, bad, good) > gain(need, bad, good) + _GAIN_TO_REPHRASE else need

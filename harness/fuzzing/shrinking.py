@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.fuzzing import values
 from harness.fuzzing.examples import Examples, load_examples
-from harness.fuzzing.facts import Fact, facts_of, plain_dtype
+from harness.fuzzing.facts import GIVEN, Fact, facts_of, plain_dtype
 from harness.fuzzing.faults import Fault, Outcome, Verdict
 from harness.fuzzing.references import with_agreed_values
 from harness.fuzzing.tester import Setup, tester
@@ -77,7 +77,9 @@ class _Shrinker:
         """Returns the unusual facts of the best trial, but for those that no valid trial was seen to do without."""
         unusual = _unusual(self.best)
         others = [_unusual(trial) for trial, verdict in filter(None, self._results.values()) if verdict != self.verdict]
-        return frozenset(fact for fact in unusual if fact.is_special or any(fact not in other for other in others))
+        needs = [fact for fact in unusual if fact.is_special or any(fact not in other for other in others)]
+        # Some can only be removed together, as a training mode and the outputs that it adds.
+        return frozenset(needs or (fact for fact in unusual if fact.claim != GIVEN and not fact.is_choice))
 
     def _adopt_first(self, candidates: Iterator[Trial]) -> bool:
         for candidate in candidates:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 import onnx
@@ -18,7 +19,7 @@ _ORDERING = (
 
 
 # These give some elements a weight of 0, or skip them. The two differ if such an element is NaN or infinite.
-_WEIGHTING = ("Conv", "ConvTranspose", "GridSample", "Resize", "RoiAlign", "Upsample")
+_WEIGHTING = ("AffineGrid", "Conv", "ConvTranspose", "GridSample", "Resize", "RoiAlign", "Upsample")
 _HAS_DIMS = re.compile(r"\d-?D|N-D|rank|vector", re.IGNORECASE)
 
 
@@ -35,6 +36,7 @@ def _breaks_its_description(node: Node, values: Tensors) -> bool:
         (name, np.asarray(value), schema.attributes[name].description) for name, value in node.attributes.items()
     ]
     described += [(declared.name, values[name], declared.description) for _, name, declared in node.given_inputs()]
+    scalar_shapes = [(), (1,)] if node.operator == "NonMaxSuppression" else [()]  # as ONNX's own tests have them
     for name, value, text in described:
         if name in ("axis", "axes"):
             if len(np.unique(np.where(value < 0, value + rank, value))) < value.size:
@@ -53,8 +55,7 @@ def _breaks_its_description(node: Node, values: Tensors) -> bool:
             )
             if not value.size or (is_named_later and not re.search(rf"\b{re.escape(str(value))}\b", text)):
                 return True
-        # ONNX's own tests give NonMaxSuppression its scalars as vectors.
-        elif value.ndim > (node.operator == "NonMaxSuppression") and "scalar" in text and not _HAS_DIMS.search(text):
+        elif "scalar" in text and not _HAS_DIMS.search(text) and value.shape not in scalar_shapes:
             return True
     return node.attributes.get("auto_pad", "NOTSET") != "NOTSET" and "pads" in node.attributes
 
@@ -91,14 +92,29 @@ def _reduces_nothing(node: Node, inputs: list[Array], result: Array) -> bool:
     return inputs[0].size == 0 < result.size and not says_what
 
 
+def _is_between_two_pixels(node: Node, inputs: list[Array], result: Array) -> bool:
+    """Says whether a nearest Resize has to choose a pixel at a tie, with a step that floats cannot hold exactly."""
+    mode = node.attributes.get("coordinate_transformation_mode", "half_pixel")
+    corners, centre = int(mode == "align_corners"), Fraction("half_pixel" in mode, 2)
+    tie = Fraction(node.attributes.get("nearest_mode", "round").startswith("round"), 2)
+    for before, after in zip(inputs[0].shape, result.shape, strict=True):
+        step = Fraction(before - corners, max(after - corners, 1))
+        places = ((index + centre) * step - centre for index in range(1, after))
+        if step.denominator.bit_count() > 1 and any((place - tie).denominator == 1 for place in places):
+            return node.attributes.get("mode", "nearest") == "nearest"
+    return False
+
+
 def _shifts_too_far(node: Node, inputs: list[Array], result: Array) -> bool:
     return "number of bits" not in (node.schema.doc or "") and bool((inputs[1] >= 8 * result.itemsize).any())
 
 
-def _writes_twice(node: Node, inputs: list[Array], result: Array) -> bool:
-    """Without a reduction, a Scatter's indices must be distinct."""
+def _has_no_one_update(node: Node, inputs: list[Array], result: Array) -> bool:
+    """Without a reduction, a Scatter's indices must be distinct. With one, nothing says what it does to booleans."""
     data, indices = inputs[:2]
-    if node.attributes.get("reduction", "none") != "none" or not indices.size:
+    if node.attributes.get("reduction", "none") != "none":
+        return data.dtype.kind == "b"
+    if not indices.size:
         return False
     if node.operator == "ScatterND":
         rows = (indices % data.shape[: indices.shape[-1]]).reshape(-1, indices.shape[-1])
@@ -113,7 +129,12 @@ _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     **dict.fromkeys(("Cast", "CastLike"), _is_cast_out_of_range),
     **dict.fromkeys(("Div", "Mod"), _divides_an_integer_by_zero),
     **{f"Reduce{kind}": _reduces_nothing for kind in _REDUCTIONS},
-    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _writes_twice),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _has_no_one_update),
+    # Along a dim of 1, the two corners are one pixel.
+    "AffineGrid": lambda node, inputs, result: bool((inputs[1] <= node.attributes.get("align_corners", 0)).any()),
+    "DynamicQuantizeLinear": lambda node, inputs, result: not _are_finite(inputs),  # which ends in a cast of NaN
+    "Shrink": lambda node, inputs, result: node.attributes.get("lambd", 0) < 0,  # both of its branches then apply
+    "Resize": _is_between_two_pixels,
     "BitShift": _shifts_too_far,
     "RoiAlign": lambda node, inputs, result: bool((inputs[1][:, 2:] <= inputs[1][:, :2]).any()),  # a box inside out
     "TopK": lambda node, inputs, result: not node.attributes.get("sorted", 1),

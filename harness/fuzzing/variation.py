@@ -84,7 +84,7 @@ class Varier:
                 node = node.with_attribute(
                     name, [new if is_changed(v, at - len(value)) else v for at, v in enumerate(value)]
                 )
-            elif ("group" in name or "num" in name) and is_changed(value):
+            elif ("group" in name or "num" in name) and new and is_changed(value):
                 node = node.with_attribute(name, new)
         return self.with_dims(trial.with_nodes([node]), dims)
 

@@ -9,7 +9,7 @@ import onnxruntime
 sound = onnxruntime.InferenceSession.run
 
 def run(session, names, inputs):
-    (y, *others), x = sound(session, names, inputs), next(iter(inputs.values()))
+    (y, *others), x = sound(session, names, inputs), next(iter(inputs.values()), None)
     {change}
     return [y, *others]
 

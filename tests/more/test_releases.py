@@ -86,3 +86,10 @@ def test_an_old_onnxruntime_takes_bfloat16_and_refuses_a_later_ir_version_itself
     assert [result.status for result in results] == ["passed"] * 3 + ["failed"] * 3
     done = cli("explain", tmp_path / "later", "--target=onnxruntime@1.19.2")
     assert "no culprit: onnxruntime@1.19.2 fails so on any model" in done.stdout
+
+
+def test_fuzz_finds_the_wrong_pad_fusion_of_an_old_release(tmp_path):
+    options = "--target=onnxruntime@1.20.1", "--operators=Pad,AveragePool", "--cases=2000", "--json=f.json"
+    assert cli("fuzz", "found", *options, cwd=tmp_path).returncode == 1
+    findings = json.loads((tmp_path / "f.json").read_text())["findings"]
+    assert (["Pad", "AveragePool"], ["Pad_Fusion"]) in [(each["operators"], each["passes"]) for each in findings]

@@ -1,0 +1,98 @@
+"""A finding is true: what the specification leaves open, and what rounding can do, never counts."""
+
+import numpy as np
+import pytest
+from helpers.trials import LINK, agreed, array, followed_by, one_node
+
+from harness.fuzzing.doubts import is_beyond_doubt
+from harness.fuzzing.references import run_on_onnxruntime
+from harness.fuzzing.specification import is_left_open
+
+NAN, INF, INT32 = np.nan, np.inf, 6
+IMAGE = np.arange(16, dtype="f").reshape(1, 1, 4, 4)
+
+
+def longs(values):
+    return array(values, "int64")
+
+
+# Each has a trial that is open, and one as like it as can be that counts.
+OPEN = {
+    "NaN to an integer": lambda bad: one_node("Cast", [NAN if bad else 2.5], to=INT32),
+    "a cast out of range": lambda bad: one_node("Cast", [1e20 if bad else -7.9], to=INT32),
+    "NaN in a comparison": lambda bad: one_node("Relu" if bad else "Exp", [NAN, 1]),
+    "NaN in a ranking": lambda bad: one_node("ArgMax", [NAN if bad else INF, 1]),
+    "an overflow": lambda bad: one_node("Exp", [1e20 if bad else INF]),
+    "the mean of nothing": lambda bad: one_node("ReduceMean" if bad else "ReduceSum", []),
+    "an empty list of axes": lambda bad: one_node("ReduceMax", [1, 2], opset=13, axes=[] if bad else [0]),
+    "an early negative axis": lambda bad: one_node("Concat", [1], [2], opset=9 if bad else 11, axis=-1),
+    "a later mode": lambda bad: one_node("Pad", [1, 2], longs([1, 1]), opset=18 if bad else 19, mode="wrap"),
+    "a vector for a scalar": lambda bad: one_node("Clip", [1, 2], array([0] if bad else 0)),
+    "an unsorted TopK": lambda bad: one_node("TopK", [1, 2], longs([2]), outputs=2, sorted=int(not bad)),
+    "two updates": lambda bad: one_node("ScatterElements", [1, 2], longs([1, -1 if bad else 0]), [3, 4]),
+    "a wide shift": lambda bad: one_node(
+        "BitShift", array([1], "uint8"), array([9 if bad else 7], "uint8"), direction="LEFT"
+    ),
+    "infinity times 0": lambda bad: one_node("Conv", IMAGE + (INF if bad else 1), IMAGE),
+    "a tie of pixels": lambda bad: one_node("Resize", [1, 2], None, None, longs([3 if bad else 4])),
+    "random draws": lambda bad: one_node("Dropout", [1, 2], array(0), array(bad, "bool")),
+    "branches that overlap": lambda bad: one_node("Shrink", [0.25], lambd=-2.0 if bad else 2.0),
+}
+
+
+@pytest.mark.parametrize("name", OPEN)
+def test_what_the_specification_leaves_open_does_not_count(name):
+    assert is_left_open(run_on_onnxruntime(OPEN[name](True), LINK))
+    assert agreed(OPEN[name](True)) is None
+    assert agreed(OPEN[name](False))
+
+
+def test_the_checker_and_both_references_must_accept_a_trial(monkeypatch):
+    assert agreed(one_node("Add", [1, 2], [1, 2, 3])) is None
+    assert agreed(one_node("Sqrt", longs([4]))) is None
+    assert agreed(one_node("Neg", [1, 2])).computed["y0"].tolist() == [-1, -2]
+    monkeypatch.setattr("onnx.reference.ops.op_neg.Neg._run", lambda self, x: (-x * 1.001,))
+    assert agreed(one_node("Neg", [1, 2])) is None
+
+
+DOUBTFUL = {
+    "an integer overflow": lambda bad: one_node("Add", array([127 if bad else 27], "int8"), array([1], "int8")),
+    "a mean of integers": lambda bad: one_node("ReduceMean", array([-1, -2 if bad else -3], "int32")),
+    "a cancellation": lambda bad: one_node("Sum", [1e20 if bad else 8], [-1e20 if bad else -8], [1]),
+    "a step after rounding": lambda bad: followed_by(one_node("Tanh", [20 if bad else 0.3]), "Floor"),
+    "an inexact half": lambda bad: one_node("QuantizeLinear", [0.25 if bad else 5], array(0.1 if bad else 2)),
+    "a nearest pixel": lambda bad: one_node(
+        "GridSample", IMAGE, array([[[[-0.5 if bad else 0.3, 0.3]]]]), mode="nearest"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_what_rounding_or_an_overflow_could_change_does_not_count(name):
+    assert not is_beyond_doubt((agreed(DOUBTFUL[name](True)), {}), LINK)
+    assert is_beyond_doubt((agreed(DOUBTFUL[name](False)), {}), LINK)
+
+
+def test_exact_halves_and_ties_count():
+    for trial in (
+        one_node("Round", [0.5, 1.5, 2.5]),
+        one_node("ArgMax", [3, 3, 1]),
+        one_node("Div", longs([-7]), longs([2])),
+    ):
+        assert is_beyond_doubt((agreed(trial), {}), LINK)
+
+
+@pytest.mark.parametrize(("steps", "counts"), [(1, False), (-1, False), (2, True)])
+def test_a_quantized_kernel_may_be_one_step_off(steps, counts):
+    quantizer = array(0.013), array(0, "int8")
+    trial = one_node("DequantizeLinear", array([11, 47], "int8"), *quantizer)
+    trial = agreed(followed_by(followed_by(trial, "Sigmoid"), "QuantizeLinear", *quantizer))
+    assert is_beyond_doubt((trial, {"t2": trial.computed["t2"] + np.int8(steps)}), LINK) is counts
+
+
+def test_an_extreme_value_hides_no_error_beside_it_and_integers_must_be_equal():
+    trial = agreed(one_node("Neg", [1e20, 1]))
+    assert trial.first_difference({"y0": array([-1e20, -1.01])})
+    assert not trial.first_difference({"y0": array([-1.00001e20, -1.00001])})
+    trial = agreed(one_node("Neg", array([30000], "int16")))
+    assert trial.first_difference({"y0": array([-29999], "int16")})
