@@ -64,8 +64,7 @@ def _operator_model(definition: Definition) -> onnx.ModelProto:
     slots = [name if given.when else "" for name, given in definition.inputs.items()]
     while slots and not slots[-1]:
         slots.pop()
-    attributes = {name: value for name, value in definition.attributes.items() if value is not None}
-    node = typed_node(operator, definition.opset, slots, definition.outputs, attributes)
+    node = typed_node(operator, definition.opset, slots, definition.outputs, definition.attributes)
 
     inputs = [
         value_info(name, TensorInfo(dtype_named(given.dtype or definition.dtype), given.dims))

@@ -76,7 +76,7 @@ class Campaign:
         self._under_way: deque[tuple[Task[Any, Any], Callable[[Any], None]]] = deque()
         self._queue: TaskQueue[Any, Any] = TaskQueue([])
         self._waiting: dict[str, list[Tried]] = defaultdict(list)  # failures to shrink, by the key of their trials
-        self._shrinking: set[str] = set()
+        self._shrinking: dict[str, Tried] = {}
         self._repeats: Counter[tuple[str, Verdict]] = Counter()  # how often shrinking only found a known fault again
         self._passed_over: Counter[tuple[str, Verdict]] = Counter()
         self._ordered = 0  # trials that are under way
@@ -103,6 +103,17 @@ class Campaign:
             self._learn(finding)
         by_harm = [Outcome.WRONG, Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR]
         return sorted(filed, key=lambda f: (f.fault.is_special, by_harm.index(f.fault.verdict.outcome), f.folder))
+
+    def unfinished(self) -> list[str]:
+        """Names the failures that an interruption has left without a case."""
+        tried = [*self._shrinking.values(), *itertools.chain(*self._waiting.values())]
+        faults = [
+            Fault(t.trial.operators, t.verdict, frozenset())
+            for t in tried
+            if t.trial and not self._is_explained(t.facts, t.verdict)
+        ]
+        conditions = [Condition(fault, ()) for fault in faults] + [f.condition for f in self._findings if not f.result]
+        return list(dict.fromkeys(condition.summary for condition in conditions))
 
     def _start(self, function: Callable[..., Any], argument: object, take: Callable[[Any], None]) -> None:
         task = Task(function, argument, math.inf)  # each run inside it has its own time limit
@@ -147,7 +158,7 @@ class Campaign:
                 if tried.trial and self._is_worth_shrinking(key, tried):
                     order, known = self._plan.first_order, [finding.fault for finding in self._findings]
                     suspect = Suspect(tried.trial, self._plan.setup, order.opsets[-1], order.examples, known)
-                    self._shrinking.add(key)
+                    self._shrinking[key] = tried
                     self._start(shrunk, suspect, partial(self._take_shrunk, key, tried))
                     return True
         return False
@@ -168,7 +179,7 @@ class Campaign:
 
     def _take_shrunk(self, key: str, tried: Tried, result: tuple[Trial, Fault] | None) -> None:
         assert tried.trial
-        self._shrinking.remove(key)
+        del self._shrinking[key]
         self._passed_over[key, tried.verdict] = 0
         if not result:
             unshrunk = Condition(Fault(tried.trial.operators, tried.verdict, frozenset()), ())
@@ -182,11 +193,12 @@ class Campaign:
         own_key = GRAPHS if len(trial.nodes) > 1 else trial.operators[0]
         finding = Finding(fault, facts, own_key, Condition(fault, tuple(sorted(fault.needs))))
         self._findings.append(finding)
+        self._learn(finding)
         self.schedule.reward(own_key)
         # Earlier findings only spare the writing, so that a second run tries just what the first did.
         earlier = [folder for folder, old in self._earlier.items() if old.is_same_as(fault) or fault.is_same_as(old)]
         draft = self._plan.scratch / str(next(self._numbers))
-        filing = Filing(trial, fault, finding.condition.summary, self._plan.setup, draft, earlier)
+        filing = Filing(trial, fault, self._plan.setup, draft, earlier)
         self._start(file_fault, filing, partial(self._take_filed, finding, draft))
 
     def _take_filed(self, finding: Finding, draft: Path, filed: Filed | str) -> None:
@@ -195,6 +207,7 @@ class Campaign:
             self._warn(finding.condition, filed)
             return
         if any(other.folder == filed.folder for other in self._findings):
+            finding.result = filed.result
             return
         with signals_deferred():
             finding.is_new, finding.result, folder = filed.folder == draft, filed.result, filed.folder

@@ -13,6 +13,7 @@ from harness.engines.identity import Identity
 from harness.errors import Failed, UsageError, suggestion
 from harness.fuzzing.campaign import Campaign, Finding, Plan
 from harness.fuzzing.examples import save_examples
+from harness.fuzzing.filing import add_condition
 from harness.fuzzing.generation import Order
 from harness.fuzzing.references import REFERENCE
 from harness.fuzzing.report import FuzzReport
@@ -81,6 +82,9 @@ def fuzz(request: Request, options: Options, report: FuzzReport, observer: Obser
         finally:
             observer.ended()
             report.take(campaign)
+            for finding in report.findings:
+                if finding.is_new and finding.folder:
+                    add_condition(finding.folder, str(finding.condition))
 
 
 def _prepare(pool: Pool, setup: Setup, examples: Path) -> tuple[dict[str, int], list[Identity], list[int]]:
@@ -124,6 +128,8 @@ def _setup(options: Options, observer: Observer) -> Setup:
 
 
 def _chosen(operators: list[str], sizes: dict[str, int]) -> dict[str, int]:
+    spellings = {name.lower(): name for name in sizes}
+    operators = [spellings.get(name.lower(), name) for name in operators]
     for name in operators:
         if name not in sizes:
             raise UsageError(

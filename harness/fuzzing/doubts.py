@@ -1,66 +1,65 @@
-"""Rules out the failures that a correct engine could have too: those of rounding, and of integers that overflow."""
+"""Tells a wrong result from one that a correct engine could give too, by rounding differently."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from harness.comparison.differences import distances
-from harness.fuzzing.references import SHARE_OF_TOLERANCE, evaluated, outputs_on_onnxruntime, run_on_onnxruntime
-from harness.fuzzing.trial import Node, Trial
+from harness.fuzzing.references import SHARE_OF_TOLERANCE, run_on_onnxruntime
+from harness.fuzzing.trial import Trial
 from harness.models.graphs.graph import DATA_MOVEMENT
 from harness.tensors.signature import Array, Tensors
 from harness.workers.link import Link
 
 _RANDOM_DIRECTIONS = 4
+_MARGIN = 1.9  # times the largest change seen, since a few tries need not find the worst; under two quantized steps
 # These round what they have computed inexactly, even from round inputs.
 _ROUNDING_INSIDE = ("DynamicQuantizeLinear", "GridSample", "QLinearConv", "QLinearMatMul")
 
 _Direction = Callable[[tuple[int, ...]], Array]  # gives a number from -1 to 1 for each element
 
 
-def is_beyond_doubt(failed: tuple[Trial, Tensors], link: Link) -> bool:
-    """Says whether a trial has one right answer, from which the target's outputs differ by more than rounding."""
+def is_beyond_rounding(failed: tuple[Trial, Tensors], link: Link) -> bool:
+    """Says whether the target's outputs are further off than other rounding moves the reference's."""
     trial, actual = failed
-    if any(_leaves_the_integers(trial, node) for node in trial.nodes):
-        return False
-    # So far onnxruntime has run it with every tensor as an output.
-    if trial.first_difference(outputs_on_onnxruntime(trial, link), SHARE_OF_TOLERANCE):
-        return False
     rng = np.random.default_rng(0)
     directions: list[_Direction] = [np.ones, partial(np.full, fill_value=-1.0)]
     directions += [lambda dims: rng.choice([-1, 1], dims) * rng.uniform(0.5, 1, dims)] * _RANDOM_DIRECTIONS
+    others = []
     for direction in directions:
-        nudged = _with_other_rounding(trial, direction, link)
-        if not nudged or trial.first_difference(nudged, SHARE_OF_TOLERANCE):
+        if not (results := _with_other_rounding(trial, direction, link)):
             return False
-    if not (actual and (requantized := _requantized(trial))):
+        others.append(results)
+    return any(_is_outside(trial, name, array, [each[name] for each in others]) for name, array in actual.items())
+
+
+def _is_outside(trial: Trial, name: str, actual: Array, others: list[Array]) -> bool:
+    right = trial.computed[name]
+    moved = [other for other in others if trial.first_difference({name: other}, SHARE_OF_TOLERANCE)]
+    if actual.dtype != right.dtype:
         return True
-    stepped = [_with_other_rounding(trial, direction, link, requantized) for direction in directions]
-    return any(_is_outside(actual[name], trial, name, [each[name] for each in stepped if each]) for name in actual)
+    if any(other.shape != right.shape for other in moved):
+        return False
+    if actual.shape != right.shape:
+        return True
+    reach = _MARGIN * max((distances(other.ravel(), right.ravel()).max() for other in moved), default=0)
+    is_near = distances(actual.ravel(), right.ravel()) <= reach if moved else np.zeros(right.size, bool)
+    return bool(trial.first_difference({name: np.where(is_near.reshape(right.shape), right, actual)}))
 
 
-def _with_other_rounding(
-    trial: Trial, direction: _Direction, link: Link, stepped: Set[str] = frozenset()
-) -> Tensors | None:
-    """Runs the nodes one by one, and moves each float by a few units in its last place before it is read.
-
-    The `stepped` tensors are quantized, and are moved by one step.
-    """
-    keeps_round_values = set(_ROUNDING_INSIDE).isdisjoint(trial.operators)
-    values = {
-        name: _nudged(array, direction, keeps_round_values & _is_round(array)) for name, array in trial.given.items()
-    }
+def _with_other_rounding(trial: Trial, direction: _Direction, link: Link) -> Tensors | None:
+    """Runs the nodes one by one. Each float moves by a few units in its last place, and a requantized value by one."""
+    keeps_round_values, requantized = set(_ROUNDING_INSIDE).isdisjoint(trial.operators), _requantized(trial)
+    values = {name: _nudged(a, direction, keeps_round_values & _is_round(a)) for name, a in trial.given.items()}
     results: Tensors = {}
     for node in trial.nodes:
         if not (ran := run_on_onnxruntime(Trial((), values).with_nodes([node]), link)):
             return None
         for name, array in ran.computed.items():
-            if name in stepped:
-                limits = np.iinfo(array.dtype)
-                array = np.asarray(
-                    np.clip(array + np.sign(direction(array.shape)), limits.min, limits.max), array.dtype
-                )
+            if name in requantized:
+                limits, steps = np.iinfo(array.dtype), np.sign(direction(array.shape))
+                array = np.asarray(np.clip(array + steps, limits.min, limits.max), array.dtype)
             results[name], values[name] = array, _nudged(array, direction, node.operator in DATA_MOVEMENT)
     return results
 
@@ -90,31 +89,3 @@ def _requantized(trial: Trial) -> set[str]:
         if node.operator == "DequantizeLinear" or follows_a_dequantizer:
             dequantized.update(filter(None, node.outputs))
     return found
-
-
-def _is_outside(actual: Array, trial: Trial, name: str, allowed: list[Array]) -> bool:
-    """Says whether an output is further from the right one than any of the allowed ones is."""
-    right = trial.computed[name]
-    if (actual.shape, actual.dtype) != (right.shape, right.dtype):
-        return True
-    reach = max(
-        (np.nan_to_num(distances(a.ravel(), right.ravel())).max(initial=0) for a in allowed if a.shape == right.shape),
-        default=0,
-    )
-    is_near = (distances(actual.ravel(), right.ravel()) <= reach).reshape(right.shape)
-    return bool(trial.first_difference({name: np.where(is_near, right, actual)}))
-
-
-def _leaves_the_integers(trial: Trial, node: Node) -> bool:
-    """Says whether a node's integer result overflows, or is a fraction that the specification does not round."""
-    result, own_type = trial.computed[node.outputs[0]], node.schema.outputs[0].type_str
-    data = [name for _, name, declared in node.given_inputs() if declared.type_str == own_type]
-    if result.dtype.kind not in "iu" or not data or node.operator.startswith(("Bit", "Q")):
-        return False
-    alone = trial.with_nodes([node])
-    try:
-        exact = evaluated(alone.with_values({name: alone.given[name].astype(float) for name in data}))[node.outputs[0]]
-    except Exception:  # the operator takes no floats, and so does no arithmetic that could be checked
-        return False
-    exact = np.trunc(exact) if node.operator == "Div" else exact
-    return not np.allclose(result.astype(float), exact, rtol=1e-12, atol=1e-9)

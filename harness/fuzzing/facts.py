@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from harness.fuzzing.trial import Node, Trial, dtypes_of
-from harness.fuzzing.values import has_extremes
+from harness.fuzzing.values import has_extremes, names_a_dtype
 from harness.fuzzing.variation import of_one_type
 from harness.tensors.signature import Array
 
@@ -45,7 +45,8 @@ class Fact(NamedTuple):
 
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
-GIVEN = "is given"
+GIVEN, SET, ASKED_FOR = "is given", "is set", "is asked for"
+FORM = "form"  # the aspect of the facts about shapes and old opsets
 _SPECIAL = {"empty": "is empty", "nan": "has NaN", "inf": "has an infinity"}
 _Statement = tuple[Any, ...]  # the fields of a fact, after its operator
 
@@ -61,7 +62,10 @@ def facts_of(trial: Trial) -> frozenset[Fact]:
 
 def features_of(facts: frozenset[Fact]) -> list[object]:
     """Returns what makes a trial unlike others: its facts, and each pair of the unusual ones."""
-    return [*facts, *itertools.combinations(sorted(fact for fact in facts if fact.is_unusual), 2)]
+    return [
+        *facts,
+        *itertools.combinations(sorted(fact for fact in facts if fact.is_unusual and fact.aspect != FORM), 2),
+    ]
 
 
 def _about_attributes(node: Node) -> Iterator[_Statement]:
@@ -74,12 +78,12 @@ def _about_attributes(node: Node) -> Iterator[_Statement]:
         if is_default:
             yield subject, "is given as its default", True
         else:
-            yield subject, "is set", not (declared.required or isinstance(value, str)), "value"
+            yield subject, SET, not (declared.required or isinstance(value, str)), "value"
         if isinstance(value, str):
-            yield subject, f"is {value}", not is_default, "value", 2
+            yield subject, f"is {value}", not (is_default or declared.required), "value", 2
         elif isinstance(value, onnx.TensorProto):
             yield subject, f"is {_dtype_name(value.data_type)}", False, "value", 2
-        elif name == "to" or name.endswith(("dtype", "_type", "precision")):
+        elif names_a_dtype(name):
             yield subject, f"is {_dtype_name(value)}", False, "value", 2
         elif np.array(value).dtype.kind in "if":
             yield from ((subject, claim, False, "value", detail) for claim, detail in _about_numbers(np.array(value)))
@@ -119,14 +123,18 @@ def _about_inputs(node: Node, trial: Trial) -> Iterator[_Statement]:
             yield from ((subject, claim, False, "value", detail) for claim, detail in _about_numbers(array))
             continue
         data.append(array)
-        yield subject, f"has rank {array.ndim}" if array.ndim else "is a scalar", False
-        checks = {"has a dim of 1": 1 in array.shape, "has a dim over 8": max(array.shape, default=0) > 8}
-        checks |= {"has a rank over 2": array.ndim > 2, "has a rank under 4": array.ndim < 4}
+        is_first = len(data) == 1
+        yield (subject, f"has rank {array.ndim}", False) if array.ndim else (subject, "is a scalar", is_first, FORM)
+        if array.ndim > 2:
+            yield subject, "has a rank over 2", is_first, FORM
+        if max(array.shape, default=0) > 8:
+            yield subject, "has a dim over 8", True, FORM
+        checks = {"has a dim of 1": 1 in array.shape, "has a rank under 4": array.ndim < 4}
         checks |= {"has a negative value": bool((array < 0).any()), "has a 0": bool((array == 0).any())}
         checks["has ties"] = len(np.unique(array)) < array.size
         yield from ((subject, claim, False) for claim, holds in checks.items() if holds)
     if len({array.shape for array in data}) > 1:
-        yield "the inputs", "differ in shape", False
+        yield "the inputs", "differ in shape", True, FORM
     if len({array.ndim for array in data}) > 1:
         yield "the inputs", "differ in rank", False
     if any(map(has_extremes, data)):
@@ -155,11 +163,12 @@ def _about_the_node(node: Node, trial: Trial) -> Iterator[_Statement]:
         yield from (("the result", claim, True) for claim in _special_claims(results))
     for declared, name in zip(node.schema.outputs, node.outputs, strict=False):
         if name and declared.option == _OPTIONAL:
-            yield f"`{declared.name}`", "is asked for", True
-    versions = _versions(node.operator)
-    yield from (
-        ("the opset", f"is under {each}" if node.opset < each else f"is {each} or more", False) for each in versions
-    )
+            yield f"`{declared.name}`", ASKED_FOR, True
+    for version in (versions := _versions(node.operator)):
+        if node.opset < version:
+            yield "the opset", f"is under {version}", version == versions[-1], FORM, -version
+        else:
+            yield "the opset", f"is {version} or more", False
     for other in trial.nodes:
         if set(other.outputs) & set(node.inputs) - {""}:
             yield "an input", f"comes from {other.operator}", False

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 from harness.comparison.symptoms import error_prefix
-from harness.fuzzing.facts import Fact
+from harness.fuzzing.facts import FORM, Fact
 from harness.results import Failure, FailureKind
 
 
@@ -16,6 +16,7 @@ class Outcome(StrEnum):
     PASSED = "passed"
     UNSUPPORTED = "unsupported"
     ON_THE_BASELINE_TOO = "fails on the baseline too"
+    ROUNDING = "differs only by rounding"
     WRONG = "wrong result"
     ERROR = "error"
     CRASH = "crash"
@@ -66,7 +67,10 @@ class Fault:
         """Says whether a failure of a trial with these facts can be put down to this fault, without shrinking it."""
         if verdict.outcome is not self.verdict.outcome or not facts.issuperset(map(Fact.of_having, self.operators)):
             return False
-        return verdict == self.verdict if verdict.error else bool(self.needs and self.needs <= facts)
+        if verdict.error:
+            return verdict == self.verdict
+        # Most trials have any given form, such as a rank over 2, so that alone would hide other faults.
+        return any(fact.aspect != FORM for fact in self.needs) and self.needs <= facts
 
     def is_same_as(self, other: "Fault") -> bool:
         """Says whether another shrunk failure is this fault again."""

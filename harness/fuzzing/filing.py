@@ -1,6 +1,7 @@
 """Writes a shrunk trial as an ordinary case, with `explain`'s script and bug report, and reads earlier findings."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.results import Result, Stage, Status
 from harness.support.documents import Document
-from harness.support.files import read_json
+from harness.support.files import read_json, write_text
 from harness.workers.link import Link
 
 FAULT_FILE = "fault.json"
@@ -35,7 +36,6 @@ class Filing:
 
     trial: Trial
     fault: Fault
-    summary: str
     setup: Setup
     folder: Path
     earlier: list[Path]
@@ -52,7 +52,10 @@ class Filed:
 def earlier_faults(root: Path) -> dict[Path, Fault]:
     """Returns the faults that earlier runs wrote under a folder, by their cases. Raises BadInput."""
     files = (path for path in sorted(root.rglob(FAULT_FILE)) if not _is_hidden(path.relative_to(root)))
-    return {path.parent: Document(path, read_json(path)).parse(RootModel[Fault]).root for path in files}
+    try:
+        return {path.parent: Document(path, read_json(path)).parse(RootModel[Fault]).root for path in files}
+    except BadInput as error:
+        raise BadInput(f"{error}; restore or remove that file, or name another folder") from None
 
 
 def file_fault(filing: Filing, link: Link) -> Filed | str:
@@ -76,7 +79,7 @@ def file_fault(filing: Filing, link: Link) -> Filed | str:
 
     failing = FailingGraph(OpenCase(job, link), wrong, prober)
     failing.values |= filing.trial.computed
-    finding = failing.blame(Kind.WRONG_NODE, filing.summary, range(len(filing.trial.nodes))).with_notes(filing.summary)
+    finding = failing.blame(Kind.WRONG_NODE, "", range(len(filing.trial.nodes)))
     if wrong.stage is not Stage.IMPORT and filing.fault.verdict.outcome in (Outcome.WRONG, Outcome.ERROR):
         finding = with_passes_at_fault(failing, finding)
     part = failing.cutter.part(list(finding.group), failing.values, filing.trial.outputs)
@@ -87,6 +90,13 @@ def file_fault(filing: Filing, link: Link) -> Filed | str:
         if not _shows(prober.judge("", job)[0], filing.fault.verdict):
             return f"it does not fail so in a new process of {setup.target.name}"
     return Filed(filing.folder, replace(wrong, passes=finding.passes))
+
+
+def add_condition(folder: Path, condition: str) -> None:
+    """Adds a fault's condition to its bug report. It is known only once the run is over."""
+    with suppress(FileNotFoundError):  # the user has moved the case already
+        report = (folder / "bug_report.md").read_text("utf-8")
+        write_text(folder / "bug_report.md", f"{report}\n## When it happens\n\nAmong generated models: {condition}.\n")
 
 
 def _is_hidden(path: Path) -> bool:
@@ -107,7 +117,7 @@ def _write_case(filing: Filing) -> None:
     trial, folder, fault = filing.trial, filing.folder, filing.fault
     folder.mkdir()
     onnx.save(trial.proto(), folder / "model.onnx")
-    writer = CaseWriter(folder, f"Found by `fuzz` on {filing.setup.target.name}. {filing.summary}.", npy=True)
+    writer = CaseWriter(folder, f"Found by `fuzz` on {filing.setup.target.name}.", npy=True)
     outputs = {name: trial.computed[name] for name in trial.outputs}
     exact = {("outputs", name): {"tolerance": 0} for name, array in outputs.items() if array.dtype.kind in "iu"}
     writer.tensors({n: [a] for n, a in trial.inputs.items()}, {n: [a] for n, a in outputs.items()}, exact)

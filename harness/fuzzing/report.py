@@ -34,6 +34,9 @@ class FuzzReport:
         self.outcomes, self.findings = campaign.outcomes, campaign.findings()
         self.not_tried = campaign.schedule.not_tried()
         self.warnings += campaign.warnings.values()
+        self.warnings += [
+            f"{summary}, but the run ended before its case was written" for summary in campaign.unfinished()
+        ]
 
     def require_a_verdict(self) -> None:
         """Adds a fault where a run without findings would be green for nothing."""
@@ -47,7 +50,9 @@ class FuzzReport:
     @property
     def summary(self) -> dict[str, int]:
         """The four counts of the summary lines. A fault counts once, however many cases have shown it."""
-        skipped = self.outcomes[Outcome.UNSUPPORTED] + self.outcomes[Outcome.ON_THE_BASELINE_TOO]
+        skipped = sum(
+            self.outcomes[each] for each in (Outcome.UNSUPPORTED, Outcome.ON_THE_BASELINE_TOO, Outcome.ROUNDING)
+        )
         passed = self.outcomes[Outcome.PASSED]
         return {"blocked": int(bool(self.faults)), "failed": len(self.findings), "passed": passed, "skipped": skipped}
 

@@ -61,11 +61,13 @@ class Schedule:
         self._operators.get(key, self._graphs).weight += 1
 
     def not_tried(self) -> dict[str, list[str]]:
-        """Returns the operators that the target never ran, by the reason."""
+        """Returns the operators that were not tested, by the reason."""
         reasons: dict[str, list[str]] = {}
         for operator, record in self._operators.items():
             if record.outcomes and not record.has_run:
                 reasons.setdefault("the target lacks", []).append(operator)
+            elif set(record.outcomes) - {Outcome.UNSUPPORTED} == {Outcome.ON_THE_BASELINE_TOO}:
+                reasons.setdefault("the baseline fails every case of", []).append(operator)
             elif not record.has_run:
                 reason = "the references agree on no case of" if record.finished else "the run did not get to"
                 reasons.setdefault(reason, []).append(operator)

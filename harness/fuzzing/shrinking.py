@@ -1,5 +1,6 @@
 """Shrinks a failing trial: takes away, one by one, all that it does not need in order to fail."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from harness.fuzzing import values
 from harness.fuzzing.examples import Examples, load_examples
-from harness.fuzzing.facts import GIVEN, Fact, facts_of, plain_dtype
+from harness.fuzzing.facts import ASKED_FOR, FORM, SET, Fact, facts_of, plain_dtype
 from harness.fuzzing.faults import Fault, Outcome, Verdict
 from harness.fuzzing.references import with_agreed_values
 from harness.fuzzing.tester import Setup, tester
@@ -19,7 +20,7 @@ from harness.workers.link import Link
 
 _MOST_RUNS = 100
 # What a run counts as if it ends so. An engine takes long to start again, and a hang takes the whole time limit.
-_COSTS = {Outcome.CRASH: 8, Outcome.TIMEOUT: 25}
+_COSTS = {Outcome.CRASH: 8, Outcome.TIMEOUT: 50}
 _RERUNS = 3  # for a failure that comes and goes
 
 
@@ -37,7 +38,7 @@ class Suspect:
 def shrunk(suspect: Suspect, link: Link) -> tuple[Trial, Fault] | None:
     """Returns the simplest form of a trial that still fails alike, with its fault, or None if it passes now."""
     verdicts = (tester().verdict(suspect.trial, suspect.setup) for _ in range(_RERUNS))
-    if not (verdict := next((each for each in verdicts if each and each.outcome.is_failure), None)):
+    if not (verdict := next((each for each in verdicts if each.outcome.is_failure), None)):
         return None
     shrinker = _Shrinker(suspect, verdict)
     shrinker.run()
@@ -63,7 +64,7 @@ class _Shrinker:
                 self.best = result[0]
                 break
         steps = [_fewer_nodes, _fewer_attributes, _fewer_tensors, _usual_constants, self._latest_opset]
-        steps += [_plain_dtypes, _plain_values, _smaller_dims]
+        steps += [_plain_dtypes, _plain_values, _smaller_dims, _plain_shapes]
         before = None
         while before is not self.best and self._runs_left > 0:
             before = self.best
@@ -79,7 +80,9 @@ class _Shrinker:
         others = [_unusual(trial) for trial, verdict in filter(None, self._results.values()) if verdict != self.verdict]
         needs = [fact for fact in unusual if fact.is_special or any(fact not in other for other in others)]
         # Some can only be removed together, as a training mode and the outputs that it adds.
-        return frozenset(needs or (fact for fact in unusual if fact.claim != GIVEN and not fact.is_choice))
+        together = [fact for fact in unusual if fact.claim in (SET, ASKED_FOR)]
+        # Which shapes show a fault often depends on its data, so they tell faults apart only where nothing else does.
+        return frozenset([fact for fact in needs if fact.aspect != FORM] or together or needs)
 
     def _adopt_first(self, candidates: Iterator[Trial]) -> bool:
         for candidate in candidates:
@@ -109,7 +112,7 @@ class _Shrinker:
             valid = tester().on_the_references(with_agreed_values, candidate)
             verdict = valid and tester().verdict(valid, self._suspect.setup)
             self._runs_left -= _COSTS.get(verdict.outcome, 1) if verdict else 0
-            self._results[key] = (valid, verdict) if verdict else None
+            self._results[key] = (valid, verdict) if verdict and verdict.outcome is not Outcome.ROUNDING else None
         return self._results.get(key)
 
     def _latest_opset(self, trial: Trial) -> Iterator[Trial]:
@@ -226,6 +229,20 @@ def _smaller_dims(trial: Trial) -> Iterator[Trial]:
                 yield trial.with_values(new)
 
 
+def _plain_shapes(trial: Trial) -> Iterator[Trial]:
+    """Broadcasts the data beforehand, drops a leading dim of 1, or makes vectors of scalars."""
+    data = {name: array for name, array in trial.given.items() if name not in _settings(trial)}
+    if len({array.shape for array in data.values()}) > 1:
+        with contextlib.suppress(ValueError):
+            yield trial.with_values(dict(zip(data, np.broadcast_arrays(*data.values()), strict=True)))
+    rank = max((array.ndim for array in data.values()), default=1)
+    highest = {name: array for name, array in data.items() if array.ndim == rank}
+    if rank > 1 and all(len(array) == 1 for array in highest.values()):
+        yield trial.with_values({name: array[0] for name, array in highest.items()})
+    if rank == 0:
+        yield trial.with_values({name: array[None] for name, array in data.items()})
+
+
 def _parts_of(size: int) -> list[np.ndarray]:
     """Returns the indices to keep of a dim: the first two, either half, or just one."""
     half = (size + 1) // 2
@@ -244,7 +261,7 @@ def _alternatives(trial: Trial, examples: Examples) -> Iterator[list[Callable[[T
     """Yields, for each text attribute or dtype that is not the usual one, the changes to all such choices."""
     for position, node in enumerate(trial.nodes):
         for name, value in node.attributes.items():
-            if isinstance(value, str) and value != (default := node.default_of(name)):
+            if isinstance(value, str) and (default := node.default_of(name)) not in (None, value):
                 choices = [choice for choice in values.choices_for(node, name, examples) if choice != default]
                 yield [partial(_with_attribute, position, name, choice) for choice in choices]
         for _, name, declared in node.given_inputs():

@@ -19,7 +19,7 @@ _ORDERING = (
 
 
 # These give some elements a weight of 0, or skip them. The two differ if such an element is NaN or infinite.
-_WEIGHTING = ("AffineGrid", "Conv", "ConvTranspose", "GridSample", "Resize", "RoiAlign", "Upsample")
+_WEIGHTING = ("AffineGrid", "Conv", "ConvTranspose", "DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
 _HAS_DIMS = re.compile(r"\d-?D|N-D|rank|vector", re.IGNORECASE)
 
 
@@ -105,6 +105,12 @@ def _is_between_two_pixels(node: Node, inputs: list[Array], result: Array) -> bo
     return False
 
 
+def _is_odd_attention(node: Node, inputs: list[Array], result: Array) -> bool:
+    """A float mask must have the dtype of the query. A key that is masked may be skipped, or given a weight of 0."""
+    mask = inputs[3] if any(node.inputs[3:4]) else inputs[0]
+    return mask.dtype not in (bool, inputs[0].dtype) or not _are_finite(inputs[:3])
+
+
 def _shifts_too_far(node: Node, inputs: list[Array], result: Array) -> bool:
     return "number of bits" not in (node.schema.doc or "") and bool((inputs[1] >= 8 * result.itemsize).any())
 
@@ -135,6 +141,7 @@ _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     "DynamicQuantizeLinear": lambda node, inputs, result: not _are_finite(inputs),  # which ends in a cast of NaN
     "Shrink": lambda node, inputs, result: node.attributes.get("lambd", 0) < 0,  # both of its branches then apply
     "Resize": _is_between_two_pixels,
+    "Attention": _is_odd_attention,
     "BitShift": _shifts_too_far,
     "RoiAlign": lambda node, inputs, result: bool((inputs[1][:, 2:] <= inputs[1][:, :2]).any()),  # a box inside out
     "TopK": lambda node, inputs, result: not node.attributes.get("sorted", 1),

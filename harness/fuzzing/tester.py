@@ -18,7 +18,7 @@ from harness.engines.identity import Identity
 from harness.engines.targets import Target
 from harness.errors import Failed, HarnessError
 from harness.explain.probes import Probe, Prober, ProbeResult
-from harness.fuzzing.doubts import is_beyond_doubt
+from harness.fuzzing.doubts import is_beyond_rounding
 from harness.fuzzing.facts import Fact, facts_of, features_of
 from harness.fuzzing.faults import Outcome, Verdict
 from harness.fuzzing.generation import Order, generate
@@ -71,8 +71,8 @@ class Tester:
         value = self.pool.call(task_on(REFERENCE, _within_a_stage, (function, argument), _REFERENCE_SECONDS)).value
         return None if isinstance(value, Failure) else value
 
-    def verdict(self, trial: Trial, setup: Setup) -> Verdict | None:
-        """Runs a trial on the target. Returns None for a failure that may be the trial's own fault."""
+    def verdict(self, trial: Trial, setup: Setup) -> Verdict:
+        """Runs a trial on the target and, if it fails there, on the baseline."""
         ran = self.run(setup.target, trial, setup)
         if not ran.failure:
             return Verdict(Outcome.PASSED)
@@ -81,7 +81,9 @@ class Tester:
             return Verdict(Outcome.UNSUPPORTED if is_lacking else Outcome.ON_THE_BASELINE_TOO)
         if is_lacking and not setup.baseline:
             return Verdict(Outcome.UNSUPPORTED)
-        return Verdict.of(ran.failure) if self.on_the_references(is_beyond_doubt, (trial, ran.outputs)) else None
+        if ran.outputs and not self.on_the_references(is_beyond_rounding, (trial, ran.outputs)):
+            return Verdict(Outcome.ROUNDING)
+        return Verdict.of(ran.failure)
 
     def run(self, target: Target, trial: Trial, setup: Setup) -> ProbeResult:
         """Runs a trial, and compares its outputs. Raises Failed if the target cannot be used at all."""
@@ -119,8 +121,9 @@ def try_batch(argument: tuple[Setup, list[Order], float], link: Link) -> list[Tr
         if time.monotonic() > deadline:
             break
         trial = tester().on_the_references(generate, replace(order, seen=seen))
-        if trial and (verdict := tester().verdict(trial, setup)):
-            tried.append(Tried(facts := facts_of(trial), verdict, trial if verdict.outcome.is_failure else None))
+        if trial:
+            facts, verdict = facts_of(trial), tester().verdict(trial, setup)
+            tried.append(Tried(facts, verdict, trial if verdict.outcome.is_failure else None))
             seen.update(features_of(facts))
     return tried
 

@@ -15,9 +15,9 @@ T = TypeVar("T")
 Random = np.random.Generator
 EXTREME = 50  # values of this size or more count as extreme; the usual ones are well under it
 _FLOATS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, -0.5, -2.0)
+_SIGNED = ("alpha", "beta", "bias", "max", "min", "value")
 _INTEGERS = (0, 0, 1, 1, 2, 2, 3, 4, -1, -2)
 _NAMED_CHOICE = re.compile(r"""[`"'](\w+)[`"']|\b([A-Z_]{5,})\b""")
-_NAMES_A_DTYPE = re.compile(r"DataType|data type|precision", re.IGNORECASE)
 COUNTS_FROM_THE_BACK = re.compile(r"negative|\[-r", re.IGNORECASE)
 
 
@@ -87,8 +87,10 @@ def attribute(rng: Random, node: Node, name: str, rank: int, examples: Examples)
     if kind == "TENSOR":
         return numpy_helper.from_array(data(rng, old.dims if old else [1], pick(rng, DTYPES)))
     if kind == "INT" and "axis" not in name:
-        if _NAMES_A_DTYPE.search(declared.description):
+        if names_a_dtype(name):
             return helper.np_dtype_to_tensor_dtype(pick(rng, DTYPES))
+        if name.endswith("mode"):
+            return pick(rng, seen or [None])
         is_switch = set(seen) <= {0, 1} and not re.search(r"number of|^p value|size|height|width", declared.description)
         return pick(rng, [0, 1] if is_switch else [*seen, *seen, 1, 2, 3, 4, -min(seen, default=0)])
     if kind in ("INT", "FLOAT"):
@@ -96,7 +98,15 @@ def attribute(rng: Random, node: Node, name: str, rank: int, examples: Examples)
     if kind not in ("INT", "INTS", "FLOAT", "FLOATS") or (seen and rng.random() < 0.2):
         return pick(rng, seen or [None])
     dtype = np.dtype(np.float32 if "FLOAT" in kind else np.int64)
-    return numbers(rng, node, name, None if old is None else np.asarray(old), dtype, rank).tolist()
+    drawn = numbers(rng, node, name, None if old is None else np.asarray(old), dtype, rank)
+    # Nothing says what a negative epsilon, threshold or scale would mean.
+    is_size = kind == "FLOAT" and name not in _SIGNED and min(seen, default=0) >= 0
+    return (np.abs(drawn) if is_size else drawn).tolist()
+
+
+def names_a_dtype(attribute: str) -> bool:
+    """Says whether an attribute's number stands for a dtype."""
+    return attribute == "to" or attribute.endswith(("dtype", "_type", "precision"))
 
 
 def choices_for(node: Node, name: str, examples: Examples) -> list[str]:

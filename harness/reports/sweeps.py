@@ -9,6 +9,7 @@ from harness.results import Result
 
 # `sweep` names each folder after its parameters, as in `rank=2,axis=0`.
 _NAME = re.compile(r"\w+=[^,=]+(,\w+=[^,=]+)*")
+_MOST_ALTERNATIVES = 3
 
 _Sweep = tuple[str, tuple[str, ...], str]  # its folder, its parameters, and a target
 _Choice = tuple[str, tuple[str, ...]]  # a parameter, and some of its values
@@ -48,7 +49,16 @@ def _condition(failing: list[dict[str, str]], passing: list[dict[str, str]]) -> 
     values = {name: tuple(dict.fromkeys(case[name] for case in failing)) for name in failing[0]}
     choices: list[_Choice] = [*values.items(), *((name, (value,)) for name in values for value in values[name])]
     bad, good = ([{c for c in choices if case[c[0]] in c[1]} for case in cases] for cases in (failing, passing))
-    if not (chosen := deciding(choices, bad, good)):
+    # Each alternative is learned from the failures that the earlier ones leave.
+    alternatives: list[list[_Choice]] = []
+    left = bad
+    while len(alternatives) < _MOST_ALTERNATIVES and (chosen := deciding(choices, left, good)):
+        alternatives.append(chosen)
+        left = [case for case in left if not case.issuperset(chosen)]
+    if not alternatives:
         return None
-    when = " and ".join(f"`{name}` is {' or '.join(own)}" for name, own in chosen)
-    return f"{when}; {Counts.of(chosen, bad, good)}"
+    passing_such = sum(any(map(case.issuperset, alternatives)) for case in good)
+    such = len(bad) - len(left) + passing_such
+    counts = Counts(len(bad) - len(left), such, len(left), len(bad) + len(good) - such)
+    clauses = (" and ".join(f"`{name}` is {' or '.join(own)}" for name, own in chosen) for chosen in alternatives)
+    return f"{', or when '.join(clauses)}; {counts}"

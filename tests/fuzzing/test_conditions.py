@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from harness.comparison.conditions import Counts, deciding
 from harness.fuzzing.evidence import Evidence
-from harness.fuzzing.facts import facts_of
+from harness.fuzzing.facts import FORM, facts_of
 from harness.fuzzing.faults import Fault, Outcome, Verdict
 from harness.results import Failure, FailureKind
 
@@ -30,7 +30,7 @@ def facts(dtype="float32", mode=None):
 
 
 def fault(facts, verdict=WRONG, operators=("Pad",)):
-    return Fault(operators, verdict, frozenset(fact for fact in facts if fact.is_unusual))
+    return Fault(operators, verdict, frozenset(fact for fact in facts if fact.is_unusual and fact.aspect != FORM))
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_each_fault_of_a_pull_request_becomes_one_small_case_with_its_condition(
         assert len(onnx.load(case / "model.onnx").graph.node) == 1
         assert all(path.stat().st_size <= 136 for path in case.glob("*.npy"))  # a header and one element
         assert "import harness" not in (case / "reproduce.py").read_text()
-        assert finding["operators"][0] in (case / "bug_report.md").read_text()
+        assert finding["condition"] in (case / "bug_report.md").read_text()
     results = report_of(tmp_path / "found", ["pr", "llvm"], config=tmp_path / "suite.yaml").results
     assert {(r.target, r.status, *r.warnings) for r in results} == {("pr", "failed"), ("llvm", "passed")}
 
@@ -101,6 +101,24 @@ def test_a_finding_that_needs_nan_is_marked_and_comes_last(tmp_path):
     done, report = fuzz(tmp_path, *on_patched(tmp_path, change), "--operators=Neg", "--cases=60")
     assert [(f["kind"], f["special"]) for f in report["findings"]] == [("engine error", False), ("not finite", True)]
     assert "1 finding with NaN, an infinity or an empty tensor:\n  found/Neg-wrong-1\n" in done.stdout
+
+
+@pytest.mark.slow
+def test_two_faults_that_depend_on_shapes_alone_are_two_findings(tmp_path):
+    change = "y = y + 1 if y.ndim == 0 or y.shape[-1] > 8 else y"
+    _, report = fuzz(tmp_path, *on_patched(tmp_path, change), "--operators=relu", "--cases=150")
+    assert sorted(f["condition"].partition(";")[0].partition(" and ")[0] for f in report["findings"]) == [
+        "Relu is wrong when `X` has a dim over 8",
+        "Relu is wrong when `X` is a scalar",
+    ]
+
+
+@pytest.mark.slow
+def test_rounding_excuses_no_crash_and_a_hang_is_a_finding(tmp_path):
+    change = "x is not None and x.dtype == np.float32 and (x == np.float32(1e20)).any() and os.abort()"
+    change += "; y.dtype == np.float16 and y.size > 1 and time.sleep(60)"
+    _, report = fuzz(tmp_path, *on_patched(tmp_path, change), "--operators=Sin", "--cases=70", "--timeout=2")
+    assert [f["kind"] for f in report["findings"]] == ["crash", "timeout"]
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers.trials import LINK, agreed, array, followed_by, one_node
 
-from harness.fuzzing.doubts import is_beyond_doubt
+from harness.fuzzing.doubts import is_beyond_rounding
 from harness.fuzzing.references import run_on_onnxruntime
 from harness.fuzzing.specification import is_left_open
 
@@ -55,9 +55,23 @@ def test_the_checker_and_both_references_must_accept_a_trial(monkeypatch):
     assert agreed(one_node("Neg", [1, 2])) is None
 
 
+def test_integers_must_neither_overflow_nor_need_rounding():
+    assert not agreed(one_node("Add", array([127], "int8"), array([1], "int8")))
+    assert agreed(one_node("Add", array([126], "int8"), array([1], "int8")))
+    assert not agreed(one_node("ReduceMean", array([-1, -2], "int32")))
+    assert agreed(one_node("ReduceMean", array([-1, -3], "int32")))
+    assert agreed(one_node("Div", longs([-7]), longs([2])))
+
+
+def counts_if_off_by(trial, error):
+    trial = agreed(trial)
+    (name,) = trial.outputs
+    right = trial.computed[name]
+    return is_beyond_rounding((trial, {name: np.asarray(right.astype(float) + error, right.dtype)}), LINK)
+
+
+# Each has a trial in which rounding can move the result by -1, and one in which it cannot.
 DOUBTFUL = {
-    "an integer overflow": lambda bad: one_node("Add", array([127 if bad else 27], "int8"), array([1], "int8")),
-    "a mean of integers": lambda bad: one_node("ReduceMean", array([-1, -2 if bad else -3], "int32")),
     "a cancellation": lambda bad: one_node("Sum", [1e20 if bad else 8], [-1e20 if bad else -8], [1]),
     "a step after rounding": lambda bad: followed_by(one_node("Tanh", [20 if bad else 0.3]), "Floor"),
     "an inexact half": lambda bad: one_node("QuantizeLinear", [0.25 if bad else 5], array(0.1 if bad else 2)),
@@ -68,18 +82,19 @@ DOUBTFUL = {
 
 
 @pytest.mark.parametrize("name", DOUBTFUL)
-def test_what_rounding_or_an_overflow_could_change_does_not_count(name):
-    assert not is_beyond_doubt((agreed(DOUBTFUL[name](True)), {}), LINK)
-    assert is_beyond_doubt((agreed(DOUBTFUL[name](False)), {}), LINK)
+def test_what_rounding_could_change_does_not_count(name):
+    assert not counts_if_off_by(DOUBTFUL[name](True), -1)
+    assert counts_if_off_by(DOUBTFUL[name](False), -1)
+
+
+def test_rounding_excuses_no_more_than_it_can_do():
+    assert not counts_if_off_by(one_node("Sin", [1e20, 1]), [0.1, 0])
+    assert counts_if_off_by(one_node("Sin", [1e20, 1]), [7, 0])
 
 
 def test_exact_halves_and_ties_count():
-    for trial in (
-        one_node("Round", [0.5, 1.5, 2.5]),
-        one_node("ArgMax", [3, 3, 1]),
-        one_node("Div", longs([-7]), longs([2])),
-    ):
-        assert is_beyond_doubt((agreed(trial), {}), LINK)
+    assert counts_if_off_by(one_node("Round", [0.5, 1.5, 2.5]), [1, 0, 1])
+    assert counts_if_off_by(one_node("ArgMax", [3, 3, 1]), 1)
 
 
 @pytest.mark.parametrize(("steps", "counts"), [(1, False), (-1, False), (2, True)])
@@ -87,7 +102,7 @@ def test_a_quantized_kernel_may_be_one_step_off(steps, counts):
     quantizer = array(0.013), array(0, "int8")
     trial = one_node("DequantizeLinear", array([11, 47], "int8"), *quantizer)
     trial = agreed(followed_by(followed_by(trial, "Sigmoid"), "QuantizeLinear", *quantizer))
-    assert is_beyond_doubt((trial, {"t2": trial.computed["t2"] + np.int8(steps)}), LINK) is counts
+    assert is_beyond_rounding((trial, {"t2": trial.computed["t2"] + np.int8(steps)}), LINK) is counts
 
 
 def test_an_extreme_value_hides_no_error_beside_it_and_integers_must_be_equal():

@@ -72,7 +72,7 @@ def test_an_unknown_operator_keeps_its_name(tmp_path, target):
             lambda n, dtype, axis: "int" in dtype and axis,
             "`axis` is 1 and `dtype` is int8 or int32; 6 of 6 such cases, 0 of 12 others",
         ),
-        (lambda n, dtype, axis: n == 0 or axis, "`axis` is 1; 9 of 9 such cases, 3 of 9 others"),
+        (lambda n, dtype, axis: n == 0 or axis, "`axis` is 1, or when `n` is 0; 12 of 12 such cases, 0 of 6 others"),
     ],
 )
 def test_every_report_names_the_parameters_that_decide_a_sweep(fails, said):
@@ -107,6 +107,8 @@ def test_a_sweep_takes_constants_absent_attributes_and_yamls_special_values(tmp_
     assert "max: float = 2" in (tmp_path / "out/max=2,constant=false/model.onnxtxt").read_text()
     assert report_of(tmp_path / "out", ["onnxruntime"]).summary["passed"] == 4
     assert "failed: the `values` of 'x' make no float32[3]" in sweep("abc")
+    write_files(tmp_path, {"spec.yaml": SPEC.replace('max: "{{ max }}"', "maz: null") % 1})
+    assert "no attribute 'maz'" in cli("sweep", tmp_path / "spec.yaml", tmp_path / "out").stdout
 
 
 def test_a_kernel_has_no_constants(tmp_path):

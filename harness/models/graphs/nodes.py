@@ -12,7 +12,7 @@ from harness.errors import suggestion
 def typed_node(
     operator: str, opset: int, inputs: Sequence[str], outputs: Sequence[str], attributes: Mapping[str, Any]
 ) -> onnx.NodeProto:
-    """Makes a node whose attributes have the types that its schema declares. Raises ValueError for an unknown name."""
+    """Makes a node whose attributes have their declared types; None leaves one out. Raises ValueError."""
     if not onnx.defs.has(operator, opset):
         known = [schema.name for schema in onnx.defs.get_all_schemas() if onnx.defs.has(schema.name, opset)]
         raise ValueError(f"opset {opset} has no operator {operator!r}; {suggestion(operator, known)}")
@@ -21,6 +21,8 @@ def typed_node(
     for name, value in attributes.items():
         if name not in declared:
             raise ValueError(f"{operator} has no attribute {name!r}; {suggestion(name, declared)}")
+        if value is None:
+            continue
         kind: Any = int(declared[name].type)  # type: ignore[call-overload]
         if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
             value = list(map(float, value)) if isinstance(value, list) else float(value)
