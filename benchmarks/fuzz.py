@@ -36,11 +36,11 @@ class Fuzzed:
     """One run of `fuzz`."""
 
     report: dict[str, Any]
-    started: float
+    appeared: dict[str, float]  # by case: the seconds after which its folder was there
     memory: list[int]  # of all its processes, every second
 
     def seconds_to(self, finding: dict[str, Any]) -> float:
-        return Path(finding["case"]).stat().st_ctime - self.started
+        return self.appeared.get(finding["case"], self.report["seconds"])
 
 
 def main(bench: Bench) -> None:
@@ -102,10 +102,13 @@ def _row(fault: str, run: Fuzzed, findings: list[dict[str, Any]]) -> list[object
 
 def _fuzz(bench: Bench, *options: object) -> Fuzzed:
     folder, started, memory = bench.new_folder(), time.time(), []
+    appeared: dict[str, float] = {}
     command = [sys.executable, "-m", "harness", "fuzz", folder / "found", "--json", folder / "report.json", *options]
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):  # a process has just ended
             memory.append(sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+        for case in folder.glob("found/[!.]*"):
+            appeared.setdefault(str(case), time.time() - started)
         time.sleep(1)
-    return Fuzzed(json.loads((folder / "report.json").read_text("utf-8")), started, memory)
+    return Fuzzed(json.loads((folder / "report.json").read_text("utf-8")), appeared, memory)

@@ -8,6 +8,7 @@ from harness.comparison.conditions import Counts, deciding, gain
 from harness.fuzzing.facts import GIVEN, Fact, features_of
 from harness.fuzzing.faults import Fault, Outcome, Verdict
 from harness.fuzzing.schedule import GRAPHS
+from harness.reports.text import counted
 
 _MOST_KEPT = 1000  # trials of each operator, and as many graphs, so that memory stays flat
 # For a fact that shrinking did not show to be needed. It is about as unlikely by chance as 1 in 30.
@@ -48,7 +49,8 @@ class Condition:
         return f"{' + '.join(operators)} {_VERBS[self.fault.verdict.outcome]}" + (f" when {when}" if when else "")
 
     def __str__(self) -> str:
-        return f"{self.summary}; {self.counts}"
+        counts = self.counts if self.facts else f"{self.counts.failing_such:,} of {counted(self.counts.such, 'case')}"
+        return f"{self.summary}; {counts}"
 
 
 class Evidence:

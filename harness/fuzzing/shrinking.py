@@ -82,7 +82,8 @@ class _Shrinker:
         # Some can only be removed together, as a training mode and the outputs that it adds.
         together = [fact for fact in unusual if fact.claim in (SET, ASKED_FOR)]
         # Which shapes show a fault often depends on its data, so they tell faults apart only where nothing else does.
-        return frozenset([fact for fact in needs if fact.aspect != FORM] or together or needs)
+        forms = needs if len(self.best.nodes) == 1 else []
+        return frozenset([fact for fact in needs if fact.aspect != FORM] or together or forms)
 
     def _adopt_first(self, candidates: Iterator[Trial]) -> bool:
         for candidate in candidates:

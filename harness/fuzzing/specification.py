@@ -20,6 +20,7 @@ _ORDERING = (
 
 # These give some elements a weight of 0, or skip them. The two differ if such an element is NaN or infinite.
 _WEIGHTING = ("AffineGrid", "Conv", "ConvTranspose", "DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
+_IS_A_VECTOR = re.compile(r"(A |An optional )?1-?D tensor", re.IGNORECASE)
 _HAS_DIMS = re.compile(r"\d-?D|N-D|rank|vector", re.IGNORECASE)
 
 
@@ -36,7 +37,6 @@ def _breaks_its_description(node: Node, values: Tensors) -> bool:
         (name, np.asarray(value), schema.attributes[name].description) for name, value in node.attributes.items()
     ]
     described += [(declared.name, values[name], declared.description) for _, name, declared in node.given_inputs()]
-    scalar_shapes = [(), (1,)] if node.operator == "NonMaxSuppression" else [()]  # as ONNX's own tests have them
     for name, value, text in described:
         if name in ("axis", "axes"):
             if len(np.unique(np.where(value < 0, value + rank, value))) < value.size:
@@ -55,9 +55,16 @@ def _breaks_its_description(node: Node, values: Tensors) -> bool:
             )
             if not value.size or (is_named_later and not re.search(rf"\b{re.escape(str(value))}\b", text)):
                 return True
-        elif "scalar" in text and not _HAS_DIMS.search(text) and value.shape not in scalar_shapes:
+        elif _has_other_dims_than_described(node, value, text):
             return True
     return node.attributes.get("auto_pad", "NOTSET") != "NOTSET" and "pads" in node.attributes
+
+
+def _has_other_dims_than_described(node: Node, value: Array, text: str) -> bool:
+    if "scalar" not in text.lower():
+        return bool(_IS_A_VECTOR.match(text)) and value.ndim != 1
+    scalar_shapes = [(), (1,)] if node.operator == "NonMaxSuppression" else [()]  # as ONNX's own tests have them
+    return "scalar" in text and not _HAS_DIMS.search(text) and value.shape not in scalar_shapes
 
 
 def _is_open(node: Node, values: Tensors) -> bool:
@@ -106,9 +113,22 @@ def _is_between_two_pixels(node: Node, inputs: list[Array], result: Array) -> bo
 
 
 def _is_odd_attention(node: Node, inputs: list[Array], result: Array) -> bool:
-    """A float mask must have the dtype of the query. A key that is masked may be skipped, or given a weight of 0."""
+    """A float mask needs the query's dtype, and a past cache a present one. A masked key may be skipped, or weigh 0."""
+    if any(node.inputs[4:6]) and len(list(filter(None, node.outputs[1:3]))) < 2:
+        return True
     mask = inputs[3] if any(node.inputs[3:4]) else inputs[0]
     return mask.dtype not in (bool, inputs[0].dtype) or not _are_finite(inputs[:3])
+
+
+def _has_an_odd_region(node: Node, inputs: list[Array], result: Array) -> bool:
+    """Nothing says what a region holds if it is inside out, or reaches past the image."""
+    regions = inputs[1] * node.attributes.get("spatial_scale", 1)
+    starts, ends = regions[:, :2], regions[:, 2:]
+    return not ((starts >= 0) & (starts < ends) & (ends <= inputs[0].shape[:1:-1])).all()
+
+
+def _lacks_its_axis(node: Node, inputs: list[Array], result: Array) -> bool:
+    return node.attributes.get("axis", node.default_of("axis")) >= inputs[0].ndim
 
 
 def _shifts_too_far(node: Node, inputs: list[Array], result: Array) -> bool:
@@ -143,7 +163,8 @@ _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     "Resize": _is_between_two_pixels,
     "Attention": _is_odd_attention,
     "BitShift": _shifts_too_far,
-    "RoiAlign": lambda node, inputs, result: bool((inputs[1][:, 2:] <= inputs[1][:, :2]).any()),  # a box inside out
+    "RoiAlign": _has_an_odd_region,
+    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _lacks_its_axis),
     "TopK": lambda node, inputs, result: not node.attributes.get("sorted", 1),
     # In training mode it draws random numbers, unless its ratio is 0.
     "Dropout": lambda node, inputs, result: len(node.inputs) == 3 and bool(inputs[-1].any()),

@@ -35,6 +35,12 @@ OPEN = {
     ),
     "infinity times 0": lambda bad: one_node("Conv", IMAGE + (INF if bad else 1), IMAGE),
     "a tie of pixels": lambda bad: one_node("Resize", [1, 2], None, None, longs([3 if bad else 4])),
+    "a scalar for a vector": lambda bad: one_node("Expand", [1], longs(3 if bad else [3])),
+    "an axis past the rank": lambda bad: one_node("Softmax", [], opset=10, axis=int(bad)),
+    "a region past the image": lambda bad: one_node("RoiAlign", IMAGE, [[1, 1, 3, 9 if bad else 3]], longs([0])),
+    "a past without a present": lambda bad: one_node(
+        "Attention", *[IMAGE / 9] * 3, None, *[IMAGE / 9] * 2, opset=25, outputs=1 if bad else 3
+    ),
     "random draws": lambda bad: one_node("Dropout", [1, 2], array(0), array(bad, "bool")),
     "branches that overlap": lambda bad: one_node("Shrink", [0.25], lambd=-2.0 if bad else 2.0),
 }
