@@ -77,8 +77,8 @@ class Campaign:
         self._queue: TaskQueue[Any, Any] = TaskQueue([])
         self._waiting: dict[str, list[Tried]] = defaultdict(list)  # failures to shrink, by the key of their trials
         self._shrinking: dict[str, Tried] = {}
-        self._repeats: Counter[tuple[str, Verdict]] = Counter()  # how often shrinking only found a known fault again
-        self._passed_over: Counter[tuple[str, Verdict]] = Counter()
+        self._repeats: Counter[object] = Counter()  # how often shrinking only found a known fault again
+        self._passed_over: Counter[object] = Counter()
         self._ordered = 0  # trials that are under way
         self._numbers = itertools.count()
 
@@ -167,8 +167,17 @@ class Campaign:
         if self._is_explained(tried.facts, tried.verdict):
             return False
         # Each time that such a failure has turned out to be a known fault, twice as many are passed over.
-        self._passed_over[key, tried.verdict] += 1
-        return key == GRAPHS or self._passed_over[key, tried.verdict] >= 2 ** self._repeats[key, tried.verdict]
+        sort = self._sort_of(key, tried)
+        self._passed_over[sort] += 1
+        return key == GRAPHS or self._passed_over[sort] >= 2 ** self._repeats[sort]
+
+    def _sort_of(self, key: str, tried: Tried) -> object:
+        """Tells apart an operator's failures by the known faults whose needs they have."""
+        return (
+            key,
+            tried.verdict,
+            frozenset(f.fault for f in self._findings if f.key == key and f.fault.needs <= tried.facts),
+        )
 
     def _is_explained(self, facts: frozenset[Fact], verdict: Verdict) -> bool:
         return any(
@@ -180,7 +189,7 @@ class Campaign:
     def _take_shrunk(self, key: str, tried: Tried, result: tuple[Trial, Fault] | None) -> None:
         assert tried.trial
         del self._shrinking[key]
-        self._passed_over[key, tried.verdict] = 0
+        self._passed_over[self._sort_of(key, tried)] = 0
         if not result:
             unshrunk = Condition(Fault(tried.trial.operators, tried.verdict, frozenset()), ())
             self._warn(unshrunk, "it did not fail again; if it fails only at times, try --repeat")
@@ -188,7 +197,7 @@ class Campaign:
         trial, fault = result
         facts = facts_of(trial)
         if self._is_explained(facts, fault.verdict) or any(each.fault.is_same_as(fault) for each in self._findings):
-            self._repeats[key, tried.verdict] += 1
+            self._repeats[self._sort_of(key, tried)] += 1
             return
         own_key = GRAPHS if len(trial.nodes) > 1 else trial.operators[0]
         finding = Finding(fault, facts, own_key, Condition(fault, tuple(sorted(fault.needs))))
