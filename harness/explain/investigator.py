@@ -3,7 +3,6 @@
 That worker starts further workers for its probes.
 """
 
-import atexit
 import contextlib
 import functools
 import math
@@ -22,7 +21,7 @@ from harness.jobs.job import Job
 from harness.results import Failure, FailureKind, Result, Stage
 from harness.suite.verdict import decide
 from harness.workers.link import Link
-from harness.workers.pool import Pool
+from harness.workers.pool import Pool, pool_for_life
 from harness.workers.tasks import Task
 
 # The probes stop themselves when the budget is spent. This is for an investigation that hangs between two.
@@ -80,7 +79,7 @@ def _interrupt(process_id: int) -> None:
 def _judge(argument: tuple[Job, int | None], link: Link) -> Result:
     job, probe_workers = argument
     _report(link, f"the case on {job.target.name}")
-    ((_, measured),) = measure_all(_probe_pool(probe_workers), [job])
+    ((_, measured),) = measure_all(pool_for_life(probe_workers), [job])
     return decide(measured)
 
 
@@ -91,7 +90,7 @@ def _explain(argument: tuple[Job, Result, int | None, float, Path | None], link:
 
     job, result, probe_workers, seconds, out = argument
     link.enter(Stage.LOAD)
-    prober = Prober(_probe_pool(probe_workers), job.timeout, seconds, functools.partial(_report, link))
+    prober = Prober(pool_for_life(probe_workers), job.timeout, seconds, functools.partial(_report, link))
     try:
         return investigate(job, result, prober, link, out)
     except (HarnessError, OSError) as error:
@@ -102,11 +101,3 @@ def _explain(argument: tuple[Job, Result, int | None, float, Path | None], link:
 
 def _report(link: Link, line: str) -> None:
     link.report((os.getpid(), line))
-
-
-@functools.cache
-def _probe_pool(workers: int | None) -> Pool:
-    """Returns one pool for the life of this worker, so that each engine is imported once."""
-    pool = Pool(workers)
-    atexit.register(pool.close)
-    return pool

@@ -17,8 +17,9 @@ from typing import Any
 from harness.errors import Failed
 from harness.fuzzing.evidence import Condition, Evidence
 from harness.fuzzing.facts import Fact, facts_of
-from harness.fuzzing.faults import Fault, Outcome, Verdict
-from harness.fuzzing.filing import Filed, Filing, earlier_faults, file_fault
+from harness.fuzzing.fault_file import earlier_faults
+from harness.fuzzing.faults import EngineFault, Outcome, Verdict
+from harness.fuzzing.filing import Filed, Filing, file_fault
 from harness.fuzzing.generation import Order
 from harness.fuzzing.schedule import GRAPHS, Schedule
 from harness.fuzzing.shrinking import Suspect, shrunk
@@ -31,7 +32,6 @@ from harness.workers.pool import Pool
 from harness.workers.tasks import Task, TaskQueue
 
 _TASKS_UNDER_WAY = 16  # and so the most workers that can be busy
-_BATCH = 6
 _MOST_WAITING = 3  # failures of one operator; more of them are most likely the same fault
 
 
@@ -39,7 +39,7 @@ _MOST_WAITING = 3  # failures of one operator; more of them are most likely the 
 class Finding:
     """A fault, with the case that shows it once that is written."""
 
-    fault: Fault
+    fault: EngineFault
     facts: frozenset[Fact]  # of its shrunk trial
     key: str  # of the trials that are evidence for it
     condition: Condition
@@ -67,7 +67,7 @@ class Campaign:
 
     def __init__(self, plan: Plan, on_finding: Callable[[Finding], None]) -> None:
         self.outcomes: Counter[Outcome] = Counter()
-        self.schedule = Schedule(plan.sizes)
+        self.schedule = Schedule(plan.sizes, plan.cases)
         self.warnings: dict[object, str] = {}  # about failures that no case could be made of
         self._plan, self._on_finding = plan, on_finding
         self._earlier = earlier_faults(plan.out)
@@ -108,7 +108,7 @@ class Campaign:
         """Names the failures that an interruption has left without a case."""
         tried = [*self._shrinking.values(), *itertools.chain(*self._waiting.values())]
         faults = [
-            Fault(t.trial.operators, t.verdict, frozenset())
+            EngineFault(t.trial.operators, t.verdict, frozenset())
             for t in tried
             if t.trial and not self._is_explained(t.facts, t.verdict)
         ]
@@ -126,7 +126,7 @@ class Campaign:
 
     def _start_a_batch(self) -> bool:
         plan = self._plan
-        size = int(min(_BATCH, plan.cases - self.outcomes.total() - self._ordered))
+        size = int(min(self.schedule.batch_size, plan.cases - self.outcomes.total() - self._ordered))
         if size < 1 or time.monotonic() > plan.deadline or (key := self.schedule.next()) is None:
             return False
         operators = self.schedule.for_graphs() if key == GRAPHS else (key,)
@@ -167,12 +167,12 @@ class Campaign:
         if self._is_explained(tried.facts, tried.verdict):
             return False
         # Each time that such a failure has turned out to be a known fault, twice as many are passed over.
-        sort = self._sort_of(key, tried)
-        self._passed_over[sort] += 1
-        return key == GRAPHS or self._passed_over[sort] >= 2 ** self._repeats[sort]
+        group = self._group_of(key, tried)
+        self._passed_over[group] += 1
+        return key == GRAPHS or self._passed_over[group] >= 2 ** self._repeats[group]
 
-    def _sort_of(self, key: str, tried: Tried) -> object:
-        """Tells apart an operator's failures by the known faults whose needs they have."""
+    def _group_of(self, key: str, tried: Tried) -> object:
+        """Returns what failures that look alike share: the operator, the verdict and the known faults that fit."""
         return (
             key,
             tried.verdict,
@@ -186,18 +186,18 @@ class Campaign:
             for each in self._findings
         )
 
-    def _take_shrunk(self, key: str, tried: Tried, result: tuple[Trial, Fault] | None) -> None:
+    def _take_shrunk(self, key: str, tried: Tried, result: tuple[Trial, EngineFault] | None) -> None:
         assert tried.trial
         del self._shrinking[key]
-        self._passed_over[self._sort_of(key, tried)] = 0
+        self._passed_over[self._group_of(key, tried)] = 0
         if not result:
-            unshrunk = Condition(Fault(tried.trial.operators, tried.verdict, frozenset()), ())
+            unshrunk = Condition(EngineFault(tried.trial.operators, tried.verdict, frozenset()), ())
             self._warn(unshrunk, "it did not fail again; if it fails only at times, try --repeat")
             return
         trial, fault = result
         facts = facts_of(trial)
         if self._is_explained(facts, fault.verdict) or any(each.fault.is_same_as(fault) for each in self._findings):
-            self._repeats[self._sort_of(key, tried)] += 1
+            self._repeats[self._group_of(key, tried)] += 1
             return
         own_key = GRAPHS if len(trial.nodes) > 1 else trial.operators[0]
         finding = Finding(fault, facts, own_key, Condition(fault, tuple(sorted(fault.needs))))
@@ -229,7 +229,7 @@ class Campaign:
         warning = f"{condition.summary}, but no case was written: {cause}"
         self.warnings.setdefault((condition.fault.operators, condition.fault.verdict.outcome), warning)
 
-    def _free_folder(self, fault: Fault) -> Path:
+    def _free_folder(self, fault: EngineFault) -> Path:
         name = f"{'+'.join(fault.operators)}-{fault.verdict.outcome.name.lower()}"
         folders = (self._plan.out / f"{name}-{number}" for number in itertools.count(1))
         return next(folder for folder in folders if not (folder.exists() or folder.is_symlink()))

@@ -9,7 +9,6 @@ from typing import Any
 
 from harness.config.options import Options
 from harness.engines.builds.environments import interpreter_for
-from harness.engines.identity import Identity
 from harness.errors import Failed, UsageError, suggestion
 from harness.fuzzing.campaign import Campaign, Finding, Plan
 from harness.fuzzing.examples import save_examples
@@ -17,11 +16,12 @@ from harness.fuzzing.filing import add_condition
 from harness.fuzzing.generation import Order
 from harness.fuzzing.references import REFERENCE
 from harness.fuzzing.report import FuzzReport
-from harness.fuzzing.tester import Setup, survey
+from harness.fuzzing.survey import OLDEST_OPSET, Surveyed, survey
+from harness.fuzzing.tester import Setup
 from harness.models.onnx import FORMAT
 from harness.reports.progress import Observer
 from harness.reports.text import counted
-from harness.results import Failure
+from harness.results import Failure, Fault
 from harness.suite.planning import Planner
 from harness.support.files import check_writable, draft_folder
 from harness.support.machine import usable_cores
@@ -53,15 +53,17 @@ def fuzz(request: Request, options: Options, report: FuzzReport, observer: Obser
         scratch = cleanup.enter_context(draft_folder(request.out / "case")).absolute()
         pool = cleanup.enter_context(Pool(min(options.jobs or usable_cores(), device[1] if device else 1 << 16)))
         examples = pool.scratch / "examples"
-        sizes, identities, opsets = _prepare(pool, setup, examples)
-        if setup.baseline and identities[0].is_same_as(identities[1]):
+        sizes, engines = _prepare(pool, setup, examples)
+        sizes = _chosen(request.operators, sizes)
+        if setup.baseline and engines[0].identity.is_same_as(engines[1].identity):
             cause = f"{setup.target.name} is the same code as the baseline, with the same settings"
             report.warnings.append(f"{cause}, so nothing is excused")
             setup = replace(setup, baseline=None)
-        report.target, report.baseline = setup.target.name, options.baseline
+        report.target, report.baseline = setup.target.name, setup.baseline.name if setup.baseline else None
+        report.required = list(sizes) if request.operators else []
+        report.opsets = _opsets(engines, report)
 
-        order = Order((request.seed,), (), False, tuple(opsets), examples)
-        sizes = _chosen(request.operators, sizes)
+        order = Order((request.seed,), (), False, report.opsets, examples)
         plan = Plan(setup, order, sizes, request.cases or math.inf, deadline, request.out, scratch)
         announced: list[Finding] = []
 
@@ -87,7 +89,7 @@ def fuzz(request: Request, options: Options, report: FuzzReport, observer: Obser
                     add_condition(finding.folder, str(finding.condition))
 
 
-def _prepare(pool: Pool, setup: Setup, examples: Path) -> tuple[dict[str, int], list[Identity], list[int]]:
+def _prepare(pool: Pool, setup: Setup, examples: Path) -> tuple[dict[str, int], list[Surveyed]]:
     """Saves the examples while the engines start. Returns what `save_examples` and `survey` do. Raises Failed."""
     tasks: list[Task[Any, Any]] = [Task(save_examples, examples, math.inf), Task(survey, setup, math.inf)]
     values: dict[Task[Any, Any], Any] = {}
@@ -95,7 +97,18 @@ def _prepare(pool: Pool, setup: Setup, examples: Path) -> tuple[dict[str, int], 
         if isinstance(finished.value, Failure):
             raise Failed(finished.value)
         values[finished.task] = finished.value
-    return values[tasks[0]], *values[tasks[1]]
+    return values[tasks[0]], values[tasks[1]]
+
+
+def _opsets(engines: list[Surveyed], report: FuzzReport) -> tuple[int, ...]:
+    """Returns the opsets that all engines take, and reports those that are left out."""
+    target, baseline = engines[0], engines[-1]
+    oldest = min(engines, key=lambda engine: engine.newest_opset)
+    if target.newest_opset < baseline.newest_opset:
+        report.faults.append(Fault(f"the baseline runs opsets up to {baseline.newest_opset}, but {target.refusal}"))
+    elif oldest.refusal:
+        report.warnings.append(f"no opset over {oldest.newest_opset} was tried, since {oldest.refusal}")
+    return tuple(range(OLDEST_OPSET, oldest.newest_opset + 1))
 
 
 def _setup(options: Options, observer: Observer) -> Setup:
@@ -105,11 +118,8 @@ def _setup(options: Options, observer: Observer) -> Setup:
         raise UsageError("name one target with --target")
     if target.name == options.baseline:
         raise UsageError(f"{target.name} cannot be both the baseline and a target")
-    is_reference = (target.kind, target.settings) == (
-        REFERENCE.kind,
-        REFERENCE.settings,
-    ) or target.engine == "onnx-reference"
-    if is_reference and not target.build:
+    is_as_written = target.kind == REFERENCE.kind and target.settings == REFERENCE.settings
+    if (is_as_written or target.engine == "onnx-reference") and not target.build:
         raise UsageError(f"{target.name} is one of the two references, so it could never differ from them")
     # No two trials share a model, and they would push the user's own out of the compile cache.
     planner = Planner(replace(options, no_cache=True))
@@ -121,9 +131,8 @@ def _setup(options: Options, observer: Observer) -> Setup:
             interpreter_for(each, observer.say)
     if baseline and baseline.settings.only_compiles and not target.settings.only_compiles:
         raise UsageError(f"the baseline has to run the cases, and {baseline.name} only builds")
-    timeout = (
-        DEFAULT_TIMEOUT if options.timeout == Options.timeout and "timeout" not in options.given else options.timeout
-    )
+    has_timeout = "timeout" in options.given or options.timeout != Options.timeout
+    timeout = options.timeout if has_timeout else DEFAULT_TIMEOUT
     return Setup(planner.prepared(replace(target, required=True)), baseline, timeout, options.repeat)
 
 

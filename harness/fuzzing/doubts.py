@@ -1,51 +1,57 @@
 """Tells a wrong result from one that a correct engine could give too, by rounding differently."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from harness.comparison.differences import distances
 from harness.fuzzing.references import SHARE_OF_TOLERANCE, run_on_onnxruntime
 from harness.fuzzing.trial import Trial
 from harness.models.graphs.graph import DATA_MOVEMENT
 from harness.tensors.signature import Array, Tensors
 from harness.workers.link import Link
 
-_RANDOM_DIRECTIONS = 4
-_MARGIN = 1.9  # times the largest change seen, since a few tries need not find the worst; under two quantized steps
+# A few tries show whether rounding matters at all. It takes more to find how far it moves each element.
+_FIRST_TRIES, _TRIES = 6, 30
+_MARGIN = 0.45  # of the range seen, on each side; one quantized step either way then stays under two
 # These round what they have computed inexactly, even from round inputs.
 _ROUNDING_INSIDE = ("DynamicQuantizeLinear", "GridSample", "QLinearConv", "QLinearMatMul")
 
 _Direction = Callable[[tuple[int, ...]], Array]  # gives a number from -1 to 1 for each element
 
 
-def is_beyond_rounding(failed: tuple[Trial, Tensors], link: Link) -> bool:
-    """Says whether the target's outputs are further off than other rounding moves the reference's."""
+def is_only_rounding(failed: tuple[Trial, Tensors], link: Link) -> bool:
+    """Says whether other rounding can move each element of the reference's outputs to where the target has it."""
     trial, actual = failed
     rng = np.random.default_rng(0)
     directions: list[_Direction] = [np.ones, partial(np.full, fill_value=-1.0)]
-    directions += [lambda dims: rng.choice([-1, 1], dims) * rng.uniform(0.5, 1, dims)] * _RANDOM_DIRECTIONS
-    others = []
-    for direction in directions:
-        if not (results := _with_other_rounding(trial, direction, link)):
-            return False
-        others.append(results)
-    return any(_is_outside(trial, name, array, [each[name] for each in others]) for name, array in actual.items())
+    directions += [lambda dims: rng.choice([-1, 1], dims) * rng.uniform(0.5, 1, dims)] * (_TRIES - 2)
 
+    def results_of(directions: list[_Direction]) -> list[Tensors]:
+        results = (_with_other_rounding(trial, direction, link) for direction in directions)
+        return [{name: each[name] for name in actual} for each in results if each]
 
-def _is_outside(trial: Trial, name: str, actual: Array, others: list[Array]) -> bool:
-    right = trial.computed[name]
-    moved = [other for other in others if trial.first_difference({name: other}, SHARE_OF_TOLERANCE)]
-    if actual.dtype != right.dtype:
-        return True
-    if any(other.shape != right.shape for other in moved):
+    others = results_of(directions[:_FIRST_TRIES])
+    if not any(trial.first_difference(other, SHARE_OF_TOLERANCE) for other in others):
         return False
-    if actual.shape != right.shape:
-        return True
-    reach = _MARGIN * max((distances(other.ravel(), right.ravel()).max() for other in moved), default=0)
-    is_near = distances(actual.ravel(), right.ravel()) <= reach if moved else np.zeros(right.size, bool)
-    return bool(trial.first_difference({name: np.where(is_near.reshape(right.shape), right, actual)}))
+    possible = [trial.computed, *others, *results_of(directions[_FIRST_TRIES:])]
+    return all(_is_possible(trial, name, array, [each[name] for each in possible]) for name, array in actual.items())
+
+
+def _is_possible(trial: Trial, name: str, actual: Array, possible: list[Array]) -> bool:
+    """Says whether each element is in the range of the possible ones, or within the tolerance of the first of them."""
+    alike = [each for each in possible if (each.shape, each.dtype) == (actual.shape, actual.dtype)]
+    if not alike:
+        return False
+    seen = np.array(alike)
+    is_seen = ((seen == actual) | (np.isnan(seen) & np.isnan(actual))).any(axis=0)
+    low, high = np.fmin.reduce(seen.astype(float)), np.fmax.reduce(seen.astype(float))
+    with np.errstate(all="ignore"):
+        margin = _MARGIN * np.nan_to_num(high - low, posinf=0)
+        is_in_range = (low < high) & (low - margin <= actual) & (actual <= high + margin)
+    unexplained = np.where(is_seen | is_in_range, alike[0], actual)
+    return not replace(trial, computed=trial.computed | {name: alike[0]}).first_difference({name: unexplained})
 
 
 def _with_other_rounding(trial: Trial, direction: _Direction, link: Link) -> Tensors | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.comparison.conditions import Counts, deciding, gain
 from harness.fuzzing.facts import GIVEN, Fact, features_of
-from harness.fuzzing.faults import Fault, Outcome, Verdict
+from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.fuzzing.schedule import GRAPHS
 from harness.reports.text import counted
 
@@ -22,7 +22,7 @@ _VERBS = {Outcome.WRONG: "is wrong", Outcome.ERROR: "fails", Outcome.CRASH: "cra
 class Condition:
     """The facts under which a fault shows, with how many trials failed with them and without."""
 
-    fault: Fault
+    fault: EngineFault
     facts: tuple[Fact, ...]
     counts: Counts = Counts()
 
@@ -70,11 +70,13 @@ class Evidence:
         """Keeps a trial that passed or failed."""
         if key != GRAPHS:
             self._seen[key].update(features_of(facts))
-        if verdict.outcome is Outcome.PASSED or verdict.outcome.is_failure:
+        if verdict.outcome.is_success or verdict.outcome.is_failure:
             self._trials[key].append((tuple(self._facts.setdefault(fact, fact) for fact in facts), verdict))
             self.counts[key] += 1
 
-    def condition_of(self, fault: Fault, shrunk: frozenset[Fact], key: str, others: Sequence[Fault]) -> Condition:
+    def condition_of(
+        self, fault: EngineFault, shrunk: frozenset[Fact], key: str, others: Sequence[EngineFault]
+    ) -> Condition:
         """Learns a fault's condition from among the facts of its shrunk trial, which counts as one that failed.
 
         Trials that fail in another way, or by one of the `others`, say nothing about it and are left out.
@@ -83,7 +85,7 @@ class Evidence:
         failing, passing = [shrunk], []
         for stored, verdict in self._trials[key]:
             if present <= (facts := frozenset(stored)):
-                if verdict.outcome is Outcome.PASSED:
+                if verdict.outcome.is_success:
                     passing.append(facts)
                 elif fault.explains(facts, verdict) or (
                     verdict == fault.verdict and not any(other.explains(facts, verdict) for other in others)
@@ -101,7 +103,11 @@ class Evidence:
 
 
 def _best_form(
-    need: Fact, shrunk: frozenset[Fact], fault: Fault, failing: list[frozenset[Fact]], passing: list[frozenset[Fact]]
+    need: Fact,
+    shrunk: frozenset[Fact],
+    fault: EngineFault,
+    failing: list[frozenset[Fact]],
+    passing: list[frozenset[Fact]],
 ) -> Fact:
     """Returns the fact that a fault needs, or a wider or narrower one of its subject if that fits the trials better."""
     forms = [need, *sorted(fact for fact in shrunk if need.is_implied_by(fact) or fact.is_implied_by(need))]

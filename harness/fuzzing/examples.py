@@ -53,9 +53,7 @@ def _example(test: Any) -> Trial | None:
     attributes = {each.name: attribute_value(each) for each in sorted(node.attribute, key=lambda each: each.name)}
     own = Node(node.op_type, opsets_of(test.model)[""], tuple(node.input), tuple(node.output), attributes)
     values = {value.name: np.array(array, order="C") for value, array in zip(graph.input, given, strict=True)}
-    return Trial(
-        (own,), values, frozenset(name for position, name, _ in own.given_inputs() if own.is_setting(position))
-    )
+    return Trial((own,), values, frozenset(own.settings))
 
 
 def _array(value: Any) -> Any:

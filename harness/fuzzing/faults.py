@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 from harness.comparison.symptoms import error_prefix
-from harness.fuzzing.facts import FORM, Fact
+from harness.fuzzing.facts import SHAPE_OR_OPSET, Fact
 from harness.results import Failure, FailureKind
 
 
@@ -14,6 +14,7 @@ class Outcome(StrEnum):
     """What became of a trial. The last four are failures, and the kinds of a finding."""
 
     PASSED = "passed"
+    BUILT = "built, not run"
     UNSUPPORTED = "unsupported"
     ON_THE_BASELINE_TOO = "fails on the baseline too"
     ROUNDING = "differs only by rounding"
@@ -21,6 +22,10 @@ class Outcome(StrEnum):
     ERROR = "error"
     CRASH = "crash"
     TIMEOUT = "timeout"
+
+    @property
+    def is_success(self) -> bool:
+        return self in (Outcome.PASSED, Outcome.BUILT)
 
     @property
     def is_failure(self) -> bool:
@@ -51,7 +56,7 @@ _DTYPE = re.compile(r"(u?int|float)\d+|bool")
 
 
 @dataclass(frozen=True)
-class Fault:
+class EngineFault:
     """What identifies a fault: its operators, how they fail, and the unusual facts without which they do not."""
 
     operators: tuple[str, ...]
@@ -69,10 +74,10 @@ class Fault:
             return False
         if verdict.error:
             return verdict == self.verdict
-        # Most trials have any given form, such as a rank over 2, so that alone would hide other faults.
-        return any(fact.aspect != FORM for fact in self.needs) and self.needs <= facts
+        # Most trials have any given kind of shape, such as a rank over 2, so that alone would hide other faults.
+        return any(fact.aspect != SHAPE_OR_OPSET for fact in self.needs) and self.needs <= facts
 
-    def is_same_as(self, other: "Fault") -> bool:
+    def is_same_as(self, other: "EngineFault") -> bool:
         """Says whether another shrunk failure is this fault again."""
         if self.verdict.outcome is not other.verdict.outcome:
             return False

@@ -1,12 +1,10 @@
-"""Writes a shrunk trial as an ordinary case, with `explain`'s script and bug report, and reads earlier findings."""
+"""Writes a shrunk trial as an ordinary case, with `explain`'s script and bug report."""
 
-import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
-from pydantic import RootModel
 
 from harness.authoring.case_files import CaseWriter
 from harness.cases.discovery import case_at
@@ -16,18 +14,16 @@ from harness.explain.bug_report import Reproducer, write_for_the_tracker
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Kind
 from harness.explain.passes import with_passes_at_fault
-from harness.fuzzing.faults import Fault, Outcome, Verdict
+from harness.fuzzing.fault_file import write_fault
+from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.fuzzing.references import REFERENCE
 from harness.fuzzing.tester import Setup, tester
 from harness.fuzzing.trial import Trial
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.results import Result, Stage, Status
-from harness.support.documents import Document
-from harness.support.files import read_json, write_text
+from harness.support.files import write_text
 from harness.workers.link import Link
-
-FAULT_FILE = "fault.json"
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Filing:
     """A fault to be written into a new folder, unless an earlier case still shows it."""
 
     trial: Trial
-    fault: Fault
+    fault: EngineFault
     setup: Setup
     folder: Path
     earlier: list[Path]
@@ -47,15 +43,6 @@ class Filed:
 
     folder: Path
     result: Result
-
-
-def earlier_faults(root: Path) -> dict[Path, Fault]:
-    """Returns the faults that earlier runs wrote under a folder, by their cases. Raises BadInput."""
-    files = (path for path in sorted(root.rglob(FAULT_FILE)) if not _is_hidden(path.relative_to(root)))
-    try:
-        return {path.parent: Document(path, read_json(path)).parse(RootModel[Fault]).root for path in files}
-    except BadInput as error:
-        raise BadInput(f"{error}; restore or remove that file, or name another folder") from None
 
 
 def file_fault(filing: Filing, link: Link) -> Filed | str:
@@ -99,10 +86,6 @@ def add_condition(folder: Path, condition: str) -> None:
         write_text(folder / "bug_report.md", f"{report}\n## When it happens\n\nAmong generated models: {condition}.\n")
 
 
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
-
-
 def _job(folder: Path, filing: Filing) -> Job:
     case, setup = case_at(folder), filing.setup
     policy = Policy(case.criteria or Criteria(filing.trial.tolerance), setup.target.tolerance)
@@ -124,5 +107,4 @@ def _write_case(filing: Filing) -> None:
     for key, bound in trial.tolerance.as_keys().items():
         writer.setting(key, bound)
     writer.finish()
-    stored = {"schema": 1, **asdict(fault), "needs": sorted(fault.needs)}
-    (folder / FAULT_FILE).write_text(json.dumps(stored, ensure_ascii=False) + "\n", "utf-8")
+    write_fault(folder, fault)

@@ -14,7 +14,7 @@ from harness.fuzzing.facts import Fact, facts_of, features_of
 from harness.fuzzing.references import run_on_onnxruntime, with_agreed_values
 from harness.fuzzing.trial import Node, Trial, at_opset
 from harness.fuzzing.values import EXTREME, pick
-from harness.fuzzing.variation import Varier, settings_of
+from harness.fuzzing.variation import Varier, settings_and_indices
 from harness.tensors.signature import Tensors
 from harness.workers.link import Link
 
@@ -70,9 +70,7 @@ class _Generator:
     def single(self) -> Trial | None:
         """Makes a few changes to an example."""
         example = pick(self._rng, self._examples[self._order.operators[0]])
-        opset = max(
-            (each for each in self._order.opsets if each <= example.nodes[0].opset), default=self._order.opsets[0]
-        )
+        opset = max((each for each in self._order.opsets if each <= example.opset), default=self._order.opsets[0])
         return self._varied(example, opset, pick(self._rng, (0, 1, 2, 2, 3, 3, 4, 5, 7)))
 
     def graph(self) -> Trial | None:
@@ -104,7 +102,7 @@ class _Generator:
                 break
             with contextlib.suppress(Exception), np.errstate(all="ignore"):  # a change that does not apply
                 for changed in self._varier.variants(trial):
-                    if (changed.nodes[0].opset == opset or not keeps_opset) and run_on_onnxruntime(changed, self._link):
+                    if (changed.opset == opset or not keeps_opset) and run_on_onnxruntime(changed, self._link):
                         trial, changes = changed, changes - 1
                         break
         return trial
@@ -121,7 +119,9 @@ class _Generator:
         if graph:
             source = graph.results[-1] if rng.random() < 0.7 else pick(rng, graph.results)
             slot = node.inputs[0] if rng.random() < 0.8 else pick(rng, list(alone.given))
-            assert slot not in settings_of(node) or (abs(graph.values[source]) < EXTREME).all()  # it may be a size
+            assert (
+                slot not in settings_and_indices(node) or (abs(graph.values[source]) < EXTREME).all()
+            )  # it may be a size
             alone = self._fitted(alone, slot, graph.values[source])
             names[slot] = source
             # A value that two nodes share, or that one node reads twice.
@@ -145,17 +145,15 @@ class _Generator:
         """Gives a node's other inputs the dtype and the sizes that go with this value in one of its slots."""
         old = alone.given[slot].shape
         sizes = dict(zip(old[::-1], value.shape[::-1], strict=False))
-        settings = [name for position, name, _ in alone.nodes[0].given_inputs() if alone.nodes[0].is_setting(position)]
         dims = {
             name: list(value.shape) if array.shape == old else [sizes.get(size, size) for size in array.shape]
-            for name, array in alone.given.items()
-            if name not in settings
+            for name, array in alone.data.items()
         }
         return self._varier.with_dims(self._varier.with_dtype(alone, slot, value.dtype), dims)
 
     def _quantized(self, graph: Trial, name: str) -> Trial:
         """Passes a tensor through QuantizeLinear and DequantizeLinear. A constant is stored as integers instead."""
-        rng, opset = self._rng, graph.nodes[0].opset
+        rng, opset = self._rng, graph.opset
         dtype = pick(rng, [np.int8, np.uint8])
         largest = float(np.nan_to_num(np.abs(graph.values[name]), posinf=0).max(initial=0)) or 1
         scale = np.array(largest / pick(rng, (61, 113, 171)), np.float32)

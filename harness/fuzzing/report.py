@@ -9,6 +9,7 @@ from typing import Any
 from harness.errors import listing
 from harness.fuzzing.campaign import Campaign, Finding
 from harness.fuzzing.faults import Outcome
+from harness.fuzzing.schedule import Untested
 from harness.reports.text import counted, one_line, shortened
 from harness.results import Exit, Fault
 
@@ -22,10 +23,12 @@ class FuzzReport:
     seed: int
     target: str | None = None
     baseline: str | None = None
+    required: list[str] = field(default_factory=list)  # the operators that the user has named
+    opsets: tuple[int, ...] = ()
     seconds: float = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
-    not_tried: dict[str, list[str]] = field(default_factory=dict)  # operators, by the reason
+    not_tried: dict[Untested, list[str]] = field(default_factory=dict)  # operators
     warnings: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)  # of the run itself
 
@@ -42,23 +45,26 @@ class FuzzReport:
         """Adds a fault where a run without findings would be green for nothing."""
         if self.findings or self.faults:
             return
+        # As with any failure, a baseline excuses what it cannot do either.
+        excused = (Untested.LACKING, Untested.BY_THE_BASELINE) if self.baseline else ()
+        untested = {name for reason, names in self.not_tried.items() if reason not in excused for name in names}
         if any(outcome.is_failure for outcome in self.outcomes):
             self.faults.append(Fault("cases failed, but none could be written as a finding"))
-        elif not self.outcomes[Outcome.PASSED]:
+        elif not any(outcome.is_success for outcome in self.outcomes):
             self.faults.append(Fault("nothing was tested: no case passed or failed", Exit.NOTHING_RAN))
+        elif missing := [name for name in self.required if name in untested]:
+            self.faults.append(Fault(f"--operators names what was not tested: {listing(missing)}"))
 
     @property
     def summary(self) -> dict[str, int]:
         """The four counts of the summary lines. A fault counts once, however many cases have shown it."""
-        skipped = sum(
-            self.outcomes[each] for each in (Outcome.UNSUPPORTED, Outcome.ON_THE_BASELINE_TOO, Outcome.ROUNDING)
-        )
         passed = self.outcomes[Outcome.PASSED]
+        skipped = sum(count for outcome, count in self.outcomes.items() if not outcome.is_failure) - passed
         return {"blocked": int(bool(self.faults)), "failed": len(self.findings), "passed": passed, "skipped": skipped}
 
     @property
     def exit_status(self) -> int:
-        return int(self.faults[0].exit_status if self.faults else Exit.RED if self.findings else Exit.OK)
+        return int(Exit.most_serious([fault.exit_status for fault in self.faults] + [Exit.RED] * len(self.findings)))
 
     def text(self) -> str:
         """Returns the report for the console, without the summary lines."""
@@ -78,10 +84,13 @@ class FuzzReport:
         """Returns the report as JSON."""
         document = {
             "schema": 1,
-            **{
-                name: getattr(self, name)
-                for name in ("target", "baseline", "seed", "seconds", "summary", "exit_status")
-            },
+            "target": self.target,
+            "baseline": self.baseline,
+            "seed": self.seed,
+            "opsets": self.opsets,
+            "seconds": self.seconds,
+            "summary": self.summary,
+            "exit_status": self.exit_status,
             "tried": self.outcomes.total(),
             "outcomes": {outcome: self.outcomes[outcome] for outcome in Outcome},
             "findings": list(map(_as_json, self.findings)),

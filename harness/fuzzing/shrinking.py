@@ -10,12 +10,11 @@ import numpy as np
 
 from harness.fuzzing import values
 from harness.fuzzing.examples import Examples, load_examples
-from harness.fuzzing.facts import ASKED_FOR, FORM, SET, Fact, facts_of, plain_dtype
-from harness.fuzzing.faults import Fault, Outcome, Verdict
+from harness.fuzzing.facts import ASKED_FOR, SET, SHAPE_OR_OPSET, Fact, facts_of, plain_dtype
+from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.fuzzing.references import with_agreed_values
 from harness.fuzzing.tester import Setup, tester
 from harness.fuzzing.trial import Node, Trial, at_opset, dtypes_of
-from harness.fuzzing.variation import of_one_type
 from harness.workers.link import Link
 
 _MOST_RUNS = 100
@@ -32,17 +31,17 @@ class Suspect:
     setup: Setup
     latest_opset: int
     examples: Path
-    known: Sequence[Fault]
+    known: Sequence[EngineFault]
 
 
-def shrunk(suspect: Suspect, link: Link) -> tuple[Trial, Fault] | None:
+def shrunk(suspect: Suspect, link: Link) -> tuple[Trial, EngineFault] | None:
     """Returns the simplest form of a trial that still fails alike, with its fault, or None if it passes now."""
     verdicts = (tester().verdict(suspect.trial, suspect.setup) for _ in range(_RERUNS))
     if not (verdict := next((each for each in verdicts if each.outcome.is_failure), None)):
         return None
     shrinker = _Shrinker(suspect, verdict)
     shrinker.run()
-    return shrinker.best, Fault(shrinker.best.operators, shrinker.verdict, shrinker.needs())
+    return shrinker.best, EngineFault(shrinker.best.operators, shrinker.verdict, shrinker.needs())
 
 
 class _Shrinker:
@@ -82,8 +81,8 @@ class _Shrinker:
         # Some can only be removed together, as a training mode and the outputs that it adds.
         together = [fact for fact in unusual if fact.claim in (SET, ASKED_FOR)]
         # Which shapes show a fault often depends on its data, so they tell faults apart only where nothing else does.
-        forms = needs if len(self.best.nodes) == 1 else []
-        return frozenset([fact for fact in needs if fact.aspect != FORM] or together or forms)
+        shapes = needs if len(self.best.nodes) == 1 else []
+        return frozenset([fact for fact in needs if fact.aspect != SHAPE_OR_OPSET] or together or shapes)
 
     def _adopt_first(self, candidates: Iterator[Trial]) -> bool:
         for candidate in candidates:
@@ -117,7 +116,7 @@ class _Shrinker:
         return self._results.get(key)
 
     def _latest_opset(self, trial: Trial) -> Iterator[Trial]:
-        if trial.nodes[0].opset != self._suspect.latest_opset:
+        if trial.opset != self._suspect.latest_opset:
             yield at_opset(trial, self._suspect.latest_opset)
 
 
@@ -131,10 +130,6 @@ def _is_special(trial: Trial) -> bool:
 
 def _with_node(trial: Trial, position: int, *replacement: Node) -> Trial:
     return trial.with_nodes([*trial.nodes[:position], *replacement, *trial.nodes[position + 1 :]])
-
-
-def _settings(trial: Trial) -> set[str]:
-    return {name for node in trial.nodes for slot, name, _ in node.given_inputs() if node.is_setting(slot)}
 
 
 def _fewer_nodes(trial: Trial) -> Iterator[Trial]:
@@ -168,7 +163,7 @@ def _fewer_tensors(trial: Trial) -> Iterator[Trial]:
 
 def _usual_constants(trial: Trial) -> Iterator[Trial]:
     """Feeds the data, and makes constants of the settings."""
-    unusual = trial.constants ^ (_settings(trial) & trial.given.keys())
+    unusual = trial.constants ^ (trial.given.keys() - trial.data.keys())
     for names in [unusual, *({name} for name in sorted(unusual))] if unusual else []:
         yield replace(trial, constants=trial.constants.symmetric_difference(names))
 
@@ -185,7 +180,7 @@ def _plain_dtypes(trial: Trial) -> Iterator[Trial]:
     for node in trial.nodes:
         for _, name, declared in node.given_inputs():
             if name in trial.given and trial.given[name].dtype != (plain := plain_dtype(dtypes_of(declared))):
-                yield _cast(trial, of_one_type(node, name), plain)
+                yield _cast(trial, node.of_one_type(name), plain)
 
 
 def _plain_values(trial: Trial) -> Iterator[Trial]:
@@ -210,14 +205,14 @@ def _plain_values(trial: Trial) -> Iterator[Trial]:
 
 def _enlarged(trial: Trial) -> Iterator[Trial]:
     """Repeats the data along its last axes, or along all. A result may be empty only because the data is small."""
-    data = {name: array for name, array in trial.given.items() if name not in _settings(trial)}
+    data = trial.data
     for axes in (2, 8):
         yield trial.with_values({name: np.tile(array, [3] * min(axes, array.ndim)) for name, array in data.items()})
 
 
 def _smaller_dims(trial: Trial) -> Iterator[Trial]:
     """Changes a size in all tensors that have it, or on one axis. An empty dim gets elements, and others lose some."""
-    data = {name: array for name, array in trial.given.items() if name not in _settings(trial)}
+    data = trial.data
     places = [(name, axis - a.ndim, size) for name, a in data.items() for axis, size in enumerate(a.shape)]
     for old in sorted({size for _, _, size in places} - {1}, key=lambda size: -size if size else -np.inf):
         everywhere = [(name, axis) for name, axis, size in places if size == old]
@@ -232,7 +227,7 @@ def _smaller_dims(trial: Trial) -> Iterator[Trial]:
 
 def _plain_shapes(trial: Trial) -> Iterator[Trial]:
     """Broadcasts the data beforehand, drops a leading dim of 1, or makes vectors of scalars."""
-    data = {name: array for name, array in trial.given.items() if name not in _settings(trial)}
+    data = trial.data
     if len({array.shape for array in data.values()}) > 1:
         with contextlib.suppress(ValueError):
             yield trial.with_values(dict(zip(data, np.broadcast_arrays(*data.values()), strict=True)))
@@ -266,7 +261,7 @@ def _alternatives(trial: Trial, examples: Examples) -> Iterator[list[Callable[[T
                 choices = [choice for choice in values.choices_for(node, name, examples) if choice != default]
                 yield [partial(_with_attribute, position, name, choice) for choice in choices]
         for _, name, declared in node.given_inputs():
-            allowed, alike = dtypes_of(declared), of_one_type(node, name)
+            allowed, alike = dtypes_of(declared), node.of_one_type(name)
             if name == alike[0] and trial.values[name].dtype != (plain := plain_dtype(allowed)):
                 yield [partial(_cast, names=alike, dtype=dtype) for dtype in allowed if dtype != plain]
 

@@ -9,6 +9,7 @@ import onnx
 
 from harness.fuzzing.trial import Node, Trial
 from harness.fuzzing.values import COUNTS_FROM_THE_BACK, has_extremes
+from harness.models.graphs.specialise import REDUCTIONS
 from harness.tensors.signature import Array, Tensors
 
 # These compare their inputs, and nothing says which way a comparison with NaN goes.
@@ -16,8 +17,6 @@ _ORDERING = (
     *("Clip", "GlobalMaxPool", "Hardmax", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign", "TopK"),
     *("HardSigmoid", "HardSwish", "Unique"),
 )
-
-
 # These give some elements a weight of 0, or skip them. The two differ if such an element is NaN or infinite.
 _WEIGHTING = ("AffineGrid", "Conv", "ConvTranspose", "DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
 _IS_A_VECTOR = re.compile(r"(A |An optional )?1-?D tensor", re.IGNORECASE)
@@ -112,7 +111,7 @@ def _is_between_two_pixels(node: Node, inputs: list[Array], result: Array) -> bo
     return False
 
 
-def _is_odd_attention(node: Node, inputs: list[Array], result: Array) -> bool:
+def _has_an_undefined_mask_or_cache(node: Node, inputs: list[Array], result: Array) -> bool:
     """A float mask needs the query's dtype, and a past cache a present one. A masked key may be skipped, or weigh 0."""
     if any(node.inputs[4:6]) and len(list(filter(None, node.outputs[1:3]))) < 2:
         return True
@@ -120,7 +119,7 @@ def _is_odd_attention(node: Node, inputs: list[Array], result: Array) -> bool:
     return mask.dtype not in (bool, inputs[0].dtype) or not _are_finite(inputs[:3])
 
 
-def _has_an_odd_region(node: Node, inputs: list[Array], result: Array) -> bool:
+def _has_an_undefined_region(node: Node, inputs: list[Array], result: Array) -> bool:
     """Nothing says what a region holds if it is inside out, or reaches past the image."""
     regions = inputs[1] * node.attributes.get("spatial_scale", 1)
     starts, ends = regions[:, :2], regions[:, 2:]
@@ -149,21 +148,19 @@ def _has_no_one_update(node: Node, inputs: list[Array], result: Array) -> bool:
     return bool((np.diff(np.sort(indices % data.shape[axis], axis), axis=axis) == 0).any())
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 # Each is given the node, its inputs and its first output.
 _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     **dict.fromkeys(("Cast", "CastLike"), _is_cast_out_of_range),
     **dict.fromkeys(("Div", "Mod"), _divides_an_integer_by_zero),
-    **{f"Reduce{kind}": _reduces_nothing for kind in _REDUCTIONS},
+    **dict.fromkeys(REDUCTIONS, _reduces_nothing),
     **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _has_no_one_update),
     # Along a dim of 1, the two corners are one pixel.
     "AffineGrid": lambda node, inputs, result: bool((inputs[1] <= node.attributes.get("align_corners", 0)).any()),
     "DynamicQuantizeLinear": lambda node, inputs, result: not _are_finite(inputs),  # which ends in a cast of NaN
-    "Shrink": lambda node, inputs, result: node.attributes.get("lambd", 0) < 0,  # both of its branches then apply
     "Resize": _is_between_two_pixels,
-    "Attention": _is_odd_attention,
+    "Attention": _has_an_undefined_mask_or_cache,
     "BitShift": _shifts_too_far,
-    "RoiAlign": _has_an_odd_region,
+    "RoiAlign": _has_an_undefined_region,
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _lacks_its_axis),
     "TopK": lambda node, inputs, result: not node.attributes.get("sorted", 1),
     # In training mode it draws random numbers, unless its ratio is 0.

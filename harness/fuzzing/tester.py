@@ -3,7 +3,6 @@
 A tester lives in a worker, and has a further worker for each engine. So a crash of any of them costs one trial.
 """
 
-import atexit
 import functools
 import math
 import time
@@ -11,26 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import onnx
-
-from harness.engines.identity import Identity
 from harness.engines.targets import Target
-from harness.errors import Failed, HarnessError
+from harness.errors import Failed
 from harness.explain.probes import Probe, Prober, ProbeResult
-from harness.fuzzing.doubts import is_beyond_rounding
+from harness.fuzzing.doubts import is_only_rounding
 from harness.fuzzing.facts import Fact, facts_of, features_of
 from harness.fuzzing.faults import Outcome, Verdict
 from harness.fuzzing.generation import Order, generate
-from harness.fuzzing.references import REFERENCE, with_agreed_values
-from harness.fuzzing.trial import Node, Trial
-from harness.jobs.started import identity_of, owner_for, task_on
+from harness.fuzzing.references import REFERENCE
+from harness.fuzzing.trial import Trial
+from harness.jobs.started import owner_for, task_on
 from harness.results import Failure, FailureKind, Stage
 from harness.workers.link import Link
-from harness.workers.pool import Pool
+from harness.workers.pool import pool_for_life
 
 _REFERENCE_SECONDS = 10
-_LEAST_OPSET = 7  # onnxruntime has none before it
 _TRIALS_PER_PROCESS = 1000  # then an engine gets a new one, so that what it leaks does not add up
 
 
@@ -57,9 +51,8 @@ class Tester:
     """Sends trials to the engines' workers."""
 
     def __init__(self) -> None:
-        self.pool = Pool(1, cores=1)
+        self.pool = pool_for_life(1, cores=1)
         self._runs = 0
-        atexit.register(self.pool.close)
 
     def prober(self, setup: Setup) -> Prober:
         """Returns what `explain` runs its probes with."""
@@ -75,13 +68,13 @@ class Tester:
         """Runs a trial on the target and, if it fails there, on the baseline."""
         ran = self.run(setup.target, trial, setup)
         if not ran.failure:
-            return Verdict(Outcome.PASSED)
+            return Verdict(Outcome.BUILT if setup.target.settings.only_compiles else Outcome.PASSED)
         is_lacking = ran.failure.kind is FailureKind.UNSUPPORTED
         if setup.baseline and self.run(setup.baseline, trial, setup).failure:
             return Verdict(Outcome.UNSUPPORTED if is_lacking else Outcome.ON_THE_BASELINE_TOO)
         if is_lacking and not setup.baseline:
             return Verdict(Outcome.UNSUPPORTED)
-        if ran.outputs and not self.on_the_references(is_beyond_rounding, (trial, ran.outputs)):
+        if ran.outputs and self.on_the_references(is_only_rounding, (trial, ran.outputs)):
             return Verdict(Outcome.ROUNDING)
         return Verdict.of(ran.failure)
 
@@ -126,40 +119,6 @@ def try_batch(argument: tuple[Setup, list[Order], float], link: Link) -> list[Tr
             tried.append(Tried(facts, verdict, trial if verdict.outcome.is_failure else None))
             seen.update(features_of(facts))
     return tried
-
-
-def survey(setup: Setup, link: Link) -> tuple[list[Identity], list[int]]:
-    """Returns the identities of the target and the baseline, and the opsets that all engines take. Raises Failed."""
-    targets, identities = [each for each in (setup.target, setup.baseline) if each], []
-    for target in targets:
-        identity = tester().pool.call(task_on(target, _identity, target, math.inf)).value
-        if isinstance(identity, Failure):
-            raise Failed(replace(identity, detail=f"{target.name} is not available: {identity.detail}"))
-        identities.append(identity)
-    # An operator may be at fault, so it takes all three to rule an opset out.
-    nodes = [("Add", ("x", "x")), ("Mul", ("x", "x")), ("Neg", ("x",))]
-    cause = "onnxruntime and ONNX's evaluator do not run even a trivial model"
-    for opset in range(onnx.defs.onnx_opset_version(), _LEAST_OPSET - 1, -1):
-        for operator, inputs in nodes:
-            trivial = Trial((Node(operator, opset, inputs, ("y",)),), {"x": np.array([1, 3], np.float32)})
-            if trial := tester().on_the_references(with_agreed_values, trivial):
-                failures = {each.name: tester().run(each, trial, setup).failure for each in targets}
-                refusals = [
-                    f"{n} does not run even a trivial model: {f.text}"
-                    for n, f in failures.items()
-                    if f and not f.tensor
-                ]
-                if not refusals:
-                    return identities, list(range(_LEAST_OPSET, opset + 1))
-                cause = refusals[0]
-    raise Failed(Failure(FailureKind.ENGINE_ERROR, cause))
-
-
-def _identity(target: Target, link: Link) -> Identity | Failure:
-    try:
-        return identity_of(target, link)
-    except HarnessError as error:
-        return error.failure
 
 
 def _within_a_stage(argument: tuple[Callable[[Any, Link], Any], Any], link: Link) -> Any:

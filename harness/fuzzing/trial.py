@@ -52,6 +52,16 @@ class Node:
         """Says whether an input configures the operator, as pads and axes do. Exporters make those constant."""
         return position in SHAPE_SLOTS.get(self.operator, ())
 
+    @property
+    def settings(self) -> list[str]:
+        """The names of the inputs that configure it."""
+        return [name for position, name, _ in self.given_inputs() if self.is_setting(position)]
+
+    def of_one_type(self, name: str) -> list[str]:
+        """Returns the inputs that must have the same dtype as this one, itself included."""
+        types = {other: declared.type_str for _, other, declared in self.given_inputs()}
+        return [other for other in types if types[other] == types[name]]
+
     def default_of(self, attribute: str) -> Any:
         """Returns an attribute's default, or None if the schema has none."""
         default = self.schema.attributes[attribute].default_value
@@ -87,6 +97,10 @@ class Trial:
     computed: Tensors = field(default_factory=dict)  # every node's outputs, once a reference has run
 
     @property
+    def opset(self) -> int:
+        return self.nodes[0].opset
+
+    @property
     def operators(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(node.operator for node in self.nodes))
 
@@ -97,6 +111,12 @@ class Trial:
     @property
     def inputs(self) -> Tensors:
         return {name: array for name, array in self.given.items() if name not in self.constants}
+
+    @property
+    def data(self) -> Tensors:
+        """The inputs and the constants that are no node's settings."""
+        settings = {name for node in self.nodes for name in node.settings}
+        return {name: array for name, array in self.given.items() if name not in settings}
 
     @property
     def results(self) -> list[str]:
@@ -139,16 +159,15 @@ class Trial:
 
     def proto(self) -> onnx.ModelProto:
         """Builds the ONNX model. Its outputs have types once they are computed."""
-        opset = self.nodes[0].opset
         infos = {name: TensorInfo.of(array) for name, array in self.values.items()}
         graph = helper.make_graph(
-            [typed_node(node.operator, opset, node.inputs, node.outputs, node.attributes) for node in self.nodes],
+            [typed_node(node.operator, node.opset, node.inputs, node.outputs, node.attributes) for node in self.nodes],
             "fuzz",
             [value_info(name, infos[name]) for name in self.inputs],
             [value_info(name, infos.get(name, TensorInfo())) for name in self.outputs],
             [numpy_helper.from_array(self.given[name], name) for name in sorted(self.constants)],
         )
-        opsets = [helper.make_opsetid("", opset)]
+        opsets = [helper.make_opsetid("", self.opset)]
         # Before IR version 4, a constant had to be an input too.
         return helper.make_model(graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 4))
 

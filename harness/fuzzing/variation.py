@@ -38,13 +38,13 @@ class Varier:
                     yield self.with_dims(changed, dict(zip(shapes, choices[index], strict=True)))
 
     def _changed(self, trial: Trial) -> Trial:
-        """An operator with many attributes has them changed more often."""
+        """Makes one change. An operator with many attributes has them changed more often."""
         (node,) = trial.nodes
         changes: list[Callable[[Trial, Node], Trial]] = []
         changes += [self._dims] * 4 + [self._rank, self._dtype, self._values] * 2
         changes += [self._opset, self._constants] * 2 + [self._special_values] * 3
         changes += [self._attribute] * min(3 * len(node.schema.attributes), 14)
-        changes += [self._setting] * min(3 * len(settings_of(node)), 8)
+        changes += [self._setting] * min(3 * len(settings_and_indices(node)), 8)
         changes += [self._broadcast] * (3 if len(node.inputs) > 1 else 0)
         changes += [self._optional_input] * min(2 * (node.schema.max_input - node.schema.min_input), 3)
         changes += [self._outputs] * (node.schema.max_output > node.schema.min_output)
@@ -56,7 +56,7 @@ class Varier:
 
     def with_dims(self, trial: Trial, dims: dict[str, list[int]]) -> Trial:
         """Gives tensors other dims. Data is drawn anew, while indices and settings are repeated or cut."""
-        settings, new = settings_of(trial.nodes[0]), {}
+        settings, new = settings_and_indices(trial.nodes[0]), {}
         for name, array in trial.given.items():
             if name in dims and tuple(dims[name]) != array.shape:
                 new[name] = np.resize(array, dims[name]) if name in settings else self._redrawn(array, dims[name])
@@ -65,7 +65,7 @@ class Varier:
     def _dims(self, trial: Trial, node: Node) -> Trial:
         """Changes one size everywhere, or on one axis of all tensors, or here and there."""
         rng = self._rng
-        dims = {name: list(trial.given[name].shape) for _, name, _ in node.given_inputs() if name not in _fixed(node)}
+        dims = {name: list(trial.given[name].shape) for name in node.inputs if name in trial.data}
         shape = pick(rng, [each for each in dims.values() if each])
         axis = -1 - int(rng.integers(len(shape)))
         old, new, how = shape[axis], pick(rng, _DIMS), pick(rng, ["everywhere", "on the axis", "here and there"])
@@ -100,18 +100,15 @@ class Varier:
             return list(items[1:] if is_first else items[:-1])
 
         def by_axis(items: list[int]) -> list[int]:
-            if len(items) in (rank, rank - 2):
+            if len(items) in (rank, rank - 2):  # for every axis, or for the spatial ones
                 return changed(items, items[:1] if is_first else items[-1:])
-            half = len(items) // 2
-            return (
-                by_axis(items[:half]) + by_axis(items[half:])
-                if len(items) in (2 * rank, 2 * rank - 4) and half
-                else items
-            )
+            if items and len(items) in (2 * rank, 2 * rank - 4):  # the starts, and then the ends
+                return by_axis(items[: len(items) // 2]) + by_axis(items[len(items) // 2 :])
+            return items
 
-        fixed = _fixed(node)
-        dims = {name: changed(a.shape, size) for name, a in trial.given.items() if a.ndim == rank and name not in fixed}
-        lists = {name: np.array(by_axis(a.tolist()), a.dtype) for name in fixed if (a := trial.given[name]).ndim == 1}
+        dims = {name: changed(array.shape, size) for name, array in trial.data.items() if array.ndim == rank}
+        settings = {name: trial.given[name] for name in node.settings}
+        lists = {name: np.array(by_axis(a.tolist()), a.dtype) for name, a in settings.items() if a.ndim == 1}
         for name, value in node.attributes.items():
             if isinstance(value, list):
                 is_order = sorted(value) == list(range(rank)) and name == "perm"
@@ -135,22 +132,24 @@ class Varier:
     def with_dtype(self, trial: Trial, name: str, dtype: np.dtype) -> Trial:
         """Gives an input another dtype, and with it all that the schema requires to be of its type."""
         (node,), new = trial.nodes, {}
-        for other in of_one_type(node, name):
+        for other in node.of_one_type(name):
             array = trial.given[other]
-            keeps_values = other in settings_of(node) or array.dtype.kind == dtype.kind == "f" or array.dtype == dtype
+            keeps_values = (
+                other in settings_and_indices(node) or array.dtype.kind == dtype.kind == "f" or array.dtype == dtype
+            )
             new[other] = array.astype(dtype) if keeps_values else self._redrawn(array, array.shape, dtype)
         return trial.with_values(new)
 
     def _values(self, trial: Trial, node: Node) -> Trial:
-        data = {name: array for name, array in trial.given.items() if name not in settings_of(node)}
+        data = {name: array for name, array in trial.given.items() if name not in settings_and_indices(node)}
         return trial.with_values({name: self._redrawn(array, array.shape) for name, array in data.items()})
 
     def _special_values(self, trial: Trial, node: Node) -> Trial:
-        name = pick(self._rng, [name for name in trial.given if name not in settings_of(node)])
+        name = pick(self._rng, [name for name in trial.given if name not in settings_and_indices(node)])
         return trial.with_values({name: values.with_special_values(self._rng, trial.given[name])})
 
     def _setting(self, trial: Trial, node: Node) -> Trial:
-        name, declared = pick(self._rng, list(settings_of(node).items()))
+        name, declared = pick(self._rng, list(settings_and_indices(node).items()))
         old = trial.given[name]
         return trial.with_values(
             {name: values.numbers(self._rng, node, declared.name, old, old.dtype, _rank_of(trial))}
@@ -163,7 +162,7 @@ class Varier:
         return trial.with_nodes([node.with_attribute(name, value)])
 
     def _optional_input(self, trial: Trial, node: Node) -> Trial:
-        """Leaves an input out, or adds one: as an example has it, or with the dims of another's axis."""
+        """Leaves an input out, or adds one with the shape of another, or with one of its dims."""
         rng, schema = self._rng, node.schema
         position = int(rng.integers(min(schema.max_input, max(len(schema.inputs), len(node.inputs) + 1))))
         if position < len(node.inputs) and node.inputs[position]:
@@ -171,9 +170,9 @@ class Varier:
         name = f"input{position}"
         node = node.with_input(position, name)
         declared = next(each for _, other, each in node.given_inputs() if other == name)
-        alike = [trial.given[other] for other in of_one_type(node, name) if other != name]
+        alike = [trial.given[other] for other in node.of_one_type(name) if other != name]
         dtype = alike[0].dtype if alike else pick(rng, dtypes_of(declared))
-        if name in settings_of(node):
+        if name in settings_and_indices(node):
             array = values.numbers(rng, node, declared.name, None, dtype, _rank_of(trial))
         else:
             shape = pick(rng, list(trial.given.values())).shape
@@ -193,12 +192,6 @@ class Varier:
         return at_opset(trial, pick(self._rng, self._opsets))
 
 
-def of_one_type(node: Node, name: str) -> list[str]:
-    """Returns the node's inputs that must have the same dtype as this one, itself included."""
-    types = {other: declared.type_str for _, other, declared in node.given_inputs()}
-    return [other for other in types if types[other] == types[name]]
-
-
 def _multiples(shape: tuple[int, ...], factor: int) -> list[list[int]]:
     """Returns the shape as it is, and with one of its first two axes or its last one multiplied."""
     axes = [None, *sorted({0, 1, len(shape) - 1}.intersection(range(len(shape))))]
@@ -209,18 +202,13 @@ def _rank_of(trial: Trial) -> int:
     return next((trial.given[name].ndim for _, name, _ in trial.nodes[0].given_inputs()), 0)
 
 
-def settings_of(node: Node) -> dict[str, Parameter]:
-    """Returns the inputs that are no data: those that configure the node, and indices."""
+def settings_and_indices(node: Node) -> dict[str, Parameter]:
+    """Returns the inputs that cannot take just any values."""
     return {
         name: declared
         for position, name, declared in node.given_inputs()
         if node.is_setting(position) or set(declared.types) <= {"tensor(int32)", "tensor(int64)"}
     }
-
-
-def _fixed(node: Node) -> list[str]:
-    """Returns the inputs whose dims do not follow the data's."""
-    return [name for position, name, _ in node.given_inputs() if node.is_setting(position)]
 
 
 def _may_broadcast(node: Node, declared: Parameter) -> bool:

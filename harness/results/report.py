@@ -1,5 +1,6 @@
 """The report of a whole run, with its exit status."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -17,6 +18,12 @@ class Exit(IntEnum):
     USAGE = 2
     NOTHING_RAN = 3
     INTERRUPTED = 130
+
+    @classmethod
+    def most_serious(cls, statuses: Collection["Exit"]) -> "Exit":
+        """Returns the one that a command ends with, if all of these are called for."""
+        by_rank = (cls.INTERRUPTED, cls.USAGE, cls.RED, cls.NOTHING_RAN)
+        return next((status for status in by_rank if status in statuses), cls.OK)
 
 
 @dataclass(slots=True)
@@ -88,8 +95,7 @@ class Report:
         faults = {fault.exit_status for fault in self.faults}
         if any(result.status.is_red for result in self.results):
             faults.add(Exit.RED)
-        by_rank = (Exit.INTERRUPTED, Exit.USAGE, Exit.RED, Exit.NOTHING_RAN)
-        return int(next((status for status in by_rank if status in faults), Exit.OK))
+        return int(Exit.most_serious(faults))
 
     @property
     def ok(self) -> bool:

@@ -1,5 +1,7 @@
 """Long-lived local workers. A crash or a hang costs the task that caused it, and nothing else."""
 
+import atexit
+import functools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
@@ -171,3 +173,11 @@ class Pool(AbstractContextManager["Pool"]):
 
 def _owners(workers: Iterable[Worker]) -> list[Owner]:
     return [worker.owner for worker in workers]
+
+
+@functools.cache
+def pool_for_life(workers: int | None, cores: int | None = None) -> Pool:
+    """Returns one pool for the life of this worker, so that each engine is imported once."""
+    pool = Pool(workers, cores)
+    atexit.register(pool.close)
+    return pool

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from harness.comparison.conditions import Counts, deciding
 from harness.fuzzing.evidence import Evidence
-from harness.fuzzing.facts import FORM, facts_of
-from harness.fuzzing.faults import Fault, Outcome, Verdict
+from harness.fuzzing.facts import SHAPE_OR_OPSET, facts_of
+from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.results import Failure, FailureKind
 
 WRONG, PASSED = Verdict(Outcome.WRONG, wrong="values"), Verdict(Outcome.PASSED)
@@ -30,7 +30,9 @@ def facts(dtype="float32", mode=None):
 
 
 def fault(facts, verdict=WRONG, operators=("Pad",)):
-    return Fault(operators, verdict, frozenset(fact for fact in facts if fact.is_unusual and fact.aspect != FORM))
+    return EngineFault(
+        operators, verdict, frozenset(fact for fact in facts if fact.is_unusual and fact.aspect != SHAPE_OR_OPSET)
+    )
 
 
 @pytest.mark.parametrize(

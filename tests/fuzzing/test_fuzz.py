@@ -131,6 +131,32 @@ def test_a_failure_that_never_comes_back_is_still_red(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_opset_that_the_target_refuses_is_named_and_is_red_if_the_baseline_runs_it(tmp_path):
+    change = "assert __import__('onnx').load_from_string(session._model_bytes)"
+    options = *on_patched(tmp_path, f"{change}.opset_import[0].version <= 20"), "--operators=Neg", "--cases=12"
+    done, report = fuzz(tmp_path, *options)
+    assert (done.returncode, report["opsets"]) == (0, list(range(7, 21)))
+    assert "no opset over 20 was tried, since pr does not run even a trivial model of opset 21" in done.stdout
+    done, report = fuzz(tmp_path, *options, "--baseline=onnxruntime")
+    assert (done.returncode, report["summary"]["blocked"], report["summary"]["passed"]) == (1, 1, 12)
+    assert "but pr does not run even a trivial model of opset 21" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_target_that_only_compiles_passes_nothing(tmp_path):
+    write_files(tmp_path, {"suite.yaml": "targets: {cross: {engine: tvm, build_only: true}}"})
+    done, report = fuzz(tmp_path, "--config=suite.yaml", "--target=cross", "--operators=Neg", "--cases=6")
+    assert (done.returncode, report["summary"]) == (0, {"blocked": 0, "failed": 0, "passed": 0, "skipped": 6})
+    assert "6 built, not run" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_few_cases_are_shared_among_all_operators_that_are_named(tmp_path):
+    done, report = fuzz(tmp_path, "--target=onnxruntime", "--operators=Neg,Abs,Floor,Ceil", "--cases=8")
+    assert (done.returncode, report["tried"], report["not_tried"]) == (0, 8, [])
+
+
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_was_found(tmp_path):
     command = [sys.executable, "-m", "harness", "fuzz", "found", "--json=f.json", "--operators=Neg", "--seconds=600"]
     with subprocess.Popen(
@@ -150,11 +176,12 @@ def test_ctrl_c_keeps_what_was_found(tmp_path):
     ("options", "status", "said"),
     [
         (["--operators=Det"], 3, "not tried: the target lacks Det"),
+        (["--operators=Det,Neg", "--cases=30"], 1, "error: --operators names what was not tested: Det"),
         (["--operators=Resiz"], 2, "did you mean 'Resize'?"),
         (["--target=cuda"], 2, "cuda is not available"),
     ],
 )
-def test_a_run_that_tests_nothing_is_not_green(tmp_path, options, status, said):
+def test_a_run_that_does_not_test_what_was_asked_for_is_not_green(tmp_path, options, status, said):
     if "--target=cuda" in options and Path("/dev/nvidia0").exists():
         pytest.skip("this machine has a GPU")
     done, _ = fuzz(tmp_path, "--cases=12", *options)

@@ -1,5 +1,6 @@
 """What `fuzz` tries."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -89,7 +90,7 @@ def test_an_attribute_becomes_an_input_in_a_later_opset_and_back():
 
 
 def test_time_goes_to_what_has_more_to_vary_and_not_to_what_the_target_lacks():
-    schedule = Schedule({"Abs": 1, "Det": 1, "Resize": 13, "Novel": 1})
+    schedule = Schedule({"Abs": 1, "Det": 1, "Resize": 13, "Novel": 1}, math.inf)
     outcomes = {"Det": [Outcome.UNSUPPORTED], "Novel": []}
     taken = Counter()
     for _ in range(50):

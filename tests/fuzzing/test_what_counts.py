@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from helpers.trials import LINK, agreed, array, followed_by, one_node
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from harness.fuzzing.doubts import is_beyond_rounding
+from harness.fuzzing.doubts import is_only_rounding
 from harness.fuzzing.references import run_on_onnxruntime
 from harness.fuzzing.specification import is_left_open
 
@@ -42,7 +44,6 @@ OPEN = {
         "Attention", *[IMAGE / 9] * 3, None, *[IMAGE / 9] * 2, opset=25, outputs=1 if bad else 3
     ),
     "random draws": lambda bad: one_node("Dropout", [1, 2], array(0), array(bad, "bool")),
-    "branches that overlap": lambda bad: one_node("Shrink", [0.25], lambd=-2.0 if bad else 2.0),
 }
 
 
@@ -73,10 +74,10 @@ def counts_if_off_by(trial, error):
     trial = agreed(trial)
     (name,) = trial.outputs
     right = trial.computed[name]
-    return is_beyond_rounding((trial, {name: np.asarray(right.astype(float) + error, right.dtype)}), LINK)
+    return not is_only_rounding((trial, {name: np.asarray(right.astype(float) + error, right.dtype)}), LINK)
 
 
-# Each has a trial in which rounding can move the result by -1, and one in which it cannot.
+# Each has a trial in which rounding can move the result by one, and one in which it cannot.
 DOUBTFUL = {
     "a cancellation": lambda bad: one_node("Sum", [1e20 if bad else 8], [-1e20 if bad else -8], [1]),
     "a step after rounding": lambda bad: followed_by(one_node("Tanh", [20 if bad else 0.3]), "Floor"),
@@ -89,13 +90,41 @@ DOUBTFUL = {
 
 @pytest.mark.parametrize("name", DOUBTFUL)
 def test_what_rounding_could_change_does_not_count(name):
-    assert not counts_if_off_by(DOUBTFUL[name](True), -1)
-    assert counts_if_off_by(DOUBTFUL[name](False), -1)
+    assert not all(counts_if_off_by(DOUBTFUL[name](True), error) for error in (-1, 1))
+    assert all(counts_if_off_by(DOUBTFUL[name](False), error) for error in (-1, 1))
 
 
 def test_rounding_excuses_no_more_than_it_can_do():
     assert not counts_if_off_by(one_node("Sin", [1e20, 1]), [0.1, 0])
     assert counts_if_off_by(one_node("Sin", [1e20, 1]), [7, 0])
+    # 0.25 / 0.1 may round to 2 or to 3, but not to 1.
+    assert counts_if_off_by(DOUBTFUL["an inexact half"](True), -1)
+
+
+def test_rounding_in_one_element_excuses_no_error_in_another():
+    cancelling = one_node("Sum", [1e20, 8], [-1e20, -8], [1, 1])
+    assert not counts_if_off_by(cancelling, [-1, 0])
+    assert counts_if_off_by(cancelling, [0, -1])
+    assert counts_if_off_by(cancelling, [NAN, 0])
+    # Rounding can take the first root's argument below 0.
+    root = followed_by(one_node("Sub", [0.1, 5], [0.1, 1]), "Sqrt")
+    assert not counts_if_off_by(root, [NAN, 0])
+    assert counts_if_off_by(root, [1, 0])
+    assert counts_if_off_by(root, [0, NAN])
+
+
+def test_a_shape_that_rounding_can_change_excuses_no_wrong_values():
+    trial = agreed(one_node("Range", array(0), array(0.3), array(0.1)))
+    steps = np.arange(5, dtype="f") / 10
+    assert [size for size in range(6) if is_only_rounding((trial, {"y0": steps[:size]}), LINK)] == [3, 4]
+    assert not any(is_only_rounding((trial, {"y0": steps[:size] + 1}), LINK) for size in (3, 4))
+
+
+@given(st.lists(st.integers(-80, 80), min_size=1, max_size=6), st.sampled_from(["Tanh", "Neg", "Softmax"]), st.data())
+@settings(max_examples=15, deadline=None, derandomize=True)
+def test_a_gross_error_in_any_element_counts(tenths, operator, data):
+    error = np.eye(len(tenths))[data.draw(st.integers(0, len(tenths) - 1))]
+    assert counts_if_off_by(one_node(operator, array(tenths) / 10), error / 10)
 
 
 def test_exact_halves_and_ties_count():
@@ -108,7 +137,7 @@ def test_a_quantized_kernel_may_be_one_step_off(steps, counts):
     quantizer = array(0.013), array(0, "int8")
     trial = one_node("DequantizeLinear", array([11, 47], "int8"), *quantizer)
     trial = agreed(followed_by(followed_by(trial, "Sigmoid"), "QuantizeLinear", *quantizer))
-    assert is_beyond_rounding((trial, {"t2": trial.computed["t2"] + np.int8(steps)}), LINK) is counts
+    assert is_only_rounding((trial, {"t2": trial.computed["t2"] + np.int8(steps)}), LINK) is not counts
 
 
 def test_an_extreme_value_hides_no_error_beside_it_and_integers_must_be_equal():

@@ -27,10 +27,13 @@ from harness.models.graphs.names import all_names, fresh_name, outer_reads, rena
 from harness.models.graphs.rewrites import keep_only
 from harness.tensors.signature import Array, Tensors
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+REDUCTIONS = (
+    *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin"),
+    *("ReduceProd", "ReduceSum", "ReduceSumSquare"),
+)
 # Shape slots: the positions of the inputs that say what shape a result has, or that configure the operator.
 SHAPE_SLOTS: dict[str, tuple[int, ...]] = {
-    **{f"Reduce{kind}": (1,) for kind in _REDUCTIONS},
+    **dict.fromkeys(REDUCTIONS, (1,)),
     **dict.fromkeys(("AffineGrid", "CumSum", "Expand", "Reshape", "Split", "SplitToSequence", "Squeeze"), (1,)),
     **dict.fromkeys(("SequenceAt", "SequenceErase", "Tile", "TopK", "Trilu", "Unsqueeze", "Upsample"), (1,)),
     "ConstantOfShape": (0,),

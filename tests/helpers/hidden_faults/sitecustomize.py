@@ -1,10 +1,8 @@
 """Plants faults in TVM's converters that show only under one attribute or dtype, for `fuzz` to find."""
 
-import importlib.machinery
 import os
-import sys
-
-FRONTEND = "tvm.relax.frontend.onnx.onnx_frontend"
+import runpy
+from pathlib import Path
 
 
 def dtype_of(value):
@@ -47,14 +45,4 @@ def plant(frontend):
     frontend._get_convert_map = lambda: sound | {name: planted(name) for name in WRONG_WHEN | CRASHES_WHEN}
 
 
-class PlantOnImport:
-    def find_spec(self, name, path, target=None):
-        if name != FRONTEND:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (execute(module), plant(module))
-        return spec
-
-
-sys.meta_path.insert(0, PlantOnImport())
+runpy.run_path(Path(__file__).parents[1] / "planted/tvm_hook.py")["on_import"](plant)

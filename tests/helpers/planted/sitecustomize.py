@@ -4,10 +4,7 @@ Softsign gives wrong numbers, LayerNormalization gives its mean in a wrong shape
 runs, and Sign prints a remark.
 """
 
-import importlib.machinery
-import sys
-
-FRONTEND = "tvm.relax.frontend.onnx.onnx_frontend"
+from tvm_hook import on_import
 
 
 def plant(frontend):
@@ -43,14 +40,4 @@ def plant(frontend):
     frontend._get_convert_map = convert_map
 
 
-class PlantOnImport:
-    def find_spec(self, name, path, target=None):
-        if name != FRONTEND:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (execute(module), plant(module))
-        return spec
-
-
-sys.meta_path.insert(0, PlantOnImport())
+on_import(plant)
