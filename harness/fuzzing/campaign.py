@@ -21,6 +21,7 @@ from harness.fuzzing.fault_file import earlier_faults
 from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.fuzzing.filing import Filed, Filing, file_fault
 from harness.fuzzing.generation import Order
+from harness.fuzzing.leads import Leads
 from harness.fuzzing.schedule import GRAPHS, Schedule
 from harness.fuzzing.shrinking import Suspect, shrunk
 from harness.fuzzing.tester import Setup, Tried, try_batch
@@ -72,6 +73,7 @@ class Campaign:
         self._plan, self._on_finding = plan, on_finding
         self._earlier = earlier_faults(plan.out)
         self._evidence = Evidence()
+        self._leads = Leads(plan.sizes)
         self._findings: list[Finding] = []
         self._under_way: deque[tuple[Task[Any, Any], Callable[[Any], None]]] = deque()
         self._queue: TaskQueue[Any, Any] = TaskQueue([])
@@ -134,7 +136,9 @@ class Campaign:
         order = replace(
             plan.first_order, operators=operators, is_graph=key == GRAPHS, avoid=avoid, seen=self._evidence.seen(key)
         )
-        orders = [replace(order, seed=(*order.seed, next(self._numbers))) for _ in range(size)]
+        orders = [
+            replace(order, seed=(*order.seed, next(self._numbers)), lead=self._leads.take(key)) for _ in range(size)
+        ]
         self._ordered += size
         self._start(try_batch, (plan.setup, orders, plan.deadline), partial(self._take_batch, key, size))
         return True
@@ -204,6 +208,7 @@ class Campaign:
         self._findings.append(finding)
         self._learn(finding)
         self.schedule.reward(own_key)
+        self._leads.add(trial, fault)
         # Earlier findings only spare the writing, so that a second run tries just what the first did.
         earlier = [folder for folder, old in self._earlier.items() if old.is_same_as(fault) or fault.is_same_as(old)]
         draft = self._plan.scratch / str(next(self._numbers))

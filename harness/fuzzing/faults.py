@@ -47,12 +47,12 @@ class Verdict:
             return cls(Outcome.WRONG, wrong=_WHAT_IS_WRONG.get(failure.kind, "values"))
         if failure.kind in _WITHOUT_WORDS:
             return cls(_WITHOUT_WORDS[failure.kind])
-        return cls(Outcome.ERROR, error_prefix(replace(failure, detail=_DTYPE.sub("…", failure.detail))))
+        return cls(Outcome.ERROR, error_prefix(replace(failure, detail=_DTYPE_OR_SUFFIX.sub("…", failure.detail))))
 
 
 _WHAT_IS_WRONG = {FailureKind.WRONG_SHAPE: "shape", FailureKind.WRONG_DTYPE: "dtype"}
 _WITHOUT_WORDS = {FailureKind.CRASH: Outcome.CRASH, FailureKind.TIMEOUT: Outcome.TIMEOUT}
-_DTYPE = re.compile(r"(u?int|float)\d+|bool")
+_DTYPE_OR_SUFFIX = re.compile(r"(u?int|float)\d+|bool|(?<=[a-z])\d+")  # as in the variable lv3
 
 
 @dataclass(frozen=True)

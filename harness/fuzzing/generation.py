@@ -39,6 +39,7 @@ class Order:
     examples: Path
     avoid: tuple[frozenset[Fact], ...] = ()  # the conditions of faults that have been seen often enough
     seen: Counter[object] = field(default_factory=Counter)  # how many earlier trials have had each feature
+    lead: Trial | None = None  # is taken as it is, if it is valid
 
 
 def generate(order: Order, link: Link) -> Trial | None:
@@ -46,6 +47,8 @@ def generate(order: Order, link: Link) -> Trial | None:
 
     Compiling a trial takes many times as long as making one. So it makes several, and takes the least familiar.
     """
+    if order.lead and (lead := with_agreed_values(order.lead, link)):
+        return lead
     generator = _Generator(order, link)
     wanted: list[tuple[float, Trial]] = []
     known: list[tuple[float, Trial]] = []

@@ -17,8 +17,12 @@ _ORDERING = (
     *("Clip", "GlobalMaxPool", "Hardmax", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign", "TopK"),
     *("HardSigmoid", "HardSwish", "Unique"),
 )
-# These give some elements a weight of 0, or skip them. The two differ if such an element is NaN or infinite.
-_WEIGHTING = ("AffineGrid", "Conv", "ConvTranspose", "DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
+# These skip some elements, or give them a weight of 0 or nearly 0. That differs if one is huge, infinite or NaN.
+_WEIGHTING = (
+    *("AffineGrid", "Conv", "ConvTranspose", "DFT", "DeformConv", "GridSample", "Resize", "RoiAlign", "STFT"),
+    "Upsample",
+)
+_HUGE = 1000
 _IS_A_VECTOR = re.compile(r"(A |An optional )?1-?D tensor", re.IGNORECASE)
 _HAS_DIMS = re.compile(r"\d-?D|N-D|rank|vector", re.IGNORECASE)
 
@@ -71,7 +75,7 @@ def _is_open(node: Node, values: Tensors) -> bool:
     has_nan = any(np.isnan(array).any() for array in inputs)
     if has_nan and (node.operator in _ORDERING or any(array.dtype.kind in "iu" for array in outputs)):
         return True
-    if node.operator in _WEIGHTING and not _are_finite(inputs):
+    if node.operator in _WEIGHTING and not all((np.abs(array.astype(float)) < _HUGE).all() for array in inputs):
         return True
     # Where extreme values overflow, a more careful engine may have the finite answer.
     if _are_finite(inputs) and not _are_finite(outputs) and any(map(has_extremes, inputs)):
@@ -126,6 +130,12 @@ def _has_an_undefined_region(node: Node, inputs: list[Array], result: Array) -> 
     return not ((starts >= 0) & (starts < ends) & (ends <= inputs[0].shape[:1:-1])).all()
 
 
+def _repeats_what_it_crops(node: Node, inputs: list[Array], result: Array) -> bool:
+    """Nothing says whether a Pad crops one end of an axis before it fills the other end from the data, or after."""
+    starts, ends = np.reshape(node.attributes["pads"] if "pads" in node.attributes else inputs[1], (2, -1))
+    return node.attributes.get("mode", "constant") != "constant" and bool((starts * ends < 0).any())
+
+
 def _lacks_its_axis(node: Node, inputs: list[Array], result: Array) -> bool:
     return node.attributes.get("axis", node.default_of("axis")) >= inputs[0].ndim
 
@@ -157,6 +167,7 @@ _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     # Along a dim of 1, the two corners are one pixel.
     "AffineGrid": lambda node, inputs, result: bool((inputs[1] <= node.attributes.get("align_corners", 0)).any()),
     "DynamicQuantizeLinear": lambda node, inputs, result: not _are_finite(inputs),  # which ends in a cast of NaN
+    "Pad": _repeats_what_it_crops,
     "Resize": _is_between_two_pixels,
     "Attention": _has_an_undefined_mask_or_cache,
     "BitShift": _shifts_too_far,

@@ -71,7 +71,7 @@ def test_another_width_of_integer_is_the_same_fault_and_another_mode_or_float_is
 def test_errors_are_alike_whatever_their_dtypes_and_numbers():
     first, second, other = (
         Verdict.of(Failure(FailureKind.ENGINE_ERROR, text))
-        for text in ("takes no int32 at axis 1", "takes no float16 at axis 3", "divide by zero")
+        for text in ("lv3 takes no int32 at axis 1", "lv12 takes no float16 at axis 3", "divide by zero")
     )
     assert fault(facts("int8"), first).is_same_as(fault(facts("float64"), second))
     assert not fault(facts("int8"), first).is_same_as(fault(facts("float64"), other))

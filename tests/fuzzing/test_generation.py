@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import onnx
 import pytest
-from helpers.trials import agreed, array, one_node
+from helpers.trials import LINK, agreed, array, one_node
 
 from harness.fuzzing import tester as fuzzing
 from harness.fuzzing.examples import load_examples, save_examples
 from harness.fuzzing.facts import Fact, facts_of, features_of
-from harness.fuzzing.faults import Outcome
+from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.fuzzing.generation import Order, generate
+from harness.fuzzing.leads import Leads
 from harness.fuzzing.schedule import GRAPHS, Schedule
 from harness.fuzzing.trial import at_opset
 
@@ -87,6 +88,17 @@ def test_an_attribute_becomes_an_input_in_a_later_opset_and_back():
     assert (new.nodes[0].attributes, [new.given[name].tolist() for name in new.constants]) == ({}, [[0]])
     assert agreed(new).computed["y0"].tolist() == [1, 2]
     assert at_opset(new, 11).nodes == old.nodes
+
+
+def test_what_breaks_an_operator_is_tried_once_on_its_siblings():
+    leads = Leads(["ArgMax", "ArgMin", "Softmax"])
+    for operator in ("ArgMax", "ArgMin"):
+        trial = agreed(one_node(operator, [7, 3, 3], select_last_index=1))
+        needs = frozenset(fact for fact in facts_of(trial) if fact.is_unusual)
+        leads.add(trial, EngineFault((operator,), Verdict(Outcome.WRONG), needs))
+    made = generate(Order((0,), ("ArgMin",), False, (21,), None, lead=leads.take("ArgMin")), LINK)
+    assert (made.operators, made.computed["y0"].tolist()) == (("ArgMin",), [2])
+    assert [leads.take(operator) for operator in ("ArgMax", "ArgMin", "Softmax")] == [None] * 3
 
 
 def test_time_goes_to_what_has_more_to_vary_and_not_to_what_the_target_lacks():

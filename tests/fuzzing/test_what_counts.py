@@ -36,6 +36,10 @@ OPEN = {
         "BitShift", array([1], "uint8"), array([9 if bad else 7], "uint8"), direction="LEFT"
     ),
     "infinity times 0": lambda bad: one_node("Conv", IMAGE + (INF if bad else 1), IMAGE),
+    "a huge value times nearly 0": lambda bad: one_node(
+        "AffineGrid", [[[1e20 if bad else 100, 1, 1], [1, 1, 1]]], longs([1, 1, 2, 2])
+    ),
+    "cropping and wrapping": lambda bad: one_node("Pad", [1, 2], longs([-1 if bad else 1, 3]), mode="wrap"),
     "a tie of pixels": lambda bad: one_node("Resize", [1, 2], None, None, longs([3 if bad else 4])),
     "a scalar for a vector": lambda bad: one_node("Expand", [1], longs(3 if bad else [3])),
     "an axis past the rank": lambda bad: one_node("Softmax", [], opset=10, axis=int(bad)),
