@@ -124,16 +124,15 @@ def _has_an_undefined_mask_or_cache(node: Node, inputs: list[Array], result: Arr
 
 
 def _has_an_undefined_region(node: Node, inputs: list[Array], result: Array) -> bool:
-    """Nothing says what a region holds if it is inside out, or reaches past the image."""
+    """Nothing says what a region holds if it is inside out, or reaches past the image.
+
+    In max mode the specification interpolates first, while both references take the greatest weighted pixel.
+    """
+    if node.attributes.get("mode") == "max":
+        return True
     regions = inputs[1] * node.attributes.get("spatial_scale", 1)
     starts, ends = regions[:, :2], regions[:, 2:]
     return not ((starts >= 0) & (starts < ends) & (ends <= inputs[0].shape[:1:-1])).all()
-
-
-def _repeats_what_it_crops(node: Node, inputs: list[Array], result: Array) -> bool:
-    """Nothing says whether a Pad crops one end of an axis before it fills the other end from the data, or after."""
-    starts, ends = np.reshape(node.attributes["pads"] if "pads" in node.attributes else inputs[1], (2, -1))
-    return node.attributes.get("mode", "constant") != "constant" and bool((starts * ends < 0).any())
 
 
 def _lacks_its_axis(node: Node, inputs: list[Array], result: Array) -> bool:
@@ -167,7 +166,6 @@ _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     # Along a dim of 1, the two corners are one pixel.
     "AffineGrid": lambda node, inputs, result: bool((inputs[1] <= node.attributes.get("align_corners", 0)).any()),
     "DynamicQuantizeLinear": lambda node, inputs, result: not _are_finite(inputs),  # which ends in a cast of NaN
-    "Pad": _repeats_what_it_crops,
     "Resize": _is_between_two_pixels,
     "Attention": _has_an_undefined_mask_or_cache,
     "BitShift": _shifts_too_far,

@@ -39,11 +39,13 @@ OPEN = {
     "a huge value times nearly 0": lambda bad: one_node(
         "AffineGrid", [[[1e20 if bad else 100, 1, 1], [1, 1, 1]]], longs([1, 1, 2, 2])
     ),
-    "cropping and wrapping": lambda bad: one_node("Pad", [1, 2], longs([-1 if bad else 1, 3]), mode="wrap"),
     "a tie of pixels": lambda bad: one_node("Resize", [1, 2], None, None, longs([3 if bad else 4])),
     "a scalar for a vector": lambda bad: one_node("Expand", [1], longs(3 if bad else [3])),
     "an axis past the rank": lambda bad: one_node("Softmax", [], opset=10, axis=int(bad)),
     "a region past the image": lambda bad: one_node("RoiAlign", IMAGE, [[1, 1, 3, 9 if bad else 3]], longs([0])),
+    "the maximum of a region": lambda bad: one_node(
+        "RoiAlign", IMAGE, [[1, 1, 3, 3]], longs([0]), mode="max" if bad else "avg"
+    ),
     "a past without a present": lambda bad: one_node(
         "Attention", *[IMAGE / 9] * 3, None, *[IMAGE / 9] * 2, opset=25, outputs=1 if bad else 3
     ),
