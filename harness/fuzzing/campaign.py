@@ -160,8 +160,11 @@ class Campaign:
             while waiting and key not in self._shrinking:
                 tried = waiting.pop(0)
                 if tried.trial and self._is_worth_shrinking(key, tried):
-                    order, known = self._plan.first_order, [finding.fault for finding in self._findings]
-                    suspect = Suspect(tried.trial, self._plan.setup, order.opsets[-1], order.examples, known)
+                    plan, known = self._plan, [finding.fault for finding in self._findings]
+                    order = plan.first_order
+                    suspect = Suspect(
+                        tried.trial, plan.setup, order.opsets[-1], order.examples, known, list(plan.sizes)
+                    )
                     self._shrinking[key] = tried
                     self._start(shrunk, suspect, partial(self._take_shrunk, key, tried))
                     return True

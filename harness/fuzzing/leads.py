@@ -23,7 +23,9 @@ class Leads:
         node, *others = trial.nodes
         signature = _signature(node.operator)
         needs = frozenset((fact.subject if fact.aspect == "value" else "", fact.claim) for fact in fault.needs)
-        if others or (lead := (signature, fault.verdict.outcome, needs)) in self._followed:
+        lead = signature, fault.verdict.outcome, needs
+        # A fault of Identity shows on every operator, so its siblings would only repeat it.
+        if others or node.operator == "Identity" or lead in self._followed:
             return
         self._followed.add(lead)
         for operator in self._signatures:

@@ -32,6 +32,7 @@ class Suspect:
     latest_opset: int
     examples: Path
     known: Sequence[EngineFault]
+    operators: Sequence[str]  # that the run tries
 
 
 def shrunk(suspect: Suspect, link: Link) -> tuple[Trial, EngineFault] | None:
@@ -41,6 +42,8 @@ def shrunk(suspect: Suspect, link: Link) -> tuple[Trial, EngineFault] | None:
         return None
     shrinker = _Shrinker(suspect, verdict)
     shrinker.run()
+    if "Identity" in suspect.operators:
+        shrinker = shrinker.with_any_operator() or shrinker
     return shrinker.best, EngineFault(shrinker.best.operators, shrinker.verdict, shrinker.needs())
 
 
@@ -49,6 +52,7 @@ class _Shrinker:
         self.best, self.verdict = suspect.trial, verdict
         self._suspect, self._runs_left = suspect, _MOST_RUNS
         self._results: dict[bytes, tuple[Trial, Verdict] | None] = {}
+        self._adopted: set[bytes] = set()
 
     def run(self) -> None:
         # A node that fails by itself, in whatever way, is the likely cause of its graph's failure.
@@ -73,6 +77,26 @@ class _Shrinker:
         for alternatives in _alternatives(self.best, load_examples(self._suspect.examples)):
             self._adopt_if_all_fail(alternatives)
 
+    def with_any_operator(self) -> "_Shrinker | None":
+        """Returns the shrunk failure of an Identity, if that fails on one of the best trial's unusual inputs too.
+
+        The fault then lies in how the engine takes in such a tensor, and would give a finding for every operator.
+        """
+        needed = {fact.claim for fact in self.needs()}
+        if not needed or self.best.operators == ("Identity",):
+            return None
+        self._runs_left = len(self.best.data) * max(_COSTS.values())
+        for name, array in self.best.data.items():
+            node = Node("Identity", self.best.opset, (name,), (f"{name}_copy",))
+            copy = Trial((node,), {name: array}, self.best.constants & {name}, computed={node.outputs[0]: array})
+            has_what_is_needed = needed.issubset(fact.claim for fact in facts_of(copy))
+            if has_what_is_needed and (result := self._result_of(copy)) and result[1].outcome.is_failure:
+                shrinker = _Shrinker(replace(self._suspect, trial=result[0], known=()), result[1])
+                shrinker.run()
+                if shrinker.needs():  # else Identity is simply broken, which says nothing of this fault
+                    return shrinker
+        return None
+
     def needs(self) -> frozenset[Fact]:
         """Returns the unusual facts of the best trial, but for those that no valid trial was seen to do without."""
         unusual = _unusual(self.best)
@@ -85,11 +109,13 @@ class _Shrinker:
         return frozenset([fact for fact in needs if fact.aspect != SHAPE_OR_OPSET] or together or shapes)
 
     def _adopt_first(self, candidates: Iterator[Trial]) -> bool:
+        """Takes the first candidate that fails alike. None is taken twice, since two changes can undo each other."""
         for candidate in candidates:
-            result = self._result_of(candidate)
+            result = _key_of(candidate) not in self._adopted and self._result_of(candidate)
             # A smaller dim can leave the result empty, which is no simpler.
             if result and result[1] == self.verdict and _is_special(result[0]) <= _is_special(self.best):
                 self.best = result[0]
+                self._adopted.add(_key_of(candidate))
                 return True
         return False
 
@@ -105,9 +131,7 @@ class _Shrinker:
 
     def _result_of(self, candidate: Trial) -> tuple[Trial, Verdict] | None:
         """Runs a candidate, unless it is invalid or the runs are used up."""
-        candidate = replace(candidate, computed={})
-        key = repr((candidate.nodes, sorted(candidate.constants), sorted(candidate.exposed))).encode()
-        key += b"".join(f"{a.dtype}{a.shape}".encode() + a.tobytes() for a in candidate.given.values())
+        candidate, key = replace(candidate, computed={}), _key_of(candidate)
         if key not in self._results and self._runs_left > 0:
             valid = tester().on_the_references(with_agreed_values, candidate)
             verdict = valid and tester().verdict(valid, self._suspect.setup)
@@ -118,6 +142,11 @@ class _Shrinker:
     def _latest_opset(self, trial: Trial) -> Iterator[Trial]:
         if trial.opset != self._suspect.latest_opset:
             yield at_opset(trial, self._suspect.latest_opset)
+
+
+def _key_of(trial: Trial) -> bytes:
+    structure = repr((trial.nodes, sorted(trial.constants), sorted(trial.exposed))).encode()
+    return structure + b"".join(f"{a.dtype}{a.shape}".encode() + a.tobytes() for a in trial.given.values())
 
 
 def _unusual(trial: Trial) -> set[Fact]:

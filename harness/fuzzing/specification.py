@@ -50,6 +50,9 @@ def _breaks_its_description(node: Node, values: Tensors) -> bool:
                 and not COUNTS_FROM_THE_BACK.search(text)
             ):
                 return True
+        # Indices count from the back only since opset 11.
+        if (name == "sizes" or (name == "indices" and node.opset < 11)) and (value < 0).any():
+            return True
         if name in node.attributes:
             is_named_later = (
                 value.dtype.kind == "U"
@@ -90,6 +93,10 @@ def _are_finite(arrays: list[Array]) -> bool:
 
 def _is_cast_out_of_range(node: Node, inputs: list[Array], result: Array) -> bool:
     return inputs[0].dtype.kind == "f" and result.dtype.kind in "iu" and bool((np.trunc(inputs[0]) != result).any())
+
+
+def _ends_in_a_cast_of_nan(node: Node, inputs: list[Array], result: Array) -> bool:
+    return not _are_finite(inputs)
 
 
 def _divides_an_integer_by_zero(node: Node, inputs: list[Array], result: Array) -> bool:
@@ -165,7 +172,7 @@ _RULES: dict[str, Callable[[Node, list[Array], Array], bool]] = {
     **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _has_no_one_update),
     # Along a dim of 1, the two corners are one pixel.
     "AffineGrid": lambda node, inputs, result: bool((inputs[1] <= node.attributes.get("align_corners", 0)).any()),
-    "DynamicQuantizeLinear": lambda node, inputs, result: not _are_finite(inputs),  # which ends in a cast of NaN
+    **dict.fromkeys(("DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"), _ends_in_a_cast_of_nan),
     "Resize": _is_between_two_pixels,
     "Attention": _has_an_undefined_mask_or_cache,
     "BitShift": _shifts_too_far,

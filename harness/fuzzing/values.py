@@ -87,12 +87,7 @@ def attribute(rng: Random, node: Node, name: str, rank: int, examples: Examples)
     if kind == "TENSOR":
         return numpy_helper.from_array(data(rng, old.dims if old else [1], pick(rng, DTYPES)))
     if kind == "INT" and "axis" not in name:
-        if names_a_dtype(name):
-            return helper.np_dtype_to_tensor_dtype(pick(rng, DTYPES))
-        if name.endswith("mode"):
-            return pick(rng, seen or [None])
-        is_switch = set(seen) <= {0, 1} and not re.search(r"number of|^p value|size|height|width", declared.description)
-        return pick(rng, [0, 1] if is_switch else [*seen, *seen, 1, 2, 3, 4, -min(seen, default=0)])
+        return pick(rng, _integers_for(name, declared.description, seen))
     if kind in ("INT", "FLOAT"):
         old = old or 0
     if kind not in ("INT", "INTS", "FLOAT", "FLOATS") or (seen and rng.random() < 0.2):
@@ -102,6 +97,19 @@ def attribute(rng: Random, node: Node, name: str, rank: int, examples: Examples)
     # Nothing says what a negative epsilon, threshold or scale would mean.
     is_size = kind == "FLOAT" and name not in _SIGNED and min(seen, default=0) >= 0
     return (np.abs(drawn) if is_size else drawn).tolist()
+
+
+def _integers_for(name: str, description: str, seen: list[int]) -> Sequence[int | None]:
+    """Returns what an integer attribute may be. The references also take a 2 for a switch, and a negative count."""
+    if names_a_dtype(name):
+        return [helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES]
+    if name.endswith("mode"):
+        return seen or [None]
+    is_a_number = name.endswith(("size", "height", "width")) or re.search(r"number of|^p value|< 0", description)
+    if set(seen) <= {0, 1} and not is_a_number:
+        return [0, 1]
+    may_be_negative = re.search(r"negative|< 0", description, re.IGNORECASE)
+    return [*seen, *seen, 1, 2, 3, 4, -1 if may_be_negative else 1]
 
 
 def names_a_dtype(attribute: str) -> bool:

@@ -75,6 +75,14 @@ def test_the_same_seed_gives_the_same_cases_on_any_workers_and_a_second_run_adds
 
 
 @pytest.mark.slow
+def test_a_fault_that_every_operator_shows_is_one_finding(tmp_path):
+    _, report = fuzz(tmp_path, *on_patched(tmp_path, ONLY_FLOAT64), "--operators=Neg,Abs,Floor,Identity", "--cases=120")
+    assert [f["condition"].partition(";")[0] for f in report["findings"]] == [
+        "Identity is wrong when `input` is float64"
+    ]
+
+
+@pytest.mark.slow
 def test_only_what_the_baseline_gets_right_is_reported(tmp_path):
     suite = suite_of(tmp_path, main=ONLY_FLOAT64, pr="y = y + 1 if y.dtype in (np.float64, np.int8) else y")
     options = f"--config={suite}", "--operators=Neg", "--cases=60"

@@ -4,24 +4,20 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 from helpers.trials import LINK, agreed, array, one_node
 
 from harness.fuzzing import tester as fuzzing
-from harness.fuzzing.examples import load_examples, save_examples
+from harness.fuzzing import values
+from harness.fuzzing.examples import load_examples
 from harness.fuzzing.facts import Fact, facts_of, features_of
 from harness.fuzzing.faults import EngineFault, Outcome, Verdict
 from harness.fuzzing.generation import Order, generate
 from harness.fuzzing.leads import Leads
 from harness.fuzzing.schedule import GRAPHS, Schedule
 from harness.fuzzing.trial import at_opset
-
-
-@pytest.fixture(scope="module")
-def examples(tmp_path_factory):
-    save_examples(path := tmp_path_factory.mktemp("examples") / "examples", None)
-    return path
 
 
 def trials(examples, count, *operators, **more):
@@ -72,6 +68,18 @@ def test_one_seed_gives_one_trial_and_a_known_fault_is_avoided(examples):
         for avoid in ((), (frozenset([known]),))
     ]
     assert counts[0] > 10 > 3 > counts[1]
+
+
+@pytest.mark.slow
+def test_a_switch_is_0_or_1_and_only_some_integers_are_negative(examples):
+    def drawn(operator, name):
+        node, rng = known[operator][0].nodes[0], np.random.default_rng(0)
+        return {values.attribute(rng, node, name, 4, known) for _ in range(100)}
+
+    known = load_examples(examples)
+    assert drawn("HannWindow", "periodic") == drawn("NonMaxSuppression", "center_point_box") == {0, 1}
+    assert drawn("LpPool", "p") == {1, 2, 3, 4}
+    assert {-1, 0, 2} <= drawn("EyeLike", "k")
 
 
 @pytest.mark.slow

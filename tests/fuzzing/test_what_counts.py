@@ -28,6 +28,16 @@ OPEN = {
     "the mean of nothing": lambda bad: one_node("ReduceMean" if bad else "ReduceSum", []),
     "an empty list of axes": lambda bad: one_node("ReduceMax", [1, 2], opset=13, axes=[] if bad else [0]),
     "an early negative axis": lambda bad: one_node("Concat", [1], [2], opset=9 if bad else 11, axis=-1),
+    "an early negative index": lambda bad: one_node("Gather", [1, 2], longs([-1]), opset=10 if bad else 11),
+    "a negative size": lambda bad: one_node(
+        "Resize", [[1]], None, None, longs([-2 if bad else 1, 1]), keep_aspect_ratio_policy="not_smaller"
+    ),
+    "an infinite scale": lambda bad: one_node(
+        "QLinearMatMul",
+        *[array([[2]], "uint8"), array(1), array(0, "uint8")] * 2,
+        array(INF if bad else 1),
+        array(0, "uint8"),
+    ),
     "a later mode": lambda bad: one_node("Pad", [1, 2], longs([1, 1]), opset=18 if bad else 19, mode="wrap"),
     "a vector for a scalar": lambda bad: one_node("Clip", [1, 2], array([0] if bad else 0)),
     "an unsorted TopK": lambda bad: one_node("TopK", [1, 2], longs([2]), outputs=2, sorted=int(not bad)),
