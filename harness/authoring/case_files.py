@@ -10,6 +10,7 @@ import numpy as np
 from ruamel.yaml.comments import CommentedMap
 
 from harness.cases.case import Stream
+from harness.comparison.tolerance import Tolerance
 from harness.errors import BadInput
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 from harness.tensors.dims import format_dims, without_final_repeats
@@ -70,6 +71,13 @@ class CaseWriter:
         self._config[key] = on_one_line(value)
         if comment:
             self._config.yaml_add_eol_comment(comment, key)
+
+    def verdict_settings(self, tolerance: Tolerance, repeat: int) -> None:
+        """Adds what a later run needs in order to see the same fault."""
+        for key, bound in tolerance.as_keys().items():
+            self.setting(key, bound)
+        if repeat > 1:
+            self.setting("repeat", repeat)
 
     def tolerance(self, tolerance: float | None) -> None:
         """Adds the case's tolerance to the config, if it has one."""

@@ -152,6 +152,8 @@ class Seeder:
 
     def _barely_moved(self, trial: InputTrial) -> list[str]:
         """Names the outputs that other inputs leave within their cosine, or within ten times their tolerance."""
+        if not (trial.feed.initial or trial.feed.stepped):
+            return []
         try:
             others = self.source.run(self.make_feed(trial.spread, True), list(trial.expected))
         except Exception:  # made-up values may not suit a model whose own inputs were given

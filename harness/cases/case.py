@@ -172,6 +172,7 @@ class Case:
     stream: Stream | None = None
     reference: Reference | None = None
     control_flow: bool = False
+    repeat: int = 1  # the fewest runs of the compiled model
     configs: list[Path] = field(default_factory=list)  # those that its layout has read
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None  # why the case is blocked on every target

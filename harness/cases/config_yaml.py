@@ -105,6 +105,7 @@ class _ConfigKeys(_TensorsKeys, CriteriaSettings):
     share: float | None = None
     relative_accuracy: float | None = None
     class_output: OneOrMore = []
+    repeat: Annotated[int, Field(ge=1)] = 1
     stream: _StreamKeys | None = None
     reference: _ReferenceKeys | None = None
     attributes: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
@@ -143,7 +144,7 @@ class ConfigYaml:
             if not case.files.format.has_signatures:
                 raise self._origin("signature").fault(f"{case.files.format} models have no signatures")
             case.model = replace(case.files, signature=settings.signature)
-        case.mask = settings.mask
+        case.mask, case.repeat = settings.mask, settings.repeat
         if own := settings.criteria("config.yaml"):
             tolerance = own.tolerance or (case.criteria.tolerance if case.criteria else None)
             case.criteria = replace(own.with_rules_of(case.criteria), tolerance=tolerance)

@@ -126,4 +126,5 @@ def _facts(failing: FailingGraph, reproducer: Reproducer) -> dict[str, Any]:
         "model": shortened(model, _MOST_MODEL_CHARACTERS),
         "versions": [reproducer.wrong.engine, reproducer.wrong.build or installed, machine],
         "reference": reproducer.right.engine,
+        "reference_target": reproducer.right.target,
     }

@@ -82,7 +82,6 @@ def _write_case(folder: Path, failing: FailingGraph, part: Part, tolerance: Tole
         {saved: [failing.values[name]] for saved, name in outputs},
         {},
     )
-    for key, bound in tolerance.as_keys().items():
-        writer.setting(key, bound)
+    writer.verdict_settings(tolerance, job.repeat)
     writer.finish()
     return file

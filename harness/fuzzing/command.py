@@ -1,6 +1,7 @@
 """A run of `fuzz`, from its options to its report."""
 
 import math
+import random
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -44,8 +45,8 @@ class Request:
 
 def fuzz(request: Request, options: Options, report: FuzzReport, observer: Observer) -> None:
     """Looks for faults, and writes a case for each. `report` has what was found, also after an error or Ctrl-C."""
-    deadline = time.monotonic() + (request.seconds or math.inf)
     setup = _setup(options, observer)
+    deadline = time.monotonic() + (request.seconds or math.inf)
     check_writable(request.out / "case")
     device = setup.target.shared_device
     with ExitStack() as cleanup:
@@ -54,7 +55,7 @@ def fuzz(request: Request, options: Options, report: FuzzReport, observer: Obser
         pool = cleanup.enter_context(Pool(min(options.jobs or usable_cores(), device[1] if device else 1 << 16)))
         examples = pool.scratch / "examples"
         sizes, engines = _prepare(pool, setup, examples)
-        sizes = _chosen(request.operators, sizes)
+        sizes = _shuffled(_chosen(request.operators, sizes), request.seed)
         if setup.baseline and engines[0].identity.is_same_as(engines[1].identity):
             cause = f"{setup.target.name} is the same code as the baseline, with the same settings"
             report.warnings.append(f"{cause}, so nothing is excused")
@@ -106,6 +107,8 @@ def _opsets(engines: list[Surveyed], report: FuzzReport) -> tuple[int, ...]:
     oldest = min(engines, key=lambda engine: engine.newest_opset)
     if target.newest_opset < baseline.newest_opset:
         report.faults.append(Fault(f"the baseline runs opsets up to {baseline.newest_opset}, but {target.refusal}"))
+    elif target.breakdown and not (len(engines) > 1 and baseline.breakdown):
+        report.faults.append(Fault(target.breakdown))
     elif oldest.refusal:
         report.warnings.append(f"no opset over {oldest.newest_opset} was tried, since {oldest.refusal}")
     return tuple(range(OLDEST_OPSET, oldest.newest_opset + 1))
@@ -145,3 +148,8 @@ def _chosen(operators: list[str], sizes: dict[str, int]) -> dict[str, int]:
                 f"ONNX has no node test of {name!r} on plain tensors to start from; {suggestion(name, sizes)}"
             )
     return {name: size for name, size in sizes.items() if name in operators or not operators}
+
+
+def _shuffled(sizes: dict[str, int], seed: int) -> dict[str, int]:
+    """Puts the operators in the seed's own order, since a short run gets only to the first of them."""
+    return dict(random.Random(seed).sample(sorted(sizes.items()), len(sizes)))

@@ -78,7 +78,10 @@ class EngineFault:
         return any(fact.aspect != SHAPE_OR_OPSET for fact in self.needs) and self.needs <= facts
 
     def is_same_as(self, other: "EngineFault") -> bool:
-        """Says whether another shrunk failure is this fault again."""
+        """Says whether another shrunk failure is this fault again.
+
+        One that needs all this fault does and more is the same. One that needs less is a wider fault, and so a new one.
+        """
         if self.verdict.outcome is not other.verdict.outcome:
             return False
         has_same_error = bool(self.verdict.error) and self.verdict == other.verdict
@@ -89,6 +92,8 @@ class EngineFault:
             return bool(self.needs) or self.verdict == other.verdict
         if self.verdict.error or other.needs < self.needs:
             return has_same_error
-        # What else a fault needs often depends on the data that it was found with.
+        if self.needs and self.needs < other.needs:
+            return True
+        # Two shared needs or one shared mode are enough, as the rest often depends on the data that it was found with.
         shared = self.needs & other.needs
-        return len(shared) > 1 or any(fact.is_choice for fact in shared) or bool(shared and shared == self.needs)
+        return len(shared) > 1 or any(fact.is_choice for fact in shared)

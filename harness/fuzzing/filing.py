@@ -89,7 +89,7 @@ def add_condition(folder: Path, condition: str) -> None:
 def _job(folder: Path, filing: Filing) -> Job:
     case, setup = case_at(folder), filing.setup
     policy = Policy(case.criteria or Criteria(filing.trial.tolerance), setup.target.tolerance)
-    return Job(case, setup.target, policy, setup.timeout, repeat=setup.repeat)
+    return Job(case, setup.target, policy, setup.timeout, repeat=max(setup.repeat, case.repeat))
 
 
 def _shows(result: Result, verdict: Verdict) -> bool:
@@ -104,7 +104,6 @@ def _write_case(filing: Filing) -> None:
     outputs = {name: trial.computed[name] for name in trial.outputs}
     exact = {("outputs", name): {"tolerance": 0} for name, array in outputs.items() if array.dtype.kind in "iu"}
     writer.tensors({n: [a] for n, a in trial.inputs.items()}, {n: [a] for n, a in outputs.items()}, exact)
-    for key, bound in trial.tolerance.as_keys().items():
-        writer.setting(key, bound)
+    writer.verdict_settings(trial.tolerance, filing.setup.repeat)
     writer.finish()
     write_fault(folder, fault)

@@ -86,7 +86,7 @@ class Schedule:
     def not_tried(self) -> dict[Untested, list[str]]:
         """Returns the operators that were not tested, by the reason."""
         reasons: dict[Untested, list[str]] = {}
-        for operator, record in self._operators.items():
+        for operator, record in sorted(self._operators.items()):
             if reason := record.why_untested:
                 reasons.setdefault(reason, []).append(operator)
         return reasons

@@ -78,11 +78,11 @@ class _Shrinker:
             self._adopt_if_all_fail(alternatives)
 
     def with_any_operator(self) -> "_Shrinker | None":
-        """Returns the shrunk failure of an Identity, if that fails on one of the best trial's unusual inputs too.
+        """Returns the shrunk failure of an Identity, if that fails alike on one of the best trial's inputs.
 
         The fault then lies in how the engine takes in such a tensor, and would give a finding for every operator.
         """
-        needed = {fact.claim for fact in self.needs()}
+        needed, outcome = {fact.claim for fact in self.needs()}, self.verdict.outcome
         if not needed or self.best.operators == ("Identity",):
             return None
         self._runs_left = len(self.best.data) * max(_COSTS.values())
@@ -90,7 +90,7 @@ class _Shrinker:
             node = Node("Identity", self.best.opset, (name,), (f"{name}_copy",))
             copy = Trial((node,), {name: array}, self.best.constants & {name}, computed={node.outputs[0]: array})
             has_what_is_needed = needed.issubset(fact.claim for fact in facts_of(copy))
-            if has_what_is_needed and (result := self._result_of(copy)) and result[1].outcome.is_failure:
+            if has_what_is_needed and (result := self._result_of(copy)) and result[1].outcome is outcome:
                 shrinker = _Shrinker(replace(self._suspect, trial=result[0], known=()), result[1])
                 shrinker.run()
                 if shrinker.needs():  # else Identity is simply broken, which says nothing of this fault

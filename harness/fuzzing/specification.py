@@ -127,7 +127,8 @@ def _has_an_undefined_mask_or_cache(node: Node, inputs: list[Array], result: Arr
     if any(node.inputs[4:6]) and len(list(filter(None, node.outputs[1:3]))) < 2:
         return True
     mask = inputs[3] if any(node.inputs[3:4]) else inputs[0]
-    return mask.dtype not in (bool, inputs[0].dtype) or not _are_finite(inputs[:3])
+    others = inputs[:3] + inputs[3 + any(node.inputs[3:4]) :]
+    return mask.dtype not in (bool, inputs[0].dtype) or not _are_finite(others)
 
 
 def _has_an_undefined_region(node: Node, inputs: list[Array], result: Array) -> bool:

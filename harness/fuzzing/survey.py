@@ -29,6 +29,7 @@ class Surveyed:
     identity: Identity
     newest_opset: int  # of those that the references take too
     refusal: str | None  # what it says to the next one, if the references take that
+    breakdown: str | None  # a crash or a hang on a newer one, which is no way to refuse it
 
 
 def survey(setup: Setup, link: Link) -> list[Surveyed]:
@@ -41,12 +42,20 @@ def _surveyed(target: Target, setup: Setup) -> Surveyed:
     if isinstance(identity, Failure):
         raise Failed(replace(identity, detail=f"{target.name} is not available: {identity.detail}"))
     refusals: dict[int, str] = {}
+    breakdowns: dict[int, str] = {}
+    hangs = 0
     for trial in _trivial_trials():
         failure = tester().run(target, trial, setup).failure
         if not failure or failure.tensor:
-            return Surveyed(identity, trial.opset, refusals.get(trial.opset + 1))
+            breakdowns.pop(trial.opset, None)  # one operator's fault is for the trials to find
+            return Surveyed(identity, trial.opset, refusals.get(trial.opset + 1), next(iter(breakdowns.values()), None))
         refusal = f"{target.name} does not run even a trivial model of opset {trial.opset}: {failure.text}"
         refusals.setdefault(trial.opset, refusal)
+        if failure.kind in (FailureKind.CRASH, FailureKind.TIMEOUT):
+            breakdowns.setdefault(trial.opset, refusal)
+        hangs += failure.kind is FailureKind.TIMEOUT
+        if hangs == len(_TRIVIAL_NODES):  # the older opsets would take as long each
+            raise Failed(Failure(FailureKind.ENGINE_ERROR, refusal))
     cause = refusals.get(OLDEST_OPSET, "onnxruntime and ONNX's evaluator do not run even a trivial model")
     raise Failed(Failure(FailureKind.ENGINE_ERROR, cause))
 

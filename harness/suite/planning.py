@@ -66,7 +66,7 @@ class Planner:
             Policy(self._criteria(case, own.criteria), target.tolerance, options.override_tolerance()),
             options.timeout,
             reference and replace(reference.as_reference(), cache=self._cache),
-            options.repeat,
+            max(options.repeat, case.repeat),
             options.pad_tensors,
             case_chose_the_reference=not options.reference,
             runs_every_data_set=bool(options.baseline or options.known_failures or own.known_failure),

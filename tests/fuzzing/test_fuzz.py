@@ -151,6 +151,39 @@ def test_an_opset_that_the_target_refuses_is_named_and_is_red_if_the_baseline_ru
 
 
 @pytest.mark.slow
+def test_a_crash_is_no_way_to_refuse_an_opset(tmp_path):
+    change = "__import__('onnx').load_from_string(session._model_bytes).opset_import[0].version > 26 and os.abort()"
+    done, report = fuzz(tmp_path, *on_patched(tmp_path, change), "--operators=Neg", "--cases=6")
+    assert (done.returncode, report["summary"]["passed"]) == (1, 6)
+    assert "error: pr does not run even a trivial model" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_target_that_always_hangs_is_given_up_after_three_models(tmp_path):
+    change = f"print(file=open({str(tmp_path / 'runs')!r}, 'a'), flush=True); time.sleep(60)"
+    done, _ = fuzz(tmp_path, *on_patched(tmp_path, change), "--timeout=2")
+    assert (done.returncode, (tmp_path / "runs").read_text()) == (2, "\n" * 3)
+
+
+@pytest.mark.slow
+def test_a_finding_that_needs_repeats_fails_in_a_plain_run(tmp_path):
+    change = "session.runs = getattr(session, 'runs', 0) + 1; y = y + 1 if session.runs > 1 and y.dtype == 'f8' else y"
+    _, report = fuzz(tmp_path, *on_patched(tmp_path, change), "--operators=Neg", "--cases=30", "--repeat=3")
+    assert (
+        "gives (as `onnxruntime as written`)"
+        in (tmp_path / report["findings"][0]["case"] / "bug_report.md").read_text()
+    )
+    (result,) = report_of(tmp_path / "found", ["pr"], config=tmp_path / "suite.yaml").results
+    assert (result.status, result.failures[0].repeat) == ("failed", 2)
+
+
+@pytest.mark.slow
+def test_short_runs_with_other_seeds_get_to_other_operators(tmp_path):
+    first, second = (fuzz(tmp_path, "--target=onnxruntime", "--cases=10", f"--seed={seed}")[1] for seed in (1, 2))
+    assert len(set(first["not_tried"]) - set(second["not_tried"])) > 5
+
+
+@pytest.mark.slow
 def test_a_target_that_only_compiles_passes_nothing(tmp_path):
     write_files(tmp_path, {"suite.yaml": "targets: {cross: {engine: tvm, build_only: true}}"})
     done, report = fuzz(tmp_path, "--config=suite.yaml", "--target=cross", "--operators=Neg", "--cases=6")

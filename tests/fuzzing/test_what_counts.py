@@ -59,6 +59,9 @@ OPEN = {
     "a past without a present": lambda bad: one_node(
         "Attention", *[IMAGE / 9] * 3, None, *[IMAGE / 9] * 2, opset=25, outputs=1 if bad else 3
     ),
+    "an infinite past": lambda bad: one_node(
+        "Attention", *[IMAGE / 9] * 3, None, IMAGE / 9 - (INF if bad else 1), IMAGE / 9, opset=25, outputs=3
+    ),
     "random draws": lambda bad: one_node("Dropout", [1, 2], array(0), array(bad, "bool")),
 }
 

@@ -111,6 +111,14 @@ def test_a_sweep_takes_constants_absent_attributes_and_yamls_special_values(tmp_
     assert "no attribute 'maz'" in cli("sweep", tmp_path / "spec.yaml", tmp_path / "out").stdout
 
 
+@pytest.mark.slow
+def test_a_case_without_inputs_is_not_said_to_ignore_them(tmp_path):
+    spec = "operator: Neg\nvary: {n: [3]}\ninputs: {x: {dims: ['{{ n }}'], constant: true}}"
+    done = cli("sweep", write_files(tmp_path, {"spec.yaml": spec}) / "spec.yaml", tmp_path / "out")
+    assert "1 written" in done.stdout
+    assert "barely moved" not in done.stdout + done.stderr
+
+
 def test_a_kernel_has_no_constants(tmp_path):
     spec = {"kernel": "model.py", "vary": {"n": [1]}, "inputs": {"x": {"dims": [1], "constant": True}}}
     with pytest.raises(BadInput, match="x cannot be constant"):

@@ -20,7 +20,7 @@ def typed_node(
     node = helper.make_node(operator, inputs, outputs)
     for name, value in attributes.items():
         if name not in declared:
-            raise ValueError(f"{operator} has no attribute {name!r}; {suggestion(name, declared)}")
+            raise ValueError(f"in opset {opset}, {operator} has no attribute {name!r}; {suggestion(name, declared)}")
         if value is None:
             continue
         kind: Any = int(declared[name].type)  # type: ignore[call-overload]
