@@ -14,6 +14,7 @@ from harness.workers.link import Link
 
 # A few tries show whether rounding matters at all. It takes more to find how far it moves each element.
 _FIRST_TRIES, _TRIES = 6, 30
+_STEP, _FLOAT16_STEP = 16 * 2.0**-23, 2 * 2.0**-10  # so many units in the last place
 _MARGIN = 0.45  # of the range seen, on each side; one quantized step either way then stays under two
 # These round what they have computed inexactly, even from round inputs.
 _ROUNDING_INSIDE = ("DynamicQuantizeLinear", "GridSample", "QLinearConv", "QLinearMatMul")
@@ -66,7 +67,8 @@ def _with_other_rounding(trial: Trial, direction: _Direction, link: Link) -> Ten
             if name in requantized:
                 limits, steps = np.iinfo(array.dtype), np.sign(direction(array.shape))
                 array = np.asarray(np.clip(array + steps, limits.min, limits.max), array.dtype)
-            results[name], values[name] = array, _nudged(array, direction, node.operator in DATA_MOVEMENT)
+            # A tiny result may come from terms near 1, as in log(1 + x), and then has their error.
+            results[name], values[name] = array, _nudged(array, direction, node.operator in DATA_MOVEMENT, least=_STEP)
     return results
 
 
@@ -76,12 +78,14 @@ def _is_round(array: Array) -> Array:
         return (np.abs(array.astype(float)) <= 16) & (array.astype(float) % 0.25 == 0)
 
 
-def _nudged(array: Array, direction: _Direction, is_exact: Array | bool) -> Array:
+def _nudged(array: Array, direction: _Direction, is_exact: Array | bool, least: float = 0) -> Array:
+    """Moves each float by a few units in its last place, and by `least` or more. A 0 stays as it is."""
     if array.dtype.kind != "f":
         return array
-    step = 2 * np.finfo(np.float16).eps if array.dtype == np.float16 else 16 * np.finfo(np.float32).eps
+    step = _FLOAT16_STEP if array.dtype == np.float16 else _STEP
     with np.errstate(all="ignore"):
-        return np.where(is_exact, array, array * (1 + float(step) * direction(array.shape))).astype(array.dtype)
+        moved = array + np.sign(array) * np.maximum(step * np.abs(array.astype(float)), least) * direction(array.shape)
+        return np.where(is_exact | ~np.isfinite(array), array, moved).astype(array.dtype)
 
 
 def _requantized(trial: Trial) -> set[str]:

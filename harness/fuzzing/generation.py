@@ -63,6 +63,15 @@ def generate(order: Order, link: Link) -> Trial | None:
     return max(wanted or known, key=lambda pair: pair[0], default=(0, None))[1]
 
 
+def _with_defaults(example: Trial) -> Trial:
+    """Leaves out all that is optional. Optimisers mostly fuse such plain nodes, and the examples have few."""
+    (node,) = example.nodes
+    required = {name: value for name, value in node.attributes.items() if node.schema.attributes[name].required}
+    is_variadic = node.schema.max_input > len(node.schema.inputs)
+    inputs = node.inputs if is_variadic else node.inputs[: node.schema.min_input]
+    return example.with_nodes([replace(node, inputs=inputs, attributes=required)])
+
+
 class _Generator:
     def __init__(self, order: Order, link: Link) -> None:
         self._order, self._link = order, link
@@ -115,7 +124,10 @@ class _Generator:
         rng, operators = self._rng, self._order.operators
         usual = sorted(_OFTEN_OPTIMISED.intersection(operators))
         operator = pick(rng, usual if usual and rng.random() < 0.6 else operators)
-        alone = self._varied(pick(rng, self._examples[operator]), opset, int(rng.integers(4)), keeps_opset=True)
+        example = pick(rng, self._examples[operator])
+        if rng.random() < 0.3:
+            example = _with_defaults(example)
+        alone = self._varied(example, opset, int(rng.integers(4)), keeps_opset=True)
         assert alone
         (node,), number = alone.nodes, len(graph.nodes) if graph else 0
         names = {name: f"{name}_{number}" for name in (*node.inputs, *node.outputs) if name}

@@ -213,7 +213,7 @@ def _plain_dtypes(trial: Trial) -> Iterator[Trial]:
 
 
 def _plain_values(trial: Trial) -> Iterator[Trial]:
-    """Takes out NaN, the infinities and the extremes. Then tries values that are in every operator's domain."""
+    """Takes out NaN, the infinities and the extremes, but not their signs. Then tries values in every domain."""
     for name, array in trial.given.items():
         sizes = np.abs(array.astype(float))
         masks = [
@@ -222,7 +222,7 @@ def _plain_values(trial: Trial) -> Iterator[Trial]:
             np.isinf(sizes),
             np.isfinite(sizes) & (sizes >= values.EXTREME),
         ]
-        ordinary = np.resize(np.array([2, 3, 1], array.dtype), array.shape)
+        ordinary = (np.resize([2, 3, 1], array.shape) * np.where(array < 0, -1, 1)).astype(array.dtype)
         yield from (trial.with_values({name: np.where(mask, ordinary, array)}) for mask in masks if mask.any())
     if not all(np.isfinite(array).all() for array in trial.computed.values()):
         floats = {name: array for name, array in trial.given.items() if array.dtype.kind == "f"}

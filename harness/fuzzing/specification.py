@@ -76,7 +76,12 @@ def _has_other_dims_than_described(node: Node, value: Array, text: str) -> bool:
 def _is_open(node: Node, values: Tensors) -> bool:
     inputs, outputs = ([values[name] for name in names if name] for names in (node.inputs, node.outputs))
     has_nan = any(np.isnan(array).any() for array in inputs)
-    if has_nan and (node.operator in _ORDERING or any(array.dtype.kind in "iu" for array in outputs)):
+    if has_nan and any(array.dtype.kind in "iu" for array in outputs):
+        return True
+    if node.operator in _ORDERING and (has_nan or np.isnan(outputs[0]).any()):
+        return True
+    # The formula and the function body differ there, since only the body subtracts the maximum.
+    if "Softmax" in node.operator and np.isposinf(inputs[0]).any():
         return True
     if node.operator in _WEIGHTING and not all((np.abs(array.astype(float)) < _HUGE).all() for array in inputs):
         return True

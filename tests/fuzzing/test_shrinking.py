@@ -26,6 +26,10 @@ def test_it_ends_although_no_plain_values_make_the_result_finite(tmp_path, examp
     assert "has NaN" in fault_of(all_ignored, "y = np.nan_to_num(y)", tmp_path, examples)[1]
 
 
+def test_a_fault_of_negative_values_is_not_said_to_need_an_infinity(tmp_path, examples):
+    assert fault_of(one_node("Abs", [-np.inf]), "y = x", tmp_path, examples) == (("Abs",), [])
+
+
 def test_a_wrong_identity_explains_no_crash(tmp_path, examples):
     change = f"y = (y + 1 if {IS_IDENTITY} else os.abort()) if y.dtype == np.float64 else y"
     assert fault_of(one_node("Neg", array([1], "float64")), change, tmp_path, examples) == (("Neg",), ["is float64"])

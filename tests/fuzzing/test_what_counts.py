@@ -23,6 +23,8 @@ OPEN = {
     "NaN to an integer": lambda bad: one_node("Cast", [NAN if bad else 2.5], to=INT32),
     "a cast out of range": lambda bad: one_node("Cast", [1e20 if bad else -7.9], to=INT32),
     "NaN in a comparison": lambda bad: one_node("Relu" if bad else "Exp", [NAN, 1]),
+    "NaN before a comparison": lambda bad: one_node("HardSigmoid", [INF], alpha=0.0 if bad else 0.5),
+    "a softmax of infinity": lambda bad: one_node("LogSoftmax", array([INF if bad else 1, -INF], "float64")),
     "NaN in a ranking": lambda bad: one_node("ArgMax", [NAN if bad else INF, 1]),
     "an overflow": lambda bad: one_node("Exp", [1e20 if bad else INF]),
     "the mean of nothing": lambda bad: one_node("ReduceMean" if bad else "ReduceSum", []),
@@ -100,6 +102,9 @@ def counts_if_off_by(trial, error):
 DOUBTFUL = {
     "a cancellation": lambda bad: one_node("Sum", [1e20 if bad else 8], [-1e20 if bad else -8], [1]),
     "a step after rounding": lambda bad: followed_by(one_node("Tanh", [20 if bad else 0.3]), "Floor"),
+    "a tiny result, magnified": lambda bad: followed_by(
+        one_node("Atanh", [1e-20 if bad else 0.1]), "Div", array(1e-20 if bad else 0.1)
+    ),
     "an inexact half": lambda bad: one_node("QuantizeLinear", [0.25 if bad else 5], array(0.1 if bad else 2)),
     "a nearest pixel": lambda bad: one_node(
         "GridSample", IMAGE, array([[[[-0.5 if bad else 0.3, 0.3]]]]), mode="nearest"
