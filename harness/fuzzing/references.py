@@ -35,6 +35,9 @@ def run_on_onnxruntime(trial: Trial, link: Link) -> Trial | None:
         exposed = replace(trial, computed={}).with_all_exposed()
         # Inference comes first, as it is quick, and onnxruntime crashes on some of what it rejects.
         inferred = onnx.shape_inference.infer_shapes(exposed.proto(), check_type=True, strict_mode=True).graph.output
+        if trial.inputs.keys() - trial.data.keys():  # a size that is fed could take all the memory
+            known = replace(exposed, constants=frozenset(trial.given))
+            inferred = onnx.shape_inference.infer_shapes(known.proto()).graph.output
         largest = max(math.prod(tensor_info(value.type).static_dims or ()) for value in inferred)
         if largest > MOST_ELEMENTS or any(map(_is_too_large, trial.given.values())):
             return None

@@ -88,6 +88,8 @@ def _is_open(node: Node, values: Tensors) -> bool:
     # Where extreme values overflow, a more careful engine may have the finite answer.
     if _are_finite(inputs) and not _are_finite(outputs) and any(map(has_extremes, inputs)):
         return True
+    if node.operator == "ReduceL2" and outputs[0].dtype == np.float16 and has_extremes(inputs[0]):
+        return True  # its function body squares in float16
     rule = _RULES.get(node.operator)
     return bool(rule and rule(node, inputs, outputs[0]))
 

@@ -1,5 +1,7 @@
 """A finding is true: what the specification leaves open, and what rounding can do, never counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers.trials import LINK, agreed, array, followed_by, one_node
@@ -27,6 +29,7 @@ OPEN = {
     "a softmax of infinity": lambda bad: one_node("LogSoftmax", array([INF if bad else 1, -INF], "float64")),
     "NaN in a ranking": lambda bad: one_node("ArgMax", [NAN if bad else INF, 1]),
     "an overflow": lambda bad: one_node("Exp", [1e20 if bad else INF]),
+    "an overflow inside": lambda bad: one_node("ReduceL2", array([189, 207], "float16" if bad else "float32")),
     "the mean of nothing": lambda bad: one_node("ReduceMean" if bad else "ReduceSum", []),
     "an empty list of axes": lambda bad: one_node("ReduceMax", [1, 2], opset=13, axes=[] if bad else [0]),
     "an early negative axis": lambda bad: one_node("Concat", [1], [2], opset=9 if bad else 11, axis=-1),
@@ -81,6 +84,17 @@ def test_the_checker_and_both_references_must_accept_a_trial(monkeypatch):
     assert agreed(one_node("Neg", [1, 2])).computed["y0"].tolist() == [-1, -2]
     monkeypatch.setattr("onnx.reference.ops.op_neg.Neg._run", lambda self, x: (-x * 1.001,))
     assert agreed(one_node("Neg", [1, 2])) is None
+
+
+def test_a_huge_result_is_never_computed_even_if_its_size_is_fed(monkeypatch):
+    runs = []
+    monkeypatch.setattr(
+        "harness.fuzzing.references._outputs_on_onnxruntime", lambda trial, link: runs.append(trial.given["x1"]) or {}
+    )
+    for limit in (9, 2**28):
+        trial = one_node("Range", longs(0), longs(limit), longs(1))
+        run_on_onnxruntime(replace(trial, constants=frozenset()), LINK)
+    assert runs == [9]
 
 
 def test_integers_must_neither_overflow_nor_need_rounding():
