@@ -79,7 +79,7 @@ def _is_round(array: Array) -> Array:
 
 
 def _nudged(array: Array, direction: _Direction, is_exact: Array | bool, least: float = 0) -> Array:
-    """Moves each float by a few units in its last place, and by `least` or more. A 0 stays as it is."""
+    """Moves each float by a few units in its last place, or by about `least` if that is more. A 0 stays as it is."""
     if array.dtype.kind != "f":
         return array
     step = _FLOAT16_STEP if array.dtype == np.float16 else _STEP

@@ -50,7 +50,7 @@ def _breaks_its_description(node: Node, values: Tensors) -> bool:
                 and not COUNTS_FROM_THE_BACK.search(text)
             ):
                 return True
-        # Indices count from the back only since opset 11.
+        # No size is negative, and indices count from the back only since opset 11.
         if (name == "sizes" or (name == "indices" and node.opset < 11)) and (value < 0).any():
             return True
         if name in node.attributes:
