@@ -105,9 +105,10 @@ def _opsets(engines: list[Surveyed], report: FuzzReport) -> tuple[int, ...]:
     """Returns the opsets that all engines take, and reports those that are left out."""
     target, baseline = engines[0], engines[-1]
     oldest = min(engines, key=lambda engine: engine.newest_opset)
+    baseline_breaks_down = len(engines) > 1 and baseline.breakdown
     if target.newest_opset < baseline.newest_opset:
         report.faults.append(Fault(f"the baseline runs opsets up to {baseline.newest_opset}, but {target.refusal}"))
-    elif target.breakdown and not (len(engines) > 1 and baseline.breakdown):
+    elif target.breakdown and not baseline_breaks_down:
         report.faults.append(Fault(target.breakdown))
     elif oldest.refusal:
         report.warnings.append(f"no opset over {oldest.newest_opset} was tried, since {oldest.refusal}")

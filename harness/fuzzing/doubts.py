@@ -14,7 +14,7 @@ from harness.workers.link import Link
 
 # A few tries show whether rounding matters at all. It takes more to find how far it moves each element.
 _FIRST_TRIES, _TRIES = 6, 30
-_STEP, _FLOAT16_STEP = 16 * 2.0**-23, 2 * 2.0**-10  # so many units in the last place
+_STEP, _FLOAT16_STEP = 16 * float(np.finfo(np.float32).eps), 2 * float(np.finfo(np.float16).eps)
 _MARGIN = 0.45  # of the range seen, on each side; one quantized step either way then stays under two
 # These round what they have computed inexactly, even from round inputs.
 _ROUNDING_INSIDE = ("DynamicQuantizeLinear", "GridSample", "QLinearConv", "QLinearMatMul")

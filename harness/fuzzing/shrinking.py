@@ -43,7 +43,7 @@ def shrunk(suspect: Suspect, link: Link) -> tuple[Trial, EngineFault] | None:
     shrinker = _Shrinker(suspect, verdict)
     shrinker.run()
     if "Identity" in suspect.operators:
-        shrinker = shrinker.with_any_operator() or shrinker
+        shrinker = shrinker.shown_by_identity() or shrinker
     return shrinker.best, EngineFault(shrinker.best.operators, shrinker.verdict, shrinker.needs())
 
 
@@ -77,7 +77,7 @@ class _Shrinker:
         for alternatives in _alternatives(self.best, load_examples(self._suspect.examples)):
             self._adopt_if_all_fail(alternatives)
 
-    def with_any_operator(self) -> "_Shrinker | None":
+    def shown_by_identity(self) -> "_Shrinker | None":
         """Returns the shrunk failure of an Identity, if that fails alike on one of the best trial's inputs.
 
         The fault then lies in how the engine takes in such a tensor, and would give a finding for every operator.

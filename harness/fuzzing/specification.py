@@ -133,8 +133,8 @@ def _has_an_undefined_mask_or_cache(node: Node, inputs: list[Array], result: Arr
     """A float mask needs the query's dtype, and a past cache a present one. A masked key may be skipped, or weigh 0."""
     if any(node.inputs[4:6]) and len(list(filter(None, node.outputs[1:3]))) < 2:
         return True
-    mask = inputs[3] if any(node.inputs[3:4]) else inputs[0]
-    others = inputs[:3] + inputs[3 + any(node.inputs[3:4]) :]
+    others = list(inputs)
+    mask = others.pop(3) if any(node.inputs[3:4]) else inputs[0]
     return mask.dtype not in (bool, inputs[0].dtype) or not _are_finite(others)
 
 
