@@ -55,10 +55,12 @@ def measure(
     timers = [timer, baseline] if baseline else [timer]
     counts = [_runs_for_a_round(each) for each in timers]
     medians: list[list[float]] = [[] for _ in timers]
+    runs: list[list[float]] = [[] for _ in timers]
     order, started = random.Random(0), time.monotonic()
     for rounds in range(1, MOST_ROUNDS + 1):
         for side in order.sample(range(len(timers)), len(timers)):
-            medians[side].append(statistics.median(timers[side](counts[side])))
+            runs[side] += (times := timers[side](counts[side]))
+            medians[side].append(statistics.median(times))
         if baseline and rounds % 2 == 0:  # with an odd number, the median ratio is one that a round had
             continue
         spent = time.monotonic() - started
@@ -67,7 +69,8 @@ def measure(
         has_enough = rounds >= (_CHEAP_ROUNDS if spent < _CHEAP_SECONDS else _USUAL_ROUNDS)
         if has_enough and (not baseline or _is_settled(_ratios(*medians), bound)):
             break
-    latency = Latency(*median_with_interval(medians[0]), counts[0] * len(medians[0]), threads)
+    p95 = sorted(runs[0])[math.ceil(0.95 * len(runs[0])) - 1]
+    latency = Latency(*median_with_interval(medians[0]), len(runs[0]), threads, p95=p95)
     if not baseline:
         return latency
     ours, theirs = medians
@@ -76,6 +79,19 @@ def measure(
     latency = replace(latency, ratio=ratio, ratio_low=low, ratio_high=high)
     middle = ratios.index(ratio)
     return replace(latency, baseline_median=statistics.median(theirs), median_round=(theirs[middle], ours[middle]))
+
+
+def confirmed(measure_new_copies: Callable[[], Latency], bound: float | None = None) -> Latency:
+    """Measures a latency, and again if it differs from the baseline's. The smaller difference counts.
+
+    One copy of a program can be slower than another for as long as it lives, so each call has to load both anew.
+    """
+    latency = measure_new_copies()
+    if is_over(latency, min(MIN_REPORTED_RATIO, bound or MIN_REPORTED_RATIO)):
+        return min(latency, measure_new_copies(), key=lambda each: each.ratio or 1)
+    if is_under(latency, MIN_REPORTED_RATIO):
+        return max(latency, measure_new_copies(), key=lambda each: each.ratio or 1)
+    return latency
 
 
 def _ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_slower, is_under
+from harness.comparison.memory import leaks_more, takes_more
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import PastSample, RunRecord, Sample
 from harness.reports.samples import broken_samples
-from harness.reports.text import duration, durations, rounded
+from harness.reports.text import duration, durations, rounded, size
 from harness.results import COMPILE_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
 
 FLAKY_FLIPS = 3
@@ -48,6 +49,9 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
             found.append(_Difference(ChangeKind.SLOWER, _both_times(latency), latency.ratio))
         elif is_under(latency, MIN_REPORTED_RATIO):
             found.append(_Difference(ChangeKind.FASTER, _both_times(latency), latency.ratio))
+    if memory := now.memory:
+        on_the_baseline = old._replace(peak=memory.baseline_peak, growth=memory.baseline_growth, threads=new.threads)
+        found += _memory_changes([on_the_baseline], new, "on the baseline")
     return [each._replace(kind=_AGAINST_A_BASELINE.get(each.kind, each.kind)).at(now.key) for each in found]
 
 
@@ -88,7 +92,8 @@ def changes_between(
         if sample.was_tried and not is_new and not (is_compared and key in last.samples):
             changes.is_partial = True
         times = [run.samples[key] for run in timed if key in run.samples]
-        differences = [*_changes_in(past, sample, last), *_slowdowns(times, sample)] if past else []
+        costs = [*_slowdowns(times, sample), *_memory_changes(times, sample, "before")]
+        differences = [*_changes_in(past, sample, last), *costs] if past else []
         if differences:
             changes.items += [each.at(key) for each in differences]
         elif is_new:
@@ -223,6 +228,20 @@ def _slowdowns(past: list[Sample], now: Sample) -> Iterator[_Difference]:
         times = [sample.seconds_in(stage) for sample in alike]
         if len(times) >= TIMED_RUNS and is_slower(seconds, times, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS):
             yield _slowdown(stage, seconds, times)
+
+
+def _memory_changes(past: list[Sample], now: Sample, then: str) -> Iterator[_Difference]:
+    """Finds a new leak, and a peak that is clearly higher. `then` says in words when or where the past was."""
+    measured = [sample for sample in past if sample.peak is not None and sample.threads == now.threads]
+    if now.peak is None or not measured:
+        return
+    if now.growth and leaks_more(now.growth, growth := measured[-1].growth or 0):
+        yield _Difference(
+            ChangeKind.LEAKS, f"{size(now.growth)} with each run; {then}: {size(growth) if growth else 'none'}"
+        )
+    if takes_more(now.peak, peaks := [sample.peak or 0 for sample in measured]):
+        detail = f"a peak of {size(now.peak)}; {then}: {size(peaks[-1])}"
+        yield _Difference(ChangeKind.MORE_MEMORY, detail, now.peak / peaks[-1] if peaks[-1] else None)
 
 
 def _conditions(sample: Sample, stage: Stage) -> tuple[int, int]:

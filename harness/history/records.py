@@ -32,6 +32,8 @@ class Sample(NamedTuple):
     failures: Sequence[Failure] = ()  # with only what tells one from another
     built_only: bool = False
     run_threads: int = 2  # of the stage `run`; the usual number takes no room in the database
+    peak: int | None = None  # of its memory, with the threads of the latency
+    growth: int | None = None
 
     @classmethod
     def of(cls, result: Result, repeat: int) -> "Sample":
@@ -56,6 +58,8 @@ class Sample(NamedTuple):
             failures=tuple(map(_outline, result.failures)),
             built_only=result.built_only,
             run_threads=result.threads or cls._field_defaults["run_threads"],
+            peak=result.memory.peak if result.memory else None,
+            growth=result.memory.growth if result.memory else None,
         )
 
     @property

@@ -10,7 +10,7 @@ from harness.history.records import RunRecord, Sample, start_of_last_failure
 from harness.reports.causes import untested_lines
 from harness.reports.console import changes_text, table
 from harness.reports.json_report import read_report
-from harness.reports.text import counted, duration, one_line
+from harness.reports.text import counted, duration, one_line, size
 
 
 def list_runs(path: Path, most: int) -> str:
@@ -43,7 +43,18 @@ def case_over_time(path: Path, case: str, targets: list[str] | None, most: int) 
         # An interrupted run blocks what it did not reach, which says nothing about the case.
         samples = {n: sample for n, sample in samples.items() if n in runs and not sample.is_unfinished}
         rows = [_case_row(runs[number], sample) for number, sample in list(samples.items())[-most:]]
-        headers = ["run", "started (UTC)", "status", "diff", "latency", "took", "commit", "engines", "message"]
+        headers = [
+            "run",
+            "started (UTC)",
+            "status",
+            "diff",
+            "latency",
+            "memory",
+            "took",
+            "commit",
+            "engines",
+            "message",
+        ]
         title = one_line(f"{case} on {target}: {_headline(samples, runs)}")
         sections.append(f"{title}\n{table(rows, headers)}{_more(len(samples) - most)}")
     return "\n\n".join(sections) + _warnings(history)
@@ -109,7 +120,10 @@ def _first_red(samples: dict[int, Sample], runs: dict[int, RunRecord]) -> str | 
 def _case_row(run: RunRecord, sample: Sample) -> list[object]:
     diff = str(sample.accuracy or "")
     latency = duration(sample.latency) if sample.latency else ""
-    texts = [f"{sum(sample.seconds):.2f} s", (run.commit or "")[:10], _engines(run), sample.message[:60]]
+    memory = (
+        "" if sample.peak is None else size(sample.peak) + (f", leaks {size(sample.growth)}" if sample.growth else "")
+    )
+    texts = [memory, f"{sum(sample.seconds):.2f} s", (run.commit or "")[:10], _engines(run), sample.message[:60]]
     return [run.number, run.started[:16].replace("T", " "), sample.status_text, diff, latency, *map(one_line, texts)]
 
 

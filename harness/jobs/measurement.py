@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from harness.comparison.sketch import Sketch
 from harness.engines.identity import Identity
-from harness.results import Failure, Key, Latency, Original, OutputResult, SampleResults, Stage
+from harness.results import Failure, Key, Latency, Memory, Original, OutputResult, SampleResults, Stage
 
 
 class WrongLabel(NamedTuple):
@@ -43,6 +43,7 @@ class Measurement:
     samples: SampleResults | None = None
     original: Original | None = None
     only_operator: str | None = None
+    memory: Memory | None = None
 
     is_skipped: bool = False  # it was not meant to run, and the message says why
     is_optional: bool = False  # its target may be absent
@@ -74,12 +75,13 @@ class Measurement:
         return beyond.union(label.sample for label in self.wrong_labels - other.wrong_labels)
 
     def with_timing(self, timed: "Measurement") -> "Measurement":
-        """Adds the latency that a timing job found. If that job failed, its failure takes the place of this pass."""
+        """Adds the figures that a timing job found. If that job failed, its failure takes the place of this pass."""
+        warnings = list(dict.fromkeys(self.warnings + timed.warnings))
         if not timed.failures:
-            return replace(self, latency=timed.latency, original=timed.original)
+            return replace(self, latency=timed.latency, memory=timed.memory, original=timed.original, warnings=warnings)
         if timed.latency and timed.failures[0].reference:  # the original, which is timed last, and is not under test
             warning = f"the original, {timed.failures[0].reference}, was not timed: {timed.failures[0].text}"
-            return replace(self, latency=timed.latency, warnings=[*self.warnings, warning])
+            return replace(self, latency=timed.latency, memory=timed.memory, warnings=[*warnings, warning])
         # The stages' times stay those of the ordinary run, so that the history can compare them.
         return replace(timed, seconds=self.seconds, cache_hit=self.cache_hit, is_optional=False)
 

@@ -15,7 +15,7 @@ from harness.jobs.reference import LiveReference, is_its_own_reference
 from harness.jobs.sample_run import SampleRun
 from harness.jobs.session import Session, failure_in_worker
 from harness.jobs.started import engine_for, identity_of
-from harness.jobs.timing import with_latency
+from harness.jobs.timing import with_benchmark
 from harness.models.model import Model
 from harness.results import OutputResult, Place, Stage
 from harness.tensors.precision import FLOAT32_TOLERANCE
@@ -89,7 +89,7 @@ class _JobRun:
             )
         if job.timing and not measured.failures:
             first = self._data_sets[0] if self._data_sets else opened.load_inputs(opened.data_set_at(Place()))
-            return with_latency(measured, opened, job.timing, first)
+            return with_benchmark(measured, opened, job.timing, first)
         return measured
 
     def partial_measurement(self) -> Measurement:

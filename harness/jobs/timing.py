@@ -1,4 +1,4 @@
-"""Times a case that has passed, inside a worker."""
+"""Measures the latency and the memory of a case that has passed, inside a worker."""
 
 from dataclasses import replace
 
@@ -6,22 +6,25 @@ from harness.cases.case import DEFAULT_TOLERANCE
 from harness.cases.inputs import Feed
 from harness.cases.loading import LoadedDataSet
 from harness.comparison.compare import Expected, compare
-from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_under, measure
+from harness.comparison.latency import confirmed, is_over, measure
+from harness.comparison.memory import leaks_more, takes_more
 from harness.comparison.tolerance import Criteria
+from harness.engines.builds.hosted import memory_on
+from harness.engines.failures import failure_of
 from harness.engines.protocol import Timer
 from harness.engines.targets import Target
-from harness.errors import Failed
+from harness.errors import Failed, HarnessError
 from harness.jobs.job import Timing
 from harness.jobs.measurement import Measurement
 from harness.jobs.open_case import OpenCase
 from harness.jobs.reference import counterpart, other_feed
 from harness.jobs.session import Session, failure_in_worker
-from harness.results import Failure, FailureKind, Latency, Original, Place, Stage
+from harness.results import Failure, FailureKind, Latency, Memory, Original, Place, Stage
 from harness.tensors.signature import Tensors
 
 
-def with_latency(measured: Measurement, opened: OpenCase, timing: Timing, data_set: LoadedDataSet) -> Measurement:
-    """Adds the latency, and a failure if it is past `max_slowdown`. In a stream it is the last step that is timed."""
+def with_benchmark(measured: Measurement, opened: OpenCase, timing: Timing, data_set: LoadedDataSet) -> Measurement:
+    """Adds the latency and the memory, and a failure if it is past `max_slowdown`. A stream's last step is measured."""
     job = opened.job
 
     def timer_on(target: Target, place: Place) -> Timer:
@@ -32,13 +35,8 @@ def with_latency(measured: Measurement, opened: OpenCase, timing: Timing, data_s
         timer = timer_on(job.target, data_set.place)
         return measure(timer, baseline, job.target.threads, timing.max_slowdown, timing.seconds)
 
-    latency = time_new_copies()
-    # One copy of a program can be slower than another for as long as it lives, so new copies must confirm a difference.
-    if is_over(latency, min(MIN_REPORTED_RATIO, timing.max_slowdown or MIN_REPORTED_RATIO)):
-        latency = min(latency, time_new_copies(), key=lambda each: each.ratio or 1)
-    elif is_under(latency, MIN_REPORTED_RATIO):
-        latency = max(latency, time_new_copies(), key=lambda each: each.ratio or 1)
-    measured = replace(measured, latency=latency)
+    latency = confirmed(time_new_copies, timing.max_slowdown)
+    measured = replace(measured, latency=latency, memory=_memory(opened, timing.baseline, data_set))
     if timing.max_slowdown and is_over(latency, timing.max_slowdown):
         detail = f"takes {latency.comparison}; --max-slowdown is {timing.max_slowdown:g}"
         return job.failed_measurement(Failure(FailureKind.SLOWER, detail), Stage.RUN, measured)
@@ -51,6 +49,36 @@ def with_latency(measured: Measurement, opened: OpenCase, timing: Timing, data_s
         if not (place := opened.link.progress.place).reference:
             raise
         return job.failed_measurement(failure_in_worker(error, job.target, opened.link).at(place), Stage.RUN, measured)
+
+
+def _memory(opened: OpenCase, baseline: Target | None, data_set: LoadedDataSet) -> Memory | None:
+    """Measures the target's memory, and the baseline's. A second measurement has to confirm that it is worse."""
+    target = opened.job.target
+    if target.settings.remote_device:
+        return None
+    inputs, outputs = _last_step(opened.session, data_set.feed, list(data_set.binding.outputs), data_set.place)
+
+    def on(side: Target, place: Place) -> Memory | None:
+        opened.link.move_to(place, Stage.RUN)
+        try:
+            return memory_on(side, opened.model, inputs, outputs, opened.session)
+        except HarnessError as error:
+            if not (failure := failure_of(error, side.kind)).blocks:
+                raise
+            # As when a device serves only one process.
+            opened.session.warn(f"the memory on {side.name} was not measured: {failure.text}")
+            return None
+
+    on_the_baseline = Place(reference=baseline.name if baseline else None)
+    theirs = on(baseline, on_the_baseline) if baseline and not baseline.settings.remote_device else None
+    ours = on(target, data_set.place)
+    if not (ours and theirs and baseline):
+        return ours
+    if takes_more(ours.peak, [theirs.peak]) or leaks_more(ours.growth, theirs.growth):
+        theirs_again, ours_again = on(baseline, on_the_baseline) or theirs, on(target, data_set.place) or ours
+        ours = Memory(min(ours.peak, ours_again.peak), min(ours.growth, ours_again.growth))
+        theirs = Memory(max(theirs.peak, theirs_again.peak), max(theirs.growth, theirs_again.growth))
+    return replace(ours, baseline_peak=theirs.peak, baseline_growth=theirs.growth)
 
 
 def _original(opened: OpenCase, timing: Timing, data_set: LoadedDataSet, own: Timer) -> Original:
@@ -74,13 +102,18 @@ def _original(opened: OpenCase, timing: Timing, data_set: LoadedDataSet, own: Ti
     return Original(original.files.path.name, target.name, original.file_bytes, model.file_bytes, latency)
 
 
-def _timer(session: Session, feed: Feed, outputs: list[str], place: Place) -> Timer:
-    """Runs the feed once, and returns the timer for its last step."""
+def _last_step(session: Session, feed: Feed, outputs: list[str], place: Place) -> tuple[Tensors, list[str]]:
+    """Runs the feed once. Returns the inputs of its last step, and the outputs that a step has to give."""
     outputs = list(dict.fromkeys([*outputs, *feed.state]))
     before: Tensors = {}
     for step, results in enumerate(session.steps(feed, outputs, place), 1):
         before = results if step < feed.steps else before
-    timer = session.timer(feed.inputs_at(feed.steps - 1, before), outputs)
+    return feed.inputs_at(feed.steps - 1, before), outputs
+
+
+def _timer(session: Session, feed: Feed, outputs: list[str], place: Place) -> Timer:
+    """Returns the timer for the last step of a feed."""
+    timer = session.timer(*_last_step(session, feed, outputs, place))
 
     def timer_in_its_place(runs: int) -> list[float]:
         session.link.move_to(place, Stage.RUN)  # so that a crash is put down to the right side

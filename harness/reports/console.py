@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from harness.errors import listing
+from harness.reports import side_by_side
 from harness.reports.causes import Cause, causes_of, untested_in
 from harness.reports.changes import Slowdown, not_compared_lines, rows_by_title, slowdowns
 from harness.reports.samples import original_table, sample_rows, sign_offs
@@ -39,13 +40,14 @@ def render(report: Report, verbose: bool = False, colour: bool = False) -> str:
     if is_large:
         sections += [
             *_causes(report, colour),
+            side_by_side_text(report, SCREENFUL),
             *_sign_offs(report, _SIGN_OFFS_SHOWN),
             _commonest_remarks(report),
             _counts_by_target(report),
         ]
         sections.append("(-v shows every case, message and traceback)")
     else:
-        sections.append(_matrix(report, colour))
+        sections += [_matrix(report, colour), side_by_side_text(report)]
         if verbose or len(failures) <= FAILURES_IN_FULL:
             sections += [*(_details(results, verbose, colour) for results in failures), _list_of_causes(report)]
         else:
@@ -84,6 +86,13 @@ def changes_text(changes: Changes, verbose: bool = False) -> str:
         if len(rows) > len(shown):
             lines.append(f"    and {len(rows) - len(shown)} more")
     return "\n".join(map(one_line, lines))
+
+
+def side_by_side_text(report: Report, most: int | None = None) -> str:
+    """Returns the table of error, latency and memory, with up to `most` rows. It is empty if nothing was timed."""
+    rows = [list(map(one_line, row)) for row in side_by_side.rows_of(report)]
+    more = f"\n(and {counted(len(rows) - most, 'more row')})" if most and len(rows) > most else ""
+    return table(rows[:most], side_by_side.HEADERS) + more if rows else ""
 
 
 def _untested(report: Report, verbose: bool) -> str:

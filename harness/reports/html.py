@@ -5,6 +5,7 @@ import shlex
 from dataclasses import fields
 from typing import Any
 
+from harness.reports import side_by_side
 from harness.reports.causes import causes_of, untested_in
 from harness.reports.changes import not_compared_lines, rows_by_title, slowdowns
 from harness.reports.console import totals
@@ -13,7 +14,19 @@ from harness.reports.text import visible
 from harness.results import Change, Changes, Report, Result
 
 # In the order in which they need each other.
-_SCRIPTS = ("elements", "data", "place", "charts", "changes", "matrix", "causes", "samples", "detail", "main")
+_SCRIPTS = (
+    "elements",
+    "data",
+    "place",
+    "charts",
+    "changes",
+    "matrix",
+    "causes",
+    "samples",
+    "side_by_side",
+    "detail",
+    "main",
+)
 # What the page needs beside the fields.
 _PROPERTIES: dict[type, tuple[str, ...]] = {
     Result: ("is_untested", "baseline_remark"),
@@ -36,6 +49,11 @@ def render(report: Report) -> str:
         "causes": causes,
         "changeLists": [_change_list(changes) for changes in report.all_changes],
         "slowdowns": [[*key, own] for key, own in slowdowns(report).items()],
+        "sideBySide": {
+            "title": side_by_side.TITLE,
+            "headers": side_by_side.HEADERS,
+            "rows": side_by_side.rows_of(report),
+        },
         "shell": _shell(report),
     }
     data = json.dumps(content, default=_filled_fields, separators=(",", ":"), allow_nan=False)

@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree import ElementTree as Xml
 
 from harness.reports.causes import untested_in
-from harness.reports.console import changes_text, detail_lines, sign_off_lines
+from harness.reports.console import changes_text, detail_lines, side_by_side_text, sign_off_lines
 from harness.reports.text import grouped, one_line, visible
 from harness.results import Report, Result, Status
 
@@ -27,6 +27,7 @@ def render(report: Report) -> str:
         for result in results:
             _add_case(suite, result, report.suite_id)
     opening = [*map(one_line, untested_in(report)), *(changes_text(changes, True) for changes in report.all_changes)]
+    opening += filter(None, [side_by_side_text(report)])
     if opening and len(root):
         Xml.SubElement(root[0], "system-out").text = "\n".join(opening)
     Xml.indent(root)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from harness.reports import side_by_side
 from harness.reports.causes import Cause, causes_of, untested_in
 from harness.reports.changes import not_compared_lines, rows_by_title
 from harness.reports.console import totals, worst_under_rules
@@ -27,16 +28,17 @@ class _SizeLimits(NamedTuple):
     lines: int  # of any other list
     characters: int  # of one text; a command may have three times as many
     sign_offs: int = 0
+    timed_results: int = 0
 
 
 # The first that fits is taken. The last always does, as escaping makes at most 9 bytes of a character.
 _LIMITS = (
-    _SizeLimits(100, 40, 10, 40, 300, 20),
-    _SizeLimits(100, 40, 3, 40, 300, 20),
-    _SizeLimits(50, 40, 1, 20, 300, 10),
-    _SizeLimits(25, 20, 1, 20, 300, 10),
-    _SizeLimits(10, 10, 1, 10, 300, 5),
-    _SizeLimits(5, 5, 1, 5, 200, 2),
+    _SizeLimits(100, 40, 10, 40, 300, 20, 200),
+    _SizeLimits(100, 40, 3, 40, 300, 20, 100),
+    _SizeLimits(50, 40, 1, 20, 300, 10, 50),
+    _SizeLimits(25, 20, 1, 20, 300, 10, 50),
+    _SizeLimits(10, 10, 1, 10, 300, 5, 20),
+    _SizeLimits(5, 5, 1, 5, 200, 2, 10),
     _SizeLimits(3, 3, 1, 3, 100),
     _SizeLimits(1, 1, 1, 2, 40),
 )
@@ -71,6 +73,7 @@ class _Summary:
             yield from self._changes(changes)
         yield from self._lines("**Warning:** ", report.warnings, "warning")
         yield from self._targets(report)
+        yield from self._side_by_side(report)
         yield from self._sign_offs(report)
         if causes:
             yield "## Failures by cause"
@@ -104,6 +107,13 @@ class _Summary:
         rows = [self._cells(t, *(str(counts[t, status]) for status in Status)) for t in targets[: self._most.lines]]
         yield _table(["target", *Status], rows)
         yield _more(len(targets) - len(rows), "target")
+
+    def _side_by_side(self, report: Report) -> Iterator[str]:
+        rows, most = side_by_side.rows_of(report), self._most.timed_results
+        if rows and most:
+            yield f"## {side_by_side.TITLE}"
+            yield _table(side_by_side.HEADERS, [self._cells(*row) for row in rows[:most]])
+            yield _more(len(rows) - most, "row")
 
     def _sign_offs(self, report: Report) -> Iterator[str]:
         results, most = sign_offs(report), self._most.sign_offs

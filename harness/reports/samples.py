@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.comparison.proportions import share_interval
-from harness.reports.text import duration
+from harness.reports.text import duration, size
 from harness.results import Report, Result, SampleResults, Status, TopOne, ratio_text
 
 _NAMES_SHOWN = 5
@@ -59,7 +59,7 @@ def original_table(result: Result) -> list[list[str]]:
     heading = "original" if original.target == result.target else f"original, on {original.target}"
     rows = [
         ["", heading, "this model", "ratio"],
-        ["size", *map(_size, sizes), f"{ratio_text(sizes[1] / sizes[0])}x"],
+        ["size", *map(size, sizes), f"{ratio_text(sizes[1] / sizes[0])}x"],
         ["latency", duration(latency.baseline_median or 0), duration(latency.median), f"{ratio}x ({low} to {high})"],
     ]
     if accuracy:
@@ -122,7 +122,3 @@ def _bound(share: float) -> str:
 
 def _interval(interval: tuple[float, float]) -> str:
     return f"(95% confidence interval: {interval[0]:.1%} to {interval[1]:.1%})"
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"

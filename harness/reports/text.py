@@ -1,4 +1,4 @@
-"""Helpers for every format: escaping other people's text, grouping, counts and durations."""
+"""Helpers for every format: escaping other people's text, grouping, counts, durations and sizes."""
 
 import re
 from collections import Counter
@@ -75,6 +75,11 @@ def duration(seconds: float, digits: int = 3) -> str:
         scale, unit = 1_000_000, "µs"
     decimals = digits - 1 - Decimal(f"{seconds * scale:.{digits}g}").adjusted()
     return f"{seconds * scale:.{max(decimals, 0)}f} {unit}"
+
+
+def size(count: int) -> str:
+    """Writes a number of bytes in MB or kB."""
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def durations(before: float, now: float, ratio: float) -> tuple[str, str] | None:

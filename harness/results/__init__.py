@@ -18,6 +18,7 @@ from harness.results.result import (
     ErrorPoint,
     Key,
     Latency,
+    Memory,
     Original,
     Result,
     Status,

@@ -16,7 +16,9 @@ class ChangeKind(StrEnum):
     FLAKY = "flaky"
     ERROR_GROWING = "error growing"
     ERROR_GREW = "error grew"
+    LEAKS = "leaks"
     SLOWER = "slower"
+    MORE_MEMORY = "more memory"
     FIXED = "fixed"
     FASTER = "faster"
     ADDED = "added"
@@ -31,7 +33,7 @@ class Change:
     target: str
     detail: str = ""
     is_red: bool = False  # for a case that was added
-    ratio: float | None = None  # the time now over the time before, for one that is slower or faster
+    ratio: float | None = None  # the time or the memory now, over that before
     stage: str | None = None  # the one that is slower, unless it is the latency
 
     @property

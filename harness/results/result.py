@@ -93,6 +93,7 @@ class Latency:
     ratio_high: float | None = None
     baseline_median: float | None = None
     median_round: tuple[float, float] | None = None  # the baseline's time and the target's, in the round of `ratio`
+    p95: float | None = None  # the 95th percentile of the single runs
 
     @property
     def comparison(self) -> str:
@@ -103,6 +104,16 @@ class Latency:
 def ratio_text(ratio: float) -> str:
     """Writes a ratio of two times, as in 0.016, 1.48, 62.0 or 130."""
     return f"{ratio:.{sum(ratio < limit for limit in (100, 10, 0.1, 0.01, 0.001))}f}"
+
+
+@dataclass(slots=True)
+class Memory:
+    """The bytes that a model adds to its engine's process: at its peak, and for good with each further inference."""
+
+    peak: int
+    growth: int
+    baseline_peak: int | None = None
+    baseline_growth: int | None = None
 
 
 @dataclass(slots=True)
@@ -162,6 +173,7 @@ class Result:
     samples: SampleResults | None = None
     original: Original | None = None
     only_operator: str | None = None  # of a model that has no other
+    memory: Memory | None = None
 
     @classmethod
     def not_run(cls, key: Key, status: Status, failure: Failure, stage: Stage | None = None) -> "Result":

@@ -19,8 +19,9 @@ from harness.results import Stage
 from harness.support.machine import usable_cores
 
 # A timing job checks the case once more. Then, twice over, it loads both sides, warms them up and takes its fewest
-# rounds. None of those takes longer than the case's own job did. This counts them, and doubles that for a busy machine.
-_TIMING_TIMEOUT_FACTOR = 2 * (1 + 2 * (1 + 2 + FEWEST_ROUNDS))
+# rounds. Measuring a leak takes 20 runs, twice over too. None of those takes longer than the case's own job did. This
+# counts them, and doubles that for a busy machine.
+_TIMING_TIMEOUT_FACTOR = 2 * (1 + 2 * (1 + 2 + FEWEST_ROUNDS) + 2 * 20)
 _DEFAULT_THREADS = 2  # more than one, so that a race in a kernel can show
 
 

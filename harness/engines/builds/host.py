@@ -19,7 +19,7 @@ from harness.engines.registry import start_engine
 from harness.engines.targets import Target
 from harness.errors import Unavailable
 from harness.models.model import Model
-from harness.results import Failure
+from harness.results import Failure, Memory
 from harness.support.processes import poisoned_memory
 from harness.tensors.signature import Array, Tensors
 from harness.workers.channel import Channel
@@ -137,6 +137,20 @@ class Host:
     def time(self, number: int, runs: int) -> list[float]:
         """Returns the seconds of each of this many inferences."""
         return self._timers[number](runs)
+
+    def memory(self, key: str, model: Model, inputs: Tensors, outputs: Sequence[str], timeout: float) -> Memory | None:
+        """Measures the memory that a model takes here."""
+        from harness.engines.memory import measure_memory
+
+        def load(model: Model) -> Program:
+            context = _RemoteContext(self._channel, self._cleanup, timeout, {})
+            imported = self._engines[key].prepare(model, inputs, outputs, context)
+            return imported if isinstance(imported, Program) else imported()
+
+        try:
+            return measure_memory(load, self.end_job, model, inputs)
+        finally:
+            self.end_job()
 
     def forget(self, numbers: list[int]) -> None:
         """Frees these programs."""

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,8 @@ from harness.engines.registry import variables_of
 from harness.engines.targets import Target
 from harness.errors import Failed
 from harness.models.model import Model
-from harness.results import FailureKind
+from harness.results import FailureKind, Memory
+from harness.support import resident_memory
 from harness.tensors.signature import Tensors
 from harness.workers.process import ChildProcess
 
@@ -75,23 +76,39 @@ class HostedEngine:
                 raise
 
     def _host(self) -> "_HostProcess":
-        key = self._target.process_key
-        if key not in _hosts or _hosts[key].is_lost:
-            _hosts[key] = _HostProcess(self._target)
-        return _hosts[key]
+        return _host_of(self._target)
 
 
-_hosts: dict[str, "_HostProcess"] = {}
+def memory_on(target: Target, model: Model, inputs: Tensors, outputs: Sequence[str], context: Context) -> Memory | None:
+    """Measures a model's memory in a host kept for this, as a worker has a used heap. Raises a HarnessError."""
+    host = _host_of(target, resident_memory.VARIABLES)
+    host.loaded(target)
+    return host.call(
+        context, "memory", target.key, model.ready_for(inputs, outputs), inputs, list(outputs), context.timeout
+    )
+
+
+_hosts: dict[tuple[str, ...], "_HostProcess"] = {}
+
+
+def _host_of(target: Target, variables: Mapping[str, str] = {}) -> "_HostProcess":
+    """Returns the target's host with these further variables, and starts one if need be."""
+    key = target.process_key, *variables
+    if key not in _hosts or _hosts[key].is_lost:
+        _hosts[key] = _HostProcess(target, variables)
+    return _hosts[key]
 
 
 class _HostProcess(ChildProcess):
     """A running host. It shares the worker's log and process group, so that a timeout ends both."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, variables: Mapping[str, str]) -> None:
         python = interpreter_for(target) if target.build else None
         packages = dict([target.kind.adapter]) if target.build and target.kind.adapter else {}
         try:
-            super().__init__("harness.engines.builds.host", python, packages, env=variables_for(target))
+            super().__init__(
+                "harness.engines.builds.host", python, packages, env={**variables_for(target), **variables}
+            )
         except OSError as error:
             raise BuildFailed(f"the build of {target.name} does not start: {python}: {error.strerror}") from None
         self._starting: Target | None = target

@@ -1,6 +1,7 @@
 """Large weights that stay in their file until an engine wants them."""
 
 import mmap
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ from harness.tensors.signature import Array
 ALIGNMENT = 64  # what TVM's kernels expect
 Weight = Callable[[], bytes | Array]
 
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
 
 class WeightFile:
     """A memory-mapped file. One mapping serves all its weights, as each mapping costs a file descriptor."""
@@ -26,7 +29,8 @@ class WeightFile:
     @cached_property
     def content(self) -> mmap.mmap:
         with self.path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            _mappings.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        return mapping
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WeightFile, (self.path,)
@@ -59,6 +63,12 @@ class StoredWeight:
         if not self.length:  # an empty file cannot be mapped
             return np.frombuffer(b"", np.uint8)
         return np.frombuffer(self.file.content, np.uint8, self.length, self.offset)
+
+
+def release_mapped_pages() -> None:
+    """Takes the files of weights out of the resident set. A page comes back when it is next read."""
+    for mapping in _mappings:
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def weight_digest(weight: Weight) -> str:

@@ -1,6 +1,6 @@
 // The report, and the questions that are asked of it. Fields that are empty are absent.
 
-const { report, causes, changeLists, slowdowns, shell } = JSON.parse(byId("data").textContent);
+const { report, causes, changeLists, slowdowns, sideBySide, shell } = JSON.parse(byId("data").textContent);
 const results = report.results ?? [];
 const allChanges = [report.changes, report.history_changes].filter(Boolean);
 const STATUSES = ["failed", "blocked", "xpassed", "xfailed", "skipped", "passed"];

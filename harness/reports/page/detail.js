@@ -93,6 +93,12 @@ function latencyLine(latency) {
   return make("p", {}, own, ratio);
 }
 
+function memoryLine(memory) {
+  const words = (peak, growth) => `a peak of ${byteSize(peak)}, and ${growth ? `a leak of ${byteSize(growth)} with each run` : "no leak"}`;
+  const baseline = memory.baseline_peak !== undefined && quiet(`; on the baseline, ${words(memory.baseline_peak, memory.baseline_growth)}`);
+  return make("p", {}, words(memory.peak, memory.growth), baseline);
+}
+
 function detailOf(result) {
   const { culprit, outputs = [] } = result;
   const times = Object.entries(result.seconds ?? {}).map(([stage, seconds]) => `${stage} ${seconds.toFixed(2)} s`);
@@ -102,7 +108,7 @@ function detailOf(result) {
     make("button", { class: "close", click: closeDetail, autofocus: "" }, "Close ✕"),
     make("h2", { id: "detail-title" }, result.case, quiet(` on ${result.target}`)),
     make("p", {}, tag(result.status, result.stage ? `${result.status} at ${result.stage}` : result.status), " ", result.message),
-    (result.changes ?? []).filter((change) => ["slower", "faster"].includes(change.kind)).map((change) => make("p", {}, tag(CHANGE_TONES[change.title] ?? "xfailed", change.title), " ", change.detail)),
+    (result.changes ?? []).filter((change) => ["slower", "faster", "leaks", "more memory"].includes(change.kind)).map((change) => make("p", {}, tag(CHANGE_TONES[change.title] ?? "xfailed", change.title), " ", change.detail)),
     result.known_failure && make("p", { class: "quiet" }, `Known failure: ${result.known_failure}`),
     (result.warnings ?? []).map((text) => make("p", { class: "warning" }, text)),
     (result.notes ?? []).map((text) => make("p", { class: "quiet" }, text)),
@@ -112,6 +118,7 @@ function detailOf(result) {
     part("Samples", result.samples && samplesDetail(result)),
     part("Against the original", result.original_table && originalTable(result)),
     part("Latency", result.latency && latencyLine(result.latency)),
+    part("Memory", result.memory && memoryLine(result.memory)),
     part("Outputs", outputs.length && outputsTable(outputs)),
     outputs.flatMap((output) => mismatchesOf(output).map((each) => mismatchDetail(output, each))),
     part("Trend", result.trend?.statuses && nightsOf(result).length > 1 && trendCharts(result)),

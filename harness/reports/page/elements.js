@@ -48,6 +48,9 @@ const short = (value) => (value === 0 || (value >= 0.01 && value < 1000) ? Strin
 // As `ratio_text` does in Python.
 const times = (ratio) => ratio.toFixed([100, 10, 0.1, 0.01, 0.001].filter((limit) => ratio < limit).length);
 
+// As `size` does in Python.
+const byteSize = (bytes) => (bytes >= 1e6 ? `${(bytes / 1e6).toFixed(1)} MB` : `${(bytes / 1e3).toFixed(1)} kB`);
+
 // As `duration` does in Python: three digits, with their zeros.
 function duration(exact) {
   const seconds = +exact.toPrecision(3);

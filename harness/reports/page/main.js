@@ -9,6 +9,7 @@ function drawPlace() {
 
 drawTargets();
 drawChanges();
+drawSideBySide();
 drawSignOffs();
 setUpMatrix();
 setUpDetail();
