@@ -8,8 +8,13 @@ from harness.engines.targets import Target
 from harness.support.yaml_writing import as_text, on_one_line, yaml_text
 
 
-def suite_file_for(target: Target) -> str:
-    """Returns the text of a suite file that defines the target, with only the settings that are not the default."""
+def suite_file_for(*targets: Target, **options: Any) -> str:
+    """Returns the text of a suite file with these options, which defines the targets."""
+    return yaml_text({"targets": {as_text(target.name): on_one_line(_keys_of(target)) for target in targets}} | options)
+
+
+def _keys_of(target: Target) -> dict[str, Any]:
+    """Returns the keys that define a target, without those that have their default."""
     like = installed_target(target.name.partition("@")[0])
     is_built_in = like is not None and like.kind == target.kind
     usual = asdict(like.settings if like and is_built_in else target.kind.settings())
@@ -23,4 +28,4 @@ def suite_file_for(target: Target) -> str:
         keys |= {key: value for key, value in given.items() if value}
     if target.tolerance:
         keys |= target.tolerance.as_keys()
-    return yaml_text({"targets": {as_text(target.name): on_one_line(keys)}})
+    return keys

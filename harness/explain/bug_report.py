@@ -24,7 +24,7 @@ from harness.models.graphs.cutting import Part
 from harness.reports.text import one_line, shortened, visible
 from harness.results import FailureKind, Result, Stage
 from harness.support.machine import describe_machine
-from harness.tensors.signature import Array
+from harness.tensors.signature import Array, Tensors
 
 _MOST_MODEL_CHARACTERS = 4000
 _WRONG_NUMBERS = 3  # the script's exit status for them; an error gives 1
@@ -40,16 +40,18 @@ class Reproducer:
 
     folder: Path
     part: Part
+    expected: Tensors
     model_file: str
     tolerance: Tolerance
     wrong: Result
-    right: Result
+    right: Result | None = None  # None where the expected values are those of float32
 
 
 def write_for_the_tracker(failing: FailingGraph, finding: Finding, reproducer: Reproducer) -> list[str]:
     """Writes reproduce.py, suite.yaml and bug_report.md. Returns a note if the script needs model-harness."""
     folder, facts = reproducer.folder, _facts(failing, reproducer)
-    (folder / "suite.yaml").write_text(suite_file_for(failing.target), "utf-8")
+    options = {"threads": failing.target.threads} if finding.needs_threads else {}
+    (folder / "suite.yaml").write_text(suite_file_for(failing.target, **options), "utf-8")
     notes = []
     if why_not_alone := _write_for_the_engine_alone(folder / "reproduce.py", failing, facts, reproducer.wrong):
         _render("reproduce_with_harness.py.jinja", folder / "reproduce.py", facts)
@@ -69,6 +71,8 @@ def _write_for_the_engine_alone(
     kind = failing.target.kind
     if not kind.reproducer:
         return f"the engine {kind.name} has no template for a script of its own"
+    if facts["has_containers"]:
+        return "a script with the engine alone reads no sequences"
     try:
         template = kind.reproducer.read_text("utf-8") if isinstance(kind.reproducer, Path) else kind.reproducer
         lines = _TEMPLATES.from_string(template).render(facts).strip()
@@ -118,13 +122,14 @@ def _facts(failing: FailingGraph, reproducer: Reproducer) -> dict[str, Any]:
         "threads": target.threads,
         "tolerance": reproducer.tolerance,
         "result": reproducer.wrong,
-        "repeat": failing.job.repeat,
+        "repeat": failing.repeat,
+        "has_containers": any(reproducer.folder.glob("*.pb")),
         "is_code": failing.model.files.format.is_code,
         "model_file": reproducer.model_file,
         "inputs": stored(data_set.inputs, [part.inputs[name] for name in part.graph.input_names]),
-        "outputs": stored(data_set.outputs, [failing.values[name] for name in part.outputs]),
+        "outputs": stored(data_set.outputs, [reproducer.expected[name] for name in part.outputs]),
         "model": shortened(model, _MOST_MODEL_CHARACTERS),
         "versions": [reproducer.wrong.engine, reproducer.wrong.build or installed, machine],
-        "reference": reproducer.right.engine,
-        "reference_target": reproducer.right.target,
+        "reference": reproducer.right and reproducer.right.engine,
+        "reference_target": reproducer.right and reproducer.right.target,
     }

@@ -6,8 +6,8 @@ import re
 import numpy as np
 import onnx
 
-from harness.explain.failing_graph import NOT_REPRODUCED, FailingGraph
-from harness.explain.finding import Finding, Group, Kind, Undecided
+from harness.explain.failing_graph import FailingGraph
+from harness.explain.finding import Finding, Group, Kind, NotSeenAgain, Undecided
 from harness.explain.probes import ProbeResult
 from harness.explain.shrinking import shrink
 from harness.explain.wrong_numbers import first_wrong_alone
@@ -24,7 +24,7 @@ def explain_error(failing: FailingGraph, stage: Stage) -> Finding:
     cutter, values = failing.cutter, failing.values
     whole = failing.on_target("the model as it is", failing.whole, stage)
     if (failure := whole.failure) is None:
-        raise Undecided(NOT_REPRODUCED)
+        raise NotSeenAgain
     if failure.blocks:
         raise Undecided(f"{failing.target.name} could not be used: {failure.text}")
     # A device or a compiler that is broken fails on every part, and so on whichever node is tried last.

@@ -1,21 +1,30 @@
 """A failing case as a graph, with the values that a reference engine gives each of its tensors."""
 
+import copy
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from harness.comparison.compare import compare
+from harness.comparison.tolerance import Criteria, Tolerance
+from harness.engines.protocol import graph_for
 from harness.engines.registry import BUILT_IN
 from harness.engines.targets import Target
-from harness.explain.finding import Finding, Kind, Undecided
+from harness.errors import listing
+from harness.explain.finding import Finding, Flakiness, Kind, Undecided
 from harness.explain.probes import Probe, Prober, ProbeResult
 from harness.explain.rounding import beyond_rounding, compare_arrays
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.models.graphs.cutting import Cutter, Part
+from harness.models.onnx.model import OnnxModel
 from harness.results import Culprit, Place, Result, Stage, Status
 from harness.tensors.signature import Array, Tensors
 
-NOT_REPRODUCED = "it did not fail on another try; if it fails only at times, try --repeat"
+# A fault that comes and goes is given the runs after which it hides only this seldom.
+_CHANCE_TO_HIDE, _MOST_REPEATS = 1e-6, 2000
+# The runs and the seconds in which it is counted: at first, and then if it has not shown.
+_COUNTING = ((20, 0.5), (1000, 3))
 
 # From the least to the most likely to be what a group of nodes is about. Any other operator ranks between the last two.
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QUANTIZE", "DEQUANTIZE", "Constant")
@@ -34,6 +43,10 @@ class FailingGraph:
         self.reference = self._references[0]  # the one that `values` come from
         self.reference_error: str | None = None
         self.references_agree = False  # two of them, though neither passes the case
+        self.repeat = job.repeat  # the runs that it takes to see the fault
+        self.flakiness: Flakiness | None = None
+        self._is_the_case = True  # and not another graph that shows its fault
+        prober.runs_one_at_a_time = job.repeat > 1
 
         place = result.failures[0] if result.failures else None
         self.data_set = opened.data_set_at(place or Place())
@@ -51,9 +64,32 @@ class FailingGraph:
             for name, ours in zip(self.output_names, self.whole.outputs, strict=True)
         }
 
+    @property
+    def tolerated(self) -> Criteria:
+        """The case's tolerance without its rules, since one such as top_k means nothing for a tensor in the middle."""
+        return Criteria(next(iter(self.criteria.values())).tolerance or Tolerance(0.05))
+
+    def narrowed_to(self, part: Part, criteria: dict[str, Criteria]) -> "FailingGraph":
+        """Returns another graph that shows the fault, such as a loop's body. It has to agree with the reference."""
+        other = copy.copy(self)
+        other.whole, other.cutter, other.values = part, Cutter(part.graph), dict(part.inputs)
+        other.criteria, other._references, other._is_the_case = criteria, [self.reference], False
+        return other
+
+    def with_its_functions(self) -> "FailingGraph | None":
+        """Returns the case with the calls of its local functions as nodes, if it has any that were inlined."""
+        if not (self._is_the_case and isinstance(self.model, OnnxModel) and self.model.as_written.proto.functions):
+            return None
+        graph = graph_for(self.model, self.whole.inputs, self.output_names)
+        other = self.narrowed_to(replace(self.whole, graph=graph), self.criteria)
+        other._references, other._is_the_case = self._references, True
+        return other
+
     def learn_values(self, positions: Sequence[int], references: Sequence[Target] = ()) -> bool:
         """Runs these nodes on the first reference that can, and keeps every tensor. Says whether one could."""
-        part = self.cutter.part(positions, self.whole.inputs, self.cutter.tensors_of(positions))
+        outputs = [name for name in self.cutter.outputs_of(positions) if name in self.whole.outputs]
+        names = list(dict.fromkeys([*self.cutter.tensors_of(positions), *outputs]))
+        part = self.cutter.part(positions, self.whole.inputs, names)
         errors = []
         for reference in references or self._references:
             (ran,) = self.prober.run(f"every tensor on {reference.name}", self.probe(part, reference))
@@ -64,6 +100,36 @@ class FailingGraph:
             errors.append(f"{reference.name}: {ran.error}")
         self.reference_error = self.reference_error or "; ".join(errors)
         return False
+
+    def learn_outputs_of(self, part: Part) -> bool:
+        """Runs a part on the reference, and keeps its outputs. Says whether it ran."""
+        ran = self.on_reference(f"{listing(part.outputs)} on {self.reference.name}", part)
+        self.values |= ran.outputs
+        return not ran.error
+
+    def learn_inputs_of(self, position: int) -> bool:
+        """Learns the values that a node reads, also its sequences. Says whether the reference gives them."""
+        missing = [n for n in self.cutter.nodes[position].input if n in self.cutter.producers and n not in self.values]
+        positions = self.cutter.ancestors(missing, self.values)
+        return not missing or self.learn_outputs_of(self.cutter.part(positions, self.values, missing))
+
+    def forget(self, names: Iterable[str]) -> None:
+        """Drops these values, so that a part computes them itself."""
+        for name in names:
+            self.values.pop(name, None)
+
+    def learn_repeats(self) -> None:
+        """Counts how often the model goes wrong. If it does so only at times, every later probe is repeated."""
+        expected = {name: self.values[name] for name in self.criteria}
+        probe = replace(self.probe(self.whole, self.target), expected=expected, criteria=self.criteria)
+        for runs, seconds in _COUNTING:
+            (ran,) = self.prober.run("how often it is wrong", replace(probe, more_runs=runs, seconds=seconds))
+            if ran.error or ran.wrong_runs or self.job.case.stream:  # one step of a stream may well be right
+                break
+        if 0 < ran.wrong_runs < ran.runs:
+            enough = math.ceil(math.log(_CHANCE_TO_HIDE) / math.log(1 - ran.wrong_runs / ran.runs))
+            self.repeat = max(self.repeat, min(enough, _MOST_REPEATS))
+            self.flakiness, self.prober.runs_one_at_a_time = Flakiness(ran.wrong_runs, ran.runs), True
 
     def choose_reference(self, positions: Sequence[int]) -> bool:
         """Learns the values from a reference that passes the case, or else the first that runs. Says if one passes."""
@@ -83,10 +149,14 @@ class FailingGraph:
     def probe(self, part: Part, target: Target, last_stage: Stage = Stage.RUN) -> Probe:
         """Makes the probe for a part, with the job's compile cache and, unless on a reference, its repeats."""
         probe = Probe.of(self.model, part, replace(target, cache=self.target.cache), last_stage)
-        if self.job.repeat == 1 or target in self._references:
+        if self.repeat == 1 or target in self._references:
             return probe
-        expected = {name: self.values[name] for name in part.outputs if name in self.values}
-        return replace(probe, repeat=self.job.repeat, expected=expected)
+        return self.repeated(probe, self.job.repeat, self.repeat - self.job.repeat)
+
+    def repeated(self, probe: Probe, runs: int, more_runs: int = 0) -> Probe:
+        """Has a probe run several times, count the wrong runs, and give its worst outputs."""
+        expected = {name: self.values[name] for name in probe.outputs if name in self.values}
+        return replace(probe, repeat=runs, more_runs=more_runs, expected=expected)
 
     def on_reference(self, purpose: str, part: Part) -> ProbeResult:
         """Runs a part on the reference."""
@@ -103,7 +173,7 @@ class FailingGraph:
 
     def judge(self, purpose: str, target: Target, repeat: int | None = None) -> Result:
         """Runs the whole case on another target."""
-        return self.prober.judge(purpose, replace(self.job, target=target, repeat=repeat or self.job.repeat))[0]
+        return self.prober.judge(purpose, replace(self.job, target=target, repeat=repeat or self.repeat))[0]
 
     def meets_criteria(self, outputs: Tensors, expected: Tensors | None = None) -> bool:
         """Says whether the case would pass with these outputs, if it expected the reference's values or `expected`."""
@@ -132,7 +202,7 @@ class FailingGraph:
 
     def is_as_expected(self, outputs: Tensors) -> bool:
         """Says whether these outputs, which are the reference's where it takes a whole run, pass the case itself."""
-        if self.job.reference and self.opened.reference_model is self.model:
+        if not self._is_the_case or (self.job.reference and self.opened.reference_model is self.model):
             return self.meets_criteria(outputs)
         if self.job.reference or self.job.case.stream:
             return self.judge(f"the case on {self.reference.name}", self.reference, repeat=1).status is Status.PASSED
@@ -153,7 +223,7 @@ class FailingGraph:
         return Finding(
             kind,
             summary,
-            culprit=self.describe(self.computing_node(group)),
+            culprit=self.describe(computing_node(self.cutter, group)),
             group={position: self.describe(position) for position in group},
             also_wrong={position: self.describe(position) for position in sorted(also_wrong) if position not in group},
         )
@@ -166,20 +236,9 @@ class FailingGraph:
         """Names a node for a message."""
         return self.describe(position).title
 
-    def computing_node(self, group: Iterable[int]) -> int:
-        """Returns the node that does a group's work, and not a quantizer or a reshape around it."""
-
-        def rank(position: int) -> tuple[int, int]:
-            op_type = self.cutter.nodes[position].op_type
-            if op_type in _QUANTIZERS:
-                return 0, position
-            if op_type in _DATA_MOVEMENT:
-                return 1, position
-            return (3 if op_type.startswith(_WITH_WEIGHTS) else 2), position
-
-        return max(group, key=rank)
-
     def _mask(self, output: str, values: Array) -> Array | None:
+        if not self._is_the_case:
+            return None
         return self.loaded.mask_for(self.output_names[list(self.criteria).index(output)], self._step, values)
 
     def _inputs_at(self, step: int) -> Tensors:
@@ -197,6 +256,20 @@ class FailingGraph:
     def _whole(self, inputs: Tensors, outputs: list[str]) -> Part:
         graph = self.model.skeleton(inputs, outputs)
         return Part(graph, inputs, graph.output_names[: len(outputs)])
+
+
+def computing_node(cutter: Cutter, group: Iterable[int]) -> int:
+    """Returns the node that does a group's work, and not a quantizer or a reshape around it."""
+
+    def rank(position: int) -> tuple[int, int]:
+        op_type = cutter.nodes[position].op_type
+        if op_type in _QUANTIZERS:
+            return 0, position
+        if op_type in _DATA_MOVEMENT:
+            return 1, position
+        return (3 if op_type.startswith(_WITH_WEIGHTS) else 2), position
+
+    return max(group, key=rank)
 
 
 def references_for(job: Job, is_other_model: bool) -> list[Target]:

@@ -16,6 +16,13 @@ class Undecided(HarnessError):
     """Ends an investigation that has no sound conclusion. The text says why."""
 
 
+class NotSeenAgain(Undecided):
+    """The graph that is to be cut does not fail as the case did."""
+
+    def __init__(self) -> None:
+        super().__init__("it did not fail on another try; if it fails only at times, try --repeat")
+
+
 class Kind(StrEnum):
     """The conclusions that `explain` can reach."""
 
@@ -44,6 +51,18 @@ class LayerComparison:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """The smallest region in which a case's model differs from the one that it is compared against."""
+
+    model: str  # each by its file's name
+    nodes: list[Culprit]
+    other_model: str
+    other_nodes: list[Culprit]
+    gone: list[Culprit]  # those of the other nodes whose operator the case's own lack
+    tensor: str  # of the case's model, at which the region ends
+
+
+@dataclass(frozen=True)
 class PrecisionLoss:
     """A tensor that its dtype cannot hold."""
 
@@ -51,6 +70,15 @@ class PrecisionLoss:
     dtype: str
     range: tuple[float, float]  # in float32
     dtype_range: tuple[float, float]
+    seen_in: str  # the tensor itself or, if it is quantized, its dequantized form
+
+
+@dataclass(frozen=True)
+class Flakiness:
+    """How often a fault that comes and goes was seen."""
+
+    wrong_runs: int
+    runs: int
 
 
 @dataclass(frozen=True)
@@ -65,7 +93,9 @@ class Finding:
     culprit: Culprit | None = None
     group: dict[int, Culprit] = field(default_factory=dict)  # the smallest that fails
     also_wrong: dict[int, Culprit] = field(default_factory=dict)  # further nodes that are wrong by themselves
+    inside: list[str] = field(default_factory=list)  # the subgraphs that hold those nodes, the innermost first
     passes: list[str] = field(default_factory=list)  # of the optimiser: the fewest whose removal cures it
+    needs_threads: bool = False  # one thread cures it
 
     # What to do about it.
     workaround: str | None = None  # lines for a suite file
@@ -77,8 +107,10 @@ class Finding:
     probes: int = 0
     curve: list[ErrorPoint] = field(default_factory=list)  # the error along the graph
     table: list[dict[str, Any]] = field(default_factory=list)  # a few of its nodes, as printed
+    flakiness: Flakiness | None = None
     loss: PrecisionLoss | None = None
     layers: list[LayerComparison] = field(default_factory=list)
+    difference: Difference | None = None
 
     @property
     def nodes(self) -> list[Culprit]:
@@ -94,8 +126,8 @@ class Finding:
 
     @property
     def worst_layers(self) -> list[LayerComparison]:
-        """The layers that add most error by themselves, the worst first."""
-        noisy = [layer for layer in self.layers if layer.own_snr_db is not None]
+        """The layers that add most error by themselves, the worst first. There are none where one region is to blame."""
+        noisy = [layer for layer in self.layers if layer.own_snr_db is not None and not self.difference]
         return sorted(noisy, key=lambda layer: layer.own_snr_db or 0)[:_WORST_LAYERS]
 
     def with_notes(self, *notes: str) -> Self:

@@ -4,15 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import Unsupported
-from harness.explain.engine_errors import explain_error
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, Undecided
+from harness.explain.nodes_at_fault import find_the_nodes
 from harness.explain.passes import with_passes_at_fault
+from harness.explain.precision_reproducer import write_precision_reproducer
 from harness.explain.probes import Prober
 from harness.explain.reproducer import write_reproducers
+from harness.explain.threads import with_threads_examined
 from harness.explain.two_models import compare_layers
 from harness.explain.worst_sample import is_about_samples, worst_sample
-from harness.explain.wrong_numbers import explain_numbers
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.results import Culprit, Result, Stage, Status
@@ -41,9 +42,11 @@ def _find(
     job: Job, result: Result, prober: Prober, link: Link, out: Path | None, models_differ: bool = False
 ) -> Finding:
     other = job.case.reference and job.case.reference.model
-    has_two_graphs = bool(other and other.format.is_graph and job.case.files.format.is_graph and not job.case.stream)
+    has_two_graphs = bool(
+        other and other.format.is_explainable and job.case.files.format.is_graph and not job.case.stream
+    )
     if result.status is Status.PASSED and has_two_graphs:
-        finding = compare_layers(FailingGraph(OpenCase(job, link), result, prober))
+        finding = compare_layers(FailingGraph(OpenCase(job, link), result, prober), fails=False)
         return Finding(Kind.PASSES, f"it passes; {finding.summary}", layers=finding.layers)
     if result.built_only:
         return Finding(Kind.PASSES, "it builds, so there is nothing to explain")
@@ -59,23 +62,25 @@ def _find(
 
     failing = FailingGraph(OpenCase(job, link), result, prober)
     why_invalid = failing.model.why_invalid()
-    if result.stage is not Stage.COMPARE:
-        if why_invalid:
-            raise Undecided(f"{why_invalid}; an engine may refuse such a model, so mend it first")
-        finding = explain_error(failing, result.stage)
-    elif other and (models_differ or not failing.is_as_expected({})):
+    if why_invalid and result.stage is not Stage.COMPARE:
+        raise Undecided(f"{why_invalid}; an engine may refuse such a model, so mend it first")
+    if other and result.stage is Stage.COMPARE and (models_differ or not failing.is_as_expected({})):
         summary = f"{failing.reference.name} fails the case too, so it is the two models that differ"
-        finding = compare_layers(failing) if has_two_graphs else Finding(Kind.MODELS_DIFFER, summary)
+        finding = compare_layers(failing, fails=True) if has_two_graphs else Finding(Kind.MODELS_DIFFER, summary)
         return replace(finding, reference=failing.reference.name)
-    else:
-        finding = explain_numbers(failing)
+    failing, finding = find_the_nodes(failing, result.stage)
     finding = replace(finding, reference=failing.reference.name)
 
     if finding.kind not in (Kind.LAYOUT, Kind.STALE, Kind.PRECISION) and result.stage is not Stage.IMPORT:
-        finding = _with_plainer_target(failing, with_passes_at_fault(failing, finding))
+        finding = with_threads_examined(failing, finding, result.stage)
+        # Turning a pass off changes the timing, and so can hide a race in which it has no part.
+        if not (finding.needs_threads and finding.flakiness):
+            finding = _with_plainer_target(failing, with_passes_at_fault(failing, finding))
     if why_invalid:
         return finding.with_notes(f"{why_invalid}; so no reproducer or bug report is written")
-    return write_reproducers(failing, finding, out) if out and finding.group else finding
+    if not (out and finding.group):
+        return finding
+    return (write_precision_reproducer if finding.loss else write_reproducers)(failing, finding, out)
 
 
 def _with_plainer_target(failing: FailingGraph, finding: Finding) -> Finding:

@@ -12,11 +12,11 @@ from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, PrecisionLoss
 from harness.explain.rounding import beyond_rounding, compare_arrays
 from harness.models.graphs.cutting import Cutter
-from harness.models.graphs.widening import in_float32, is_short_float
+from harness.models.graphs.widening import as_float32, in_float32, is_short_float
 from harness.tensors.signature import Array, Tensors
 
 # A tensor has lost its information once its error is this share of its largest value.
-_LOST = 0.2
+LOST = 0.2
 _MOST_VERIFIED = 12
 
 
@@ -31,7 +31,7 @@ def lost_precision(
         return None
     if not (graph := in_float32(failing.whole.graph)):
         return None
-    cutter, inputs = Cutter(graph), {name: _wide(array) for name, array in failing.whole.inputs.items()}
+    cutter, inputs = Cutter(graph), {name: as_float32(array) for name, array in failing.whole.inputs.items()}
     ran = failing.on_reference("the graph in float32", cutter.part(positions, inputs, cutter.tensors_of(positions)))
     if ran.error:
         return None
@@ -41,28 +41,24 @@ def lost_precision(
     is_whole_run_needed = failing.job.reference or failing.job.case.stream
     if not (is_whole_run_needed or failing.is_as_expected(outputs)):
         return None
-    if failing.meets_criteria({name: _wide(narrow[name]) for name in failing.criteria}, wide):
+    if failing.meets_criteria({name: as_float32(narrow[name]) for name in failing.criteria}, wide):
         return None  # with its tensors exposed the target is right, so these are not the values that it fails with
     computed = [(position, name) for position in positions for name in failing.cutter.nodes[position].output]
     lost = [(position, name) for position, name in computed if name in narrow and _is_lost(narrow[name], wide[name])]
     for position, name in lost[:_MOST_VERIFIED]:
-        if failing.would_fail_the_case({name: _wide(narrow[name])}, cutter, wide):
+        if failing.would_fail_the_case({name: as_float32(narrow[name])}, cutter, wide):
             return _describe_loss(failing, position, name, narrow, wide)
     return None
 
 
-def _wide(array: Array) -> Array:
-    return array.astype(np.float32) if is_short_float(array) else array
-
-
 def _is_lost(narrow: Array, wide: Array) -> bool:
-    if narrow.shape != wide.shape or _wide(narrow).dtype != wide.dtype or wide.dtype.kind != "f":
+    if narrow.shape != wide.shape or as_float32(narrow).dtype != wide.dtype or wide.dtype.kind != "f":
         return False
-    result = compare_arrays("", _wide(narrow), wide)
+    result = compare_arrays("", as_float32(narrow), wide)
     if result.passed:
         return False
-    is_flushed = is_short_float(narrow) and np.count_nonzero((_wide(narrow) == 0) & (wide != 0)) > _LOST * wide.size
-    return result.relative_max_diff is None or result.relative_max_diff > _LOST or bool(is_flushed)
+    is_flushed = is_short_float(narrow) and np.count_nonzero((as_float32(narrow) == 0) & (wide != 0)) > LOST * wide.size
+    return result.relative_max_diff is None or result.relative_max_diff > LOST or bool(is_flushed)
 
 
 def _describe_loss(failing: FailingGraph, position: int, name: str, narrow: Tensors, wide: Tensors) -> Finding | None:
@@ -87,7 +83,7 @@ def _describe_loss(failing: FailingGraph, position: int, name: str, narrow: Tens
         elif np.median(np.abs(finite)) < float(limits.smallest_normal):
             what = f"underflows (the least step is {float(limits.smallest_subnormal):.2g})"
         elif _is_right_for_its_inputs(failing, position, narrow):
-            what = "loses its information" if np.isfinite(_wide(got)).all() else "becomes NaN or infinite"
+            what = "loses its information" if np.isfinite(as_float32(got)).all() else "becomes NaN or infinite"
         else:
             return None
     else:
@@ -98,7 +94,7 @@ def _describe_loss(failing: FailingGraph, position: int, name: str, narrow: Tens
     finding = failing.blame(
         Kind.PRECISION, f"tensor {tensor!r} {what} at {failing.title(position)}: {ranges}", [position]
     )
-    return replace(finding, loss=PrecisionLoss(tensor, dtype.name, span, (least, most)))
+    return replace(finding, loss=PrecisionLoss(tensor, dtype.name, span, (least, most), name))
 
 
 def _is_right_for_its_inputs(failing: FailingGraph, position: int, narrow: Tensors) -> bool:

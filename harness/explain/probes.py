@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from harness.cases.case import DataSet
 from harness.comparison.compare import severity
 from harness.comparison.symptoms import KnownFailure
+from harness.comparison.tolerance import Criteria
 from harness.engines.targets import Target
 from harness.explain.finding import Undecided
 from harness.explain.rounding import compare_arrays
@@ -41,7 +42,10 @@ class Probe:
     last_stage: Stage = Stage.RUN
     # For a flaky fault: each output is taken from the run in which it is furthest from `expected`.
     repeat: int = 1
+    more_runs: int = 0  # beyond those, for as long as `seconds` last
+    seconds: float = 10
     expected: Tensors = field(default_factory=dict)
+    criteria: Mapping[str, Criteria] = field(default_factory=dict)  # by default, only rounding is allowed for
 
     @classmethod
     def of(cls, model: Model, part: Part, target: Target, last_stage: Stage = Stage.RUN) -> Self:
@@ -58,6 +62,8 @@ class ProbeResult:
     failure: Failure | None = None
     stage: Stage | None = None
     passes: Sequence[str] = ()
+    runs: int = 0
+    wrong_runs: int = 0  # by the probe's `expected`
 
     @property
     def error(self) -> str | None:
@@ -75,6 +81,7 @@ class Prober:
 
     def __init__(self, pool: Pool, timeout: float, seconds: float, say: Callable[[str], None]) -> None:
         self.count = 0
+        self.runs_one_at_a_time = False  # a race shows only while the engine has the cores to itself
         self._pool, self._timeout, self._say = pool, timeout, say
         self._deadline = time.monotonic() + seconds
 
@@ -107,7 +114,8 @@ class Prober:
         self._say(f"[{self.count}] {purpose}")
         limit = min(self._timeout, self._deadline - time.monotonic())
         tasks = [replace(task, timeout=limit) for task in tasks]
-        finished = {done.task: done for done in self._pool.run(tasks)} if limit > 0 else {}
+        batches = [[task] for task in tasks] if self.runs_one_at_a_time else [tasks]
+        finished = {done.task: done for batch in batches for done in self._pool.run(batch)} if limit > 0 else {}
         timed_out = any(isinstance(f.value, Failure) and f.value.kind is FailureKind.TIMEOUT for f in finished.values())
         if not finished or (limit < self._timeout and timed_out):
             raise Undecided("the time for explaining ran out; see --explain-budget")
@@ -134,27 +142,34 @@ class _ProbeSession(Session):
 def _run_probe(probe: Probe, link: Link) -> ProbeResult:
     inputs = dict(zip(probe.model.signature.inputs, probe.inputs, strict=True))
     names = list(probe.model.signature.outputs)[: len(probe.outputs)]
-    worst: Tensors = {}
     passes: Sequence[str] = ()
     try:
         session = _ProbeSession(probe, link)
         passes = tuple(session.prepare(inputs, names).passes)
-        for _ in range(probe.repeat):
-            for name, array in zip(probe.outputs, session.run(inputs, names).values(), strict=True):
-                if name not in worst or _is_worse(array, worst[name], probe.expected.get(name)):
-                    worst[name] = array
+        return replace(_worst_of_the_runs(probe, lambda: session.run(inputs, names)), passes=passes)
     except _PastLastStage:
         return ProbeResult(passes=passes)
     except Exception as error:
         failure = failure_in_worker(error, probe.target, link)
         return ProbeResult(failure=failure, stage=link.progress.stage, passes=passes)
-    return ProbeResult(worst, passes=passes)
 
 
-def _is_worse(array: Array, other: Array, expected: Array | None) -> bool:
-    return expected is not None and severity(compare_arrays("", array, expected)) > severity(
-        compare_arrays("", other, expected)
-    )
+def _worst_of_the_runs(probe: Probe, run: Callable[[], Tensors]) -> ProbeResult:
+    worst: Tensors = {}
+    severities: dict[str, tuple[bool, float]] = {}
+    known = [name for name in probe.outputs if name in probe.expected]
+    runs, wrong_runs, deadline = 0, 0, time.monotonic() + probe.seconds
+    while runs < probe.repeat or (runs < probe.repeat + probe.more_runs and time.monotonic() < deadline):
+        outputs = dict(zip(probe.outputs, run().values(), strict=True))
+        compared = [
+            compare_arrays(name, outputs[name], probe.expected[name], probe.criteria.get(name)) for name in known
+        ]
+        runs, wrong_runs = runs + 1, wrong_runs + any(not result.passed for result in compared)
+        worst = outputs | worst
+        for name, result in zip(known, compared, strict=True):
+            if name not in severities or severity(result) > severities[name]:
+                worst[name], severities[name] = outputs[name], severity(result)
+    return ProbeResult(worst, runs=runs, wrong_runs=wrong_runs)
 
 
 def _find_wrong_layout(argument: tuple[Job, DataSet], link: Link) -> str | None:

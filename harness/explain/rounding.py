@@ -10,6 +10,7 @@ from harness.comparison.compare import Expected, compare
 from harness.comparison.differences import widened
 from harness.comparison.tolerance import Criteria, Tolerance
 from harness.results import OutputResult
+from harness.tensors.containers import tensors_in
 from harness.tensors.precision import tolerance_for
 from harness.tensors.signature import Array, Tensors, is_integer, is_text
 
@@ -25,7 +26,8 @@ _TFLITE_SUMS = ("CONV", "DEPTHWISE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 def rounding_tolerance(expected: Array) -> Tolerance:
     """Returns what rounding alone may do to one node's output. Integers that go in exact come out exact."""
-    bound = 0 if is_integer(expected.dtype) else tolerance_for(expected.dtype) or 0
+    dtype = next(iter(tensors_in(expected)), expected).dtype
+    bound = 0 if is_integer(dtype) else tolerance_for(dtype) or 0
     return Tolerance(bound, source="rounding")
 
 

@@ -3,7 +3,7 @@
 import textwrap
 
 from harness.errors import listing
-from harness.explain.finding import Finding, LayerComparison
+from harness.explain.finding import Difference, Finding, LayerComparison
 from harness.reports.console import table
 from harness.reports.text import one_line, visible
 
@@ -28,8 +28,11 @@ def evenly_spaced(count: int, length: int) -> list[int]:
 
 def _conclusion(finding: Finding) -> str:
     lines = [f"{'culprit' if finding.culprit else 'no culprit'}: {finding.summary}"]
-    if len(finding.nodes) > 1:
+    if finding.difference:
+        lines += _difference_lines(finding.difference)
+    elif len(finding.nodes) > 1:
         lines += [f"  {node.title}{'  <--' if node == finding.culprit else ''}" for node in finding.nodes]
+    lines += [f"inside {place}" for place in finding.inside]
     if others := [node.title for node in finding.wrong_nodes if node != finding.culprit]:
         lines.append(f"also wrong by themselves: {listing(others, 12)}")
     if finding.passes:
@@ -40,6 +43,13 @@ def _conclusion(finding: Finding) -> str:
     if finding.workaround:
         lines += ["with this suite file, the case passes:", textwrap.indent(visible(finding.workaround.rstrip()), "  ")]
     return "\n".join(lines)
+
+
+def _difference_lines(difference: Difference) -> list[str]:
+    theirs = [node.title + ("  <-- gone" if node in difference.gone else "") for node in difference.other_nodes]
+    ours = [node.title for node in difference.nodes] or [f"nothing; it goes on with {difference.tensor!r} as it is"]
+    sides = {f"in {difference.other_model}:": theirs or ["nothing"], f"in {difference.model}:": ours}
+    return [line for heading, nodes in sides.items() for line in (f"  {heading}", *(f"    {node}" for node in nodes))]
 
 
 def _error_table(finding: Finding) -> str:
@@ -66,7 +76,8 @@ def _layer_table(finding: Finding) -> str:
 
 
 def _named(layer: LayerComparison) -> list[str]:
-    return [one_line(layer.tensor), one_line(layer.node.op_type)]
+    module = f" in {layer.node.layer}" if layer.node.layer else ""
+    return [one_line(layer.tensor), one_line(layer.node.op_type + module)]
 
 
 def _decibels(ratio: float | None) -> str:

@@ -1,123 +1,187 @@
-"""Compares a model with its reference model, layer by layer."""
+"""Compares a model with its reference model, layer by layer, and names the place at which the two part."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from onnx import numpy_helper
 
-from harness.comparison.differences import widened
-from harness.explain.failing_graph import FailingGraph
-from harness.explain.finding import Finding, Kind, LayerComparison, Undecided
-from harness.explain.probes import Probe
-from harness.jobs.reference import counterpart, other_feed
-from harness.models.graphs.cutting import Cutter
-from harness.tensors.signature import Array, Tensors
+from harness.errors import listing
+from harness.explain.failing_graph import FailingGraph, computing_node
+from harness.explain.finding import Difference, Finding, Kind, LayerComparison, Undecided
+from harness.explain.other_graph import OtherGraph
+from harness.explain.regions import LARGEST_REGION, Region, agree_again_after, decides_the_case, smallest_region
+from harness.explain.tensor_pairs import TensorPairs, comparable, distance, is_numeric
+from harness.tensors.signature import Array
 
 # One layer is the culprit only if it adds this much more noise than the next.
 _DOMINANT_DB = 10
+# Rounding leaves a layer's signal at least this far over its noise: in float32, and in float16 or bfloat16.
+_ROUNDING_DB, _SHORT_ROUNDING_DB = 100, 40
+_MOST_VERIFIED = 12
+_DIFFER = "the two models differ"
 
 
-def compare_layers(failing: FailingGraph) -> Finding:
-    """Finds the layer at which two models part. Both run on the reference engine, so that only the models differ."""
-    cutter = failing.cutter
-    positions = cutter.ancestors(failing.criteria)
+def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
+    """Finds where two models part. In a case that `fails`, that is the first difference which is enough to fail it."""
+    positions = failing.cutter.ancestors(failing.criteria)
     if not failing.learn_values(positions):
         raise Undecided(f"no reference runs the model: {failing.reference_error}")
-    pairs = _TensorPairs(failing, _other_values(failing))
-    names = [name for name in cutter.tensors_of(positions) if name in pairs.theirs and name not in cutter.constant]
-    if not names:
-        raise Undecided("the two models have no float tensor of the same name and shape")
+    other = OtherGraph.of(failing)
+    pairs = TensorPairs(failing, other, positions)
+    layers = _layers(failing, other, pairs, positions)
+    finding = Finding(Kind.MODELS_DIFFER, _DIFFER, layers=list(layers.values()))
+    dominant = _dominant_layer(finding, layers)
+
+    models = (
+        (failing.model, failing.output_names[0]),
+        (failing.opened.reference_model, other.outputs[next(iter(failing.criteria))]),
+    )
+    precisions = [model.precision_of(output) for model, output in models]
+    is_quantized = any(precision.is_quantized for precision in precisions)
+    if fails and not is_quantized:
+        rounding_db = _SHORT_ROUNDING_DB if any(precision.is_reduced for precision in precisions) else _ROUNDING_DB
+        if ends := next(_verified_differences(failing, other, pairs, layers, rounding_db), None):
+            return _blame_region(failing, other, smallest_region(failing, other, *ends), layers)
+    if not layers:
+        raise Undecided("the two models have no tensor of the same shape to compare")
+    if all(layer.own_snr_db is None or layer.own_snr_db > _ROUNDING_DB for layer in layers.values()):
+        return replace(finding, summary="no layer of the two models differs by more than rounding")
+    their_name = pairs.their_names.get(dominant or "", "")
+    is_sound = dominant and (
+        is_quantized or dominant in failing.criteria or agree_again_after(failing, other, dominant, their_name)
+    )
+    if not (dominant and is_sound):
+        noisy = sum(layer.own_snr_db is not None for layer in layers.values())
+        return replace(finding, summary=f"{_DIFFER}; {noisy} layers add to the error, and none adds most of it")
+    if fails and not (region := smallest_region(failing, other, dominant, their_name)).ours:
+        return _blame_region(failing, other, region, layers)
+    worst = layers[dominant]
+    summary = f"{_DIFFER}, and the error enters at {worst.node.title}, which gives {worst.tensor!r}"
+    blamed = failing.blame(Kind.MODELS_DIFFER, summary, [_computing_node(failing, dominant, set(layers))])
+    return replace(blamed, culprit=worst.node, layers=finding.layers)
+
+
+def _layers(
+    failing: FailingGraph, other: OtherGraph, pairs: TensorPairs, positions: list[int]
+) -> dict[str, LayerComparison]:
+    """Compares each pair of tensors: as the models run, and with our layer given their inputs. The keys are ours."""
+    cutter = failing.cutter
+    if not (
+        names := [name for name in cutter.tensors_of(positions) if name in pairs.theirs and name not in cutter.constant]
+    ):
+        return {}
     severed = cutter.severed(positions, failing.values | {name: pairs.as_ours(name) for name in names}, names)
     alone = failing.on_reference("each layer with the other model's inputs", severed).outputs
-    layers, position_of = [], {}
+    shown = {theirs: ours for ours, theirs in other.outputs.items()}
+    layers = {}
     for name in names:
         tensor, theirs, ours = pairs.their_names[name], pairs.theirs[name], pairs.as_float(name, failing.values[name])
-        own = _snr_db(pairs.as_float(name, alone[name]), theirs) if name in alone else None
-        position_of[tensor] = failing.computing_node(cutter.ancestors([name], set(names) - {name}))
-        node = failing.describe(position_of[tensor])
-        layers.append(LayerComparison(tensor, node, _cosine(ours, theirs), _snr_db(ours, theirs), own))
+        own = _snr_db(pairs.as_float(name, alone.get(name, failing.values[name])), theirs)
+        node = failing.describe(_computing_node(failing, name, set(names)))
+        if tensor in other.cutter.producers:
+            node = replace(node, layer=node.layer or other.describe(other.cutter.producers[tensor]).layer)
+        layers[name] = LayerComparison(
+            shown.get(tensor, tensor), node, _cosine(ours, theirs), _snr_db(ours, theirs), own
+        )
+    return layers
 
-    finding = Finding(Kind.MODELS_DIFFER, "the two models differ", layers=layers)
+
+def _computing_node(failing: FailingGraph, name: str, paired: set[str]) -> int:
+    return computing_node(failing.cutter, failing.cutter.ancestors([name], paired - {name}))
+
+
+def _dominant_layer(finding: Finding, layers: dict[str, LayerComparison]) -> str | None:
+    """Returns our tensor of the layer that adds far more noise than any other, if one does."""
     if not finding.worst_layers:
-        return finding
+        return None
     worst, *rest = finding.worst_layers
     if rest and (worst.own_snr_db or 0) + _DOMINANT_DB > (rest[0].own_snr_db or 0):
-        noisy = sum(layer.own_snr_db is not None for layer in layers)
-        return replace(finding, summary=f"{finding.summary}; {noisy} layers add to the error, and none adds most of it")
-    summary = f"{finding.summary}, and the error enters at {worst.node.title}, which gives {worst.tensor!r}"
-    return replace(failing.blame(Kind.MODELS_DIFFER, summary, [position_of[worst.tensor]]), layers=layers)
+        return None
+    return next(name for name, layer in layers.items() if layer is worst)
 
 
-def _other_values(failing: FailingGraph) -> Tensors:
-    """Returns every tensor of the other model. Its outputs also go by the names of ours."""
-    model, other = failing.model, failing.opened.reference_model
-    names = {name: counterpart(name, model, other) for name in failing.output_names}
-    inputs = other_feed(failing.opened, failing.data_set, failing.loaded, names).inputs_at(0, {})
-    cutter = Cutter(graph := other.skeleton(inputs, list(names.values())))
-    positions = cutter.ancestors(graph.output_names)
-    part = cutter.part(positions, inputs, cutter.tensors_of(positions))
-    (ran,) = failing.prober.run(f"every tensor of {other.files.path.name}", Probe.of(other, part, failing.reference))
-    if ran.error:
-        raise Undecided(f"{failing.reference.name} cannot run {other.files.path.name}: {ran.error}")
-    outputs = zip(failing.criteria, graph.output_names, strict=False)
-    return ran.outputs | {ours: ran.outputs[theirs] for ours, theirs in outputs if theirs in ran.outputs}
+def _verified_differences(
+    failing: FailingGraph, other: OtherGraph, pairs: TensorPairs, layers: dict[str, LayerComparison], rounding_db: float
+) -> Iterator[tuple[str, str]]:
+    """Yields the pairs of tensors, in the graph's order, whose layers differ by enough to fail the case."""
+
+    def is_off(decibels: float | None) -> bool:
+        return decibels is not None and decibels < rounding_db
+
+    differing = [name for name, layer in layers.items() if is_off(layer.snr_db) and is_off(layer.own_snr_db)]
+    for name in differing[:_MOST_VERIFIED]:
+        ends = name, pairs.their_names[name]
+        # Two tensors that merely have the same name differ too, but do not stand for each other.
+        if decides_the_case(failing, other, *ends) and (
+            name in failing.criteria or agree_again_after(failing, other, *ends)
+        ):
+            yield ends
+    for name, their_name in other.outputs.items():
+        ours, theirs = failing.values[name], other.values.get(their_name)
+        is_computed = name in failing.cutter.producers and their_name in other.cutter.producers
+        if (
+            is_computed
+            and theirs is not None
+            and is_numeric(ours)
+            and is_numeric(theirs)
+            and ours.shape != theirs.shape
+        ):
+            yield name, their_name
 
 
-class _TensorPairs:
-    """Pairs the tensors of the case's model ("ours") with those of the reference model ("theirs")."""
+def _blame_region(
+    failing: FailingGraph, other: OtherGraph, region: Region, layers: dict[str, LayerComparison]
+) -> Finding:
+    """Makes the finding for a region. The layers after it are left out, since they only inherit its error."""
+    last = failing.cutter.producers.get(region.our_end, -1)
+    before = [layer for name, layer in layers.items() if failing.cutter.producers[name] <= last]
+    ours, theirs = list(map(failing.describe, region.ours)), list(map(other.describe, region.theirs))
+    if max(len(ours), len(theirs)) > LARGEST_REGION:
+        start = (ours or theirs)[0].title
+        return Finding(
+            Kind.MODELS_DIFFER, f"{_DIFFER} somewhere in the {len(ours or theirs)} nodes from {start} on", layers=before
+        )
 
-    def __init__(self, failing: FailingGraph, others: Tensors) -> None:
-        self._values, nodes = failing.values, failing.cutter.nodes
-        self.their_names: dict[str, str] = {}
-        self._scales: dict[str, tuple[Array, Array]] = {}
-        quantized = {node.input[0]: node.output[0] for node in nodes if node.op_type == "QuantizeLinear"}
-        restored = {node.input[0]: node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-        scalars = {t.name: t for t in failing.whole.graph.proto.graph.initializer if math.prod(t.dims) == 1}
-        for name, theirs in others.items():
-            # What the next layer sees is the tensor after its pair of quantizers.
-            ours = restored.get(quantized.get(name, ""), name)
-            # onnxruntime's quantizer keeps no float tensor between two quantized operators.
-            if ours not in self._values and {f"{name}_scale", f"{name}_zero_point"} <= scalars.keys():
-                scale = widened(numpy_helper.to_array(scalars[f"{name}_scale"]))
-                zero = widened(numpy_helper.to_array(scalars[f"{name}_zero_point"]))
-                ours = f"{name}_quantized"
-                self._scales[ours] = scale, zero
-            if ours not in self._values or self._values[ours].shape != theirs.shape or not theirs.size:
-                continue
-            if "float" in theirs.dtype.name and ("float" in self._values[ours].dtype.name or ours in self._scales):
-                self.their_names[ours] = name
-        self.theirs = {ours: widened(others[name]) for ours, name in self.their_names.items()}
-
-    def as_float(self, name: str, array: Array) -> Array:
-        """Returns one of our tensors as floats, dequantized if need be."""
-        scale, zero = self._scales.get(name, (np.ones(()), np.zeros(())))
-        return (widened(array) - zero) * scale
-
-    def as_ours(self, name: str) -> Array:
-        """Returns their value as our model would hold it."""
-        dtype, values = self._values[name].dtype, self.theirs[name]
-        if name in self._scales:
-            scale, zero = self._scales[name]
-            values = np.clip(np.rint(values / scale) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
-        with np.errstate(over="ignore"):
-            return np.asarray(values).astype(dtype)
+    own_name, left = failing.model.files.path.name, Counter(node.op_type for node in ours)
+    gone = []
+    for node in theirs if other.is_onnx or not ours else []:
+        left[node.op_type] -= 1
+        gone += [node] if left[node.op_type] < 0 else []
+    difference = Difference(own_name, ours, other.name, theirs, gone, region.our_end)
+    their_node = other.describe(computing_node(other.cutter, region.theirs)) if theirs else None
+    if not ours:
+        summary = f"{_DIFFER}: {own_name} lacks {listing(node.title for node in theirs)} of {other.name}"
+        return Finding(Kind.MODELS_DIFFER, summary, culprit=their_node, layers=before, difference=difference)
+    finding = failing.blame(Kind.MODELS_DIFFER, "", region.ours)
+    assert finding.culprit
+    culprit = replace(finding.culprit, layer=finding.culprit.layer or (their_node and their_node.layer))
+    summary = f"{_DIFFER} first at {culprit.title}" + ("" if theirs else f", which {other.name} does not have")
+    finding = replace(finding, summary=summary, culprit=culprit, layers=before, difference=difference)
+    return finding.with_notes(*_changed_attributes(failing, other, region))
 
 
-def _finite(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """Keeps the elements where theirs is finite. Where ours is not, it counts as far off."""
-    kept = np.isfinite(theirs)
-    largest = 10 * np.abs(theirs[kept]).max(initial=1)
-    return np.nan_to_num(ours[kept], nan=largest, posinf=largest, neginf=-largest), theirs[kept]
+def _changed_attributes(failing: FailingGraph, other: OtherGraph, region: Region) -> list[str]:
+    """Returns a note on the attributes that differ, where the region is one node of the same operator in both."""
+    if not other.is_onnx or (len(region.ours), len(region.theirs)) != (1, 1):
+        return []
+    ours, theirs = failing.cutter.nodes[region.ours[0]], other.cutter.nodes[region.theirs[0]]
+    if ours.op_type != theirs.op_type:
+        return []
+    own, their = ({attribute.name: attribute for attribute in node.attribute} for node in (ours, theirs))
+    changed = [name for name in own | their if own.get(name) != their.get(name)]
+    if changed:
+        return [f"these attributes differ: {listing(changed)}"]
+    return ["its attributes are the same in both, so it is its weights, its opset or the tensors that it reads"]
 
 
 def _cosine(ours: Array, theirs: Array) -> float:
-    ours, theirs = _finite(ours, theirs)
+    ours, theirs = comparable(ours, theirs)
     norms = np.linalg.norm(ours) * np.linalg.norm(theirs)
     return round(float(ours @ theirs / norms), 6) if norms else float(np.array_equal(ours, theirs))
 
 
 def _snr_db(ours: Array, theirs: Array) -> float | None:
-    ours, theirs = _finite(ours, theirs)
-    noise = np.linalg.norm(ours - theirs)
-    return round(20 * math.log10(max(float(np.linalg.norm(theirs) / noise), 1e-30)), 1) if noise else None
+    apart = distance(ours, theirs)
+    return round(-20 * math.log10(min(apart, 1e30)), 1) if apart else None

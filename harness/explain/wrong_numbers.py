@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from harness.comparison.tolerance import Criteria, Tolerance
 from harness.explain.error_table import with_error_table
-from harness.explain.failing_graph import NOT_REPRODUCED, FailingGraph
-from harness.explain.finding import Finding, Group, Kind, Undecided
+from harness.explain.failing_graph import FailingGraph
+from harness.explain.finding import Finding, Group, Kind, NotSeenAgain, Undecided
 from harness.explain.precision import lost_precision
 from harness.explain.rounding import (
     beyond_rounding,
@@ -28,10 +27,8 @@ def explain_numbers(failing: FailingGraph) -> Finding:
     """Runs every node both within the model and alone, and draws a conclusion from the two."""
     cutter, values = failing.cutter, failing.values
     upstream = cutter.ancestors(failing.criteria)
-    if containers := (failing.criteria.keys() & cutter.producers.keys()) - set(cutter.tensors_of(upstream)):
-        remedy = "check the tensors that go into it instead, under `outputs` in config.yaml"
-        raise Undecided(f"{min(containers)} is a sequence or an optional, which cannot be followed; {remedy}")
     reference_passes = failing.choose_reference(upstream)
+    failing.learn_repeats()
     # Exposing a shape would stop it from being resolved, and so change what the engine is given.
     exposed = [position for position in upstream if cutter.from_shapes.isdisjoint(cutter.nodes[position].output)]
     names = list(dict.fromkeys([*failing.criteria, *cutter.tensors_of(exposed)]))
@@ -58,8 +55,6 @@ def first_wrong_alone(
     """Finds the first node that is wrong although its inputs were the reference's, and whose wrong output `matters`."""
     cutter, values = failing.cutter, failing.values
     used = {name for position in positions for name in cutter.reads[position]} | set(failing.criteria)
-    # A rule such as top_k means nothing for a tensor in the middle.
-    tolerated = Criteria(next(iter(failing.criteria.values())).tolerance or Tolerance(0.05))
     wrong = []
     for position in positions:
         node, inputs = cutter.nodes[position], [values[name] for name in cutter.reads[position] if name in values]
@@ -72,7 +67,7 @@ def first_wrong_alone(
                 or is_one_step_off(node, actual, expected)
             ):
                 continue
-            is_slight = compare_arrays(name, actual, expected, tolerated).passed
+            is_slight = compare_arrays(name, actual, expected, failing.tolerated).passed
             wrong.append((is_slight, position, name, result.failure.text if result.failure else ""))
     # A node that is off by less than the case allows yields to one that is off by more.
     for _, position, name, fault in sorted(wrong)[:_MOST_VERIFIED]:
@@ -115,7 +110,7 @@ def _without_a_wrong_node(failing: FailingGraph, exposed: Sequence[int], in_mode
         raise Undecided(f"on another try it failed in another way: {plain.error}")
     if failing.meets_criteria(plain.outputs):
         if not failing.job.case.stream and failing.is_as_expected(plain.outputs):
-            raise Undecided(NOT_REPRODUCED)
+            raise NotSeenAgain
         agree = f"{failing.target.name} and {failing.reference.name} agree with each other"
         cause = "over the steps of the stream" if failing.job.case.stream else "to just past the tolerance"
         return _rounding(f"given the same inputs {agree}; the error builds up {cause}")

@@ -70,7 +70,7 @@ def file_fault(filing: Filing, link: Link) -> Filed | str:
     if wrong.stage is not Stage.IMPORT and filing.fault.verdict.outcome in (Outcome.WRONG, Outcome.ERROR):
         finding = with_passes_at_fault(failing, finding)
     part = failing.cutter.part(list(finding.group), failing.values, filing.trial.outputs)
-    reproducer = Reproducer(filing.folder, part, "model.onnx", filing.trial.tolerance, wrong, right)
+    reproducer = Reproducer(filing.folder, part, failing.values, "model.onnx", filing.trial.tolerance, wrong, right)
     if write_for_the_tracker(failing, finding, reproducer):
         # The script did not fail in a process of its own, so an earlier trial may have damaged the engine's.
         tester().restart(setup.target)

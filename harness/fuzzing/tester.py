@@ -82,7 +82,8 @@ class Tester:
         """Runs a trial, and compares its outputs. Raises Failed if the target cannot be used at all."""
         last_stage = Stage.COMPILE if target.settings.only_compiles else Stage.RUN
         inputs = list(trial.inputs.values())
-        probe = Probe(trial.model(), inputs, trial.outputs, target, last_stage, setup.repeat, trial.computed)
+        expected = trial.computed if setup.repeat > 1 else {}
+        probe = Probe(trial.model(), inputs, trial.outputs, target, last_stage, setup.repeat, expected=expected)
         (ran,) = self.prober(setup).run("", probe)
         if ran.failure and ran.failure.blocks:
             raise Failed(replace(ran.failure, detail=f"{target.name}: {ran.failure.detail}"))

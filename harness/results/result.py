@@ -47,7 +47,7 @@ class Culprit:
 
     node: str
     op_type: str
-    layer: str | None = None  # in a Caffe or Caffe2 model
+    layer: str | None = None  # a Caffe or Caffe2 layer, a PyTorch module or an ONNX function
 
     @property
     def title(self) -> str:

@@ -32,7 +32,7 @@ class Graph:
 
     proto: onnx.ModelProto  # a large initializer is a stub, whose external location is a key of `weights`
     weights: Weights = field(default_factory=dict)
-    layers: Mapping[str, str] = field(default_factory=dict)  # for a lowered model: the layer that each node is from
+    layers: Mapping[str, str] = field(default_factory=dict)  # the layer, module or function that a node is from
 
     @property
     def input_names(self) -> list[str]:
@@ -46,7 +46,8 @@ class Graph:
 
     def describe(self, node: onnx.NodeProto) -> Culprit:
         """Returns how a report names this node."""
-        return Culprit(node.name or first_output(node), node.op_type, self.layers.get(node.name))
+        name = node.name or first_output(node)
+        return Culprit(name, node.op_type, self.layers.get(name))
 
     def copy(self) -> "Graph":
         """Copies the ONNX message, and shares the weights."""

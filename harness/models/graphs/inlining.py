@@ -11,11 +11,20 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from harness.models.graphs.graph import Graph, domain_of, opsets_of, subgraphs, untyped_graph, with_nested_nodes
+from harness.models.graphs.graph import (
+    Graph,
+    domain_of,
+    first_output,
+    opsets_of,
+    subgraphs,
+    untyped_graph,
+    with_nested_nodes,
+)
 from harness.models.graphs.names import all_names, fresh_name
 
 # No opset upgrade depends on such attributes, and the version converter does not return them byte for byte.
 _BULKY = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.TENSOR, onnx.AttributeProto.SPARSE_TENSOR)
+_FROM_A_FUNCTION = "inlined from "
 
 
 def inlined(graph: Graph) -> Graph:
@@ -36,7 +45,12 @@ def inlined(graph: Graph) -> Graph:
     for domain, version in instances.opsets.items():
         if domain not in imported:
             proto.opset_import.add(domain=domain, version=version)
-    return replace(graph, proto=proto)
+    functions_of = {}
+    for node in with_nested_nodes(proto.graph.node):
+        if node.doc_string.startswith(_FROM_A_FUNCTION):
+            functions_of[node.name or first_output(node)] = node.doc_string.removeprefix(_FROM_A_FUNCTION)
+            node.ClearField("doc_string")
+    return replace(graph, proto=proto, layers=functions_of)
 
 
 class _Instances:
@@ -102,6 +116,7 @@ def _bound(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.FunctionP
     values = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     for node in with_nested_nodes(instance.node):
         _bind(node, values)
+        node.doc_string = _FROM_A_FUNCTION + function.name  # the inliner keeps it, and changes the node's name
     # The inliner gives a tensor one name, which cannot be both that of an input and that of an output.
     for position, name in enumerate(function.output):
         if name in function.input:

@@ -8,6 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from harness.models.graphs.graph import Graph, Weights, all_graphs, numpy_dtype
+from harness.models.graphs.names import all_names, fresh_name
 from harness.tensors.signature import Array
 
 _SHORT_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -16,6 +17,25 @@ _SHORT_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 def is_short_float(array: Array) -> bool:
     """Returns whether the tensor is of float16 or bfloat16."""
     return array.dtype.name in ("float16", "bfloat16")
+
+
+def as_float32(array: Array) -> Array:
+    """Converts a tensor of float16 or bfloat16 to float32, and leaves any other as it is."""
+    return array.astype(np.float32) if is_short_float(array) else array
+
+
+def with_float32_output(graph: Graph, keeps_the_output: bool) -> Graph:
+    """Adds a Cast of the only output to float32, which becomes the first output."""
+    graph = graph.copy()
+    body = graph.proto.graph
+    (narrow,) = body.output
+    wide = onnx.ValueInfoProto(name=fresh_name(f"{narrow.name}_float32", all_names(body)), type=narrow.type)
+    wide.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    body.node.append(onnx.helper.make_node("Cast", [narrow.name], [wide.name], to=onnx.TensorProto.FLOAT))
+    body.output.insert(0, wide)
+    if not keeps_the_output:
+        del body.output[1]
+    return graph
 
 
 def in_float32(graph: Graph) -> Graph | None:
