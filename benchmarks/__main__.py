@@ -20,6 +20,8 @@ NAMES = [
     "cluster",
     "upgrades",
     "slowdowns",
+    "slow_operators",
+    "memory",
     "excuses",
     "page",
 ]

@@ -51,6 +51,7 @@ def run_suite(
     measurements = {item.key: unfinished(item.key) if isinstance(item, Job) else item for item in plan}
     state = RunState({case.id: case for case in selection.cases}, selection.known, measurements)
     report.warnings += planner.warnings
+    timing_jobs: list[Job] = []
 
     try:
         with nullcontext(executor) if executor else Executor(options, observer.say) as executor:
@@ -59,14 +60,14 @@ def run_suite(
                 _run_baseline(jobs, planner, executor, state, observer)
             _run_targets(plan, planner, executor, state, observer, last_failed, keep_logs=options.verbose)
             if options.benchmark or options.max_slowdown:
-                _time_what_passed(jobs, planner, executor, state, observer)
+                timing_jobs = _time_what_passed(jobs, planner, executor, state, observer)
             report.warnings += executor.warnings
         if options.update_known_failures and options.known_failures:
             report.faults += _update_known_failures(options.known_failures, state, selection, options)
         if options.explain:
             # The verdicts are on disk before anything else can go wrong.
             write_reports(conclude(report, state, roots, options, command_prefix), options.report_files())
-            report.warnings += _explain_failures(jobs, state, options, observer)
+            report.warnings += _explain_failures([*jobs, *timing_jobs], state, options, observer)
     except KeyboardInterrupt:
         report.faults.append(Fault("interrupted", Exit.INTERRUPTED))
     finally:
@@ -133,8 +134,8 @@ def _run_targets(
 
 def _time_what_passed(
     jobs: list[Job], planner: Planner, executor: Executor, state: RunState, observer: Observer
-) -> None:
-    """Times each case that passed, one at a time, and against the baseline where that passed too."""
+) -> list[Job]:
+    """Times each case that passed, alone, and against the baseline where that passed too. Returns those jobs."""
     passed = {case: measured for case, measured in state.baselines.items() if decide(measured).status.is_right}
     timing_jobs = [
         planner.timing_job(job, state.measurements[job.key], passed.get(job.case.id))
@@ -145,6 +146,7 @@ def _time_what_passed(
         for done, timed in enumerate(measurements, 1):
             observer.working(f"timing [{done}/{len(timing_jobs)}] {timed.case} on {timed.target}", len(timing_jobs))
             state.measurements[timed.key] = state.measurements[timed.key].with_timing(timed)
+    return timing_jobs
 
 
 def _update_known_failures(path: Path, state: RunState, selection: Selection, options: Options) -> list[Fault]:
@@ -163,10 +165,9 @@ def _explain_failures(jobs: list[Job], state: RunState, options: Options, observ
     """Looks for the operator at fault in each failure that is not excused. Returns a warning if it had to stop."""
     from harness.explain.command import explain_failures
 
-    failed = [job for job in jobs if state.verdict(state.measurements[job.key]).status is Status.FAILED]
-    results = [decide(state.measurements[job.key]) for job in failed]
-    # No operator is wrong in a case that is only slow.
-    failures = [(job, result) for job, result in zip(failed, results, strict=True) if not result.is_too_slow]
+    latest = {job.key: job for job in jobs}  # a case that failed after it had passed did so in its timing job
+    failed = [job for key, job in latest.items() if state.verdict(state.measurements[key]).status is Status.FAILED]
+    failures = [(job, decide(state.measurements[job.key])) for job in failed]
     try:
         for result in explain_failures(failures, options, observer):
             state.explained[result.key] = result

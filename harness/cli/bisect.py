@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from harness.cases.discovery import case_at
@@ -59,16 +59,25 @@ def command(arguments: argparse.Namespace) -> int:
         raise UsageError(f"{target.name} is a published release, so no commit of --repo would change it")
     repository = Repository(arguments.repo, terminal.complain) if arguments.repo else None
     trials, result = Trials(case, options, arguments.slowdown, repository, terminal.complain), BisectResult()
+
+    def explain(bad: str, good: str) -> str:
+        timed = replace(options, baseline=good, max_slowdown=arguments.slowdown, benchmark=False)
+        return explain_command("model-harness run", case, bad, timed, of_costs=bool(arguments.slowdown))
+
     try:
         with repository or contextlib.nullcontext():
             if repository:
                 bisection = CommitBisection(repository, trials, arguments.repo, arguments.build_command)
                 result, checkout = bisection.run(target, arguments.good, arguments.bad)
-                next_step = f"{checkout} && {explain_command('model-harness run', case, target.name, options)}"
+                next_step = f"{checkout} && {explain(target.name, f'{target.name}@GOOD')}"
+                if arguments.slowdown:
+                    terminal.complain(
+                        "in the next step, GOOD stands for a second environment with the last good commit"
+                    )
             else:
                 result = bisect_releases(trials, target, arguments.good, arguments.bad, options)
                 terminal.complain("yanked releases and pre-releases may lie between these two; they were not tried")
-                next_step = explain_command("model-harness run", case, f"{target.name}@{result.first_bad}", options)
+                next_step = explain(f"{target.name}@{result.first_bad}", f"{target.name}@{arguments.good}")
             # Before the repository is restored, which may fail.
             terminal.show("\n".join(map(one_line, [*trials.summary(result), f"next: {next_step}"])))
         return Exit.OK

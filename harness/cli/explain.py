@@ -20,6 +20,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", dest="finding_file", type=Path, metavar="FILE", help="write the finding there")
     shared.add_config(parser)
     shared.add_options(parser, *MEASUREMENT_OPTIONS, "jobs", *shared.CACHE)
+    parser.add_argument("--baseline", metavar="TARGET", help="if the case passes, explain why it is slower than there")
+    parser.add_argument("--benchmark", action="store_true", default=None, help="if the case passes, explain a leak")
+    shared.add_options(parser, "max_slowdown")
 
 
 def command(arguments: argparse.Namespace) -> int:

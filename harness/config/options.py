@@ -251,6 +251,7 @@ class Options:
 SETTABLE: dict[str, Field[Any]] = {each.name: each for each in fields(Options) if "flag" in each.metadata}
 MEASUREMENT_OPTIONS = [name for name, each in SETTABLE.items() if each.metadata.get("decides") is MEASUREMENT]
 VERDICT_OPTIONS = [name for name, each in SETTABLE.items() if each.metadata.get("decides") in (MEASUREMENT, STATUS)]
+TIMING_OPTIONS = ["baseline", "benchmark", "max_slowdown"]
 RENDERERS: dict[str, Renderer] = {name: f.metadata["render"] for name, f in SETTABLE.items() if "render" in f.metadata}
 RERUN_OPTIONS = ("last_failed", "rerun")  # these are for one call, so no suite file has them
 

@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -84,8 +85,10 @@ class OpenVinoEngine:
         names = graph.input_names
 
         def compile_model() -> Program:
-            compiled = self._core.compile_model(network, "CPU", self._settings.properties(context.cores()))
-            request = compiled.create_infer_request()
+            properties = self._settings.properties(context.cores()) | (
+                {"PERF_COUNT": True} if self._target.profiles else {}
+            )
+            request = self._core.compile_model(network, "CPU", properties).create_infer_request()
 
             def run(given: Tensors) -> list[Array]:
                 for position, name in enumerate(names):
@@ -95,7 +98,7 @@ class OpenVinoEngine:
 
             notes = [f"OpenVINO's INFERENCE_PRECISION_HINT was {self._settings.precision}"]
             passes = [name for name in _PASSES if name not in self._settings.disabled_passes]
-            return Program(run, notes=notes, passes=passes)
+            return Program(run, notes=notes, passes=passes, profile=partial(_seconds_by_kernel, request))
 
         return compile_model
 
@@ -116,6 +119,15 @@ class OpenVinoEngine:
         capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if {"f32": "FP32", "bf16": "BF16", "f16": "FP16"}[settings.precision] not in capabilities:
             raise Unavailable(f"OpenVINO cannot compute in {settings.precision} on this CPU")
+
+
+def _seconds_by_kernel(request: Any) -> dict[str, float]:
+    """Adds up OpenVINO's counters, which are means over the runs. A node that was fused away has none."""
+    seconds: dict[str, float] = {}
+    for node in request.profiling_info:
+        if node.status == node.Status.EXECUTED:
+            seconds[node.node_type] = seconds.get(node.node_type, 0) + node.real_time.total_seconds()
+    return seconds
 
 
 def _write(tensor: Any, array: Array) -> None:
@@ -164,6 +176,7 @@ ENGINE = EngineKind(
     must_be_named=True,  # other engines have its keys too
     package="openvino",
     module="openvino",
+    has_a_profiler=True,
     reproducer=_REPRODUCER,
     # The source files that an error passed through, and its headings. The log keeps them.
     noise=r"Exception from src/\S+ |Check '.*?' failed at src/\S+ |FrontEnd API failed with \w+: "

@@ -51,6 +51,8 @@ class Program:
     passes: Sequence[str] = ()  # those of the optimiser that changed the model, in their order, if the target asks
     # For timing: takes the inputs, and gives a function that runs the model on them and converts nothing.
     bind: Callable[[Tensors], Callable[[], object]] | None = None
+    # If the target asks: gives the seconds that each kind of kernel has taken in a run. It is called once, at the end.
+    profile: Callable[[], Mapping[str, float]] | None = None
     # For a program in another process, which is timed there.
     timer: Callable[[Tensors], Timer] | None = None
 

@@ -89,6 +89,7 @@ class EngineKind:
     # Set in the environment before the engine is imported: fixed ones, and those that take the number of threads.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     thread_variables: tuple[str, ...] = field(default=(), repr=False)
+    has_a_profiler: bool = field(default=False, repr=False)  # its programs can have a `profile`
     # A Jinja template, or its file, for the lines of a reproducer that run the model on the engine alone.
     reproducer: str | Path | None = field(default=None, repr=False)
     # Regular expressions on the engine's own errors: what to leave out of a message, and the operators that it lacks.
@@ -118,6 +119,7 @@ class Target:
     base_name: str | None = None  # `llvm`, for `llvm@0.26.0`
     cache: Cache | None = None  # the run's compile cache, which every user of it takes from here
     lists_passes: bool = False  # asks for `Program.passes`, which costs time
+    profiles: bool = False  # asks for `Program.profile`, which does too
     threads: int = 1  # of each inference
     is_reference: bool = False  # it gives the expected values, and is not under test
 

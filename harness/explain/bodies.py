@@ -37,7 +37,7 @@ _Calls = Generator[_Call, list[Array], None]
 
 @dataclass(frozen=True)
 class Body:
-    """A subgraph that fails when it runs by itself, with the inputs that it had in the model."""
+    """A subgraph that can run by itself, with the inputs that it had in the model."""
 
     failing: FailingGraph
     place: str  # as in "the body of Loop node 'decode', in iteration 2"
@@ -67,6 +67,17 @@ def failing_body(failing: FailingGraph, position: int, stage: Stage) -> Body | s
         if ran.fails_like(whole):
             return Body(failing.narrowed_to(part, dict.fromkeys(part.outputs, Criteria(None))), place)
     return "its subgraph does not fail so by itself"
+
+
+def first_body(failing: FailingGraph, position: int) -> Body | None:
+    """Returns the first run that a node makes of its subgraph, if it makes one that computes something."""
+    if not (failing.learn_inputs_of(position) and (call := next(_calls(failing, position), None))):
+        return None
+    part, _ = _part_for(failing, call)
+    place = call.place.format(failing.title(position))
+    return (
+        Body(failing.narrowed_to(part, dict.fromkeys(part.outputs, failing.tolerated)), place) if part.outputs else None
+    )
 
 
 def _body_with_wrong_numbers(failing: FailingGraph, position: int) -> Body | str:

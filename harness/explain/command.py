@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cases.discovery import case_at
-from harness.config.options import MEASUREMENT_OPTIONS, Options
+from harness.config.options import MEASUREMENT_OPTIONS, TIMING_OPTIONS, Options
 from harness.engines.builds.environments import interpreter_for
 from harness.engines.cache import Cache
 from harness.errors import Failed, UsageError
@@ -16,8 +16,9 @@ from harness.explain.finding import Finding, Kind
 from harness.explain.investigator import Investigator
 from harness.explain.text import finding_text
 from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
 from harness.reports.progress import Observer
-from harness.results import Result
+from harness.results import Result, Status
 from harness.suite.planning import Planner
 from harness.suite.verdict import decide
 from harness.support.files import check_writable, draft_folder, put_in_place, refuse_to_overwrite, write_text
@@ -41,7 +42,10 @@ def explain_case(
     with Investigator(options.jobs, say) as investigator:
         # The probes share most of their kernels with the case, and with each other.
         job = job.with_cache(job.target.cache or Cache(investigator.scratch / "cache"))
-        result = investigator.judge(job)
+        measured = investigator.measure(job)
+        if (options.baseline or options.benchmark) and decide(measured).status is Status.PASSED:
+            job, measured = _timed(job, measured, options, investigator, say)
+        result = decide(measured)
         # The worker may be killed at any moment, so it does not write to `out` itself.
         written = investigator.scratch / "reproducers"
         finding = investigator.explain(job, result, out=written if out else None)
@@ -56,6 +60,29 @@ def explain_case(
         document = {"schema": 1, **verdict, **finding.as_json()}
         write_text(json_file, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
     return result, finding
+
+
+def _timed(
+    job: Job, measured: Measurement, options: Options, investigator: Investigator, say: Callable[[str], None]
+) -> tuple[Job, Measurement]:
+    """Times a case that has passed, against the baseline if there is one. Returns that job, and what it found."""
+    planner, baseline = Planner(options.for_verdicts_alone([*MEASUREMENT_OPTIONS, *TIMING_OPTIONS])), None
+    if options.baseline == job.target.name:
+        if "baseline" in options.given:
+            raise UsageError(f"{job.target.name} cannot be both the baseline and the target")
+        return job, measured  # a suite file's baseline is itself being explained
+    if options.baseline:
+        planned = planner.plan_baseline(job.case)
+        if isinstance(planned, Job) and planned.target.build:
+            interpreter_for(planned.target, say)
+        baseline = investigator.measure(planned.with_cache(job.target.cache)) if isinstance(planned, Job) else planned
+        if (verdict := decide(baseline)).status is not Status.PASSED:
+            cause = f"the baseline, {verdict.target}, is {verdict.status}: {verdict.message}"
+            raise UsageError(f"the case passes on {job.target.name}, and cannot be timed against its baseline; {cause}")
+    timing_job = planner.timing_job(job, measured, baseline).with_cache(job.target.cache)
+    assert timing_job.timing
+    timing_job = replace(timing_job, timing=replace(timing_job.timing, times_the_original=False))
+    return timing_job, measured.with_timing(investigator.measure(timing_job))
 
 
 def explain_failures(failures: list[tuple[Job, Result]], options: Options, observer: Observer) -> Iterator[Result]:

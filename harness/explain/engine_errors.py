@@ -3,16 +3,12 @@
 import bisect
 import re
 
-import numpy as np
-import onnx
-
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Group, Kind, NotSeenAgain, Undecided
+from harness.explain.idle_models import trivial_model
 from harness.explain.probes import ProbeResult
 from harness.explain.shrinking import shrink
 from harness.explain.wrong_numbers import first_wrong_alone
-from harness.models.graphs.cutting import Part
-from harness.models.graphs.graph import Graph, opsets_of
 from harness.results import Failure, FailureKind, Stage
 from harness.tensors.signature import TensorInfo
 
@@ -28,7 +24,11 @@ def explain_error(failing: FailingGraph, stage: Stage) -> Finding:
     if failure.blocks:
         raise Undecided(f"{failing.target.name} could not be used: {failure.text}")
     # A device or a compiler that is broken fails on every part, and so on whichever node is tried last.
-    if failing.is_onnx and not failure.operators and _run_a_trivial_model(failing, stage).fails_like(whole):
+    if (
+        failing.is_onnx
+        and not failure.operators
+        and failing.on_target("a trivial model", trivial_model(failing), stage).fails_like(whole)
+    ):
         raise Undecided(f"{failing.target.name} fails so on any model, so no node is at fault: {failure.text}")
     seen: dict[Group, ProbeResult] = {}
 
@@ -96,15 +96,3 @@ def _wrong_shape_or_dtype(failing: FailingGraph, group: Group) -> Finding | None
     part = failing.cutter.side_by_side(group[:-1], values)
     alone = failing.on_target(f"{len(group) - 1} nodes, each alone", part).outputs
     return first_wrong_alone(failing, group, alone, lambda n: TensorInfo.of(alone[n]) != TensorInfo.of(values[n]))
-
-
-def _run_a_trivial_model(failing: FailingGraph, stage: Stage) -> ProbeResult:
-    model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 13]> g (float[2] x) => (float[2] y) { y = Add (x, x) }'
-    )
-    # An older release refuses every node of a model with a later IR version or opset.
-    own = failing.whole.graph.proto
-    model.ir_version = max(own.ir_version, 4)
-    model.opset_import[0].version = max(opsets_of(own).get("", 0), 7)
-    part = Part(Graph(model), {"x": np.ones(2, np.float32)}, ["y"])
-    return failing.on_target("a trivial model", part, stage)

@@ -29,7 +29,7 @@ _COUNTING = ((20, 0.5), (1000, 3))
 # From the least to the most likely to be what a group of nodes is about. Any other operator ranks between the last two.
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QUANTIZE", "DEQUANTIZE", "Constant")
 _DATA_MOVEMENT = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Shape")
-_WITH_WEIGHTS = ("Conv", "MatMul", "Gemm", "QLinearConv", "QLinearMatMul")
+_WITH_WEIGHTS = ("Conv", "MatMul", "Gemm", "QLinearConv", "QLinearMatMul", "aten.conv", "aten.linear", "aten.matmul")
 
 
 class FailingGraph:
@@ -51,7 +51,7 @@ class FailingGraph:
         place = result.failures[0] if result.failures else None
         self.data_set = opened.data_set_at(place or Place())
         self.loaded = loaded = opened.load_inputs(self.data_set)
-        self._step = (place.step or 0) if place else 0
+        self._step = loaded.feed.steps - 1 if job.timing else (place and place.step) or 0
         wrong = [output.name for output in result.outputs if not output.passed and output.data_set == loaded.name]
         self.output_names = wrong or list(loaded.binding.outputs)
 
@@ -284,6 +284,8 @@ def references_for(job: Job, is_other_model: bool) -> list[Target]:
         for r in candidates
         if r.takes(format) and (r.kind, r.settings, r.build) != (target.kind, target.settings, target.build)
     ]
+    if job.timing:  # it has passed, so its own values will do
+        references.append(target.as_reference())
     if not references:
         raise Undecided(
             f"{target.name} is itself the only reference for {format} models; name another with --reference"

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from harness.errors import HarnessError
-from harness.results import Culprit, ErrorPoint
+from harness.results import Culprit, ErrorPoint, Latency
 
 Group = tuple[int, ...]  # nodes, by their positions in the graph
 
@@ -32,6 +32,8 @@ class Kind(StrEnum):
     ERROR = "error"
     PRECISION = "precision"
     MODELS_DIFFER = "models differ"
+    SLOWER = "slower"
+    LEAK = "leak"
     TIE = "tie"
     ROUNDING = "rounding"
     LAYOUT = "layout"
@@ -74,6 +76,32 @@ class PrecisionLoss:
 
 
 @dataclass(frozen=True)
+class OperatorTime:
+    """The seconds that all nodes of one operator take in an inference. None where a build runs no such kernel."""
+
+    operator: str
+    baseline: float | None
+    target: float | None
+
+    @property
+    def lost(self) -> float:
+        return (self.target or 0) - (self.baseline or 0)
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """Where a model has lost time against a baseline."""
+
+    baseline: str
+    latency: Latency  # of the graph that was searched
+    operators: list[OperatorTime] = field(default_factory=list)  # the one that has lost most comes first
+    is_profiled: bool = False  # those times are from the engine's own profile, and not from nodes that were cut out
+    nodes: list[Culprit] = field(default_factory=list)  # all that are slower by themselves, of the notable operators
+    cut_out: Latency | None = None  # of the finding's group
+    lost_pass: str | None = None  # the optimisation that only the baseline applies to it
+
+
+@dataclass(frozen=True)
 class Flakiness:
     """How often a fault that comes and goes was seen."""
 
@@ -108,6 +136,7 @@ class Finding:
     curve: list[ErrorPoint] = field(default_factory=list)  # the error along the graph
     table: list[dict[str, Any]] = field(default_factory=list)  # a few of its nodes, as printed
     flakiness: Flakiness | None = None
+    slowdown: Slowdown | None = None
     loss: PrecisionLoss | None = None
     layers: list[LayerComparison] = field(default_factory=list)
     difference: Difference | None = None
@@ -120,13 +149,13 @@ class Finding:
     @property
     def wrong_nodes(self) -> list[Culprit]:
         """All the nodes that the engine gets wrong by themselves, in the graph's order."""
-        if len(self.group) != 1 or self.kind in (Kind.PRECISION, Kind.MODELS_DIFFER):
+        if len(self.group) != 1 or self.kind in (Kind.PRECISION, Kind.MODELS_DIFFER, Kind.SLOWER, Kind.LEAK):
             return []
         return [node for _, node in sorted((self.group | self.also_wrong).items())]
 
     @property
     def worst_layers(self) -> list[LayerComparison]:
-        """The layers that add most error by themselves, the worst first. There are none where one region is to blame."""
+        """The layers that add most error by themselves, the worst first; none where a region is to blame."""
         noisy = [layer for layer in self.layers if layer.own_snr_db is not None and not self.difference]
         return sorted(noisy, key=lambda layer: layer.own_snr_db or 0)[:_WORST_LAYERS]
 

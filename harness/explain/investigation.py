@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import Unsupported
+from harness.explain.costs import explain_costs
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, Undecided
 from harness.explain.nodes_at_fault import find_the_nodes
@@ -23,8 +24,11 @@ from harness.workers.link import Link
 def investigate(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
     """Finds the cause of a result, and writes its reproducers to `out`. It opens the model, so it needs a worker."""
     try:
-        find = _find_in_the_worst_sample if is_about_samples(job, result) else _find
-        finding = find(job, result, prober, link, out)
+        if job.timing and result.latency and (result.status is Status.PASSED or result.is_too_slow):
+            finding = explain_costs(job, result, prober, link, out)
+        else:
+            find = _find_in_the_worst_sample if is_about_samples(job, result) else _find
+            finding = find(replace(job, timing=None), result, prober, link, out)
     except (Undecided, Unsupported) as error:
         finding = Finding(Kind.UNDECIDED, str(error))
     return replace(finding, probes=prober.count)
@@ -51,7 +55,7 @@ def _find(
     if result.built_only:
         return Finding(Kind.PASSES, "it builds, so there is nothing to explain")
     if result.status is Status.PASSED:
-        hint = "" if job.repeat > 1 else "; for a fault that comes and goes, try --repeat"
+        hint = "" if job.repeat > 1 else "; try --repeat for a fault that comes and goes, and --baseline for a slowdown"
         return Finding(Kind.PASSES, f"it passes, so there is nothing to explain{hint}")
     if result.status is not Status.FAILED or result.stage is None or result.stage is Stage.LOAD:
         raise Undecided(f"it did not get as far as the engine: {result.message}")

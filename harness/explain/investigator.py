@@ -18,8 +18,8 @@ from harness.errors import Failed, HarnessError
 from harness.explain.finding import Finding, Kind
 from harness.jobs.dispatch import measure_all
 from harness.jobs.job import Job
+from harness.jobs.measurement import Measurement
 from harness.results import Failure, FailureKind, Result, Stage
-from harness.suite.verdict import decide
 from harness.workers.link import Link
 from harness.workers.pool import Pool, pool_for_life
 from harness.workers.tasks import Task
@@ -43,13 +43,13 @@ class Investigator(AbstractContextManager["Investigator"]):
             _interrupt(self._process_id)
         self._pool.close()
 
-    def judge(self, job: Job) -> Result:
+    def measure(self, job: Job) -> Measurement:
         """Runs the case, in a worker that the probes can then reuse."""
-        result = self._pool.call(Task(_judge, (job, self._probe_workers), math.inf)).value
+        measured = self._pool.call(Task(_measure, (job, self._probe_workers), math.inf)).value
         self._process_id = None
-        if isinstance(result, Failure):
-            raise Failed(result)
-        return result
+        if isinstance(measured, Failure):
+            raise Failed(measured)
+        return measured
 
     def explain(self, job: Job, result: Result, seconds: float = math.inf, out: Path | None = None) -> Finding:
         """Finds the cause of a result, and writes its reproducers to `out`. Raises Failed for a file at fault."""
@@ -76,11 +76,11 @@ def _interrupt(process_id: int) -> None:
             time.sleep(0.01)
 
 
-def _judge(argument: tuple[Job, int | None], link: Link) -> Result:
+def _measure(argument: tuple[Job, int | None], link: Link) -> Measurement:
     job, probe_workers = argument
-    _report(link, f"the case on {job.target.name}")
+    _report(link, f"{'timing ' if job.timing else ''}the case on {job.target.name}")
     ((_, measured),) = measure_all(pool_for_life(probe_workers), [job])
-    return decide(measured)
+    return measured
 
 
 def _explain(argument: tuple[Job, Result, int | None, float, Path | None], link: Link) -> Finding:

@@ -26,7 +26,7 @@ def with_passes_at_fault(failing: FailingGraph, finding: Finding) -> Finding:
     passes, alternatives = _fewest_passes(failing, part) if target.settings.without_passes([]) else ([], [])
     if alternatives:
         finding = finding.with_notes(f"turning off {listing(alternatives)} instead hides the fault too")
-    cured = _without(target, passes) if passes else target.as_written()
+    cured = without_passes(target, passes) if passes else target.as_written()
     if cured == target:
         return finding
     if not passes and not _is_cured(failing, _run(failing, part, "with the optimiser off", cured)[0]):
@@ -47,7 +47,7 @@ def _fewest_passes(failing: FailingGraph, part: Part) -> tuple[list[str], list[s
     if not names or _is_cured(failing, listed):
         return [], []
     for _ in range(_MOST_WIDENINGS):
-        without_all = replace(_without(target, names), lists_passes=True)
+        without_all = replace(without_passes(target, names), lists_passes=True)
         (all_off,) = _run(failing, part, f"without {len(names)} passes", without_all)
         all_off_cures = _is_cured(failing, all_off)
         new = [name for name in all_off.passes if name not in names]
@@ -56,7 +56,7 @@ def _fewest_passes(failing: FailingGraph, part: Part) -> tuple[list[str], list[s
         names += new
     if not all_off_cures and not all_off.error:
         return [], []
-    without_one = [_without(target, [name]) for name in listed.passes]
+    without_one = [without_passes(target, [name]) for name in listed.passes]
     runs = _run(failing, part, f"without each of {len(listed.passes)} passes", *without_one)
     if cures := [name for name, ran in zip(listed.passes, runs, strict=True) if _is_cured(failing, ran)]:
         # An earlier pass that cures it only prepares what the last one gets wrong.
@@ -65,13 +65,14 @@ def _fewest_passes(failing: FailingGraph, part: Part) -> tuple[list[str], list[s
         return [], []
 
     def cure(indices: Sequence[int]) -> bool:
-        without_these = _without(target, [names[index] for index in indices])
+        without_these = without_passes(target, [names[index] for index in indices])
         return _is_cured(failing, _run(failing, part, f"without {len(indices)} passes", without_these)[0])
 
     return [names[index] for index in thinned(tuple(range(len(names))), cure)], []
 
 
-def _without(target: Target, passes: Sequence[str]) -> Target:
+def without_passes(target: Target, passes: Sequence[str]) -> Target:
+    """Returns the target with these passes of its optimiser turned off."""
     return replace(target, settings=target.settings.without_passes(passes) or target.settings)
 
 

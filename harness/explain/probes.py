@@ -53,6 +53,12 @@ class Probe:
         inputs = [part.inputs[name] for name in part.graph.input_names]
         return cls(model.of_part(part), inputs, part.outputs, target, last_stage)
 
+    @property
+    def arguments(self) -> tuple[Tensors, list[str]]:
+        """Its inputs and the names of its outputs, as its model calls them."""
+        signature = self.model.signature
+        return dict(zip(signature.inputs, self.inputs, strict=True)), list(signature.outputs)[: len(self.outputs)]
+
 
 @dataclass(frozen=True)
 class ProbeResult:
@@ -105,9 +111,14 @@ class Prober:
 
     def wrong_layout(self, job: Job, data_set: DataSet) -> str | None:
         """Says which of the data set's files seems to be in which wrong layout, if one does."""
-        task = task_on(job.target, _find_wrong_layout, (job, data_set), self._timeout)
-        (done,) = self._run(f"the usual transposes on {job.target.name}", [task])
-        return None if isinstance(done.value, Failure) else done.value
+        found = self.call(f"the usual transposes on {job.target.name}", job.target, _find_wrong_layout, (job, data_set))
+        return None if isinstance(found, Failure) else found
+
+    def call(
+        self, purpose: str, target: Target, function: Callable[[Argument, Link], Value], argument: Argument
+    ) -> Value | Failure:
+        """Calls a function in one of the target's workers."""
+        return self._run(purpose, [task_on(target, function, argument, self._timeout)])[0].value
 
     def _run(self, purpose: str, tasks: list[Task[Argument, Value]]) -> list[Finished[Argument, Value]]:
         self.count += 1
@@ -140,8 +151,7 @@ class _ProbeSession(Session):
 
 
 def _run_probe(probe: Probe, link: Link) -> ProbeResult:
-    inputs = dict(zip(probe.model.signature.inputs, probe.inputs, strict=True))
-    names = list(probe.model.signature.outputs)[: len(probe.outputs)]
+    inputs, names = probe.arguments
     passes: Sequence[str] = ()
     try:
         session = _ProbeSession(probe, link)

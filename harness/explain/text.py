@@ -3,17 +3,18 @@
 import textwrap
 
 from harness.errors import listing
-from harness.explain.finding import Difference, Finding, LayerComparison
+from harness.explain.finding import Difference, Finding, LayerComparison, Slowdown
 from harness.reports.console import table
-from harness.reports.text import one_line, visible
+from harness.reports.text import duration, one_line, visible
 
-_LAYERS_SHOWN = 12
+_LAYERS_SHOWN, _OPERATORS_SHOWN = 12, 8
 
 
 def finding_text(finding: Finding, with_table: bool = True) -> str:
     """Returns a finding as the console shows it."""
     sections = [] if finding.sample is None else [one_line(f"In the worst sample, {finding.sample}:")]
     sections += [_error_table(finding), _layer_table(finding)] if with_table else []
+    sections += [_time_table(finding.slowdown)] if finding.slowdown else []
     if finding.worst_layers:
         rows = [[*_named(layer), _decibels(layer.own_snr_db)] for layer in finding.worst_layers]
         heading = "The layers that add most, each given the other model's inputs:"
@@ -30,7 +31,7 @@ def _conclusion(finding: Finding) -> str:
     lines = [f"{'culprit' if finding.culprit else 'no culprit'}: {finding.summary}"]
     if finding.difference:
         lines += _difference_lines(finding.difference)
-    elif len(finding.nodes) > 1:
+    elif len(finding.nodes) > 1 and finding.culprit:
         lines += [f"  {node.title}{'  <--' if node == finding.culprit else ''}" for node in finding.nodes]
     lines += [f"inside {place}" for place in finding.inside]
     if others := [node.title for node in finding.wrong_nodes if node != finding.culprit]:
@@ -64,6 +65,18 @@ def _error_table(finding: Finding) -> str:
         )
     heading = f"Relative max diff from {finding.reference}, along the graph:"
     return f"{heading}\n{table(rows, ['#', 'node', 'operator', 'in the model', 'alone', ''])}"
+
+
+def _time_table(slowdown: Slowdown) -> str:
+    """Lists the operators whose time has changed most."""
+    changed = sorted(slowdown.operators, key=lambda row: -abs(row.lost))[:_OPERATORS_SHOWN]
+    rows = []
+    for row in sorted(changed, key=lambda row: -row.lost):
+        times = ("not run" if seconds is None else duration(seconds) for seconds in (row.baseline, row.target))
+        rows.append([one_line(row.operator), *times, f"{'-' if row.lost < 0 else '+'}{duration(abs(row.lost))}"])
+    source = "from the engine's profile" if slowdown.is_profiled else "with each node cut out"
+    heading = f"The time of each operator in one inference, {source}:"
+    return f"{heading}\n{table(rows, ['operator', 'baseline', 'target', 'difference'])}" if rows else ""
 
 
 def _layer_table(finding: Finding) -> str:

@@ -13,13 +13,13 @@ from harness.explain.finding import Difference, Finding, Kind, LayerComparison, 
 from harness.explain.other_graph import OtherGraph
 from harness.explain.regions import LARGEST_REGION, Region, agree_again_after, decides_the_case, smallest_region
 from harness.explain.tensor_pairs import TensorPairs, comparable, distance, is_numeric
+from harness.results import Culprit
 from harness.tensors.signature import Array
 
 # One layer is the culprit only if it adds this much more noise than the next.
 _DOMINANT_DB = 10
 # Rounding leaves a layer's signal at least this far over its noise: in float32, and in float16 or bfloat16.
 _ROUNDING_DB, _SHORT_ROUNDING_DB = 100, 40
-_MOST_VERIFIED = 12
 _DIFFER = "the two models differ"
 
 
@@ -105,19 +105,20 @@ def _dominant_layer(finding: Finding, layers: dict[str, LayerComparison]) -> str
 def _verified_differences(
     failing: FailingGraph, other: OtherGraph, pairs: TensorPairs, layers: dict[str, LayerComparison], rounding_db: float
 ) -> Iterator[tuple[str, str]]:
-    """Yields the pairs of tensors, in the graph's order, whose layers differ by enough to fail the case."""
+    """Yields the pairs of tensors whose layers differ. First come those that alone fail the case, in their order."""
 
     def is_off(decibels: float | None) -> bool:
         return decibels is not None and decibels < rounding_db
 
     differing = [name for name, layer in layers.items() if is_off(layer.snr_db) and is_off(layer.own_snr_db)]
-    for name in differing[:_MOST_VERIFIED]:
+    slight = []
+    for name in differing:
         ends = name, pairs.their_names[name]
         # Two tensors that merely have the same name differ too, but do not stand for each other.
-        if decides_the_case(failing, other, *ends) and (
-            name in failing.criteria or agree_again_after(failing, other, *ends)
-        ):
-            yield ends
+        if name in failing.criteria or agree_again_after(failing, other, *ends):
+            if decides_the_case(failing, other, *ends):
+                yield ends
+            slight.append(ends)
     for name, their_name in other.outputs.items():
         ours, theirs = failing.values[name], other.values.get(their_name)
         is_computed = name in failing.cutter.producers and their_name in other.cutter.producers
@@ -129,37 +130,54 @@ def _verified_differences(
             and ours.shape != theirs.shape
         ):
             yield name, their_name
+    yield from slight
 
 
 def _blame_region(
     failing: FailingGraph, other: OtherGraph, region: Region, layers: dict[str, LayerComparison]
 ) -> Finding:
     """Makes the finding for a region. The layers after it are left out, since they only inherit its error."""
-    last = failing.cutter.producers.get(region.our_end, -1)
-    before = [layer for name, layer in layers.items() if failing.cutter.producers[name] <= last]
+    start = min(region.ours, default=failing.cutter.producers.get(region.our_end, 0))
+    shown = [layer for name, layer in layers.items() if failing.cutter.producers[name] < start]
     ours, theirs = list(map(failing.describe, region.ours)), list(map(other.describe, region.theirs))
     if max(len(ours), len(theirs)) > LARGEST_REGION:
-        start = (ours or theirs)[0].title
-        return Finding(
-            Kind.MODELS_DIFFER, f"{_DIFFER} somewhere in the {len(ours or theirs)} nodes from {start} on", layers=before
-        )
+        where = f"somewhere in the {len(ours or theirs)} nodes from {(ours or theirs)[0].title} on"
+        return Finding(Kind.MODELS_DIFFER, f"{_DIFFER} {where}", layers=shown)
 
-    own_name, left = failing.model.files.path.name, Counter(node.op_type for node in ours)
-    gone = []
-    for node in theirs if other.is_onnx or not ours else []:
-        left[node.op_type] -= 1
-        gone += [node] if left[node.op_type] < 0 else []
-    difference = Difference(own_name, ours, other.name, theirs, gone, region.our_end)
+    own_name = failing.model.files.path.name
     their_node = other.describe(computing_node(other.cutter, region.theirs)) if theirs else None
-    if not ours:
+    if ours:
+        finding = failing.blame(Kind.MODELS_DIFFER, "", region.ours).with_notes(
+            *_changed_attributes(failing, other, region)
+        )
+        culprit = failing.describe(computing_node(failing.cutter, region.ours))
+        culprit = replace(culprit, layer=culprit.layer or (their_node.layer if their_node else None))
+        summary = f"{_DIFFER} first at {culprit.title}" + ("" if theirs else f", which {other.name} does not have")
+    else:
+        assert their_node
+        finding, culprit = Finding(Kind.MODELS_DIFFER, ""), their_node
         summary = f"{_DIFFER}: {own_name} lacks {listing(node.title for node in theirs)} of {other.name}"
-        return Finding(Kind.MODELS_DIFFER, summary, culprit=their_node, layers=before, difference=difference)
-    finding = failing.blame(Kind.MODELS_DIFFER, "", region.ours)
-    assert finding.culprit
-    culprit = replace(finding.culprit, layer=finding.culprit.layer or (their_node and their_node.layer))
-    summary = f"{_DIFFER} first at {culprit.title}" + ("" if theirs else f", which {other.name} does not have")
-    finding = replace(finding, summary=summary, culprit=culprit, layers=before, difference=difference)
-    return finding.with_notes(*_changed_attributes(failing, other, region))
+    ends = failing.values[region.our_end], other.values[region.their_end]
+    if ends[0].shape == ends[1].shape:
+        tensor = region.our_end if region.our_end in failing.criteria else region.their_end
+        shown.append(LayerComparison(tensor, culprit, _cosine(*ends), _snr_db(*ends), _snr_db(*ends)))
+    else:
+        finding = finding.with_notes(
+            f"it gives dims {list(ends[0].shape)}, where {other.name} has {list(ends[1].shape)}"
+        )
+    gone = _gone(ours, theirs) if other.is_onnx or not ours else []
+    difference = Difference(own_name, ours, other.name, theirs, gone, region.our_end)
+    return replace(finding, summary=summary, culprit=culprit, layers=shown, difference=difference)
+
+
+def _gone(ours: list[Culprit], theirs: list[Culprit]) -> list[Culprit]:
+    """Returns those of their nodes for which we have no node of the same operator."""
+    left, gone = Counter(node.op_type for node in ours), []
+    for node in theirs:
+        left[node.op_type] -= 1
+        if left[node.op_type] < 0:
+            gone.append(node)
+    return gone
 
 
 def _changed_attributes(failing: FailingGraph, other: OtherGraph, region: Region) -> list[str]:

@@ -10,8 +10,8 @@ from harness.comparison.memory import leaks_more, takes_more
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import PastSample, RunRecord, Sample
 from harness.reports.samples import broken_samples
-from harness.reports.text import duration, durations, rounded, size
-from harness.results import COMPILE_STAGES, Change, ChangeKind, Changes, Key, Latency, Result, Stage, Status, ratio_text
+from harness.reports.text import both_times, duration, rounded, size
+from harness.results import COMPILE_STAGES, Change, ChangeKind, Changes, Key, Result, Stage, Status, ratio_text
 
 FLAKY_FLIPS = 3
 TIMED_RUNS, LATENCY_SLOWDOWN, STAGE_SLOWDOWN, SMALLEST_SLOWDOWN_SECONDS = 3, 1.2, 1.5, 0.05
@@ -46,22 +46,13 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
         found.append(_Difference(ChangeKind.ERROR_GREW, "; ".join([*grown, broken_samples(now.samples)])))
     if latency := now.latency:
         if now.is_too_slow or is_over(latency, MIN_REPORTED_RATIO):
-            found.append(_Difference(ChangeKind.SLOWER, _both_times(latency), latency.ratio))
+            found.append(_Difference(ChangeKind.SLOWER, both_times(latency), latency.ratio))
         elif is_under(latency, MIN_REPORTED_RATIO):
-            found.append(_Difference(ChangeKind.FASTER, _both_times(latency), latency.ratio))
+            found.append(_Difference(ChangeKind.FASTER, both_times(latency), latency.ratio))
     if memory := now.memory:
         on_the_baseline = old._replace(peak=memory.baseline_peak, growth=memory.baseline_growth, threads=new.threads)
         found += _memory_changes([on_the_baseline], new, "on the baseline")
     return [each._replace(kind=_AGAINST_A_BASELINE.get(each.kind, each.kind)).at(now.key) for each in found]
-
-
-def _both_times(latency: Latency) -> str:
-    """Writes the ratio, with two measured times that have it: the medians, or else those of the median round."""
-    candidates = {"": (latency.baseline_median, latency.median), " in the median round": latency.median_round}
-    for where, times in candidates.items():
-        if times and times[0] and (shown := durations(times[0], times[1], latency.ratio or 1)):
-            return f"{' -> '.join(shown)}{where}, {latency.comparison}"
-    return latency.comparison
 
 
 def changes_between(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import TypeVar
 
-from harness.results import Status, ratio_text
+from harness.results import Latency, Status, ratio_text
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -80,6 +80,15 @@ def duration(seconds: float, digits: int = 3) -> str:
 def size(count: int) -> str:
     """Writes a number of bytes in MB or kB."""
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def both_times(latency: Latency) -> str:
+    """Writes the ratio, with two measured times that have it: the medians, or else those of the median round."""
+    candidates = {"": (latency.baseline_median, latency.median), " in the median round": latency.median_round}
+    for where, times in candidates.items():
+        if times and times[0] and (shown := durations(times[0], times[1], latency.ratio or 1)):
+            return f"{' -> '.join(shown)}{where}, {latency.comparison}"
+    return latency.comparison
 
 
 def durations(before: float, now: float, ratio: float) -> tuple[str, str] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.cases.case import Case
-from harness.config.options import MEASUREMENT_OPTIONS, VERDICT_OPTIONS, Options, flag_for
+from harness.config.options import MEASUREMENT_OPTIONS, TIMING_OPTIONS, VERDICT_OPTIONS, Options, flag_for
 from harness.results import Result
 
 
@@ -18,12 +18,17 @@ def rerun_command(command_prefix: str, roots: Sequence[Path], result: Result, op
     return f"{command_prefix} {shlex.join(words)}"
 
 
-def explain_command(command_prefix: str, case: Case, target: str, options: Options) -> str:
-    """Returns the command that explains a case on a target."""
+def explain_command(command_prefix: str, case: Case, target: str, options: Options, of_costs: bool = False) -> str:
+    """Returns the command that explains a case on a target: its failure or, with `of_costs`, its time and memory."""
     # run_tests.py takes no verbs.
     command = "python -m harness" if command_prefix.endswith(".py") else command_prefix.removesuffix(" run")
     folder = case.folder.relative_to(Path.cwd()) if case.folder.is_relative_to(Path.cwd()) else case.folder
-    words = [_path(folder), "--target", target, *_flags(options, MEASUREMENT_OPTIONS)]
+    words = [
+        _path(folder),
+        "--target",
+        target,
+        *_flags(options, MEASUREMENT_OPTIONS + (TIMING_OPTIONS if of_costs else [])),
+    ]
     return f"{command} explain {shlex.join(words)}"
 
 

@@ -120,7 +120,7 @@ class Host:
     def _keep(self, number: int, program: Program) -> Program:
         """Gives the program without its functions, which cannot be sent."""
         self._programs[number] = program
-        return replace(program, run=_runs_in_the_host, bind=None, timer=None)
+        return replace(program, run=_runs_in_the_host, bind=None, timer=None, profile=None)
 
     def run(self, number: int, inputs: Tensors) -> list[Array]:
         """Runs a program once."""
@@ -137,6 +137,11 @@ class Host:
     def time(self, number: int, runs: int) -> list[float]:
         """Returns the seconds of each of this many inferences."""
         return self._timers[number](runs)
+
+    def profile(self, number: int) -> dict[str, float]:
+        """Returns a program's profile, which is empty if it has none."""
+        profile = self._programs[number].profile
+        return dict(profile()) if profile else {}
 
     def memory(self, key: str, model: Model, inputs: Tensors, outputs: Sequence[str], timeout: float) -> Memory | None:
         """Measures the memory that a model takes here."""

@@ -60,7 +60,8 @@ class HostedEngine:
             return partial(host.call, context, "time", number)
 
         def stand_in(hosted: Program) -> Program:
-            ours = replace(hosted, run=partial(host.call, context, "run", number), timer=timer)
+            run, profile = (partial(host.call, context, method, number) for method in ("run", "profile"))
+            ours = replace(hosted, run=run, timer=timer, profile=profile)
             weakref.finalize(ours, host.unused.append, number)
             return ours
 

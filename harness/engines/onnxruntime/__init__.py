@@ -76,6 +76,7 @@ ENGINE = EngineKind(
     module="onnxruntime",
     pins=(("numpy<2", "1.19"),),
     variables={"ORT_DISABLE_TELEMETRY": "1"},
+    has_a_profiler=True,
     reproducer=Path(__file__).with_name("reproducer.py.jinja"),
     # An error code, and the source file and C++ signature that raised it. The log keeps them.
     noise=r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^()]*\(.*?\)(?: const)? ",

@@ -15,6 +15,7 @@ from harness.engines.onnxruntime.checks import (
     refuse_ignored_settings,
     transformers_in,
 )
+from harness.engines.onnxruntime.profile import seconds_by_kernel
 from harness.engines.onnxruntime.sessions import ERRORS_ONLY, VERBOSE, captured_log, new_session
 from harness.engines.onnxruntime.values import runner_for
 from harness.engines.protocol import Compile, Context, Program, graph_for
@@ -63,8 +64,12 @@ class OnnxRuntimeEngine:
         # Only the verbose log says where the nodes went, and which transformers changed them.
         is_verbose = provider != CPU or self._target.lists_passes
         with captured_log() if is_verbose else nullcontext(list[str]()) as log:
-            session = new_session(graph, self._settings, threads, VERBOSE if is_verbose else ERRORS_ONLY)
+            session = new_session(
+                graph, self._settings, threads, VERBOSE if is_verbose else ERRORS_ONLY, self._target.profiles
+            )
         if provider not in session.get_providers():
             raise Unavailable(f"onnxruntime could not start its {provider}")
         notes = [] if provider == CPU else placement_notes(log, self._settings)
-        return Program(runner_for(session, outputs), notes=notes, passes=transformers_in(log, self._optimizers))
+        profile = partial(seconds_by_kernel, session) if self._target.profiles else None
+        passes = transformers_in(log, self._optimizers)
+        return Program(runner_for(session, outputs), notes=notes, passes=passes, profile=profile)

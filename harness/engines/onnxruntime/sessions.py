@@ -19,11 +19,13 @@ _WARNING_OR_WORSE = re.compile(r" \[[WEF]:onnxruntime")
 
 
 def new_session(
-    graph: Graph, settings: OnnxRuntimeSettings, threads: int = 1, severity: int = ERRORS_ONLY
+    graph: Graph, settings: OnnxRuntimeSettings, threads: int = 1, severity: int = ERRORS_ONLY, profiles: bool = False
 ) -> onnxruntime.InferenceSession:
     """Starts a session of the graph with a target's settings."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, severity
+    if profiles:
+        options.enable_profiling, options.profile_file_prefix = True, f"{tempfile.mkdtemp()}/profile"
     if settings.opt_level is not None:
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _OPT_LEVELS[settings.opt_level])
     # Even a probe gets the target's entries: `session.set_denormal_as_zero` counts only in the first session.

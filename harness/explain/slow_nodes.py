@@ -1,0 +1,122 @@
+"""Times pieces of a graph on two builds, to find those that have become slower."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from harness.comparison.latency import MIN_REPORTED_RATIO, is_over
+from harness.explain.cost_probes import Stopwatch
+from harness.explain.finding import Group, OperatorTime
+from harness.explain.shrinking import thinned
+from harness.models.graphs.cutting import Part
+from harness.reports.text import grouped
+from harness.results import Latency
+
+_MOST_VERIFIED = 8
+# The least share of a group's lost time that its half must have, and that must be left when a few nodes are dropped.
+_KEPT_BY_A_HALF, _KEPT_BY_THE_REST = 1 / 3, 2 / 3
+
+
+def lost_seconds(latency: Latency | None) -> float:
+    """Returns how much longer the target takes than its baseline, or 0 if that is not worth reporting."""
+    if not (latency and is_over(latency, MIN_REPORTED_RATIO)):
+        return 0
+    return (latency.baseline_median or 0) * ((latency.ratio or 1) - 1)
+
+
+@dataclass
+class AlikeNodes:
+    """Nodes with the same operator, attributes and input types, of which the first was timed by itself."""
+
+    positions: list[int]
+    operator: str
+    latency: Latency | None
+    is_verified: bool = False
+
+
+class NodeTimes:
+    """The times of single nodes. `overhead` is what any call of the engine has lost, which is no node's doing."""
+
+    def __init__(self, watch: Stopwatch, overhead: float) -> None:
+        self._watch, self._failing, self._overhead = watch, watch.failing, overhead
+        self._timed: list[AlikeNodes] = []
+
+    def add(self, positions: Iterable[int]) -> None:
+        """Times one of each kind among these nodes."""
+        done = {position for alike in self._timed for position in alike.positions}
+        for alike in grouped((position for position in positions if position not in done), self._kind).values():
+            latency = self._watch.quickly(f"timing {self._failing.title(alike[0])}", self._part(alike[:1]))
+            self._timed.append(AlikeNodes(alike, self._failing.cutter.nodes[alike[0]].op_type, latency))
+
+    def lost_by(self, alike: AlikeNodes) -> float:
+        """Returns the time that these nodes have lost together."""
+        return len(alike.positions) * self._lost(alike.latency)
+
+    def slower(self, least: float) -> list[AlikeNodes]:
+        """Returns the nodes that are slower, the worst first. Those that have lost `least` are timed again."""
+        for alike in sorted(self._timed, key=self.lost_by, reverse=True)[:_MOST_VERIFIED]:
+            if self.lost_by(alike) >= least and not alike.is_verified:
+                self.verify(alike)
+        return sorted(filter(self.lost_by, self._timed), key=self.lost_by, reverse=True)
+
+    def verify(self, alike: AlikeNodes) -> None:
+        """Replaces a quick timing with a thorough one."""
+        first = alike.positions[0]
+        alike.latency = self._watch.thoroughly(f"timing {self._failing.title(first)} again", self._part([first]))
+        alike.is_verified = True
+
+    def by_operator(self) -> list[OperatorTime]:
+        """Adds up the times of each operator's nodes."""
+        rows = []
+        for operator, own in grouped(self._timed, lambda alike: alike.operator).items():
+            timed = [(len(alike.positions), alike.latency) for alike in own if alike.latency]
+            before = sum(count * (latency.baseline_median or 0) for count, latency in timed)
+            now = sum(count * (latency.baseline_median or 0) * (latency.ratio or 1) for count, latency in timed)
+            rows += [OperatorTime(operator, before, now)] if timed else []
+        return rows
+
+    def smallest_slow_group(self, positions: Sequence[int], lost: float) -> tuple[Group, Latency] | None:
+        """Finds a few nodes that are slower together, as after a lost fusion. `lost` is the time that all have lost."""
+        group, per_node = tuple(positions), lost / len(positions)
+        seen: dict[Group, float] = {}
+
+        def lost_in(nodes: Group) -> float:
+            if nodes not in seen:
+                seen[nodes] = self._lost(
+                    self._watch.quickly(f"timing a cut of {len(nodes)} of the nodes", self._part(nodes))
+                )
+            return seen[nodes]
+
+        while len(group) > 1:
+            # The middle half holds what a cut between the two others would tear apart.
+            size = (len(group) + 1) // 2
+            half = max(
+                (group[start : start + size] for start in (0, (len(group) - size) // 2, len(group) - size)), key=lost_in
+            )
+            if lost_in(half) < _KEPT_BY_A_HALF * lost:
+                break
+            group, lost = half, lost_in(half)
+        group = thinned(group, lambda rest: lost_in(rest) >= _KEPT_BY_THE_REST * lost)
+        latency = self._watch.thoroughly("timing those nodes again", self._part(group))
+        # Nodes that have lost far less than the average one say nothing about the whole.
+        return (group, latency) if latency and self._lost(latency) >= per_node * len(group) / 2 else None
+
+    def _lost(self, latency: Latency | None) -> float:
+        lost = lost_seconds(latency) - self._overhead
+        return lost if latency and lost > (MIN_REPORTED_RATIO - 1) * (latency.baseline_median or 0) else 0
+
+    def _part(self, positions: Sequence[int]) -> Part:
+        return self._failing.cutter.part(positions, self._failing.values)
+
+    def _kind(self, position: int) -> tuple[object, ...]:
+        """Returns what decides a node's time. A constant of int64 may hold axes, pads or a shape."""
+        part, node = self._part([position]), self._failing.cutter.nodes[position]
+        if not self._failing.is_onnx:  # its graph does not show a node's options
+            return (position,)
+        operands: dict[str, object] = {name: (array.dtype, array.shape) for name, array in part.inputs.items()}
+        for tensor in part.graph.proto.graph.initializer:
+            indices = (tensor.raw_data, *tensor.int64_data) if tensor.data_type == onnx.TensorProto.INT64 else ()
+            operands[tensor.name] = tensor.data_type, tuple(tensor.dims), indices
+        attributes = tuple(attribute.SerializeToString(deterministic=True) for attribute in node.attribute)
+        return node.domain, node.op_type, attributes, tuple(map(operands.get, node.input))
