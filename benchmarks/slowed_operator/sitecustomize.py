@@ -13,7 +13,7 @@ OPERATOR, COPIES, *WEIGHTS = os.environ["SLOWED"].split()
 
 
 def slowed(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Rewrites a model of opset 9."""
+    """Rewrites the model in place."""
     dims = {tensor.name: "x".join(map(str, tensor.dims)) for tensor in model.graph.initializer}
     for value in model.graph.input:
         dims[value.name] = "x".join(str(dim.dim_value) for dim in value.type.tensor_type.shape.dim)
@@ -24,7 +24,9 @@ def slowed(model: onnx.ModelProto) -> onnx.ModelProto:
             result, node.output[0] = node.output[0], f"{node.output[0]}_copies"
             nodes.insert(-1, helper.make_node("Concat", node.input[:1] * int(COPIES), [f"{result}_batch"], axis=0))
             node.input[0] = f"{result}_batch"
-            nodes.append(helper.make_node("Slice", node.output, [result], axes=[0], starts=[0], ends=[1]))
+            first = helper.make_tensor("first", onnx.TensorProto.INT64, [1], [0])
+            nodes.append(helper.make_node("Constant", [], [f"{result}_first"], value=first))
+            nodes.append(helper.make_node("Gather", [*node.output, f"{result}_first"], [result]))
     graph = onnx.GraphProto(node=nodes)
     model.graph.ClearField("node")
     model.graph.MergeFrom(graph)

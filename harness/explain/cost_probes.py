@@ -10,6 +10,7 @@ from harness.comparison.latency import MIN_REPORTED_RATIO, confirmed, measure
 from harness.engines.builds.hosted import memory_on
 from harness.engines.targets import Target
 from harness.explain.failing_graph import FailingGraph
+from harness.explain.finding import OperatorTime
 from harness.explain.probes import Probe
 from harness.jobs.session import Session, failure_in_worker
 from harness.models.graphs.cutting import Part
@@ -39,12 +40,14 @@ class Stopwatch:
         """Times a part as a run would: until the ratio is settled, and again on new copies."""
         return _measured(self.failing, purpose, partial(_time_thoroughly, self.baseline), part, self.target)
 
-    def profiles(self, part: Part) -> tuple[Profile, Profile] | None:
-        """Returns the baseline's profile of a part and the target's, if their engine makes one."""
+    def profile(self, part: Part) -> list[OperatorTime]:
+        """Returns the time of each kind of kernel in a part, if the engine has a profiler."""
         if self.target.kind != self.baseline.kind or not self.target.kind.has_a_profiler:
-            return None
+            return []
         target, baseline = (replace(each, profiles=True) for each in (self.target, self.baseline))
-        return _measured(self.failing, "the engine's own profile", partial(_profile, baseline), part, target)
+        profiles = _measured(self.failing, "the engine's own profile", partial(_profile, baseline), part, target)
+        before, now = profiles or ({}, {})
+        return [OperatorTime(kernel, before.get(kernel), now.get(kernel)) for kernel in sorted({*before, *now})]
 
 
 def memory_of(failing: FailingGraph, purpose: str, part: Part) -> Memory | None:
@@ -79,7 +82,11 @@ def _time(baseline: Target, probe: Probe, link: Link, seconds: float) -> Latency
 
 
 def _time_quickly(baseline: Target, probe: Probe, link: Link) -> Latency:
-    return _time(baseline, probe, link, _QUICK_SECONDS)
+    """One copy of a program can be slower than another, so a quick part gives the median of three."""
+    started, timings = time.monotonic(), [_time(baseline, probe, link, _QUICK_SECONDS)]
+    if time.monotonic() - started < 3 * _QUICK_SECONDS:
+        timings += [_time(baseline, probe, link, _QUICK_SECONDS / 2) for _ in range(2)]
+    return sorted(timings, key=lambda latency: latency.ratio or 1)[len(timings) // 2]
 
 
 def _time_thoroughly(baseline: Target, probe: Probe, link: Link) -> Latency:

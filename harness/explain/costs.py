@@ -25,9 +25,9 @@ def explain_costs(job: Job, result: Result, prober: Prober, link: Link, out: Pat
     assert job.timing and result.latency
     latency, memory, baseline = result.latency, result.memory, job.timing.baseline
     is_slower = result.is_too_slow or is_over(latency, MIN_REPORTED_RATIO)
-    facts = [f"its time: {both_times(latency) if baseline else duration(latency.median)}"]
+    facts = [f"the whole model takes {both_times(latency) if baseline else duration(latency.median)}"]
     if memory and memory.growth:
-        facts.append(f"it leaks {size(memory.growth)} with each run")
+        facts.append(f"the whole model leaks {size(memory.growth)} with each run")
     if memory and memory.baseline_peak is not None and takes_more(memory.peak, [memory.baseline_peak]):
         facts.append(f"its memory peaks at {size(memory.peak)}, and at {size(memory.baseline_peak)} on the baseline")
     has_a_new_leak = memory and leaks_more(memory.growth, memory.baseline_growth or 0)
@@ -43,9 +43,12 @@ def explain_costs(job: Job, result: Result, prober: Prober, link: Link, out: Pat
     else:
         assert memory
         failing, finding = explain_leak(failing, memory)
-    finding = replace(finding, notes=[*facts, *finding.notes])
-    if not (out and finding.group):
-        return finding
+    if out and finding.group:
+        finding = _with_a_reproducer(failing, finding, out)
+    return replace(finding, notes=[*facts, *finding.notes])
+
+
+def _with_a_reproducer(failing: FailingGraph, finding: Finding, out: Path) -> Finding:
     try:
         notes = _write_reproducer(failing, finding, out)
     except NotReproduced as error:

@@ -99,6 +99,7 @@ class Slowdown:
     nodes: list[Culprit] = field(default_factory=list)  # all that are slower by themselves, of the notable operators
     cut_out: Latency | None = None  # of the finding's group
     lost_pass: str | None = None  # the optimisation that only the baseline applies to it
+    has_lost_a_fusion: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Times pieces of a graph on two builds, to find those that have become slower."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -14,8 +15,7 @@ from harness.reports.text import grouped
 from harness.results import Latency
 
 _MOST_VERIFIED = 8
-# The least share of a group's lost time that its half must have, and that must be left when a few nodes are dropped.
-_KEPT_BY_A_HALF, _KEPT_BY_THE_REST = 1 / 3, 2 / 3
+_KEPT = 0.4  # the least share of a group's lost time that a smaller one has to keep
 
 
 def lost_seconds(latency: Latency | None) -> float:
@@ -55,15 +55,19 @@ class NodeTimes:
 
     def slower(self, least: float) -> list[AlikeNodes]:
         """Returns the nodes that are slower, the worst first. Those that have lost `least` are timed again."""
-        for alike in sorted(self._timed, key=self.lost_by, reverse=True)[:_MOST_VERIFIED]:
-            if self.lost_by(alike) >= least and not alike.is_verified:
-                self.verify(alike)
+        for attempt in range(2):
+            notable = [alike for alike in self._timed if self.lost_by(alike) >= least]
+            # Where several operators seem to be slower, one of them may only have been unlucky twice.
+            if not attempt or len({alike.operator for alike in notable}) > 1:
+                for alike in sorted(notable, key=self.lost_by, reverse=True)[:_MOST_VERIFIED]:
+                    self.verify(alike)
         return sorted(filter(self.lost_by, self._timed), key=self.lost_by, reverse=True)
 
     def verify(self, alike: AlikeNodes) -> None:
-        """Replaces a quick timing with a thorough one."""
+        """Times the nodes thoroughly. Of several such timings, the one with the least loss counts."""
         first = alike.positions[0]
-        alike.latency = self._watch.thoroughly(f"timing {self._failing.title(first)} again", self._part([first]))
+        latency = self._watch.thoroughly(f"timing {self._failing.title(first)} again", self._part([first]))
+        alike.latency = min(alike.latency, latency, key=lost_seconds) if alike.is_verified else latency
         alike.is_verified = True
 
     def by_operator(self) -> list[OperatorTime]:
@@ -78,29 +82,29 @@ class NodeTimes:
 
     def smallest_slow_group(self, positions: Sequence[int], lost: float) -> tuple[Group, Latency] | None:
         """Finds a few nodes that are slower together, as after a lost fusion. `lost` is the time that all have lost."""
-        group, per_node = tuple(positions), lost / len(positions)
-        seen: dict[Group, float] = {}
+        # One quick timing that is off can lead the search astray, so a second search takes more care.
+        for timed in (self._watch.quickly, self._watch.thoroughly):
+            group = self._shrunk(tuple(positions), lost, timed)
+            latency = self._watch.thoroughly("timing those nodes again", self._part(group))
+            # Nodes that have lost far less than the average one say nothing about the whole.
+            if latency and self._lost(latency) >= lost * len(group) / len(positions) / 2:
+                return group, latency
+        return None
 
+    def _shrunk(self, group: Group, lost: float, timed: Callable[[str, Part], Latency | None]) -> Group:
+        @functools.cache
         def lost_in(nodes: Group) -> float:
-            if nodes not in seen:
-                seen[nodes] = self._lost(
-                    self._watch.quickly(f"timing a cut of {len(nodes)} of the nodes", self._part(nodes))
-                )
-            return seen[nodes]
+            return self._lost(timed(f"timing a cut of {len(nodes)} of the nodes", self._part(nodes)))
 
         while len(group) > 1:
             # The middle half holds what a cut between the two others would tear apart.
             size = (len(group) + 1) // 2
-            half = max(
-                (group[start : start + size] for start in (0, (len(group) - size) // 2, len(group) - size)), key=lost_in
-            )
-            if lost_in(half) < _KEPT_BY_A_HALF * lost:
+            starts = 0, (len(group) - size) // 2, len(group) - size
+            half = max((group[start : start + size] for start in starts), key=lost_in)
+            if lost_in(half) < _KEPT * lost:
                 break
             group, lost = half, lost_in(half)
-        group = thinned(group, lambda rest: lost_in(rest) >= _KEPT_BY_THE_REST * lost)
-        latency = self._watch.thoroughly("timing those nodes again", self._part(group))
-        # Nodes that have lost far less than the average one say nothing about the whole.
-        return (group, latency) if latency and self._lost(latency) >= per_node * len(group) / 2 else None
+        return thinned(group, lambda rest: lost_in(rest) >= _KEPT * lost)
 
     def _lost(self, latency: Latency | None) -> float:
         lost = lost_seconds(latency) - self._overhead

@@ -10,16 +10,14 @@ from harness.explain.cost_probes import Stopwatch
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, OperatorTime, Slowdown, Undecided
 from harness.explain.idle_models import passing_through, trivial_model
-from harness.explain.passes import without_passes
+from harness.explain.lost_optimisations import with_the_optimisation
 from harness.explain.slow_nodes import AlikeNodes, NodeTimes, lost_seconds
-from harness.models.graphs.cutting import Part
 from harness.reports.text import both_times, counted, duration, grouped
 from harness.results import Latency
 
 # Shares of the time that the model has lost: what a cause has to account for, and what makes an operator worth naming.
 _MOST, _NOTABLE = 0.5, 0.15
 _LARGEST_GROUP = 24
-_MOST_PASSES_TRIED = 6
 
 
 def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) -> tuple[FailingGraph, Finding]:
@@ -36,7 +34,7 @@ def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) 
             inner, found = explain_slowdown(body.failing, baseline, in_the_body)
             if found.group:
                 return inner, replace(found, inside=[*found.inside, body.place])
-    return failing, _with_the_optimisation(watch, finding)
+    return failing, with_the_optimisation(watch, finding)
 
 
 def _find(watch: Stopwatch, latency: Latency) -> Finding:
@@ -58,7 +56,7 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
 
     positions = [position for position in upstream if cutter.constant.isdisjoint(cutter.nodes[position].output)]
     times = NodeTimes(watch, overhead)
-    profile = _profile(watch, failing.whole)
+    profile = watch.profile(failing.whole)
     is_profiled = sum(row.lost for row in profile) >= _MOST * lost
     kernels = [row.operator for row in profile if row.lost >= _NOTABLE * lost]
     # A kernel may be named after the node that it mainly runs, as FusedConv is.
@@ -78,24 +76,25 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
         finding := _blame_operators(failing, times, slower, slowdown, lost)
     ):
         return finding
+    return _blame_a_group(failing, times, positions, slowdown, lost)
+
+
+def _blame_a_group(
+    failing: FailingGraph, times: NodeTimes, positions: list[int], slowdown: Slowdown, lost: float
+) -> Finding:
     found = times.smallest_slow_group(positions, lost) if positions else None
     if not found or len(found[0]) > _LARGEST_GROUP:
         return Finding(Kind.UNDECIDED, "no small part of the graph accounts for the lost time", slowdown=slowdown)
     group, cut_out = found
     what = (
-        f"{failing.title(group[0])} is slower"
-        if len(group) == 1
-        else f"no node accounts for it alone, but these {len(group)} are slower together"
+        f"{failing.title(group[0])} is slower" if len(group) == 1 else f"these {len(group)} nodes are slower together"
     )
-    return replace(
-        failing.blame(Kind.SLOWER, f"{what}; cut out: {both_times(cut_out)}", group),
-        slowdown=replace(slowdown, cut_out=cut_out),
-    )
-
-
-def _profile(watch: Stopwatch, part: Part) -> list[OperatorTime]:
-    before, now = watch.profiles(part) or ({}, {})
-    return [OperatorTime(kernel, before.get(kernel), now.get(kernel)) for kernel in sorted({*before, *now})]
+    finding = failing.blame(Kind.SLOWER, f"{what}; cut out: {both_times(cut_out)}", group)
+    if (own := lost_seconds(cut_out)) < _MOST * lost:
+        finding = finding.with_notes(
+            f"it has lost {duration(lost)}, and only {duration(own)} of that in this one place"
+        )
+    return replace(finding, slowdown=replace(slowdown, cut_out=cut_out))
 
 
 def _is_spread(rows: Sequence[OperatorTime]) -> bool:
@@ -121,45 +120,11 @@ def _blame_operators(
 
     def account(own: list[AlikeNodes]) -> str:
         nodes = counted(sum(len(alike.positions) for alike in own), f"{own[0].operator} node")
-        return f"{nodes}: {duration(sum(map(times.lost_by, own)))}"
+        return f"{duration(sum(map(times.lost_by, own)))} in {nodes}"
 
     notable = [own for own in by_operator if own[0] is worst or sum(map(times.lost_by, own)) >= _NOTABLE * lost]
     summary = f"{failing.title(worst.positions[0])} is slower; cut out: {both_times(worst.latency)}"
-    note = f"the model has lost {duration(lost)}, and by themselves these have lost: {'; '.join(map(account, notable))}"
+    note = f"it has lost {duration(lost)}; with each node cut out, that shows as {listing(map(account, notable))}"
     nodes = [failing.describe(position) for own in notable for alike in own for position in alike.positions]
     slowdown = replace(slowdown, cut_out=worst.latency, nodes=nodes)
     return replace(failing.blame(Kind.SLOWER, summary, worst.positions[:1]), slowdown=slowdown).with_notes(note)
-
-
-def _with_the_optimisation(watch: Stopwatch, finding: Finding) -> Finding:
-    """Says whether the nodes have lost a fusion, and names the pass that only one of the builds applies to them."""
-    failing, slowdown = watch.failing, finding.slowdown
-    assert slowdown
-    part, is_group = failing.cutter.part(list(finding.group), failing.values), len(finding.group) > 1
-    if is_group:
-        kernels = _profile(watch, part)
-        before, now = (
-            [row.operator for row in kernels if row.baseline is not None],
-            [row.operator for row in kernels if row.target is not None],
-        )
-        is_seen = len(before) < len(now)
-        how = f"a fusion was lost: the baseline runs them as {listing(before)}, and the target as {listing(now)}"
-        finding = finding.with_notes(how if is_seen else "that points to a lost fusion")
-    if watch.target.kind != watch.baseline.kind or not watch.target.settings.without_passes([]):
-        return finding
-
-    sides = (failing.probe(part, replace(side, lists_passes=True)) for side in (watch.baseline, watch.target))
-    before, now = (list(ran.passes) for ran in failing.prober.run("which passes change those nodes", *sides))
-
-    def explains_it(purpose: str, other: Stopwatch) -> bool:
-        latency = other.thoroughly(purpose, part)
-        return bool(latency) and lost_seconds(latency) < (1 - _MOST) * lost_seconds(slowdown.cut_out)
-
-    for name in [each for each in before if each not in now][:_MOST_PASSES_TRIED]:
-        if explains_it(f"the baseline without {name}", replace(watch, baseline=without_passes(watch.baseline, [name]))):
-            note = f"{name} optimises this on the baseline, and not on the target; without it the baseline is as slow"
-            return replace(finding, slowdown=replace(slowdown, lost_pass=name)).with_notes(note)
-    for name in [each for each in now if each not in before][:_MOST_PASSES_TRIED]:
-        if explains_it(f"the target without {name}", replace(watch, target=without_passes(watch.target, [name]))):
-            return replace(finding, passes=[name])
-    return finding
