@@ -18,9 +18,9 @@ _MOST_VERIFIED = 8
 _KEPT = 0.4  # the least share of a group's lost time that a smaller one has to keep
 
 
-def lost_seconds(latency: Latency | None) -> float:
-    """Returns how much longer the target takes than its baseline, or 0 if that is not worth reporting."""
-    if not (latency and is_over(latency, MIN_REPORTED_RATIO)):
+def lost_seconds(latency: Latency | None, least_ratio: float = MIN_REPORTED_RATIO) -> float:
+    """Returns how much longer the target takes than its baseline, or 0 unless it is that much slower."""
+    if not (latency and is_over(latency, least_ratio)):
         return 0
     return (latency.baseline_median or 0) * ((latency.ratio or 1) - 1)
 
@@ -80,31 +80,37 @@ class NodeTimes:
             rows += [OperatorTime(operator, before, now)] if timed else []
         return rows
 
-    def smallest_slow_group(self, positions: Sequence[int], lost: float) -> tuple[Group, Latency] | None:
-        """Finds a few nodes that are slower together, as after a lost fusion. `lost` is the time that all have lost."""
+    def smallest_slow_group(self, positions: Sequence[int], whole: Latency) -> tuple[Group, Latency] | None:
+        """Finds a few nodes that are slower together, as after a lost fusion. `whole` is the timing of all."""
         # One quick timing that is off can lead the search astray, so a second search takes more care.
         for timed in (self._watch.quickly, self._watch.thoroughly):
-            group = self._shrunk(tuple(positions), lost, timed)
+            group = self._shrunk(tuple(positions), whole, timed)
             latency = self._watch.thoroughly("timing those nodes again", self._part(group))
             # Nodes that have lost far less than the average one say nothing about the whole.
-            if latency and self._lost(latency) >= lost * len(group) / len(positions) / 2:
+            if latency and self._lost(latency) >= lost_seconds(whole, 1) * len(group) / len(positions) / 2:
                 return group, latency
         return None
 
-    def _shrunk(self, group: Group, lost: float, timed: Callable[[str, Part], Latency | None]) -> Group:
+    def _shrunk(self, group: Group, latency: Latency, timed: Callable[[str, Part], Latency | None]) -> Group:
         @functools.cache
-        def lost_in(nodes: Group) -> float:
-            return self._lost(timed(f"timing a cut of {len(nodes)} of the nodes", self._part(nodes)))
+        def timing(nodes: Group) -> Latency | None:
+            return timed(f"timing a cut of {len(nodes)} of the nodes", self._part(nodes))
+
+        def keeps_the_loss(nodes: Group) -> bool:
+            # Seconds change with the machine's load between two timings, and a ratio does not.
+            own = timing(nodes)
+            is_as_slow = own and (own.ratio or 1) >= (latency.ratio or 1)
+            return self._lost(own) > (_KEPT / 3 if is_as_slow else _KEPT) * lost_seconds(latency, 1)
 
         while len(group) > 1:
             # The middle half holds what a cut between the two others would tear apart.
             size = (len(group) + 1) // 2
             starts = 0, (len(group) - size) // 2, len(group) - size
-            half = max((group[start : start + size] for start in starts), key=lost_in)
-            if lost_in(half) < _KEPT * lost:
+            half = max((group[start : start + size] for start in starts), key=lambda nodes: self._lost(timing(nodes)))
+            if not keeps_the_loss(half):
                 break
-            group, lost = half, lost_in(half)
-        return thinned(group, lambda rest: lost_in(rest) >= _KEPT * lost)
+            group, latency = half, timing(half) or latency
+        return thinned(group, keeps_the_loss)
 
     def _lost(self, latency: Latency | None) -> float:
         lost = lost_seconds(latency) - self._overhead

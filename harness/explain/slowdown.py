@@ -39,7 +39,7 @@ def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) 
 
 def _find(watch: Stopwatch, latency: Latency) -> Finding:
     failing, cutter = watch.failing, watch.failing.cutter
-    lost = (latency.baseline_median or 0) * ((latency.ratio or 1) - 1)
+    lost = lost_seconds(latency, 1)
     slowdown = Slowdown(watch.baseline.name, latency)
     upstream = cutter.ancestors(failing.whole.graph.output_names)
     if not failing.learn_values(upstream):
@@ -82,7 +82,7 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
 def _blame_a_group(
     failing: FailingGraph, times: NodeTimes, positions: list[int], slowdown: Slowdown, lost: float
 ) -> Finding:
-    found = times.smallest_slow_group(positions, lost) if positions else None
+    found = times.smallest_slow_group(positions, slowdown.latency) if positions else None
     if not found or len(found[0]) > _LARGEST_GROUP:
         return Finding(Kind.UNDECIDED, "no small part of the graph accounts for the lost time", slowdown=slowdown)
     group, cut_out = found

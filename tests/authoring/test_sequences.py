@@ -49,7 +49,7 @@ def test_a_stale_sequence_in_a_data_set_is_recorded_anew(tmp_path):
     assert add(tmp_path, SPLIT.format("float"), "--data-set=more").returncode == 0
     case = write_files(tmp_path / "case", {"more/x.txt": "1 2 3 4 " * 3})
     assert "y[" in verdict(case).message
-    assert "y is a sequence or an optional" in cli("explain", case, ORT).stdout
+    assert "agree with each other and not with the file" in cli("explain", case, ORT).stdout
     assert cli("record", case).returncode == 0
     assert tensors_in(read_container(case / "more/y.pb", "sequence"))[2].tolist() == [1, 2, 3, 4]
 

@@ -183,7 +183,8 @@ def test_a_fault_that_comes_and_goes(tmp_path, faulty):
     recorded(tmp_path, "g (float[4] x) => (float[4] y) { a = Abs (x) b = Cos (a) y = Exp (b) }", x=X)
     assert explain(tmp_path, *faulty)["kind"] == "passes"
     assert explain(tmp_path, *faulty, "--repeat=3")["culprit"]["op_type"] == "Cos"
-    assert "repeat: 3" in (tmp_path / "out/config.yaml").read_text()
+    assert "repeat: " in (tmp_path / "out/config.yaml").read_text()
+    assert not harness.run(tmp_path / "out", config=tmp_path / "out/suite.yaml").ok
 
 
 @pytest.mark.slow

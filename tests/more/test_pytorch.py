@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from helpers.folders import RESOURCES, cli, report_of, write_files
@@ -238,3 +239,30 @@ def test_explain_cuts_a_program_that_takes_and_gives_numbers(tmp_path):
         done = cli("explain", tmp_path / "case", "--allow-code", "--no-cache", *options)
         culprit = json.loads((tmp_path / "f.json").read_text())["culprit"]
         assert (culprit or {}).get("op_type") == "aten.tanh.default", done.stdout + done.stderr
+
+
+class Pooling(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.avg_pool2d(x, 2, 2, divisor_override=3)  # which the exporter drops
+
+
+@pytest.mark.parametrize("has_names", [True, False])
+def test_explain_names_the_first_layer_in_which_an_export_differs(tmp_path, has_names):
+    def block():
+        return torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.BatchNorm2d(3), torch.nn.Tanh(), Pooling())
+
+    torch.manual_seed(0)
+    net, x = torch.nn.Sequential(block(), block()), torch.randn(2, 3, 8, 8)
+    net(x * 3 + 1)  # so that the BatchNorm, which the exporter folds into its Conv, does something
+    torch.export.save(torch.export.export(net.eval(), (x,)), tmp_path / "net.pt2")
+    torch.onnx.export(net, (x,), tmp_path / "net.onnx", dynamo=False, input_names=["x"], output_names=["y"])
+    model = onnx.load(tmp_path / "net.onnx")
+    for node in [] if has_names else model.graph.node:
+        node.name = ""
+    onnx.save(model, tmp_path / "net.onnx")
+    common = ["--allow-code", "--target=onnxruntime"]
+    assert "from net.pt2 on torch" in cli("add", "net.onnx", "case", "--against=net.pt2", *common, cwd=tmp_path).stdout
+    cli("explain", "case", "--json=f.json", *common, cwd=tmp_path)
+    finding = json.loads((tmp_path / "f.json").read_text())
+    assert (finding["culprit"]["op_type"], finding["culprit"]["layer"]) == ("AveragePool", "0.3")
+    assert [node["op_type"] for node in finding["difference"]["other_nodes"]] == ["aten.avg_pool2d.default"]

@@ -6,7 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from helpers.folders import NEG, RESOURCES, cli, make_case, onnx_text, report_of, snapshot
+from helpers.explaining import explain, operators_of, recorded
+from helpers.folders import NEG, RESOURCES, cli, make_case, onnx_text, report_of, snapshot, write_files
 
 QUANTIZED, GATHER = (
     Path(__file__).parent / "upgrades" / name for name in ("float_weights_between_qdq", "negative_indices")
@@ -93,3 +94,24 @@ def test_fuzz_finds_the_wrong_pad_fusion_of_an_old_release(tmp_path):
     assert cli("fuzz", "found", *options, cwd=tmp_path).returncode == 1
     findings = json.loads((tmp_path / "f.json").read_text())["findings"]
     assert (["Pad", "AveragePool"], ["Pad_Fusion"]) in [(each["operators"], each["passes"]) for each in findings]
+
+
+def test_the_leak_of_strings_in_an_old_release(tmp_path):
+    words = "".join(f"sentence {number}, with several more words in it\n" for number in range(20))
+    make_case(tmp_path, "g (string[20] x) => (string[20] y) { y = Identity (x) }", x=words, y=words)
+    report = report_of(tmp_path, ["onnxruntime@1.20.1"], baseline="onnxruntime@1.21.0", benchmark=True)
+    memory = report.results[0].memory
+    assert (1000 < memory.growth < 4000, memory.baseline_growth) == (True, 0)
+    assert "leaks" in [change.kind for change in report.changes.items]
+
+
+def test_a_wrong_fusion_inside_a_loop_has_its_pass_and_a_workaround_for_the_whole_case(tmp_path):
+    graph = """g (float[1,1,4,4] x) => (float[1,1,4,4] y) <int64 n = {2}, bool go = {1}> { y = Loop (n, go, x) <
+        body = b (int64 i, bool c, float[1,1,4,4] s) => (bool d, float[1,1,4,4] r) {
+            d = Identity (c) pads = Constant <value = int64[8] {0, 0, 1, 1, 0, 0, 1, 1}> () k = Exp (s)
+            p = Pad (k, pads) q = AveragePool <kernel_shape = [3, 3]> (p) r = Tanh (q) }> }"""
+    recorded(tmp_path, graph, x="1 " * 16)
+    finding = explain(tmp_path, "--target=onnxruntime@1.20.1")
+    assert (operators_of(finding), finding["passes"]) == (["Pad", "AveragePool"], ["Pad_Fusion"])
+    assert finding["inside"] == ["the body of Loop node 'y', in iteration 0"]
+    assert report_of(tmp_path / "case", config=write_files(tmp_path, {"w.yaml": finding["workaround"]}) / "w.yaml").ok
