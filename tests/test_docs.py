@@ -28,6 +28,7 @@ PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")])
 VARYING = {
     r"\d{4}-\d\d-\d\d \d\d:\d\d": "DATE",
     r"\b[\d.]+ ?(s|ms|us|µs)\b": "TIME",
+    r"\b[\d.,]+ [kM]B\b": "SIZE",
     r"\d+ of \d+ from the compile cache": "CACHE HITS",
     r"\b(onnxruntime|tvm) \d+\.\d+\.[\w.]*\w": r"\1 VERSION",  # a release that is asked for has an @, and stays
     r"(?<!\S)/\S*/model-harness/": "CHECKOUT/",

@@ -78,7 +78,11 @@ def _timed(
         baseline = investigator.measure(planned.with_cache(job.target.cache)) if isinstance(planned, Job) else planned
         if (verdict := decide(baseline)).status is not Status.PASSED:
             cause = f"the baseline, {verdict.target}, is {verdict.status}: {verdict.message}"
-            raise UsageError(f"the case passes on {job.target.name}, and cannot be timed against its baseline; {cause}")
+            refusal = f"the case passes on {job.target.name}, and cannot be timed against its baseline; {cause}"
+            if "baseline" in options.given:
+                raise UsageError(refusal)
+            say(refusal)
+            return job, measured
     timing_job = planner.timing_job(job, measured, baseline).with_cache(job.target.cache)
     assert timing_job.timing
     timing_job = replace(timing_job, timing=replace(timing_job.timing, times_the_original=False))

@@ -24,11 +24,16 @@ from harness.workers.link import Link
 def investigate(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
     """Finds the cause of a result, and writes its reproducers to `out`. It opens the model, so it needs a worker."""
     try:
-        if job.timing and result.latency and (result.status is Status.PASSED or result.is_too_slow):
-            finding = explain_costs(job, result, prober, link, out)
+        is_timed = job.timing and result.latency and (result.status is Status.PASSED or result.is_too_slow)
+        costs = explain_costs(job, result, prober, link, out) if is_timed else None
+        # Two models are compared also where nothing is wrong.
+        if costs and (costs.kind is not Kind.PASSES or job.case.has_one_model):
+            finding = costs
         else:
             find = _find_in_the_worst_sample if is_about_samples(job, result) else _find
-            finding = find(replace(job, timing=None), result, prober, link, out)
+            finding = find(replace(job, timing=None), result, prober, link, out).with_notes(
+                *costs.notes if costs else []
+            )
     except (Undecided, Unsupported) as error:
         finding = Finding(Kind.UNDECIDED, str(error))
     return replace(finding, probes=prober.count)

@@ -55,7 +55,13 @@ def test_a_drift_of_the_machine_cancels_out(timer_of):
 
 @pytest.mark.parametrize(("seconds", "runs"), [(0.0007, 3 * 101), (0.015, 27), (0.5, 11), (7, 9), (100, 5)])
 def test_how_long_one_program_is_sampled(timer_of, seconds, runs):
-    assert measure(timer_of(steady(seconds)), None, 1) == Latency(seconds, seconds, seconds, runs)
+    assert measure(timer_of(steady(seconds)), None, 1) == Latency(seconds, seconds, seconds, runs, p95=seconds)
+
+
+@pytest.mark.parametrize(("every", "p95"), [(10, 0.0009), (50, 0.0001)])
+def test_the_95th_percentile_is_of_single_runs_and_not_of_rounds(timer_of, every, p95):
+    latency = measure(timer_of(itertools.cycle([0.0001] * (every - 1) + [0.0009])), None, 1)
+    assert (latency.median, latency.p95) == (0.0001, p95)
 
 
 def test_the_sides_take_turns_in_the_same_order_every_time(timer_of):

@@ -115,7 +115,8 @@ def test_a_run_suggests_the_command_for_a_case_that_is_too_slow_or_explains_it(w
 def test_a_wrong_result_is_explained_and_not_timed_and_a_wrong_baseline_is_refused(work):
     planted(work, "if node.op_type == 'Exp': node.op_type = 'Sin'", baseline="mine", target="onnxruntime")
     assert explain(work, "--target=mine")["kind"] == "wrong node"
-    refused = cli("explain", work / "case", "--config", work / "s.yaml")
+    assert explain(work, "--out", work / "other")["kind"] == "passes"  # only the suite file asks for the baseline
+    refused = cli("explain", work / "case", "--config", work / "s.yaml", "--baseline=mine")
     assert (refused.returncode, "cannot be timed against its baseline" in refused.stderr) == (2, True)
 
 

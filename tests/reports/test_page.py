@@ -28,6 +28,7 @@ from harness.results import (
     FailureKind,
     Fault,
     Latency,
+    Memory,
 )
 
 pytestmark = pytest.mark.slow
@@ -249,6 +250,28 @@ def test_a_cell_names_a_slow_stage_and_writes_times_as_python_does(open_page):
         expect(cell(page, "a")).to_contain_text(words)
     times = [0, 2.52e-5, 0.0009997, 0.1, 0.99996, 12, 1234]
     assert page.evaluate("times => times.map(duration)", times) == list(map(duration, times))
+
+
+def test_the_targets_stand_side_by_side_and_a_row_opens_its_result(open_page):
+    latency = Latency(0.002, 0.002, 0.002, 50, p95=0.003)
+    results = [
+        Result(f"{NASTY}{n}", "llvm", Status.PASSED, latency=latency, memory=Memory(9e7, 2000, 8e7, 0))
+        for n in range(31)
+    ]
+    page = open_page(Report(results))
+    rows = page.locator("#side-by-side tbody tr")
+    assert rows.first.locator("td").all_inner_texts() == [
+        f"{NASTY}0",
+        "llvm",
+        "equal",
+        "2.00 ms",
+        "3.00 ms",
+        "90.0 MB",
+        "2.0 kB",
+    ]
+    page.click("#side-by-side >> text=1 more")
+    rows.nth(30).locator("button").click()
+    expect(page.locator("dialog")).to_contain_text("a leak of 2.0 kB with each run; on the baseline, a peak of 80.0 MB")
 
 
 def test_the_map_of_an_output_that_is_one_vector_runs_along_it(open_page, tmp_path):
