@@ -109,6 +109,9 @@ class Flakiness:
     wrong_runs: int
     runs: int
 
+    def __str__(self) -> str:
+        return f"{self.wrong_runs} of {self.runs} runs"
+
 
 @dataclass(frozen=True)
 class Finding:

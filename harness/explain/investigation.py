@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import Unsupported
-from harness.explain.costs import explain_costs
+from harness.explain.costs.investigation import explain_costs
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, Undecided
 from harness.explain.nodes_at_fault import find_the_nodes
@@ -13,7 +13,7 @@ from harness.explain.precision_reproducer import write_precision_reproducer
 from harness.explain.probes import Prober
 from harness.explain.reproducer import write_reproducers
 from harness.explain.threads import with_threads_examined
-from harness.explain.two_models import compare_layers
+from harness.explain.two_models.layers import compare_layers
 from harness.explain.worst_sample import is_about_samples, worst_sample
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
@@ -25,18 +25,23 @@ def investigate(job: Job, result: Result, prober: Prober, link: Link, out: Path 
     """Finds the cause of a result, and writes its reproducers to `out`. It opens the model, so it needs a worker."""
     try:
         is_timed = job.timing and result.latency and (result.status is Status.PASSED or result.is_too_slow)
-        costs = explain_costs(job, result, prober, link, out) if is_timed else None
-        # Two models are compared also where nothing is wrong.
-        if costs and (costs.kind is not Kind.PASSES or job.case.has_one_model):
-            finding = costs
-        else:
-            find = _find_in_the_worst_sample if is_about_samples(job, result) else _find
-            finding = find(replace(job, timing=None), result, prober, link, out).with_notes(
-                *costs.notes if costs else []
-            )
+        finding = (_find_the_costs if is_timed else _find_the_fault)(job, result, prober, link, out)
     except (Undecided, Unsupported) as error:
         finding = Finding(Kind.UNDECIDED, str(error))
     return replace(finding, probes=prober.count)
+
+
+def _find_the_costs(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
+    finding = explain_costs(job, result, prober, link, out)
+    if finding.kind is not Kind.PASSES or job.case.has_one_model:
+        return finding
+    # Two models are compared also where nothing is wrong.
+    return _find_the_fault(job, result, prober, link, out).with_notes(*finding.notes)
+
+
+def _find_the_fault(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:
+    find = _find_in_the_worst_sample if is_about_samples(job, result) else _find
+    return find(replace(job, timing=None), result, prober, link, out)
 
 
 def _find_in_the_worst_sample(job: Job, result: Result, prober: Prober, link: Link, out: Path | None) -> Finding:

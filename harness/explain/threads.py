@@ -14,49 +14,44 @@ _FAULTS_EXPECTED = 10
 
 
 def with_threads_examined(failing: FailingGraph, finding: Finding, stage: Stage) -> Finding:
-    """Says so if one thread cures the finding's nodes, and gives that as a workaround if it cures the whole case."""
-    target = failing.target
-    if (
-        not finding.group
-        or stage not in (Stage.RUN, Stage.COMPARE)
-        or target.threads == 1
-        or target.settings.remote_device
-    ):
-        return _noting_flakiness(failing, finding)
-    part, single = failing.cutter.part(list(finding.group), failing.values), replace(target, threads=1)
+    """Says if the fault comes and goes, and if one thread cures it. That is a workaround if it cures the whole case."""
+    target, flakiness = failing.target, failing.flakiness
+    has_threads = target.threads > 1 and not target.settings.remote_device and stage in (Stage.RUN, Stage.COMPARE)
+    runs = _runs_that_show_a_cure(failing, finding) if has_threads and finding.group else None
+    if not runs:
+        notes = [f"the fault comes and goes: {flakiness} of the model were wrong"] if flakiness else []
+        return replace(finding, flakiness=flakiness).with_notes(*notes)
 
-    def fails(ran: ProbeResult) -> bool:
-        return bool(ran.error) or failing.is_wrong(ran.outputs)
-
-    if fails(failing.prober.run("those nodes with one thread", failing.probe(part, single))[0]):
-        return _noting_flakiness(failing, finding)
-    probe = failing.repeated(failing.probe(part, target), failing.job.repeat, max(failing.repeat, _FAULTS_EXPECTED))
-    (several,) = failing.prober.run(f"those nodes with {target.threads} threads", probe)
-    if not fails(several):
-        return _noting_flakiness(failing, finding)
-    runs = (
-        failing.repeat * _FAULTS_EXPECTED
-        if several.error
-        else math.ceil(_FAULTS_EXPECTED * several.runs / max(several.wrong_runs, 1))
-    )
-    (one,) = failing.prober.run(f"{runs} runs with one thread", failing.repeated(failing.probe(part, single), runs))
-    if fails(one):
-        return _noting_flakiness(failing, finding)
-
-    how_often = "it fails" if several.error else f"{several.wrong_runs} of {several.runs} runs are wrong"
-    note = f"one thread cures it: with {target.threads} threads {how_often}, and with one all {one.runs} are right"
-    flakiness = (
-        Flakiness(several.wrong_runs, several.runs) if 0 < several.wrong_runs < several.runs else failing.flakiness
-    )
-    note += ", so it is most likely a race" if flakiness else ""
+    several, one = runs
+    counted = Flakiness(several.wrong_runs, several.runs)
+    flakiness = counted if 0 < counted.wrong_runs < counted.runs else flakiness
+    with_several = f"with {target.threads} threads {'it fails' if several.error else f'{counted} are wrong'}"
+    race = ", so it is most likely a race" if flakiness else ""
+    note = f"one thread cures it: {with_several}, and with one all {one.runs} are right{race}"
     finding = replace(finding, needs_threads=True, flakiness=flakiness).with_notes(note)
-    if (result := failing.judge("the case with one thread", single)).status is not Status.PASSED:
+    result = failing.judge("the case with one thread", replace(target, threads=1))
+    if result.status is not Status.PASSED:
         return finding.with_notes(f"with one thread, the case still fails: {result.message}")
     return replace(finding, workaround=suite_file_for(target, threads=1))
 
 
-def _noting_flakiness(failing: FailingGraph, finding: Finding) -> Finding:
-    if not (flakiness := failing.flakiness):
-        return finding
-    note = f"the fault comes and goes: {flakiness.wrong_runs} of {flakiness.runs} runs of the model were wrong"
-    return replace(finding, flakiness=flakiness).with_notes(note)
+def _runs_that_show_a_cure(failing: FailingGraph, finding: Finding) -> tuple[ProbeResult, ProbeResult] | None:
+    """Runs the finding's nodes with the target's threads and with one. Returns both if only the former fails."""
+    part, target = failing.cutter.part(list(finding.group), failing.values), failing.target
+
+    def run(threads: int, runs: int, more_runs: int) -> ProbeResult:
+        probe = failing.repeated(failing.probe(part, replace(target, threads=threads)), runs, more_runs)
+        return failing.prober.run(f"those nodes with {threads} of the threads", probe)[0]
+
+    def fails(ran: ProbeResult) -> bool:
+        return bool(ran.error) or failing.is_wrong(ran.outputs)
+
+    least = failing.job.repeat
+    if fails(run(1, least, failing.repeat - least)):  # as most faults do, which then costs only this probe
+        return None
+    several = run(target.threads, least, max(failing.repeat, _FAULTS_EXPECTED))
+    if not fails(several):
+        return None
+    runs_per_fault = several.runs / several.wrong_runs if several.wrong_runs else failing.repeat
+    one = run(1, math.ceil(_FAULTS_EXPECTED * runs_per_fault), 0)
+    return None if fails(one) else (several, one)

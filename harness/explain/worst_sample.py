@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from harness.cases.case import TensorSpec
 from harness.comparison.rules import TopK
 from harness.comparison.tolerance import Criteria
-from harness.explain.failing_graph import references_for
 from harness.explain.probes import Prober
+from harness.explain.references import references_for
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.results import FailureKind, Place, Result, Status

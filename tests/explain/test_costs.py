@@ -126,3 +126,11 @@ def test_a_leak_is_put_down_to_its_operator_or_else_to_none(work, condition, cul
     finding = explain(work, "--benchmark")
     assert (finding["kind"], finding["culprit"] and finding["culprit"]["op_type"]) == ("leak", culprit)
     assert (script_status(work), script_status(work, is_planted=False)) == (4, 0)
+
+
+def test_a_slow_maker_of_a_sequence_is_not_left_out_for_its_reader(tmp_path):
+    graph = """g (float[4] x) => (float[4] y) { a = Abs (x) s = SplitToSequence (a)
+        b = ConcatFromSequence <axis = 0> (s) y = Neg (b) }"""
+    recorded(tmp_path, graph, x="1 -2 3 -4")
+    planted(tmp_path, after_a_run=SLOW_COS.replace("Cos", "SplitToSequence"))
+    assert operators_of(explain(tmp_path, AGAINST)) == ["SplitToSequence", "ConcatFromSequence"]

@@ -9,7 +9,7 @@ from helpers.nets import normal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.explain.tensor_pairs import distance, near_pairs
+from harness.explain.two_models.distances import distance, near_pairs
 from harness.models.graphs.export_names import module_of
 
 WEIGHTS = {name: normal(4, 4) / 2 + n for n, name in enumerate("uvw")} | {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx
 
 from harness.comparison.latency import MIN_REPORTED_RATIO, is_over
-from harness.explain.cost_probes import Stopwatch
+from harness.explain.costs.probes import Stopwatch
 from harness.explain.finding import Group, OperatorTime
 from harness.explain.shrinking import thinned
 from harness.models.graphs.cutting import Part
@@ -38,16 +38,13 @@ class AlikeNodes:
 class NodeTimes:
     """The times of single nodes. `overhead` is what any call of the engine has lost, which is no node's doing."""
 
-    def __init__(self, watch: Stopwatch, overhead: float) -> None:
+    def __init__(self, watch: Stopwatch, overhead: float, positions: Iterable[int]) -> None:
+        """Times one of each kind among these nodes."""
         self._watch, self._failing, self._overhead = watch, watch.failing, overhead
         self._timed: list[AlikeNodes] = []
-
-    def add(self, positions: Iterable[int]) -> None:
-        """Times one of each kind among these nodes."""
-        done = {position for alike in self._timed for position in alike.positions}
-        for alike in grouped((position for position in positions if position not in done), self._kind).values():
-            latency = self._watch.quickly(f"timing {self._failing.title(alike[0])}", self._part(alike[:1]))
-            self._timed.append(AlikeNodes(alike, self._failing.cutter.nodes[alike[0]].op_type, latency))
+        for alike in grouped(positions, self._kind).values():
+            latency = watch.quickly(f"timing {watch.failing.title(alike[0])}", self._part(alike[:1]))
+            self._timed.append(AlikeNodes(alike, watch.failing.cutter.nodes[alike[0]].op_type, latency))
 
     def lost_by(self, alike: AlikeNodes) -> float:
         """Returns the time that these nodes have lost together."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness.explain.cost_probes import memory_of
+from harness.explain.costs.probes import memory_of
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Group, Kind, Undecided
 from harness.explain.idle_models import passing_through

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from harness.engines.targets import Target
 from harness.errors import listing
-from harness.explain.cost_probes import Stopwatch
+from harness.explain.costs.probes import Stopwatch
+from harness.explain.costs.slow_nodes import lost_seconds
 from harness.explain.finding import Finding, OperatorTime
 from harness.explain.passes import without_passes
-from harness.explain.slow_nodes import lost_seconds
 from harness.models.graphs.cutting import Part
 
 _MOST_PASSES_TRIED = 6

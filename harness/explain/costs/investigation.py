@@ -6,12 +6,13 @@ from pathlib import Path
 from harness.comparison.latency import MIN_REPORTED_RATIO, is_over
 from harness.comparison.memory import leaks_more, takes_more
 from harness.explain.bug_report import Reproducer, write_for_the_tracker
+from harness.explain.costs.leak import explain_leak
+from harness.explain.costs.slowdown import explain_slowdown
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, Undecided
-from harness.explain.leak import explain_leak
 from harness.explain.probes import Prober
 from harness.explain.reproducer import NotReproduced, part_to_reproduce, tolerances_for, write_case
-from harness.explain.slowdown import explain_slowdown
+from harness.explain.sequences import makers_for
 from harness.jobs.job import Job
 from harness.jobs.open_case import OpenCase
 from harness.reports.text import both_times, duration, size
@@ -43,9 +44,22 @@ def explain_costs(job: Job, result: Result, prober: Prober, link: Link, out: Pat
     else:
         assert memory
         failing, finding = explain_leak(failing, memory)
+    finding = _with_the_makers_of_its_sequences(failing, finding)
     if out and finding.group:
         finding = _with_a_reproducer(failing, finding, out)
     return replace(finding, notes=[*facts, *finding.notes])
+
+
+def _with_the_makers_of_its_sequences(failing: FailingGraph, finding: Finding) -> Finding:
+    """A node was measured together with those that make its sequences, so it cannot be blamed alone."""
+    if not (makers := makers_for(failing, finding)):
+        return finding
+    how = "leak" if finding.kind is Kind.LEAK else "are slower"
+    together = sorted([*makers, *finding.group])
+    blamed = failing.blame(
+        finding.kind, f"these {len(together)} nodes, which pass a sequence on, {how} together", together
+    )
+    return replace(blamed, slowdown=finding.slowdown, inside=finding.inside)
 
 
 def _with_a_reproducer(failing: FailingGraph, finding: Finding, out: Path) -> Finding:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.explain.failing_graph import FailingGraph
-from harness.explain.other_graph import OtherGraph
-from harness.explain.tensor_pairs import data_tensors, distance, near_pairs
+from harness.explain.two_models.distances import data_tensors, distance, near_pairs
+from harness.explain.two_models.other_graph import OtherGraph
 from harness.models.graphs.cutting import Cutter
 from harness.tensors.signature import Array, Tensors
 

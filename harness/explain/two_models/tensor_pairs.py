@@ -9,14 +9,13 @@ from onnx import numpy_helper
 
 from harness.comparison.differences import widened
 from harness.explain.failing_graph import FailingGraph
-from harness.explain.other_graph import OtherGraph
+from harness.explain.two_models.distances import data_tensors, is_numeric, near_pairs
+from harness.explain.two_models.other_graph import OtherGraph
 from harness.models.graphs.cutting import Cutter
 from harness.models.graphs.export_names import module_of
-from harness.tensors.containers import is_container
-from harness.tensors.signature import Array, Tensors, is_text
+from harness.tensors.signature import Array, Tensors
 
 _NEAR = 0.05  # tensors that are further apart are not taken for each other by their values
-_SAMPLED_ELEMENTS = 512
 
 
 class TensorPairs:
@@ -83,53 +82,6 @@ class TensorPairs:
             values = np.clip(np.rint(widened(values) / scale) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
         with np.errstate(over="ignore"):
             return np.asarray(values).astype(dtype)
-
-
-def data_tensors(cutter: Cutter, names: Iterable[str], values: Tensors) -> Tensors:
-    """Returns those of the named tensors that hold numbers and depend on the model's inputs."""
-    return {n: values[n] for n in names if n in values and n not in cutter.constant and is_numeric(values[n])}
-
-
-def is_numeric(array: Array) -> bool:
-    """Says whether an array holds real numbers, and at least one."""
-    return bool(array.size) and not (is_container(array) or is_text(array.dtype) or array.dtype.kind == "c")
-
-
-def comparable(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """Returns both as flat floats, without where they share a NaN or an infinity. Any other counts as far off."""
-    ours, theirs = (np.asarray(each, np.float64).reshape(-1) for each in (ours, theirs))
-    if (finite := np.isfinite(theirs)).all() and np.isfinite(ours).all():
-        return ours, theirs
-    kept = finite | ~((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))
-    far = 10 * np.abs(theirs[finite]).max(initial=1)
-    return np.nan_to_num(ours[kept], nan=-far, posinf=far, neginf=-far), np.nan_to_num(
-        theirs[kept], nan=far, posinf=far, neginf=-far
-    )
-
-
-def distance(ours: Array, theirs: Array) -> float:
-    """Returns the norm of the difference over the norm of theirs. Tensors of two shapes are infinitely far apart."""
-    if ours.shape != theirs.shape:
-        return math.inf
-    ours, theirs = comparable(ours, theirs)
-    noise = float(np.linalg.norm(ours - theirs))
-    return noise and noise / max(float(np.linalg.norm(theirs)), 1e-30 * noise)
-
-
-def near_pairs(ours: Tensors, theirs: Tensors, bound: float) -> dict[tuple[str, str], float]:
-    """Returns the distance of each pair that is within the bound. A sample of the elements rules most pairs out."""
-    our_samples, their_samples = ({name: _sample(array) for name, array in side.items()} for side in (ours, theirs))
-    found = {}
-    for (name, own), (their_name, other) in itertools.product(ours.items(), theirs.items()):
-        is_likely = own.shape == other.shape and distance(our_samples[name], their_samples[their_name]) <= 10 * bound
-        if is_likely and (apart := distance(own, other)) <= bound:
-            found[name, their_name] = apart
-    return found
-
-
-def _sample(array: Array) -> Array:
-    places = np.random.default_rng(0).integers(array.size, size=_SAMPLED_ELEMENTS)
-    return (array.flat[places] if array.size > _SAMPLED_ELEMENTS else array).astype(np.float64)
 
 
 def _mutually_nearest(ours: Tensors, theirs: Tensors) -> Iterator[tuple[str, str]]:

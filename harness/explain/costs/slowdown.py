@@ -6,12 +6,12 @@ from dataclasses import replace
 from harness.engines.targets import Target
 from harness.errors import listing
 from harness.explain.bodies import first_body, has_a_body
-from harness.explain.cost_probes import Stopwatch
+from harness.explain.costs.lost_optimisations import with_the_optimisation
+from harness.explain.costs.probes import Stopwatch
+from harness.explain.costs.slow_nodes import AlikeNodes, NodeTimes, lost_seconds
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, OperatorTime, Slowdown, Undecided
 from harness.explain.idle_models import passing_through, trivial_model
-from harness.explain.lost_optimisations import with_the_optimisation
-from harness.explain.slow_nodes import AlikeNodes, NodeTimes, lost_seconds
 from harness.reports.text import both_times, counted, duration, grouped
 from harness.results import Latency
 
@@ -46,37 +46,29 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
         raise Undecided(f"no reference runs the model: {failing.reference_error}")
     overhead = 0.0
     if failing.is_onnx:
-        idle = watch.thoroughly(
-            "timing a model that only takes the inputs", passing_through(failing, failing.whole.inputs)
-        )
+        idle_model = passing_through(failing, failing.whole.inputs)
+        idle = watch.thoroughly("timing a model that only takes the inputs", idle_model)
         if idle and lost_seconds(idle) >= _MOST * lost:
             summary = f"a model that only hands its inputs back is slower too: {both_times(idle)}"
             return Finding(Kind.SLOWER, summary, slowdown=slowdown)
         overhead = lost_seconds(watch.quickly("timing a trivial model", trivial_model(failing)))
 
     positions = [position for position in upstream if cutter.constant.isdisjoint(cutter.nodes[position].output)]
-    times = NodeTimes(watch, overhead)
     profile = watch.profile(failing.whole)
     is_profiled = sum(row.lost for row in profile) >= _MOST * lost
-    kernels = [row.operator for row in profile if row.lost >= _NOTABLE * lost]
+    kernels = [row.operator for row in profile if is_profiled and row.lost >= _NOTABLE * lost]
     # A kernel may be named after the node that it mainly runs, as FusedConv is.
     suspects = [position for position in positions if any(cutter.nodes[position].op_type in each for each in kernels)]
-    times.add(suspects if is_profiled and suspects else positions)
+    times = NodeTimes(watch, overhead, suspects or positions)
     slower = times.slower(_NOTABLE * lost)
     rows = sorted(profile if is_profiled else times.by_operator(), key=lambda row: -row.lost)
     slowdown = replace(slowdown, operators=rows, is_profiled=is_profiled)
 
     if _is_spread(rows):
-        return Finding(
-            Kind.SLOWER,
-            "the operators are all slower alike, as after a change of compiler flags or of threads",
-            slowdown=slowdown,
-        )
-    if sum(map(times.lost_by, slower)) >= _MOST * lost and (
-        finding := _blame_operators(failing, times, slower, slowdown, lost)
-    ):
-        return finding
-    return _blame_a_group(failing, times, positions, slowdown, lost)
+        summary = "the operators are all slower alike, as after a change of compiler flags or of threads"
+        return Finding(Kind.SLOWER, summary, slowdown=slowdown)
+    by_single_nodes = _blame_operators(failing, times, slower, slowdown, lost)
+    return by_single_nodes or _blame_a_group(failing, times, positions, slowdown, lost)
 
 
 def _blame_a_group(
@@ -86,14 +78,11 @@ def _blame_a_group(
     if not found or len(found[0]) > _LARGEST_GROUP:
         return Finding(Kind.UNDECIDED, "no small part of the graph accounts for the lost time", slowdown=slowdown)
     group, cut_out = found
-    what = (
-        f"{failing.title(group[0])} is slower" if len(group) == 1 else f"these {len(group)} nodes are slower together"
-    )
+    what = f"these {len(group)} nodes are slower together" if group[1:] else f"{failing.title(group[0])} is slower"
     finding = failing.blame(Kind.SLOWER, f"{what}; cut out: {both_times(cut_out)}", group)
     if (own := lost_seconds(cut_out)) < _MOST * lost:
-        finding = finding.with_notes(
-            f"it has lost {duration(lost)}, and only {duration(own)} of that in this one place"
-        )
+        note = f"it has lost {duration(lost)}, and only {duration(own)} of that in this one place"
+        finding = finding.with_notes(note)
     return replace(finding, slowdown=replace(slowdown, cut_out=cut_out))
 
 
@@ -108,10 +97,14 @@ def _is_spread(rows: Sequence[OperatorTime]) -> bool:
 def _blame_operators(
     failing: FailingGraph, times: NodeTimes, slower: list[AlikeNodes], slowdown: Slowdown, lost: float
 ) -> Finding | None:
-    """Blames the worst node of the operator that has lost most, if it is slower on a second look too."""
-    by_operator = sorted(
-        grouped(slower, lambda alike: alike.operator).values(), key=lambda own: -sum(map(times.lost_by, own))
-    )
+    """Blames the worst node of the operator that has lost most, if single nodes account for most of the lost time."""
+
+    def lost_by(some: list[AlikeNodes]) -> float:
+        return sum(map(times.lost_by, some))
+
+    if lost_by(slower) < _MOST * lost:
+        return None
+    by_operator = sorted(grouped(slower, lambda alike: alike.operator).values(), key=lost_by, reverse=True)
     worst = by_operator[0][0]
     if not worst.is_verified:
         times.verify(worst)
@@ -120,9 +113,9 @@ def _blame_operators(
 
     def account(own: list[AlikeNodes]) -> str:
         nodes = counted(sum(len(alike.positions) for alike in own), f"{own[0].operator} node")
-        return f"{duration(sum(map(times.lost_by, own)))} in {nodes}"
+        return f"{duration(lost_by(own))} in {nodes}"
 
-    notable = [own for own in by_operator if own[0] is worst or sum(map(times.lost_by, own)) >= _NOTABLE * lost]
+    notable = [own for own in by_operator if own[0] is worst or lost_by(own) >= _NOTABLE * lost]
     summary = f"{failing.title(worst.positions[0])} is slower; cut out: {both_times(worst.latency)}"
     note = f"it has lost {duration(lost)}; with each node cut out, that shows as {listing(map(account, notable))}"
     nodes = [failing.describe(position) for own in notable for alike in own for position in alike.positions]

@@ -1,0 +1,133 @@
+"""Compares a model with its reference model, layer by layer, and names the place at which the two part."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.explain.failing_graph import FailingGraph, computing_node
+from harness.explain.finding import Finding, Kind, LayerComparison, Undecided
+from harness.explain.two_models.difference import DIFFER, blame_region
+from harness.explain.two_models.distances import cosine, is_numeric, snr_db
+from harness.explain.two_models.other_graph import OtherGraph
+from harness.explain.two_models.regions import (
+    agree_again_after,
+    decides_the_case,
+    smallest_region,
+)
+from harness.explain.two_models.tensor_pairs import TensorPairs
+from harness.tensors.precision import Precision
+
+# One layer is the culprit only if it adds this much more noise than the next.
+_DOMINANT_DB = 10
+# Rounding leaves a layer's signal at least this far over its noise: in float32, and in float16 or bfloat16.
+_ROUNDING_DB, _SHORT_ROUNDING_DB = 100, 40
+
+
+def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
+    """Finds where two models part. In a case that `fails`, that is the first difference which is enough to fail it."""
+    positions = failing.cutter.ancestors(failing.criteria)
+    if not failing.learn_values(positions):
+        raise Undecided(f"no reference runs the model: {failing.reference_error}")
+    other = OtherGraph.of(failing)
+    pairs = TensorPairs(failing, other, positions)
+    layers = _layers(failing, other, pairs, positions)
+    precisions = _precisions(failing, other)
+    is_quantized = any(precision.is_quantized for precision in precisions)
+    if fails and not is_quantized:
+        rounding_db = _SHORT_ROUNDING_DB if any(precision.is_reduced for precision in precisions) else _ROUNDING_DB
+        if ends := next(_verified_differences(failing, other, pairs, layers, rounding_db), None):
+            return blame_region(failing, other, smallest_region(failing, other, *ends), layers)
+
+    # Quantizing makes every layer differ, so it is the one that adds most of the error that counts.
+    if not layers:
+        raise Undecided("the two models have no tensor of the same shape to compare")
+    finding = Finding(Kind.MODELS_DIFFER, DIFFER, layers=list(layers.values()))
+    noisy = [layer.own_snr_db for layer in layers.values() if layer.own_snr_db is not None]
+    if min(noisy, default=math.inf) > _ROUNDING_DB:
+        return replace(finding, summary="no layer of the two models differs by more than rounding")
+    name = _dominant_layer(finding, layers)
+    if not name or not (is_quantized or _stand_for_each_other(failing, other, name, pairs.their_names[name])):
+        return replace(finding, summary=f"{DIFFER}; {len(noisy)} layers add to the error, and none adds most of it")
+    if fails and not (region := smallest_region(failing, other, name, pairs.their_names[name])).ours:
+        return blame_region(failing, other, region, layers)
+    worst = layers[name]
+    summary = f"{DIFFER}, and the error enters at {worst.node.title}, which gives {worst.tensor!r}"
+    blamed = failing.blame(Kind.MODELS_DIFFER, summary, [_computing_node(failing, name, set(layers))])
+    return replace(blamed, culprit=worst.node, layers=finding.layers)
+
+
+def _precisions(failing: FailingGraph, other: OtherGraph) -> list[Precision]:
+    """Returns how precisely each model computes the outputs that are examined."""
+    ours, theirs = failing.model, failing.opened.reference_model
+    return [*map(ours.precision_of, failing.output_names), *map(theirs.precision_of, other.outputs.values())]
+
+
+def _stand_for_each_other(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
+    """Verifies a pair that differs, as two tensors that merely have the same name would too."""
+    return name in failing.criteria or agree_again_after(failing, other, name, their_name)
+
+
+def _layers(
+    failing: FailingGraph, other: OtherGraph, pairs: TensorPairs, positions: list[int]
+) -> dict[str, LayerComparison]:
+    """Compares each pair of tensors: as the models run, and with our layer given their inputs. The keys are ours."""
+    cutter = failing.cutter
+    names = [name for name in cutter.tensors_of(positions) if name in pairs.theirs and name not in cutter.constant]
+    if not names:
+        return {}
+    severed = cutter.severed(positions, failing.values | {name: pairs.as_ours(name) for name in names}, names)
+    alone = failing.on_reference("each layer with the other model's inputs", severed).outputs
+    shown = {theirs: ours for ours, theirs in other.outputs.items()}
+    layers = {}
+    for name in names:
+        tensor, theirs, ours = pairs.their_names[name], pairs.theirs[name], pairs.as_float(name, failing.values[name])
+        own = snr_db(pairs.as_float(name, alone.get(name, failing.values[name])), theirs)
+        node = failing.describe(_computing_node(failing, name, set(names)))
+        if tensor in other.cutter.producers:
+            node = replace(node, layer=node.layer or other.describe(other.cutter.producers[tensor]).layer)
+        layers[name] = LayerComparison(shown.get(tensor, tensor), node, cosine(ours, theirs), snr_db(ours, theirs), own)
+    return layers
+
+
+def _computing_node(failing: FailingGraph, name: str, paired: set[str]) -> int:
+    return computing_node(failing.cutter, failing.cutter.ancestors([name], paired - {name}))
+
+
+def _dominant_layer(finding: Finding, layers: dict[str, LayerComparison]) -> str | None:
+    """Returns our tensor of the layer that adds far more noise than any other, if one does."""
+    if not finding.worst_layers:
+        return None
+    worst, *rest = finding.worst_layers
+    if rest and (worst.own_snr_db or 0) + _DOMINANT_DB > (rest[0].own_snr_db or 0):
+        return None
+    return next(name for name, layer in layers.items() if layer is worst)
+
+
+def _verified_differences(
+    failing: FailingGraph, other: OtherGraph, pairs: TensorPairs, layers: dict[str, LayerComparison], rounding_db: float
+) -> Iterator[tuple[str, str]]:
+    """Yields the pairs of tensors whose layers differ. First come those that alone fail the case, in their order."""
+
+    def is_off(decibels: float | None) -> bool:
+        return decibels is not None and decibels < rounding_db
+
+    differing = [name for name, layer in layers.items() if is_off(layer.snr_db) and is_off(layer.own_snr_db)]
+    slight = []
+    for name in differing:
+        ends = name, pairs.their_names[name]
+        if _stand_for_each_other(failing, other, *ends):
+            if decides_the_case(failing, other, *ends):
+                yield ends
+            slight.append(ends)
+    for name, their_name in other.outputs.items():
+        ours, theirs = failing.values[name], other.values.get(their_name)
+        is_computed = name in failing.cutter.producers and their_name in other.cutter.producers
+        if (
+            is_computed
+            and theirs is not None
+            and is_numeric(ours)
+            and is_numeric(theirs)
+            and ours.shape != theirs.shape
+        ):
+            yield name, their_name
+    yield from slight
