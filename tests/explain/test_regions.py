@@ -80,6 +80,13 @@ def test_the_region_holds_only_what_was_changed(tmp_path, name, renamed):
 
 
 @pytest.mark.slow
+def test_a_difference_that_only_data_movement_follows(tmp_path):
+    graph = "g (float[3,4] x) => (float[4,3] y) {{ a = Sin (x) f = {} (a) t = Transpose (f) y = Identity (t) }}"
+    finding = compared(tmp_path, *(onnx_model(graph.format(operator)) for operator in ("Neg", "Abs")))
+    assert [node["op_type"] for node in finding["difference"]["nodes"]] == ["Abs"]
+
+
+@pytest.mark.slow
 def test_models_that_differ_only_by_rounding_have_no_culprit(tmp_path):
     original, changed = (model(f"r = Sin (a) c = Cos (a) {last}") for last in ("f = Div (r, c)", "f = Tan (a)"))
     finding = compared(tmp_path, original, changed, tolerance=1e-12)

@@ -56,9 +56,8 @@ def _with_the_makers_of_its_sequences(failing: FailingGraph, finding: Finding) -
         return finding
     how = "leak" if finding.kind is Kind.LEAK else "are slower"
     together = sorted([*makers, *finding.group])
-    blamed = failing.blame(
-        finding.kind, f"these {len(together)} nodes, which pass a sequence on, {how} together", together
-    )
+    summary = f"these {len(together)} nodes, which pass a sequence on, {how} together"
+    blamed = failing.blame(finding.kind, summary, together)
     return replace(blamed, slowdown=finding.slowdown, inside=finding.inside)
 
 
@@ -76,11 +75,8 @@ def _write_reproducer(failing: FailingGraph, finding: Finding, out: Path) -> lis
     assert timing
     is_leak = finding.kind is Kind.LEAK
     baseline = None if is_leak else timing.baseline
-    claim = (
-        f"It is slower on {failing.target.name} than on {baseline.name}."
-        if baseline
-        else f"It leaks on {failing.target.name}."
-    )
+    name = failing.target.name
+    claim = f"It is slower on {name} than on {baseline.name}." if baseline else f"It leaks on {name}."
     timing = replace(timing, baseline=baseline, max_slowdown=MIN_REPORTED_RATIO if baseline else None)
     for tolerance in tolerances_for(failing, part):
         with draft_folder(out) as draft:

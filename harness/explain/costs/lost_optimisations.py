@@ -60,9 +60,8 @@ def _lost_fusion(watch: Stopwatch, part: Part, profile: list[OperatorTime], lost
         return f"the baseline runs these nodes as {listing(before)}, and the target as {listing(now)}"
     on_the_baseline, operators = _kernels(profile)[0], {node.op_type for node in watch.failing.cutter.nodes}
     # FusedConv is a kernel for Conv.
-    fused = [
-        row for row in profile if row.operator in operators and not any(row.operator in k for k in on_the_baseline)
-    ]
+    absent = {operator for operator in operators if not any(operator in kernel for kernel in on_the_baseline)}
+    fused = [row for row in profile if row.operator in absent]
     if fused and sum(row.lost for row in fused) >= _NOTABLE * sum(row.lost for row in profile):
         return f"only the target has kernels of their own for {listing(row.operator for row in fused)}"
     return f"{lost_pass} joins these nodes" if lost_pass and is_a_group and "fus" in lost_pass.lower() else None
@@ -70,6 +69,5 @@ def _lost_fusion(watch: Stopwatch, part: Part, profile: list[OperatorTime], lost
 
 def _kernels(profile: list[OperatorTime]) -> tuple[list[str], list[str]]:
     """Returns the kinds of kernel that the baseline runs, and those that the target does."""
-    return [row.operator for row in profile if row.baseline is not None], [
-        row.operator for row in profile if row.target is not None
-    ]
+    before = [row.operator for row in profile if row.baseline is not None]
+    return before, [row.operator for row in profile if row.target is not None]

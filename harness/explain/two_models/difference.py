@@ -28,9 +28,8 @@ def blame_region(
     own_name = failing.model.files.path.name
     their_node = other.describe(computing_node(other.cutter, region.theirs)) if theirs else None
     if ours:
-        finding = failing.blame(Kind.MODELS_DIFFER, "", region.ours).with_notes(
-            *_changed_attributes(failing, other, region)
-        )
+        notes = _changed_attributes(failing, other, region)
+        finding = failing.blame(Kind.MODELS_DIFFER, "", region.ours).with_notes(*notes)
         culprit = failing.describe(computing_node(failing.cutter, region.ours))
         culprit = replace(culprit, layer=culprit.layer or (their_node.layer if their_node else None))
         summary = f"{DIFFER} first at {culprit.title}" + ("" if theirs else f", which {other.name} does not have")
@@ -43,9 +42,8 @@ def blame_region(
         tensor = region.our_end if region.our_end in failing.criteria else region.their_end
         shown.append(LayerComparison(tensor, culprit, cosine(*ends), snr_db(*ends), snr_db(*ends)))
     else:
-        finding = finding.with_notes(
-            f"it gives dims {list(ends[0].shape)}, where {other.name} has {list(ends[1].shape)}"
-        )
+        our_dims, their_dims = (list(end.shape) for end in ends)
+        finding = finding.with_notes(f"it gives dims {our_dims}, where {other.name} has {their_dims}")
     gone = _gone(ours, theirs) if other.is_onnx or not ours else []
     difference = Difference(own_name, ours, other.name, theirs, gone, region.our_end)
     return replace(finding, summary=summary, culprit=culprit, layers=shown, difference=difference)

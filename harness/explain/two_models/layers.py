@@ -130,4 +130,5 @@ def _verified_differences(
             and ours.shape != theirs.shape
         ):
             yield name, their_name
-    yield from slight
+    if len(slight) == len(differing):  # or else the cause may be among those that could not be verified
+        yield from slight

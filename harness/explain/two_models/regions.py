@@ -5,7 +5,6 @@ same part: if ours is given their value, the nodes after it agree with their mod
 """
 
 import itertools
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -70,19 +69,16 @@ def agree_again_after(failing: FailingGraph, other: OtherGraph, name: str, their
     if not (names := list(data_tensors(cutter, cutter.tensors_of(ahead), failing.values))):
         return False
     values = {each: array for each, array in failing.values.items() if each not in stale} | {name: given}
-    ran = failing.on_reference(
-        f"what follows {name}, given {their_name} of {other.name}", cutter.part(ahead, values, names)
-    )
-    # A tensor that only holds the given values in another order would agree whatever they were.
-    computed = {
-        n: array for n, array in data_tensors(cutter, names, ran.outputs).items() if not _is_rearranged(array, given)
-    }
+    purpose = f"what follows {name}, given {their_name} of {other.name}"
+    now = data_tensors(cutter, names, failing.on_reference(purpose, cutter.part(ahead, values, names)).outputs)
     their_names = other.cutter.tensors_of(other.cutter.descendants([their_name])[:_NODES_AHEAD])
     theirs = data_tensors(other.cutter, their_names, other.values)
-    return any(
-        10 * apart < distance(failing.values[ours], theirs[their])
-        for (ours, their), apart in near_pairs(computed, theirs, _AGREEING).items()
-    )
+    for (ours, their), apart in near_pairs(now, theirs, _AGREEING).items():
+        # Two tensors in the middle that only hold the given values in another order would agree whatever those were.
+        is_evidence = other.outputs.get(ours) == their or not _is_rearranged(now[ours], given)
+        if is_evidence and 10 * apart < distance(failing.values[ours], theirs[their]):
+            return True
+    return False
 
 
 def decides_the_case(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
@@ -114,7 +110,5 @@ def _ends_in(cutter: Cutter, positions: list[int], values: Tensors) -> list[str]
 
 
 def _is_rearranged(array: Array, given: Array) -> bool:
-    norms = (
-        float(np.linalg.norm(np.nan_to_num(each.astype(np.float32)).astype(np.float64))) for each in (array, given)
-    )
-    return array.size == given.size and math.isclose(*norms, rel_tol=1e-9)
+    ours, theirs = (np.sort(each.astype(np.float64), axis=None) for each in (array, given))
+    return np.array_equal(ours, theirs, equal_nan=True)
