@@ -80,5 +80,6 @@ def _added_by(infer: Callable[[], None], runs: int) -> int:
     before = resident_memory.resident_bytes()
     for _ in range(runs):
         infer()
-    gc.collect(1)  # garbage is no leak
+    if resident_memory.resident_bytes() - before > _NOISE_BYTES:
+        gc.collect()  # garbage is no leak; this is slow, so it waits until there may be some
     return resident_memory.resident_bytes() - before

@@ -12,8 +12,8 @@ from harness.comparison.tolerance import Criteria
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.probes import ProbeResult
 from harness.explain.rounding import beyond_rounding, compare_arrays, rounding_tolerance
-from harness.models.graphs.cutting import Part
-from harness.models.graphs.graph import opsets_of, tensor_info
+from harness.models.graphs.cutting import Cutter, Part
+from harness.models.graphs.graph import Graph, attribute_int, opsets_of, subgraphs, tensor_info
 from harness.results import Stage
 from harness.tensors.containers import is_container, items_of
 from harness.tensors.signature import Array, Tensors
@@ -83,11 +83,12 @@ def first_body(failing: FailingGraph, position: int) -> Body | None:
 def _body_with_wrong_numbers(failing: FailingGraph, position: int) -> Body | str:
     """Takes the first run that is past the case's tolerance, or else the first that is off by more than rounding."""
     tolerated, slightly_off, count = failing.tolerated, None, 0
+    results = _results_that_matter(failing, position)
     for place, part, right, ran in _runs(failing, position, Stage.RUN):
         count += 1
         if ran.error or right.error:
             return slightly_off or f"its subgraph does not run by itself: {ran.error or right.error}"
-        wrong = beyond_rounding(ran.outputs, right.outputs)
+        wrong = beyond_rounding({n: array for n, array in ran.outputs.items() if n in results}, right.outputs)
         if far_off := [n for n in wrong if not compare_arrays(n, wrong[n], right.outputs[n], tolerated).passed]:
             return Body(failing.narrowed_to(part, dict.fromkeys(far_off, tolerated)), place)
         if wrong and not slightly_off:
@@ -95,6 +96,32 @@ def _body_with_wrong_numbers(failing: FailingGraph, position: int) -> Body | str
             slightly_off = Body(failing.narrowed_to(part, criteria), place)
     limit = f" in the first {count} iterations" if count == MOST_ITERATIONS else ""
     return slightly_off or f"its subgraph is right by itself{limit}"
+
+
+def _results_that_matter(failing: FailingGraph, position: int) -> set[str]:
+    """Names the results of a node's subgraphs that go into those of its outputs which fail the case."""
+    node = failing.cutter.nodes[position]
+    ran = failing.on_target(f"{node.op_type} by itself", failing.cutter.part([position], failing.values))
+    wrong = beyond_rounding(ran.outputs, failing.values)
+    deciding = {name for name, array in wrong.items() if failing.would_fail_the_case({name: array})}
+    places = [place for place, name in enumerate(node.output) if name in deciding]
+    return {name for body in subgraphs(node) for name in _results_behind(node, body, places)}
+
+
+def _results_behind(node: onnx.NodeProto, body: onnx.GraphProto, places: list[int]) -> set[str]:
+    """Names the body's results for these outputs of its node, and those that they depend on from earlier iterations."""
+    inputs, results = ([value.name for value in values] for values in (body.input, body.output))
+    if node.op_type == "Loop":  # its body takes the iteration's number and the condition first, and gives the condition
+        states, pending = inputs[1:], [results[0], *(results[place + 1] for place in places)]
+    else:
+        states = inputs[: len(inputs) - attribute_int(node, "num_scan_inputs", len(inputs))]
+        pending = [results[place] for place in places]
+    carried, cutter, found = dict(zip(states, results, strict=False)), Cutter(Graph(onnx.ModelProto(graph=body))), set()
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += [carried[each] for each in (name, *cutter.read_by(cutter.ancestors([name]))) if each in carried]
+    return found
 
 
 def _runs(failing: FailingGraph, position: int, stage: Stage) -> Iterator[tuple[str, Part, ProbeResult, ProbeResult]]:
@@ -121,7 +148,7 @@ def _runs(failing: FailingGraph, position: int, stage: Stage) -> Iterator[tuple[
 def _each_subgraph(failing: FailingGraph, position: int, stage: Stage) -> Iterator[tuple[str, Part, None, ProbeResult]]:
     node = failing.cutter.nodes[position]
     branches = [_branch(node, name) for name in ("then_branch", "else_branch")] if node.op_type == "If" else []
-    for call in branches or itertools.islice(_calls(failing, position), 1):
+    for call in branches or itertools.islice(_calls(failing, position, at_least_once=True), 1):
         place, (part, _) = call.place.format(failing.title(position)), _part_for(failing, call)
         if part.outputs:
             yield place, part, None, failing.on_target(place, part, stage)
@@ -135,8 +162,8 @@ def _part_for(failing: FailingGraph, call: _Call) -> tuple[Part, Tensors]:
     return part, {name: part.value_of(name) for name in results}
 
 
-def _calls(failing: FailingGraph, position: int) -> _Calls:
-    """Yields the calls that the node makes of its subgraph, as ONNX defines them."""
+def _calls(failing: FailingGraph, position: int, at_least_once: bool = False) -> _Calls:
+    """Yields the calls that the node makes of its subgraph, as ONNX defines them. A Loop may make none."""
     node, part = failing.cutter.nodes[position], failing.cutter.part([position], failing.values)
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     inputs = [part.value_of(name) for name in node.input if name]
@@ -145,7 +172,9 @@ def _calls(failing: FailingGraph, position: int) -> _Calls:
         return
     body = attributes["body"]
     if node.op_type == "Loop":
-        limit, condition = (part.value_of(name).item() if name else None for name in node.input[:2])
+        limit, condition = (
+            part.value_of(name).item() if name and not at_least_once else None for name in node.input[:2]
+        )
         yield from _iterations(body, limit, condition, [part.value_of(name) for name in node.input[2:]])
     elif node.op_type == "Scan":
         scanned = attributes["num_scan_inputs"]

@@ -11,9 +11,9 @@ from harness.tensors.containers import is_container
 from harness.tensors.signature import TensorInfo, Tensors
 
 
-def trivial_model(failing: FailingGraph) -> Part:
-    """Returns a model that adds two numbers."""
-    return _one_node_each(failing, "Add", 2, {"x": np.ones(2, np.float32)})
+def trivial_model(failing: FailingGraph, operator: str = "Add") -> Part:
+    """Returns a model that applies a binary operator to a few numbers."""
+    return _one_node_each(failing, operator, 2, {"x": np.ones(2, np.float32)})
 
 
 def passing_through(failing: FailingGraph, tensors: Tensors) -> Part:

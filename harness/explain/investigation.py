@@ -61,7 +61,8 @@ def _find(
     )
     if result.status is Status.PASSED and has_two_graphs:
         finding = compare_layers(FailingGraph(OpenCase(job, link), result, prober), fails=False)
-        return Finding(Kind.PASSES, f"it passes; {finding.summary}", layers=finding.layers)
+        summary = f"it passes; {finding.summary}"
+        return Finding(Kind.PASSES, summary, layers=finding.layers, difference=finding.difference)
     if result.built_only:
         return Finding(Kind.PASSES, "it builds, so there is nothing to explain")
     if result.status is Status.PASSED:

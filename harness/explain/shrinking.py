@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from harness.explain.finding import Group
 
+LARGEST_GROUP = 24  # more nodes than this are no answer to the question of where a fault lies
 # Past this many nodes, trying to drop each costs more compiles than it is worth.
 _MOST_PIECES = 32
 

@@ -16,11 +16,11 @@ from harness.explain.rounding import (
     is_summing,
     is_tie,
 )
-from harness.explain.shrinking import shrink
+from harness.explain.shrinking import LARGEST_GROUP, shrink
 from harness.models.graphs.widening import is_short_float
 from harness.tensors.signature import Tensors
 
-_MOST_VERIFIED, _LARGEST_GROUP = 12, 24
+_MOST_VERIFIED = 12
 
 
 def explain_numbers(failing: FailingGraph) -> Finding:
@@ -121,7 +121,7 @@ def _without_a_wrong_node(failing: FailingGraph, exposed: Sequence[int], in_mode
         return magnified
 
     group = _smallest_wrong_group(failing)
-    if len(group) > _LARGEST_GROUP:
+    if len(group) > LARGEST_GROUP:
         return Finding(Kind.UNDECIDED, f"no node is wrong alone, and the error builds up over {len(group)} of them")
     if _cancels(failing, group):
         return _rounding(f"{failing.title(group[-1])} cancels its terms, and what is left is their rounding")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from harness.cases.case import DEFAULT_TOLERANCE
 from harness.comparison.latency import MIN_REPORTED_RATIO, is_over
 from harness.comparison.memory import leaks_more, takes_more
 from harness.explain.bug_report import Reproducer, write_for_the_tracker
@@ -78,7 +79,8 @@ def _write_reproducer(failing: FailingGraph, finding: Finding, out: Path) -> lis
     name = failing.target.name
     claim = f"It is slower on {name} than on {baseline.name}." if baseline else f"It leaks on {name}."
     timing = replace(timing, baseline=baseline, max_slowdown=MIN_REPORTED_RATIO if baseline else None)
-    for tolerance in tolerances_for(failing, part):
+    # The whole case has passed, so the tolerance need only let these numbers through.
+    for tolerance in dict.fromkeys([*tolerances_for(failing, part), DEFAULT_TOLERANCE]):
         with draft_folder(out) as draft:
             case = write_case(draft, failing, part, failing.values, tolerance, claim)
             job = replace(case.job, timing=timing).with_cache(failing.target.cache)

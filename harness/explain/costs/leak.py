@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from harness.explain.bodies import first_body, has_a_body
 from harness.explain.costs.probes import memory_of
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Group, Kind, Undecided
@@ -42,5 +43,10 @@ def explain_leak(failing: FailingGraph, memory: Memory) -> tuple[FailingGraph, F
         other.learn_values(everything := range(len(other.cutter.nodes)))
         summary = f"the engine leaks as it takes or gives tensors: a model that only hands them on leaks {size(by_any)}"
         return other, replace(other.blame(Kind.LEAK, summary, everything), culprit=None)
+    if len(group) == 1 and has_a_body(failing, group[0]) and (body := first_body(failing, group[0])):
+        in_the_body = memory_of(body.failing, f"the memory of {body.place}", body.failing.whole)
+        if in_the_body and in_the_body.growth:
+            inner, found = explain_leak(body.failing, in_the_body)
+            return inner, replace(found, inside=[*found.inside, body.place])
     what = f"{failing.title(group[0])} leaks" if len(group) == 1 else f"these {len(group)} nodes together leak"
     return failing, failing.blame(Kind.LEAK, f"{what} {size(leaked)} with each run", group)

@@ -5,13 +5,12 @@ from dataclasses import replace
 from harness.engines.targets import Target
 from harness.errors import listing
 from harness.explain.costs.probes import Stopwatch
-from harness.explain.costs.slow_nodes import lost_seconds
+from harness.explain.costs.slow_nodes import NOTABLE, lost_seconds
 from harness.explain.finding import Finding, OperatorTime
 from harness.explain.passes import without_passes
 from harness.models.graphs.cutting import Part
 
 _MOST_PASSES_TRIED = 6
-_NOTABLE = 0.15  # of the lost time
 
 
 def with_the_optimisation(watch: Stopwatch, finding: Finding) -> Finding:
@@ -62,7 +61,7 @@ def _lost_fusion(watch: Stopwatch, part: Part, profile: list[OperatorTime], lost
     # FusedConv is a kernel for Conv.
     absent = {operator for operator in operators if not any(operator in kernel for kernel in on_the_baseline)}
     fused = [row for row in profile if row.operator in absent]
-    if fused and sum(row.lost for row in fused) >= _NOTABLE * sum(row.lost for row in profile):
+    if fused and sum(row.lost for row in fused) >= NOTABLE * sum(row.lost for row in profile):
         return f"only the target has kernels of their own for {listing(row.operator for row in fused)}"
     return f"{lost_pass} joins these nodes" if lost_pass and is_a_group and "fus" in lost_pass.lower() else None
 

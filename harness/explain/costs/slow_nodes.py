@@ -14,6 +14,7 @@ from harness.models.graphs.cutting import Part
 from harness.reports.text import grouped
 from harness.results import Latency
 
+NOTABLE = 0.15  # the share of the lost time that makes an operator worth naming
 _MOST_VERIFIED = 8
 _KEPT = 0.4  # the least share of a group's lost time that a smaller one has to keep
 

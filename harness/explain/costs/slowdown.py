@@ -8,16 +8,15 @@ from harness.errors import listing
 from harness.explain.bodies import first_body, has_a_body
 from harness.explain.costs.lost_optimisations import with_the_optimisation
 from harness.explain.costs.probes import Stopwatch
-from harness.explain.costs.slow_nodes import AlikeNodes, NodeTimes, lost_seconds
+from harness.explain.costs.slow_nodes import NOTABLE, AlikeNodes, NodeTimes, lost_seconds
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Kind, OperatorTime, Slowdown, Undecided
 from harness.explain.idle_models import passing_through, trivial_model
+from harness.explain.shrinking import LARGEST_GROUP
 from harness.reports.text import both_times, counted, duration, grouped
 from harness.results import Latency
 
-# Shares of the time that the model has lost: what a cause has to account for, and what makes an operator worth naming.
-_MOST, _NOTABLE = 0.5, 0.15
-_LARGEST_GROUP = 24
+_MOST = 0.5  # the share of the lost time that a cause has to account for
 
 
 def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) -> tuple[FailingGraph, Finding]:
@@ -46,21 +45,23 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
         raise Undecided(f"no reference runs the model: {failing.reference_error}")
     overhead = 0.0
     if failing.is_onnx:
-        idle_model = passing_through(failing, failing.whole.inputs)
-        idle = watch.thoroughly("timing a model that only takes the inputs", idle_model)
-        if idle and lost_seconds(idle) >= _MOST * lost:
+        # What two operators have both lost is the engine's, and neither's.
+        trivial = [watch.quickly("timing a trivial model", trivial_model(failing, each)) for each in ("Add", "Mul")]
+        overhead = min(map(lost_seconds, trivial))
+        if idle := _slower_when_idle(watch, overhead, lost):
             summary = f"a model that only hands its inputs back is slower too: {both_times(idle)}"
             return Finding(Kind.SLOWER, summary, slowdown=slowdown)
-        overhead = lost_seconds(watch.quickly("timing a trivial model", trivial_model(failing)))
 
-    positions = [position for position in upstream if cutter.constant.isdisjoint(cutter.nodes[position].output)]
+    # A node that only reads constants costs time once an engine no longer folds it.
+    positions = [position for position in upstream if cutter.nodes[position].op_type != "Constant"]
+    computing = [position for position in positions if cutter.constant.isdisjoint(cutter.nodes[position].output)]
     profile = watch.profile(failing.whole)
     is_profiled = sum(row.lost for row in profile) >= _MOST * lost
-    kernels = [row.operator for row in profile if is_profiled and row.lost >= _NOTABLE * lost]
+    kernels = [row.operator for row in profile if is_profiled and row.lost >= NOTABLE * lost]
     # A kernel may be named after the node that it mainly runs, as FusedConv is.
     suspects = [position for position in positions if any(cutter.nodes[position].op_type in each for each in kernels)]
-    times = NodeTimes(watch, overhead, suspects or positions)
-    slower = times.slower(_NOTABLE * lost)
+    times = NodeTimes(watch, overhead, suspects or computing)
+    slower = times.slower(NOTABLE * lost)
     rows = sorted(profile if is_profiled else times.by_operator(), key=lambda row: -row.lost)
     slowdown = replace(slowdown, operators=rows, is_profiled=is_profiled)
 
@@ -71,11 +72,19 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
     return by_single_nodes or _blame_a_group(failing, times, positions, slowdown, lost)
 
 
+def _slower_when_idle(watch: Stopwatch, overhead: float, lost: float) -> Latency | None:
+    """Returns the timing of a model that only hands the inputs back, if that accounts for the lost time."""
+    failing = watch.failing
+    idle = watch.thoroughly("timing a model that only takes the inputs", passing_through(failing, failing.whole.inputs))
+    may_be_the_operator = any(node.op_type == "Identity" for node in failing.cutter.nodes)
+    return idle if (overhead if may_be_the_operator else lost_seconds(idle)) >= _MOST * lost else None
+
+
 def _blame_a_group(
     failing: FailingGraph, times: NodeTimes, positions: list[int], slowdown: Slowdown, lost: float
 ) -> Finding:
     found = times.smallest_slow_group(positions, slowdown.latency) if positions else None
-    if not found or len(found[0]) > _LARGEST_GROUP:
+    if not found or len(found[0]) > LARGEST_GROUP:
         return Finding(Kind.UNDECIDED, "no small part of the graph accounts for the lost time", slowdown=slowdown)
     group, cut_out = found
     what = f"these {len(group)} nodes are slower together" if group[1:] else f"{failing.title(group[0])} is slower"
@@ -115,7 +124,7 @@ def _blame_operators(
         nodes = counted(sum(len(alike.positions) for alike in own), f"{own[0].operator} node")
         return f"{duration(lost_by(own))} in {nodes}"
 
-    notable = [own for own in by_operator if own[0] is worst or lost_by(own) >= _NOTABLE * lost]
+    notable = [own for own in by_operator if own[0] is worst or lost_by(own) >= NOTABLE * lost]
     summary = f"{failing.title(worst.positions[0])} is slower; cut out: {both_times(worst.latency)}"
     note = f"it has lost {duration(lost)}; with each node cut out, that shows as {listing(map(account, notable))}"
     nodes = [failing.describe(position) for own in notable for alike in own for position in alike.positions]

@@ -6,9 +6,10 @@ from dataclasses import replace
 from harness.errors import listing
 from harness.explain.failing_graph import FailingGraph, computing_node
 from harness.explain.finding import Difference, Finding, Kind, LayerComparison
+from harness.explain.shrinking import LARGEST_GROUP
 from harness.explain.two_models.distances import cosine, snr_db
 from harness.explain.two_models.other_graph import OtherGraph
-from harness.explain.two_models.regions import LARGEST_REGION, Region
+from harness.explain.two_models.regions import Region
 from harness.results import Culprit
 
 DIFFER = "the two models differ"
@@ -21,7 +22,7 @@ def blame_region(
     start = min(region.ours, default=failing.cutter.producers.get(region.our_end, 0))
     shown = [layer for name, layer in layers.items() if failing.cutter.producers[name] < start]
     ours, theirs = list(map(failing.describe, region.ours)), list(map(other.describe, region.theirs))
-    if max(len(ours), len(theirs)) > LARGEST_REGION:
+    if max(len(ours), len(theirs)) > LARGEST_GROUP:
         where = f"somewhere in the {len(ours or theirs)} nodes from {(ours or theirs)[0].title} on"
         return Finding(Kind.MODELS_DIFFER, f"{DIFFER} {where}", layers=shown)
 

@@ -11,6 +11,7 @@ from harness.tensors.containers import is_container
 from harness.tensors.signature import Array, Tensors, is_text
 
 _SAMPLED_ELEMENTS = 512
+_MASKED = -9000  # an attention mask adds -10000 or less, which would drown every other value
 
 
 def data_tensors(cutter: Cutter, names: Iterable[str], values: Tensors) -> Tensors:
@@ -24,15 +25,20 @@ def is_numeric(array: Array) -> bool:
 
 
 def _comparable(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """Returns both as flat floats, without where they share a NaN or an infinity. Any other counts as far off."""
+    """Returns both as flat floats, without the NaNs, infinities and masked places that they share.
+
+    A NaN or an infinity that only one of them has counts as far off.
+    """
     ours, theirs = (np.asarray(each, np.float64).reshape(-1) for each in (ours, theirs))
-    if (finite := np.isfinite(theirs)).all() and np.isfinite(ours).all():
+    if theirs.min(initial=0) > _MASKED and np.isfinite(theirs).all() and np.isfinite(ours).all():
         return ours, theirs
-    kept = finite | ~((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))
-    far = 10 * np.abs(theirs[finite]).max(initial=1)
-    return np.nan_to_num(ours[kept], nan=-far, posinf=far, neginf=-far), np.nan_to_num(
-        theirs[kept], nan=far, posinf=far, neginf=-far
-    )
+    is_masked = (theirs <= _MASKED) & np.isclose(ours, theirs, rtol=0.05)
+    is_shared = ~np.isfinite(theirs) & np.isclose(ours, theirs, equal_nan=True)
+    kept = ~is_shared if is_masked.all() else ~(is_shared | is_masked)
+    ours, theirs = ours[kept], theirs[kept]
+    far = 10 * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+    limits = {"posinf": far, "neginf": -far}
+    return np.nan_to_num(ours, nan=-2 * far, **limits), np.nan_to_num(theirs, nan=2 * far, **limits)
 
 
 def distance(ours: Array, theirs: Array) -> float:

@@ -9,11 +9,7 @@ from harness.explain.finding import Finding, Kind, LayerComparison, Undecided
 from harness.explain.two_models.difference import DIFFER, blame_region
 from harness.explain.two_models.distances import cosine, is_numeric, snr_db
 from harness.explain.two_models.other_graph import OtherGraph
-from harness.explain.two_models.regions import (
-    agree_again_after,
-    decides_the_case,
-    smallest_region,
-)
+from harness.explain.two_models.regions import decides_the_case, is_a_fault, smallest_region
 from harness.explain.two_models.tensor_pairs import TensorPairs
 from harness.tensors.precision import Precision
 
@@ -21,10 +17,12 @@ from harness.tensors.precision import Precision
 _DOMINANT_DB = 10
 # Rounding leaves a layer's signal at least this far over its noise: in float32, and in float16 or bfloat16.
 _ROUNDING_DB, _SHORT_ROUNDING_DB = 100, 40
+_ADDED_UP_DB = 20  # what the rounding of all layers may take from that
+_AGREEING_DB = 40  # the models agree again in a tensor that is this much closer than an earlier one and the outputs
 
 
 def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
-    """Finds where two models part. In a case that `fails`, that is the first difference which is enough to fail it."""
+    """Finds where two models part: at the first difference that is enough to fail the case, if there is one."""
     positions = failing.cutter.ancestors(failing.criteria)
     if not failing.learn_values(positions):
         raise Undecided(f"no reference runs the model: {failing.reference_error}")
@@ -32,22 +30,32 @@ def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
     pairs = TensorPairs(failing, other, positions)
     layers = _layers(failing, other, pairs, positions)
     precisions = _precisions(failing, other)
-    is_quantized = any(precision.is_quantized for precision in precisions)
-    if fails and not is_quantized:
-        rounding_db = _SHORT_ROUNDING_DB if any(precision.is_reduced for precision in precisions) else _ROUNDING_DB
-        if ends := next(_verified_differences(failing, other, pairs, layers, rounding_db), None):
-            return blame_region(failing, other, smallest_region(failing, other, *ends), layers)
+    if layers and any(precision.is_quantized for precision in precisions):
+        return _by_the_dominant_layer(failing, other, pairs, layers, fails)
+    rounding_db = _SHORT_ROUNDING_DB if any(precision.is_reduced for precision in precisions) else _ROUNDING_DB
+    if ends := next(_verified_differences(failing, other, pairs, layers, rounding_db), None):
+        return blame_region(failing, other, smallest_region(failing, other, *ends), layers)
 
-    # Quantizing makes every layer differ, so it is the one that adds most of the error that counts.
-    if not layers:
-        raise Undecided("the two models have no tensor of the same shape to compare")
+    finding = Finding(
+        Kind.MODELS_DIFFER, f"{DIFFER}, and no layer could be shown to cause it", layers=list(layers.values())
+    )
+    # Rounding adds up over the layers.
+    outputs = [layers[name].snr_db if name in layers else -math.inf for name in failing.criteria]
+    if any(_is_off(decibels, rounding_db - _ADDED_UP_DB) for decibels in outputs):
+        return replace(finding, kind=Kind.UNDECIDED)
+    if any(precision.is_reduced for precision in precisions):
+        return _by_the_dominant_layer(failing, other, pairs, layers, fails=False)
+    return replace(finding, summary="the two models differ only by rounding")
+
+
+def _by_the_dominant_layer(
+    failing: FailingGraph, other: OtherGraph, pairs: TensorPairs, layers: dict[str, LayerComparison], fails: bool
+) -> Finding:
+    """Blames the layer that adds most of the error. That suits a quantized model, in which every layer adds some."""
     finding = Finding(Kind.MODELS_DIFFER, DIFFER, layers=list(layers.values()))
-    noisy = [layer.own_snr_db for layer in layers.values() if layer.own_snr_db is not None]
-    if min(noisy, default=math.inf) > _ROUNDING_DB:
-        return replace(finding, summary="no layer of the two models differs by more than rounding")
-    name = _dominant_layer(finding, layers)
-    if not name or not (is_quantized or _stand_for_each_other(failing, other, name, pairs.their_names[name])):
-        return replace(finding, summary=f"{DIFFER}; {len(noisy)} layers add to the error, and none adds most of it")
+    if not (name := _dominant_layer(finding, layers)):
+        noisy = sum(layer.own_snr_db is not None for layer in layers.values())
+        return replace(finding, summary=f"{DIFFER}; {noisy} layers add to the error, and none adds most of it")
     if fails and not (region := smallest_region(failing, other, name, pairs.their_names[name])).ours:
         return blame_region(failing, other, region, layers)
     worst = layers[name]
@@ -60,11 +68,6 @@ def _precisions(failing: FailingGraph, other: OtherGraph) -> list[Precision]:
     """Returns how precisely each model computes the outputs that are examined."""
     ours, theirs = failing.model, failing.opened.reference_model
     return [*map(ours.precision_of, failing.output_names), *map(theirs.precision_of, other.outputs.values())]
-
-
-def _stand_for_each_other(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
-    """Verifies a pair that differs, as two tensors that merely have the same name would too."""
-    return name in failing.criteria or agree_again_after(failing, other, name, their_name)
 
 
 def _layers(
@@ -108,14 +111,15 @@ def _verified_differences(
 ) -> Iterator[tuple[str, str]]:
     """Yields the pairs of tensors whose layers differ. First come those that alone fail the case, in their order."""
 
-    def is_off(decibels: float | None) -> bool:
-        return decibels is not None and decibels < rounding_db
-
-    differing = [name for name, layer in layers.items() if is_off(layer.snr_db) and is_off(layer.own_snr_db)]
+    differing = [
+        name
+        for name, layer in layers.items()
+        if _is_off(layer.snr_db, rounding_db) and _is_off(layer.own_snr_db, rounding_db)
+    ]
+    differing = [name for name in differing if _reaches_the_outputs(failing, name, layers)]
     slight = []
     for name in differing:
-        ends = name, pairs.their_names[name]
-        if _stand_for_each_other(failing, other, *ends):
+        if is_a_fault(failing, other, *(ends := (name, pairs.their_names[name]))):
             if decides_the_case(failing, other, *ends):
                 yield ends
             slight.append(ends)
@@ -132,3 +136,15 @@ def _verified_differences(
             yield name, their_name
     if len(slight) == len(differing):  # or else the cause may be among those that could not be verified
         yield from slight
+
+
+def _is_off(decibels: float | None, bound: float) -> bool:
+    return decibels is not None and decibels < bound
+
+
+def _reaches_the_outputs(failing: FailingGraph, name: str, layers: dict[str, LayerComparison]) -> bool:
+    """Says whether some way from a tensor to an output passes no later tensor in which the models agree again."""
+    outputs = [layers[each].snr_db or 0 for each in failing.criteria if each in layers]
+    bound = min(max([layers[name].snr_db or 0, *outputs]) + _AGREEING_DB, _ROUNDING_DB)
+    agreeing = {each for each, layer in layers.items() if not _is_off(layer.snr_db, bound)} - set(failing.criteria)
+    return failing.cutter.producers[name] in failing.cutter.ancestors(failing.criteria, agreeing)
