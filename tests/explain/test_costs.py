@@ -75,18 +75,36 @@ def test_a_slowdown_of_everything_blames_no_node(work, cost, said):
     assert said in finding["summary"]
 
 
+@pytest.mark.parametrize("operator", ["Add", "Identity"])
+def test_an_operator_that_the_idle_models_use_can_be_the_culprit_too(tmp_path, operator):
+    graph = "g (float[4] x) => (float[4] y) { a = Abs (x) b = Add (a, x) c = Identity (b) y = Neg (c) }"
+    recorded(tmp_path, graph, x="1 -2 3 -4")
+    planted(tmp_path, after_a_run=SLOW_COS.replace("Cos", operator))
+    assert operators_of(explain(tmp_path, AGAINST)) == [operator]
+
+
+def test_a_node_of_constants_that_is_no_longer_folded(tmp_path):
+    graph = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { a = Abs (x) c = Cos (w) y = Mul (a, c) }"
+    recorded(tmp_path, graph, x="1 -2")
+    planted(tmp_path, after_a_run=SLOW_COS)
+    assert operators_of(explain(tmp_path, AGAINST)) == ["Cos"]
+
+
 def test_a_target_that_is_faster_has_nothing_to_explain(work):
     planted(work, after_a_run=SLOW_COS)
     finding = explain(work, "--target=onnxruntime", "--baseline=mine")
     assert (finding["kind"], finding["culprit"]) == ("passes", None)
 
 
-def test_a_slow_operator_inside_a_loop(tmp_path):
+@pytest.mark.parametrize(
+    "cost", [SLOW_COS, "if 'Cos' in operators: kept.append(os.urandom(5000))"], ids=["time", "leak"]
+)
+def test_an_operator_inside_a_loop(tmp_path, cost):
     graph = """g (float[4] x) => (float[4] y) <int64 n = {2}, bool go = {1}> { a = Abs (x) y = Loop (n, go, a) <
         body = b (int64 i, bool c, float[4] s) => (bool d, float[4] r) {
             d = Identity (c) k = Cos (s) r = Exp (k) }> }"""
     recorded(tmp_path, graph, x="1 -2 3 -4")
-    planted(tmp_path, after_a_run=SLOW_COS)
+    planted(tmp_path, after_a_run=cost)
     finding = explain(tmp_path, AGAINST)
     assert (operators_of(finding), len(finding["inside"])) == (["Cos"], 1)
 

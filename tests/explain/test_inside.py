@@ -80,6 +80,24 @@ def test_a_fault_of_the_loop_itself_blames_no_node_inside(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_wrong_node_in_a_body_that_reaches_no_output_is_not_the_culprit(tmp_path):
+    nodes = """y, unread = Loop (n, go, a, x) <
+        body = b (int64 i, bool c, float[4] s, float[4] idle) => (bool d, float[4] r, float[4] o) {
+            d = Identity (c) o = Softsign (idle) f = Cast <to = 1> (i) k = Mul (s, f) [fault] t = Softsign (k)
+            r = Add (t, s) }>"""
+    recorded(tmp_path, graph(nodes), x=X)
+    planted(tmp_path, SOFTSIGN)
+    assert explain(tmp_path)["culprit"]["node"] == "fault"
+
+
+@pytest.mark.slow
+def test_an_error_in_a_loop_of_no_iterations(tmp_path):
+    recorded(tmp_path, graph(f"y = {in_a_loop()}".replace("(n, go", "(at, go")), x=X)
+    planted(tmp_path, "if node.op_type == 'Softsign': raise RuntimeError('no kernel')")
+    assert explain(tmp_path)["culprit"]["node"] == "fault"
+
+
+@pytest.mark.slow
 def test_an_error_in_a_branch_that_is_not_taken(tmp_path):
     nodes = """m = ReduceMax <keepdims = 0> (a) big = Less (m, w) y = If (big) <
         then_branch = p () => (float[4] u) { u = Neg (a) },

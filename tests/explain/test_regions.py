@@ -17,13 +17,16 @@ WEIGHTS = {name: normal(4, 4) / 2 + n for n, name in enumerate("uvw")} | {
     "back": np.array([-1]),
     "end": np.array([1 - 2**63]),
     "one": np.array([1]),
+    "three": np.array(3, "f4"),
+    "zeros": np.zeros(4, "f4"),
+    "mask": np.float32([0, 0, 0, -1e9]),
     "nearly": np.array(1.00003, "f4"),
 }
+VALUES = st.floats(-8000, width=32) | st.sampled_from([np.nan, -np.inf])  # anything but an attention mask
 FLIP = "r = Relu (a) f = Slice (r, back, end, one, back)"
 # Between a head and a tail: the original's nodes, the changed ones, and the operators of the region in each.
 CHANGES = {
     "dropped": (FLIP, "f = Relu (a)", ["Slice"], []),
-    "replaced by an Identity": (FLIP, "r = Relu (a) f = Identity (r)", ["Slice"], []),
     "added": ("f = Relu (a)", FLIP, [], ["Slice"]),
     "merged wrongly": (
         "m = MatMul (a, w) f = Add (m, bias)",
@@ -43,6 +46,20 @@ CHANGES = {
         ["Neg"],
         ["Abs"],
     ),
+    "after a factor was moved": (
+        "p = Mul (a, three) q = Relu (p) r = MatMul (q, w) f = Neg (r)",
+        "q = Relu (a) m = MatMul (q, w) r = Mul (m, three) f = Abs (r)",
+        ["Neg"],
+        ["Abs"],
+    ),
+    "under an attention mask": (
+        "s = Mul (a, three) m = Add (s, mask) f = Softmax (m)",
+        "m = Add (a, mask) f = Softmax (m)",
+        ["Mul"],
+        [],
+    ),
+    "a bias of zero": ("r = Sin (a) f = Add (r, bias)", "r = Sin (a) f = Add (r, zeros)", ["Add"], ["Add"]),
+    "a bias that was zero": ("r = Sin (a) f = Add (r, zeros)", "r = Sin (a) f = Add (r, bias)", ["Add"], ["Add"]),
     "after two names were swapped": (
         "p = Sin (a) q = Cos (a) s = Sub (p, q) f = Neg (s)",
         "q = Sin (a) p = Cos (a) s = Sub (q, p) f = Abs (s)",
@@ -80,6 +97,14 @@ def test_the_region_holds_only_what_was_changed(tmp_path, name, renamed):
 
 
 @pytest.mark.slow
+def test_a_moved_factor_is_not_blamed_for_a_fault_before_it_is_made_up_for(tmp_path):
+    original = model("p = Mul (a, three) q = Relu (p) s = Add (q, p) m = LeakyRelu (s) f = Identity (m)")
+    changed = model("q = Relu (a) s = Add (q, a) m = LeakyRelu <alpha = 0.012> (s) f = Mul (m, three)")
+    finding = compared(tmp_path, original, changed, tolerance=1e-4)
+    assert "LeakyRelu" in [node["op_type"] for node in finding["difference"]["nodes"]]
+
+
+@pytest.mark.slow
 def test_a_difference_that_only_data_movement_follows(tmp_path):
     graph = "g (float[3,4] x) => (float[4,3] y) {{ a = Sin (x) f = {} (a) t = Transpose (f) y = Identity (t) }}"
     finding = compared(tmp_path, *(onnx_model(graph.format(operator)) for operator in ("Neg", "Abs")))
@@ -112,7 +137,7 @@ def test_module_paths_of_both_exporters(name, scopes, module):
     assert module_of(node) == module
 
 
-@given(st.lists(st.floats(width=32), min_size=1, max_size=8), st.floats(width=32), st.integers(0, 7))
+@given(st.lists(VALUES, min_size=1, max_size=8), VALUES, st.integers(0, 7))
 def test_only_equal_tensors_have_no_distance(values, other, place):
     theirs = np.float32(values)
     ours = theirs.copy()

@@ -55,8 +55,9 @@ def test_a_leak_that_only_new_strings_show_is_listed_against_the_baseline(tmp_pa
         ("session.room = np.ones(5_000_000)", ["more memory"]),
         ("kept[:] = [*kept[-300:], os.urandom(5000)]", []),
         ("cycle = [os.urandom(5000)]; cycle.append(cycle)", []),
+        ("session.last = [os.urandom(500_000)]; session.last.append(session.last)", []),
     ],
-    ids=["a larger buffer", "a cache that fills", "garbage"],
+    ids=["a larger buffer", "a cache that fills", "garbage", "the last run's garbage"],
 )
 def test_what_is_no_leak(tmp_path, change, kinds):
     planted(tmp_path, after_a_run=change)

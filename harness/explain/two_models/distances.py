@@ -10,6 +10,7 @@ from harness.models.graphs.cutting import Cutter
 from harness.tensors.containers import is_container
 from harness.tensors.signature import Array, Tensors, is_text
 
+AGREEING = 0.01  # two tensors agree if they are this close, and ten times closer than those that differ
 _SAMPLED_ELEMENTS = 512
 _MASKED = -9000  # an attention mask adds -10000 or less, which would drown every other value
 

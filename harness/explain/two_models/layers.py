@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.explain.failing_graph import FailingGraph, computing_node
-from harness.explain.finding import Finding, Kind, LayerComparison, Undecided
+from harness.explain.finding import Finding, Kind, LayerComparison, NotSeenAgain, Undecided
 from harness.explain.two_models.difference import DIFFER, blame_region
 from harness.explain.two_models.distances import cosine, is_numeric, snr_db
 from harness.explain.two_models.other_graph import OtherGraph
-from harness.explain.two_models.regions import decides_the_case, is_a_fault, smallest_region
+from harness.explain.two_models.regions import smallest_region
+from harness.explain.two_models.substitution import NO_WORSE, decides_the_case, error_left
 from harness.explain.two_models.tensor_pairs import TensorPairs
 from harness.tensors.precision import Precision
 
@@ -45,6 +46,8 @@ def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
         return replace(finding, kind=Kind.UNDECIDED)
     if any(precision.is_reduced for precision in precisions):
         return _by_the_dominant_layer(failing, other, pairs, layers, fails=False)
+    if fails and failing.meets_criteria(failing.values, {name: pairs.as_ours(name) for name in failing.criteria}):
+        raise NotSeenAgain
     return replace(finding, summary="the two models differ only by rounding")
 
 
@@ -119,8 +122,9 @@ def _verified_differences(
     differing = [name for name in differing if _reaches_the_outputs(failing, name, layers)]
     slight = []
     for name in differing:
-        if is_a_fault(failing, other, *(ends := (name, pairs.their_names[name]))):
-            if decides_the_case(failing, other, *ends):
+        ends = name, pairs.their_names[name]
+        if error_left(failing, other, ends) <= NO_WORSE:
+            if decides_the_case(failing, other, ends):
                 yield ends
             slight.append(ends)
     for name, their_name in other.outputs.items():

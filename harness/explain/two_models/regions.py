@@ -8,18 +8,15 @@ import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.shrinking import LARGEST_GROUP
-from harness.explain.two_models.distances import data_tensors, distance, near_pairs
+from harness.explain.two_models.distances import AGREEING, data_tensors, distance, near_pairs
 from harness.explain.two_models.other_graph import OtherGraph
+from harness.explain.two_models.substitution import MENDED, NO_WORSE, decides_the_case, error_left
 from harness.models.graphs.cutting import Cutter
-from harness.tensors.signature import Array, Tensors
+from harness.tensors.signature import Tensors
 
-_AGREEING = 0.01  # two tensors agree if they are this close, and ten times closer than those that differ
-_NODES_AHEAD, _MOST_TRIED = 16, 40
-_CLEARLY_FURTHER = 1.1
+_MOST_TRIED = 40
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def smallest_region(failing: FailingGraph, other: OtherGraph, our_end: str, thei
     """Narrows the difference between two tensors down to the fewest nodes before them that cause it."""
     ours = _up_to(failing.cutter, our_end, failing.values)
     theirs = _up_to(other.cutter, their_end, other.values)
-    bound = min(distance(failing.values[our_end], other.values[their_end]) / 10, _AGREEING)
+    bound = min(distance(failing.values[our_end], other.values[their_end]) / 10, AGREEING)
     agreeing = near_pairs(ours, theirs, bound)
     our_known, their_known = ({pair[side] for pair in agreeing} for side in (0, 1))
 
@@ -55,70 +52,19 @@ def smallest_region(failing: FailingGraph, other: OtherGraph, our_end: str, thei
     regions = [region_to(*pair) for pair in ends if pair not in agreeing and ours[pair[0]].ndim == theirs[pair[1]].ndim]
     smaller = [region for region in regions if 0 < region.size < whole.size]
     smaller.sort(key=lambda region: (ours[region.our_end].shape != theirs[region.their_end].shape, region.size))
-    for region in smaller[:_MOST_TRIED]:
-        pair = region.our_end, region.their_end
-        if is_a_fault(failing, other, *pair) and decides_the_case(failing, other, *pair):
-            return _with_idle_nodes(failing, other, region)
-    return _with_idle_nodes(failing, other, whole)
+    return _with_idle_nodes(failing, other, _best_of(failing, other, smaller[:_MOST_TRIED]) or whole)
 
 
-def is_a_fault(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
-    """Verifies two tensors that differ: they stand for each other, and nothing makes up for the difference."""
-    if other.outputs.get(name) == their_name:
-        return True
-    pair = name, their_name
-    return _agree_again_after(failing, other, *pair) and not _is_made_up_for(failing, other, *pair)
-
-
-def _agree_again_after(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
-    """Says whether their value, put into our model, brings a later tensor of ours into line with one of theirs."""
-    cutter, given = failing.cutter, _their_value(failing, other, name, their_name)
-    after = cutter.descendants([name])
-    stale, ahead = set(cutter.outputs_of(after)), after[:_NODES_AHEAD]
-    if not (names := list(data_tensors(cutter, cutter.tensors_of(ahead), failing.values))):
-        return False
-    values = {each: array for each, array in failing.values.items() if each not in stale} | {name: given}
-    purpose = f"what follows {name}, given {their_name} of {other.name}"
-    now = data_tensors(cutter, names, failing.on_reference(purpose, cutter.part(ahead, values, names)).outputs)
-    their_names = other.cutter.tensors_of(other.cutter.descendants([their_name])[:_NODES_AHEAD])
-    theirs = data_tensors(other.cutter, their_names, other.values)
-    for (ours, their), apart in near_pairs(now, theirs, _AGREEING).items():
-        # Two tensors in the middle that only hold the given values in another order would agree whatever those were.
-        is_evidence = other.outputs.get(ours) == their or not _is_rearranged(now[ours], given)
-        if is_evidence and 10 * apart < distance(failing.values[ours], theirs[their]):
-            return True
-    return False
-
-
-def decides_the_case(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
-    """Says whether their value, put into our model, moves its outputs by more than the case allows."""
-    return failing.would_fail_the_case({name: _their_value(failing, other, name, their_name)})
-
-
-def _is_made_up_for(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> bool:
-    """Says whether later nodes make up for a difference, as when a factor has moved from one layer to the next.
-
-    Their value, put into our model, then takes its outputs further from theirs.
-    """
-    cutter, given = failing.cutter, _their_value(failing, other, name, their_name)
-    after = sorted(set(cutter.descendants([name])) & set(cutter.ancestors(failing.criteria)))
-    made = data_tensors(cutter, cutter.outputs_of(after), failing.values)
-    if not (outputs := [ours for ours, theirs in other.outputs.items() if ours in made and theirs in other.values]):
-        return False
-    ran = failing.on_reference(
-        f"the outputs, given {their_name} of {other.name}", cutter.part(after, failing.values | {name: given}, outputs)
-    )
-
-    def error(values: Tensors) -> float:
-        return sum(distance(values[ours], other.values[other.outputs[ours]]) for ours in outputs)
-
-    # With several faults, mending one need not bring the outputs closer.
-    return not ran.error and error(ran.outputs) > _CLEARLY_FURTHER * error(failing.values)
-
-
-def _their_value(failing: FailingGraph, other: OtherGraph, name: str, their_name: str) -> Array:
-    with np.errstate(all="ignore"):
-        return other.values[their_name].astype(failing.values[name].dtype)
+def _best_of(failing: FailingGraph, other: OtherGraph, regions: list[Region]) -> Region | None:
+    """Returns the first region that accounts for the error or, where there are several faults, for a part of it."""
+    partial = None
+    for region in regions:
+        ends = region.our_end, region.their_end
+        if (left := error_left(failing, other, ends)) <= NO_WORSE and decides_the_case(failing, other, ends):
+            if left <= MENDED:
+                return region
+            partial = partial or region
+    return partial
 
 
 def _up_to(cutter: Cutter, end: str, values: Tensors) -> Tensors:
@@ -163,8 +109,3 @@ def _ends_in(cutter: Cutter, positions: list[int], values: Tensors) -> list[str]
     """Returns the tensors at which a smaller region could end."""
     first = positions[:LARGEST_GROUP]
     return [name for name in dict.fromkeys([*cutter.read_by(first), *cutter.outputs_of(first)]) if name in values]
-
-
-def _is_rearranged(array: Array, given: Array) -> bool:
-    ours, theirs = (np.sort(each.astype(np.float64), axis=None) for each in (array, given))
-    return np.array_equal(ours, theirs, equal_nan=True)
