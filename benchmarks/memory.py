@@ -9,7 +9,7 @@ import onnx
 from benchmarks.measure import Bench, show, timed
 
 REAL_MODELS, ROUNDS = ("resnet50", "minilm", "squeezenet", "shufflenet"), 5
-SMALL_CASES = 80
+SMALL_CASES = 160  # of the node tests; each engine passes at least half
 TARGETS = ("onnxruntime", "llvm-fast", "openvino")
 _TAKES_STRINGS = """<ir_version: 8, opset_import: ["": 17]>
 g (string[N] x) => (string[N] y) { y = StringNormalizer <case_change_action = "LOWER", locale = "C"> (x) }"""
@@ -18,7 +18,7 @@ g (string[N] x) => (string[N] y) { y = StringNormalizer <case_change_action = "L
 def main(bench: Bench) -> None:
     """Prints the false alarms of each engine, and the leak of onnxruntime 1.20.1 beside the release that mended it."""
     small, nets = bench.new_folder(), bench.suite("nets")
-    cases = sorted(bench.suite("small").iterdir())
+    cases = sorted(bench.suite("ops").iterdir())
     for case in cases[:: len(cases) // SMALL_CASES][:SMALL_CASES]:
         shutil.copytree(case, small / case.name)
     rows = []

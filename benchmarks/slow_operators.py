@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks.measure import PROJECT, Bench, show, timed
 
-# The operator, its copies and its weights; see `slowed_operator`. Each makes the model a fifth to a half slower.
-PLANTED = ["Conv 10 64x3x7x7", "Conv 3 256x256x3x3", "MaxPool 20", "Gemm 512", "Sum 6"]
+# The operator, its copies and its weights; see `slowed_operator`. Each makes the model about a third slower.
+PLANTED = ["Conv 14 64x3x7x7", "Conv 3 256x256x3x3", "MaxPool 20", "Gemm 512", "Sum 6"]
 TRIES_EACH, EQUAL_TRIES = 4, 20
 ENGINES: dict[str, dict[str, Any]] = {
     "onnxruntime": {"engine": "onnxruntime"},

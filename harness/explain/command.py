@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cases.discovery import case_at
+from harness.comparison.latency import MIN_REPORTED_RATIO
 from harness.config.options import MEASUREMENT_OPTIONS, TIMING_OPTIONS, Options
 from harness.engines.builds.environments import interpreter_for
 from harness.engines.cache import Cache
@@ -85,7 +86,8 @@ def _timed(
             return job, measured
     timing_job = planner.timing_job(job, measured, baseline).with_cache(job.target.cache)
     assert timing_job.timing
-    timing_job = replace(timing_job, timing=replace(timing_job.timing, times_the_original=False))
+    timing = replace(timing_job.timing, settles_at=MIN_REPORTED_RATIO, times_the_original=False)
+    timing_job = replace(timing_job, timing=timing)
     return timing_job, measured.with_timing(investigator.measure(timing_job))
 
 

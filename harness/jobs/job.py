@@ -18,6 +18,7 @@ class Timing:
     seconds: float  # the most that one measurement may sample for
     baseline: Target | None = None
     max_slowdown: float | None = None
+    settles_at: float | None = None  # without `max_slowdown`: sampling goes on until the ratio is clearly off this
     times_the_original: bool = False  # too, if the case is compared against another model
 
 

@@ -33,7 +33,7 @@ def with_benchmark(measured: Measurement, opened: OpenCase, timing: Timing, data
     def time_new_copies() -> Latency:
         baseline = timer_on(timing.baseline, Place(reference=timing.baseline.name)) if timing.baseline else None
         timer = timer_on(job.target, data_set.place)
-        return measure(timer, baseline, job.target.threads, timing.max_slowdown, timing.seconds)
+        return measure(timer, baseline, job.target.threads, timing.max_slowdown or timing.settles_at, timing.seconds)
 
     latency = confirmed(time_new_copies, timing.max_slowdown)
     measured = replace(measured, latency=latency, memory=_memory(opened, timing.baseline, data_set))

@@ -89,7 +89,9 @@ class Planner:
         against = (
             replace(options.target_named(baseline.target), threads=threads, cache=self._cache) if baseline else None
         )
-        timing = Timing(min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown, options.benchmark)
+        timing = Timing(
+            min(SAMPLING_SECONDS, job.timeout), against, options.max_slowdown, times_the_original=options.benchmark
+        )
         # `--timeout` is for the case. The time that timing adds comes on top, so only a real hang runs out of it.
         taken = sum(sum(each.seconds.values()) for each in (measured, baseline) if each)
         timeout = round(job.timeout + 3 * timing.seconds + _TIMING_TIMEOUT_FACTOR * taken, 1)

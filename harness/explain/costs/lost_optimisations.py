@@ -1,6 +1,9 @@
 """Says which optimisation makes the difference, for nodes that are slower on a target than on its baseline."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+
+import onnx
 
 from harness.engines.targets import Target
 from harness.errors import listing
@@ -53,20 +56,19 @@ def _passes_that_differ(watch: Stopwatch, part: Part, lost: float) -> tuple[str 
 
 def _lost_fusion(watch: Stopwatch, part: Part, profile: list[OperatorTime], lost_pass: str | None) -> str | None:
     """Returns the evidence for a lost fusion: from the part's kernels, from the whole model's, or from the pass."""
-    is_a_group = len(part.graph.proto.graph.node) > 1
-    before, now = _kernels(watch.profile(part) if is_a_group else [])
-    if 0 < len(before) < len(now):
+    nodes = part.graph.proto.graph.node
+    own = watch.profile(part) if len(nodes) > 1 else []
+    if _fused_only_on_the_baseline(own, nodes):
+        before = [row.operator for row in own if row.baseline is not None]
+        now = [row.operator for row in own if row.target is not None]
         return f"the baseline runs these nodes as {listing(before)}, and the target as {listing(now)}"
-    on_the_baseline, operators = _kernels(profile)[0], {node.op_type for node in watch.failing.cutter.nodes}
-    # FusedConv is a kernel for Conv.
-    absent = {operator for operator in operators if not any(operator in kernel for kernel in on_the_baseline)}
-    fused = [row for row in profile if row.operator in absent]
+    fused = _fused_only_on_the_baseline(profile, watch.failing.cutter.nodes)
     if fused and sum(row.lost for row in fused) >= NOTABLE * sum(row.lost for row in profile):
         return f"only the target has kernels of their own for {listing(row.operator for row in fused)}"
-    return f"{lost_pass} joins these nodes" if lost_pass and is_a_group and "fus" in lost_pass.lower() else None
+    return f"{lost_pass} joins these nodes" if lost_pass and len(nodes) > 1 and "fus" in lost_pass.lower() else None
 
 
-def _kernels(profile: list[OperatorTime]) -> tuple[list[str], list[str]]:
-    """Returns the kinds of kernel that the baseline runs, and those that the target does."""
-    before = [row.operator for row in profile if row.baseline is not None]
-    return before, [row.operator for row in profile if row.target is not None]
+def _fused_only_on_the_baseline(profile: list[OperatorTime], nodes: Iterable[onnx.NodeProto]) -> list[OperatorTime]:
+    """Returns the operators of these nodes for which only the target runs a kernel. FusedConv is one for Conv."""
+    kernels, operators = [row.operator for row in profile if row.baseline is not None], {node.op_type for node in nodes}
+    return [row for row in profile if row.operator in operators and not any(row.operator in each for each in kernels)]

@@ -17,6 +17,8 @@ from harness.reports.text import both_times, counted, duration, grouped
 from harness.results import Latency
 
 _MOST = 0.5  # the share of the lost time that a cause has to account for
+_LARGEST_FUSION = 10  # a larger group is more likely a search that noise has stopped, unless a pass explains it
+_NO_SMALL_PART = "no small part of the graph accounts for the lost time"
 
 
 def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) -> tuple[FailingGraph, Finding]:
@@ -25,7 +27,6 @@ def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) 
     finding = _find(watch, latency)
     if not finding.group:
         return failing, finding
-    assert finding.slowdown
     position, *others = finding.group
     if not others and has_a_body(failing, position) and (body := first_body(failing, position)):
         in_the_body = replace(watch, failing=body.failing).thoroughly(f"timing {body.place}", body.failing.whole)
@@ -33,7 +34,11 @@ def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) 
             inner, found = explain_slowdown(body.failing, baseline, in_the_body)
             if found.group:
                 return inner, replace(found, inside=[*found.inside, body.place])
-    return failing, with_the_optimisation(watch, finding)
+    finding = with_the_optimisation(watch, finding)
+    assert finding.slowdown
+    if len(finding.group) > _LARGEST_FUSION and not (finding.slowdown.lost_pass or finding.passes):
+        return failing, Finding(Kind.UNDECIDED, _NO_SMALL_PART, slowdown=replace(finding.slowdown, cut_out=None))
+    return failing, finding
 
 
 def _find(watch: Stopwatch, latency: Latency) -> Finding:
@@ -85,7 +90,7 @@ def _blame_a_group(
 ) -> Finding:
     found = times.smallest_slow_group(positions, slowdown.latency) if positions else None
     if not found or len(found[0]) > LARGEST_GROUP:
-        return Finding(Kind.UNDECIDED, "no small part of the graph accounts for the lost time", slowdown=slowdown)
+        return Finding(Kind.UNDECIDED, _NO_SMALL_PART, slowdown=slowdown)
     group, cut_out = found
     what = f"these {len(group)} nodes are slower together" if group[1:] else f"{failing.title(group[0])} is slower"
     finding = failing.blame(Kind.SLOWER, f"{what}; cut out: {both_times(cut_out)}", group)
@@ -103,6 +108,20 @@ def _is_spread(rows: Sequence[OperatorTime]) -> bool:
     return shares[0] > 0 and sum(share >= shares[0] / 2 for share in shares) >= max(3, 0.75 * len(shares))
 
 
+def _account_for_it(slowdown: Slowdown, operators: set[str], lost_alone: float) -> bool:
+    """Says whether operators that have lost this much when cut out are the main cause.
+
+    The machine's load may have changed since the whole model was timed, so shares within one measurement count too.
+    """
+    lost, rows = lost_seconds(slowdown.latency, 1), slowdown.operators
+    if slowdown.is_profiled:
+        own = sum(row.lost for row in rows if any(operator in row.operator for operator in operators))
+        leads_the_profile = own >= _MOST * sum(row.lost for row in rows) or rows[0].operator in operators
+        return lost_alone >= (NOTABLE if leads_the_profile else _MOST) * lost
+    by_the_ratio = ((slowdown.latency.ratio or 1) - 1) * sum(row.baseline or 0 for row in rows)
+    return lost_alone > 0 and lost_alone >= _MOST * min(lost, by_the_ratio)
+
+
 def _blame_operators(
     failing: FailingGraph, times: NodeTimes, slower: list[AlikeNodes], slowdown: Slowdown, lost: float
 ) -> Finding | None:
@@ -111,7 +130,7 @@ def _blame_operators(
     def lost_by(some: list[AlikeNodes]) -> float:
         return sum(map(times.lost_by, some))
 
-    if lost_by(slower) < _MOST * lost:
+    if not _account_for_it(slowdown, {alike.operator for alike in slower}, lost_by(slower)):
         return None
     by_operator = sorted(grouped(slower, lambda alike: alike.operator).values(), key=lost_by, reverse=True)
     worst = by_operator[0][0]
