@@ -6,11 +6,12 @@ from pathlib import Path
 
 import onnx
 
+from benchmarks import slow_operators
 from benchmarks.measure import Bench, show, timed
 
 REAL_MODELS, ROUNDS = ("resnet50", "minilm", "squeezenet", "shufflenet"), 5
 SMALL_CASES = 160  # of the node tests; each engine passes at least half
-TARGETS = ("onnxruntime", "llvm-fast", "openvino")
+ENGINES = slow_operators.ENGINES | {"openvino": {"engine": "openvino"}}
 _TAKES_STRINGS = """<ir_version: 8, opset_import: ["": 17]>
 g (string[N] x) => (string[N] y) { y = StringNormalizer <case_change_action = "LOWER", locale = "C"> (x) }"""
 
@@ -22,10 +23,10 @@ def main(bench: Bench) -> None:
     for case in cases[:: len(cases) // SMALL_CASES][:SMALL_CASES]:
         shutil.copytree(case, small / case.name)
     rows = []
-    for target in TARGETS:
+    for target in ENGINES:
         suite = bench.new_folder() / "suite.yaml"
-        builds = {f"{target}@{name}": {"env": {"PYTHONPATH": str(suite.parent), "NAME": name}} for name in ("a", "b")}
-        suite.write_text(json.dumps({"targets": builds, "target": f"{target}@a", "baseline": f"{target}@b"}))
+        builds = {name: ENGINES[target] | {"env": {"NAME": name}} for name in ("one", "other")}
+        suite.write_text(json.dumps({"targets": builds, "target": "one", "baseline": "other"}))
         runs = [(small, []), *[(nets, [f"-k={name}" for name in REAL_MODELS])] * ROUNDS]
         reports = [bench.run(root, "--config", suite, "--benchmark", *only, green=False).report for root, only in runs]
         figures = [result["memory"] for report in reports for result in report["results"] if result["memory"]]

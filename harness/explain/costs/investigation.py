@@ -34,7 +34,8 @@ def explain_costs(job: Job, result: Result, prober: Prober, link: Link, out: Pat
         facts.append(f"its memory peaks at {size(memory.peak)}, and at {size(memory.baseline_peak)} on the baseline")
     has_a_new_leak = memory and leaks_more(memory.growth, memory.baseline_growth or 0)
     if not (is_slower or (memory and memory.growth)):
-        return Finding(Kind.PASSES, "it passes, and is not slower and does not leak", facts)
+        not_slower, no_leak = "; it is not slower" if baseline else "", "; it does not leak" if memory else ""
+        return Finding(Kind.PASSES, f"it passes{not_slower}{no_leak}", facts)
     if not job.case.files.format.is_explainable:
         raise Undecided(f"{'; '.join(facts)}; {job.case.files.format} models cannot be cut, and so cannot be explained")
 
