@@ -47,7 +47,7 @@ def measure_memory(
     resident_memory.reset_peak()
     for _ in range(WARM_UP_RUNS):
         infer(program)
-    peak = max(resident_memory.peak_bytes() - before, 0)
+    peak = max(resident_memory.peak_bytes() - before - program.spare_bytes, 0)
     return Memory(peak, _growth(partial(infer, program)))
 
 

@@ -49,6 +49,7 @@ class Program:
     notes: Sequence[str] = ()  # for the result
     has_state: bool = False  # a run leaves something behind for the next, so each data set needs a new program
     passes: Sequence[str] = ()  # those of the optimiser that changed the model, in their order, if the target asks
+    spare_bytes: int = 0  # held only because of how the harness loads a model, and so left out of its memory
     # For timing: takes the inputs, and gives a function that runs the model on them and converts nothing.
     bind: Callable[[Tensors], Callable[[], object]] | None = None
     # If the target asks: gives the seconds that each kind of kernel has taken in a run. It is called once, at the end.

@@ -6,8 +6,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from helpers.explaining import explain, operators_of, recorded
-from helpers.folders import NEG, RESOURCES, cli, make_case, onnx_text, report_of, snapshot, write_files
+from helpers.folders import NEG, RESOURCES, cli, make_case, onnx_model, onnx_text, report_of, snapshot, write_files
 
 QUANTIZED, GATHER = (
     Path(__file__).parent / "upgrades" / name for name in ("float_weights_between_qdq", "negative_indices")
@@ -103,6 +104,13 @@ def test_the_leak_of_strings_in_an_old_release(tmp_path):
     memory = report.results[0].memory
     assert (1000 < memory.growth < 4000, memory.baseline_growth) == (True, 0)
     assert "leaks" in [change.kind for change in report.changes.items]
+
+
+def test_a_release_that_gets_its_weights_inside_the_model_is_not_charged_for_them_twice(tmp_path):
+    model = onnx_model("g (float[1,5000] x) => (float[1,2000] y) { y = MatMul (x, w) }", w=np.ones((5000, 2000), "f4"))
+    make_case(tmp_path, None, files={"model.onnx": model}, x="1 " * 5000, y="5000 " * 2000)
+    (result,) = report_of(tmp_path, ["onnxruntime@1.21.0"], benchmark=True).results
+    assert 35e6 < result.memory.peak < 60e6
 
 
 def test_a_wrong_fusion_inside_a_loop_has_its_pass_and_a_workaround_for_the_whole_case(tmp_path):

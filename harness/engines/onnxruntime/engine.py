@@ -72,4 +72,6 @@ class OnnxRuntimeEngine:
         notes = [] if provider == CPU else placement_notes(log, self._settings)
         profile = partial(seconds_by_kernel, session) if self._target.profiles else None
         passes = transformers_in(log, self._optimizers)
-        return Program(runner_for(session, outputs), notes=notes, passes=passes, profile=profile)
+        # A session keeps a model that it is given as bytes, and not one that it reads from a file.
+        kept = len(getattr(session, "_model_bytes", None) or b"")
+        return Program(runner_for(session, outputs), notes=notes, passes=passes, spare_bytes=kept, profile=profile)

@@ -49,7 +49,6 @@ def new_session(
         disabled_optimizers=set(settings.optimizers_off),
     )
     session.external_weights = weights  # they must live as long as the session
-    session._model_bytes = None  # a copy of the model that only a fallback would read
     return session
 
 
