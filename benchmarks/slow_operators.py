@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.measure import PROJECT, Bench, show, timed
 
-# The operator, its copies and its weights; see `slowed_operator`. Each makes the model about a third slower.
+# The operator, its copies and its weights; see `slowed_operator`. Each makes the model 15% to 45% slower.
 PLANTED = ["Conv 14 64x3x7x7", "Conv 3 256x256x3x3", "MaxPool 20", "Gemm 512", "Sum 6"]
 TRIES_EACH, EQUAL_TRIES = 4, 20
 ENGINES: dict[str, dict[str, Any]] = {

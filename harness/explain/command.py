@@ -24,6 +24,8 @@ from harness.suite.planning import Planner
 from harness.suite.verdict import decide
 from harness.support.files import check_writable, draft_folder, put_in_place, refuse_to_overwrite, write_text
 
+_MORE_REPEATS, _SECONDS_FOR_MORE_REPEATS = 10, 60
+
 
 def explain_case(
     folder: Path, options: Options, out: Path | None, json_file: Path | None, say: Callable[[str], None]
@@ -43,7 +45,7 @@ def explain_case(
     with Investigator(options.jobs, say) as investigator:
         # The probes share most of their kernels with the case, and with each other.
         job = job.with_cache(job.target.cache or Cache(investigator.scratch / "cache"))
-        measured = investigator.measure(job)
+        measured = _measured(job, investigator)
         if (options.baseline or options.benchmark) and decide(measured).status is Status.PASSED:
             job, measured = _timed(job, measured, options, investigator, say)
         result = decide(measured)
@@ -61,6 +63,15 @@ def explain_case(
         document = {"schema": 1, **verdict, **finding.as_json()}
         write_text(json_file, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
     return result, finding
+
+
+def _measured(job: Job, investigator: Investigator) -> Measurement:
+    """Runs the case. Repeats mean that a fault comes and goes, so a quick case that passes them gets many more."""
+    measured = investigator.measure(job)
+    is_quick = sum(measured.seconds.values()) * _MORE_REPEATS < min(job.timeout / 4, _SECONDS_FOR_MORE_REPEATS)
+    if job.repeat > 1 and is_quick and decide(measured).status is Status.PASSED:
+        return investigator.measure(replace(job, repeat=job.repeat * _MORE_REPEATS))
+    return measured
 
 
 def _timed(

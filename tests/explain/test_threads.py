@@ -23,7 +23,7 @@ def work(tmp_path):
 
 def test_a_race_gets_the_threads_and_the_repeats_that_show_it(work):
     planted(work, after_a_run=SPOILS.format("session.threads > 2 and session.count % 5 == 0"))
-    finding = explain(work, "--threads=3", "--repeat=5")
+    finding = explain(work, "--threads=3", "--repeat=2")
     assert (operators_of(finding), finding["needs_threads"], finding["passes"]) == (["Cos"], True, [])
     assert "one thread cures it" in finding["text"]
     assert "race" in finding["text"]

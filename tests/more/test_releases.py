@@ -110,7 +110,7 @@ def test_a_release_that_gets_its_weights_inside_the_model_is_not_charged_for_the
     model = onnx_model("g (float[1,5000] x) => (float[1,2000] y) { y = MatMul (x, w) }", w=np.ones((5000, 2000), "f4"))
     make_case(tmp_path, None, files={"model.onnx": model}, x="1 " * 5000, y="5000 " * 2000)
     (result,) = report_of(tmp_path, ["onnxruntime@1.21.0"], benchmark=True).results
-    assert 35e6 < result.memory.peak < 60e6
+    assert 70e6 < result.memory.peak < 100e6  # read from a file, it takes 82 MB: the weights, and a packed copy
 
 
 def test_a_wrong_fusion_inside_a_loop_has_its_pass_and_a_workaround_for_the_whole_case(tmp_path):
