@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from harness.results import Latency
+from harness.results import Latency, Result
 
 Timer = Callable[[int], list[float]]
 
@@ -42,6 +42,11 @@ def is_over(latency: Latency, factor: float) -> bool:
 def is_under(latency: Latency, factor: float) -> bool:
     """Returns whether the baseline is the slower one."""
     return latency.ratio is not None and is_slower(1, [latency.ratio], factor)
+
+
+def is_slower_than_its_baseline(result: Result) -> bool:
+    """Returns whether a result is past `--max-slowdown`, or else slower by enough to be reported."""
+    return result.is_too_slow or bool(result.latency and is_over(result.latency, MIN_REPORTED_RATIO))
 
 
 def measure(

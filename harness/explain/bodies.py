@@ -13,7 +13,7 @@ from harness.explain.failing_graph import FailingGraph
 from harness.explain.probes import ProbeResult
 from harness.explain.rounding import beyond_rounding, compare_arrays, rounding_tolerance
 from harness.models.graphs.cutting import Cutter, Part
-from harness.models.graphs.graph import Graph, attribute_int, opsets_of, subgraphs, tensor_info
+from harness.models.graphs.graph import Graph, attribute_int, domain_of, opsets_of, subgraphs, tensor_info
 from harness.results import Stage
 from harness.tensors.containers import is_container, items_of
 from harness.tensors.signature import Array, Tensors
@@ -44,9 +44,9 @@ class Body:
 
 
 def has_a_body(failing: FailingGraph, position: int) -> bool:
-    """Says whether `failing_body` can go into this node."""
+    """Says whether the node has a subgraph that can be run by itself."""
     node = failing.cutter.nodes[position]
-    if not failing.is_onnx or node.domain not in ("", "ai.onnx"):
+    if not failing.is_onnx or domain_of(node):
         return False
     if node.op_type == "Scan":
         return opsets_of(failing.whole.graph.proto)[""] >= _FIRST_OPSET_OF_SCAN
@@ -71,7 +71,9 @@ def failing_body(failing: FailingGraph, position: int, stage: Stage) -> Body | s
 
 def first_body(failing: FailingGraph, position: int) -> Body | None:
     """Returns the first run that a node makes of its subgraph, if it makes one that computes something."""
-    if not (failing.learn_inputs_of(position) and (call := next(_calls(failing, position), None))):
+    if not (has_a_body(failing, position) and failing.learn_inputs_of(position)):
+        return None
+    if not (call := next(_calls(failing, position), None)):
         return None
     part, _ = _part_for(failing, call)
     place = call.place.format(failing.title(position))

@@ -100,6 +100,12 @@ class FailingGraph:
         self.reference_error = self.reference_error or "; ".join(errors)
         return False
 
+    def learn_values_up_to(self, names: Iterable[str]) -> list[int]:
+        """Learns every tensor on the way to these, and returns the nodes on that way. Raises Undecided."""
+        if not self.learn_values(positions := self.cutter.ancestors(names)):
+            raise Undecided(f"no reference runs the model: {self.reference_error}")
+        return positions
+
     def learn_outputs_of(self, part: Part) -> bool:
         """Runs a part on the reference, and keeps its outputs. Says whether it ran."""
         ran = self.on_reference(f"{listing(part.outputs)} on {self.reference.name}", part)

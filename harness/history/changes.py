@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from harness.comparison.latency import MIN_REPORTED_RATIO, is_over, is_slower, is_under
+from harness.comparison.latency import MIN_REPORTED_RATIO, is_slower, is_slower_than_its_baseline, is_under
 from harness.comparison.memory import leaks_more, takes_more
 from harness.comparison.symptoms import KnownFailure, has_worsened
 from harness.history.records import PastSample, RunRecord, Sample
@@ -45,7 +45,7 @@ def changes_against_baseline(before: Result, now: Result, difference: str | None
         found = [each for each in found if each.kind is not ChangeKind.ERROR_GROWING]
         found.append(_Difference(ChangeKind.ERROR_GREW, "; ".join([*grown, broken_samples(now.samples)])))
     if latency := now.latency:
-        if now.is_too_slow or is_over(latency, MIN_REPORTED_RATIO):
+        if is_slower_than_its_baseline(now):
             found.append(_Difference(ChangeKind.SLOWER, both_times(latency), latency.ratio))
         elif is_under(latency, MIN_REPORTED_RATIO):
             found.append(_Difference(ChangeKind.FASTER, both_times(latency), latency.ratio))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases.case import Case
-from harness.comparison.latency import MIN_REPORTED_RATIO, is_over
+from harness.comparison.latency import is_slower_than_its_baseline
 from harness.comparison.rules import RULES
 from harness.config.options import Options
 from harness.errors import listing
@@ -73,8 +73,7 @@ def _with_explanation(result: Result, explained: Result | None) -> Result:
 def _with_commands(result: Result, case: Case, roots: Sequence[Path], options: Options, command_prefix: str) -> Result:
     if result.status is not Status.PASSED:
         result = replace(result, rerun=rerun_command(command_prefix, roots, result, options))
-    is_slower = result.is_too_slow or bool(result.latency and is_over(result.latency, MIN_REPORTED_RATIO))
-    costs_too_much = is_slower or bool(result.memory and result.memory.growth)
+    costs_too_much = is_slower_than_its_baseline(result) or bool(result.memory and result.memory.growth)
     has_a_fault = costs_too_much or result.stage not in (None, Stage.LOAD)
     if has_a_fault and case.model and case.model.format.is_explainable and not result.explanation:
         command = explain_command(command_prefix, case, result.target, options, costs_too_much)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cases.case import DEFAULT_TOLERANCE
-from harness.comparison.latency import MIN_REPORTED_RATIO, is_over
+from harness.comparison.latency import MIN_REPORTED_RATIO, is_slower_than_its_baseline
 from harness.comparison.memory import leaks_more, takes_more
 from harness.explain.bug_report import Reproducer, write_for_the_tracker
 from harness.explain.costs.leak import explain_leak
@@ -26,7 +26,7 @@ def explain_costs(job: Job, result: Result, prober: Prober, link: Link, out: Pat
     """Explains the result of a timing job: a slowdown that fails it, or else a leak, or else any slowdown."""
     assert job.timing and result.latency
     latency, memory, baseline = result.latency, result.memory, job.timing.baseline
-    is_slower = result.is_too_slow or is_over(latency, MIN_REPORTED_RATIO)
+    is_slower = is_slower_than_its_baseline(result)
     facts = [f"the whole model takes {both_times(latency) if baseline else duration(latency.median)}"]
     if memory and memory.growth:
         facts.append(f"the whole model leaks {size(memory.growth)} with each run")
@@ -39,7 +39,6 @@ def explain_costs(job: Job, result: Result, prober: Prober, link: Link, out: Pat
     if not job.case.files.format.is_explainable:
         raise Undecided(f"{'; '.join(facts)}; {job.case.files.format} models cannot be cut, and so cannot be explained")
 
-    prober.runs_one_at_a_time = True
     failing = FailingGraph(OpenCase(replace(job, repeat=1), link), result, prober)
     if baseline and is_slower and (result.is_too_slow or not has_a_new_leak):
         failing, finding = explain_slowdown(failing, baseline, latency)

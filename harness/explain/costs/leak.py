@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness.explain.bodies import first_body, has_a_body
+from harness.explain.bodies import first_body
 from harness.explain.costs.probes import memory_of
 from harness.explain.failing_graph import FailingGraph
 from harness.explain.finding import Finding, Group, Kind, Undecided
@@ -16,9 +16,7 @@ from harness.results import Memory
 def explain_leak(failing: FailingGraph, memory: Memory) -> tuple[FailingGraph, Finding]:
     """Finds the fewest nodes that leak. Returns the graph that they are in, too."""
     cutter = failing.cutter
-    upstream = cutter.ancestors(failing.whole.graph.output_names)
-    if not failing.learn_values(upstream):
-        raise Undecided(f"no reference runs the model: {failing.reference_error}")
+    upstream = failing.learn_values_up_to(failing.whole.graph.output_names)
 
     def growth(purpose: str, part: Part) -> int:
         measured = memory_of(failing, purpose, part)
@@ -43,7 +41,7 @@ def explain_leak(failing: FailingGraph, memory: Memory) -> tuple[FailingGraph, F
         other.learn_values(everything := range(len(other.cutter.nodes)))
         summary = f"the engine leaks as it takes or gives tensors: a model that only hands them on leaks {size(by_any)}"
         return other, replace(other.blame(Kind.LEAK, summary, everything), culprit=None)
-    if len(group) == 1 and has_a_body(failing, group[0]) and (body := first_body(failing, group[0])):
+    if len(group) == 1 and (body := first_body(failing, group[0])):
         in_the_body = memory_of(body.failing, f"the memory of {body.place}", body.failing.whole)
         if in_the_body and in_the_body.growth:
             inner, found = explain_leak(body.failing, in_the_body)

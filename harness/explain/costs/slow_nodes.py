@@ -119,9 +119,9 @@ class NodeTimes:
 
     def _kind(self, position: int) -> tuple[object, ...]:
         """Returns what decides a node's time. A constant of int64 may hold axes, pads or a shape."""
-        part, node = self._part([position]), self._failing.cutter.nodes[position]
         if not self._failing.is_onnx:  # its graph does not show a node's options
             return (position,)
+        part, node = self._part([position]), self._failing.cutter.nodes[position]
         operands: dict[str, object] = {name: (array.dtype, array.shape) for name, array in part.inputs.items()}
         for tensor in part.graph.proto.graph.initializer:
             indices = (tensor.raw_data, *tensor.int64_data) if tensor.data_type == onnx.TensorProto.INT64 else ()

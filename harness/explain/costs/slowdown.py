@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from harness.engines.targets import Target
 from harness.errors import listing
-from harness.explain.bodies import first_body, has_a_body
+from harness.explain.bodies import first_body
 from harness.explain.costs.lost_optimisations import with_the_optimisation
 from harness.explain.costs.probes import Stopwatch
 from harness.explain.costs.slow_nodes import NOTABLE, AlikeNodes, NodeTimes, lost_seconds
 from harness.explain.failing_graph import FailingGraph
-from harness.explain.finding import Finding, Kind, OperatorTime, Slowdown, Undecided
+from harness.explain.finding import Finding, Kind, OperatorTime, Slowdown
 from harness.explain.idle_models import passing_through, trivial_model
 from harness.explain.shrinking import LARGEST_GROUP
 from harness.reports.text import both_times, counted, duration, grouped
@@ -28,7 +28,7 @@ def explain_slowdown(failing: FailingGraph, baseline: Target, latency: Latency) 
     if not finding.group:
         return failing, finding
     position, *others = finding.group
-    if not others and has_a_body(failing, position) and (body := first_body(failing, position)):
+    if not others and (body := first_body(failing, position)):
         in_the_body = replace(watch, failing=body.failing).thoroughly(f"timing {body.place}", body.failing.whole)
         if in_the_body and lost_seconds(in_the_body):
             inner, found = explain_slowdown(body.failing, baseline, in_the_body)
@@ -45,9 +45,7 @@ def _find(watch: Stopwatch, latency: Latency) -> Finding:
     failing, cutter = watch.failing, watch.failing.cutter
     lost = lost_seconds(latency, 1)
     slowdown = Slowdown(watch.baseline.name, latency)
-    upstream = cutter.ancestors(failing.whole.graph.output_names)
-    if not failing.learn_values(upstream):
-        raise Undecided(f"no reference runs the model: {failing.reference_error}")
+    upstream = failing.learn_values_up_to(failing.whole.graph.output_names)
     overhead = 0.0
     if failing.is_onnx:
         # What two operators have both lost is the engine's, and neither's.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.explain.failing_graph import FailingGraph, computing_node
-from harness.explain.finding import Finding, Kind, LayerComparison, NotSeenAgain, Undecided
+from harness.explain.finding import Finding, Kind, LayerComparison, NotSeenAgain
 from harness.explain.two_models.difference import DIFFER, blame_region
 from harness.explain.two_models.distances import cosine, is_numeric, snr_db
 from harness.explain.two_models.other_graph import OtherGraph
@@ -24,16 +24,15 @@ _AGREEING_DB = 40  # the models agree again in a tensor that is this much closer
 
 def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
     """Finds where two models part: at the first difference that is enough to fail the case, if there is one."""
-    positions = failing.cutter.ancestors(failing.criteria)
-    if not failing.learn_values(positions):
-        raise Undecided(f"no reference runs the model: {failing.reference_error}")
+    positions = failing.learn_values_up_to(failing.criteria)
     other = OtherGraph.of(failing)
     pairs = TensorPairs(failing, other, positions)
     layers = _layers(failing, other, pairs, positions)
     precisions = _precisions(failing, other)
     if layers and any(precision.is_quantized for precision in precisions):
         return _by_the_dominant_layer(failing, other, pairs, layers, fails)
-    rounding_db = _SHORT_ROUNDING_DB if any(precision.is_reduced for precision in precisions) else _ROUNDING_DB
+    has_short_floats = any(precision.is_reduced for precision in precisions)
+    rounding_db = _SHORT_ROUNDING_DB if has_short_floats else _ROUNDING_DB
     if ends := next(_verified_differences(failing, other, pairs, layers, rounding_db), None):
         return blame_region(failing, other, smallest_region(failing, other, *ends), layers)
 
@@ -44,7 +43,7 @@ def compare_layers(failing: FailingGraph, fails: bool) -> Finding:
     outputs = [layers[name].snr_db if name in layers else -math.inf for name in failing.criteria]
     if any(_is_off(decibels, rounding_db - _ADDED_UP_DB) for decibels in outputs):
         return replace(finding, kind=Kind.UNDECIDED)
-    if any(precision.is_reduced for precision in precisions):
+    if has_short_floats:
         return _by_the_dominant_layer(failing, other, pairs, layers, fails=False)
     if fails and failing.meets_criteria(failing.values, {name: pairs.as_ours(name) for name in failing.criteria}):
         raise NotSeenAgain

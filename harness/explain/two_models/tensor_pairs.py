@@ -26,16 +26,16 @@ class TensorPairs:
         self.their_names: dict[str, str] = {}
         self._scales: dict[str, tuple[Array, Array]] = {}
         their_tensors = other.cutter.tensors_of(other.cutter.ancestors(other.outputs.values()))
-        self._add_by_name(other.outputs.items())
+        self._add_pairs(other.outputs.items())
         ours = data_tensors(failing.cutter, failing.cutter.tensors_of(positions), failing.values)
         by_value = list(_mutually_nearest(ours, data_tensors(other.cutter, their_tensors, other.values)))
         same_names = [(name, name) for name in their_tensors]
         # An optimiser keeps most names. An exporter's may stand for another step, as after it has folded two layers.
         for pairs in (same_names, by_value) if other.is_onnx else (by_value, self._by_module(positions), same_names):
-            self._add_by_name(pairs)
+            self._add_pairs(pairs)
         self.theirs = {ours: widened(other.values[name]) for ours, name in self.their_names.items()}
 
-    def _add_by_name(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def _add_pairs(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Adds those of the pairs whose tensors are alike in kind and still free."""
         nodes, taken = self._cutter.nodes, set(self.their_names.values())
         quantized = {node.input[0]: node.output[0] for node in nodes if node.op_type == "QuantizeLinear"}
